@@ -1,0 +1,3 @@
+"""Learning from tables, with the same bits anywhere."""
+
+__version__ = "0.1.0"

@@ -1,0 +1,1 @@
+"""Arithmetic with exactly one right answer."""
