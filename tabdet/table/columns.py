@@ -1,0 +1,290 @@
+"""Any container to columns. No other file knows about pandas, polars, Arrow or sparse input."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import narwhals as nw
+import numpy as np
+import torch
+from narwhals import dependencies as libraries
+from scipy import sparse
+
+from tabdet.table import cells
+
+
+@dataclass(frozen=True, eq=False)
+class Column:
+    """The values of one column, with its container left behind."""
+
+    label: str  # What messages call it.
+    values: np.ndarray  # The cells that are not missing.
+    present: np.ndarray  # (rows,) bool: the rows that `values` came from.
+    kinds: frozenset[str]  # The kinds among `values`; empty if there is no value.
+    declared: bool  # It had a categorical dtype.
+
+    @property
+    def n_missing(self) -> int:
+        return len(self.present) - len(self.values)
+
+    def numbers(self) -> np.ndarray:
+        """(rows,) float64, NaN where missing. The column must hold one kind, other than text."""
+        if self.kinds & {"datetime", "duration"}:
+            return self.spread(cells.seconds(self.values))
+        try:
+            with np.errstate(over="ignore"):
+                numbers = self.values.astype(np.float64, copy=False)
+            if np.can_cast(self.values.dtype, np.float64) or np.isfinite(numbers).all():
+                return self.spread(numbers)
+        except OverflowError:
+            pass
+        raise ValueError(f"Found a number too large for float64 in {self.label}.")
+
+    def factorize(self) -> tuple[list[str], np.ndarray]:
+        """Distinct canonical texts in no set order, and the index among them of each value."""
+        if self.values.dtype != object and self.values.dtype.kind != "U":
+            distinct, codes = np.unique(self.values, return_inverse=True)
+            return [cells.canonical_text(cell) for cell in distinct], codes
+        texts = [c if type(c) is str else cells.canonical_text(c) for c in self.values.tolist()]
+        index = {text: code for code, text in enumerate(dict.fromkeys(texts))}
+        return list(index), np.fromiter(map(index.__getitem__, texts), np.intp, len(texts))
+
+    def spread(self, per_value: np.ndarray) -> np.ndarray:
+        """A float64 per value to one per row, NaN where missing."""
+        if not self.n_missing:
+            return per_value
+        per_row = np.full(len(self.present), np.nan)
+        per_row[self.present] = per_value
+        return per_row
+
+    def examples(self, other_than: str = "") -> str:
+        """Some of the values that are not of a given kind, for a message."""
+        odd = [cell for cell in self.values if cells.kind_of(cell.__class__) != other_than][:100]
+        return cells.show(sorted({cells.canonical_text(cell) for cell in odd}))
+
+
+class Columns:
+    """A table or a single column in any container. Only the columns asked for are read."""
+
+    def __init__(self, data: Any, argument: str) -> None:
+        self.argument = argument
+        self.names: tuple[str, ...] | None = None
+        self._data = data = _unwrap(data, argument)
+        if isinstance(data, np.ndarray) or sparse.issparse(data):
+            self.shape: tuple[int, ...] = data.shape
+        elif _is_series(data):
+            self.shape = (len(data),)
+        else:
+            self.shape = data.shape
+            self.names = tuple(map(str, data.column_names if _is_arrow(data) else data.columns))
+
+    def label(self, position: int) -> str:
+        if len(self.shape) == 1:
+            return self.argument
+        return f"column {self.names[position] if self.names else position!r} of {self.argument}"
+
+    def read(self, position: int = 0, keep: np.ndarray | None = None) -> Column:
+        """One column of the rows in `keep`. Infinity and cells with no meaning are refused."""
+        data, declared = self._dense(), False
+        if isinstance(data, np.ndarray):
+            part = data if data.ndim == 1 else data[:, position]
+            values, present = np.asarray(part), ~np.ma.getmaskarray(part)
+            values = values if present.all() else values[present]
+        else:
+            values, present, declared = _read_series(_series_at(data, position))
+        if keep is not None:
+            values, present = values[keep[present]], present[keep]
+        return _column(self.label(position), values, present, declared)
+
+    def matrix(self, keep: np.ndarray | None = None) -> np.ndarray | None:
+        """A plain 2-D array of numbers as C-ordered floats, uncopied if possible; else None."""
+        data = self._dense()
+        if type(data) is not np.ndarray or data.dtype.kind not in "biuf" or data.itemsize > 8:
+            return None
+        if keep is not None:
+            data = np.ascontiguousarray(data[keep], np.float64)
+        elif not (data.flags.carray and data.dtype in (np.float64, np.float32)):
+            data = np.array(data, np.float64, order="C")
+        step = 1 + 65536 // data.shape[1]  # Blocks keep the temporary small and in cache.
+        for start in range(0, len(data), step):
+            infinite = np.isinf(data[start : start + step])
+            if infinite.any():
+                raise _infinity(self.label(int(infinite.any(axis=0).argmax())))
+        return data
+
+    def _dense(self) -> Any:
+        if sparse.issparse(self._data):
+            self._data = self._data.toarray()
+        return self._data
+
+
+def open_table(X: Any) -> Columns:
+    """X as columns, once its shape is known to be right."""
+    table = Columns(X, "X")
+    # The wording is scikit-learn's where its estimator checks look for it.
+    if len(table.shape) != 2:
+        found = f"shape {table.shape}" if table.shape else f"type {type(X).__name__}"
+        raise ValueError(
+            f"X must be a 2-D array, a list of equally long rows or an eager data frame, but has "
+            f"{found}. Reshape your data: X.reshape(-1, 1) is one column, X.reshape(1, -1) one row."
+        )
+    for size, noun in zip(table.shape, ("sample", "feature"), strict=True):
+        if size == 0:
+            raise ValueError(
+                f"X has 0 {noun}(s) (shape={table.shape}) while a minimum of 1 is required."
+            )
+    return table
+
+
+def count_rows(X: Any) -> int:
+    """The number of rows of X, which must be 2-D with at least one row and one column."""
+    return open_table(X).shape[0]
+
+
+def take_rows(data: Any, rows: np.ndarray) -> Any:
+    """The rows at these positions, in the same type of container."""
+    if data is None:
+        return None
+    if isinstance(data, list | tuple):
+        return type(data)(data[row] for row in rows)
+    if isinstance(data, torch.Tensor):
+        return data.index_select(0, torch.tensor(np.ascontiguousarray(rows), device=data.device))
+    if sparse.issparse(data):
+        return data.tocsr()[rows].asformat(data.format)
+    if isinstance(data, np.ndarray) or _is_polars(data):
+        return data[rows]
+    return data.take(rows) if hasattr(data, "take") else np.asarray(data)[rows]
+
+
+def _is_polars(data: Any) -> bool:
+    return libraries.is_polars_dataframe(data) or libraries.is_polars_series(data)
+
+
+def _is_arrow(data: Any) -> bool:
+    arrow = libraries.get_pyarrow()
+    return arrow is not None and isinstance(
+        data, (arrow.Table, arrow.RecordBatch, arrow.ChunkedArray, arrow.Array)
+    )
+
+
+def _is_series(data: Any) -> bool:
+    return len(getattr(data, "shape", ())) != 2  # Arrow's arrays have no shape.
+
+
+def _unwrap(data: Any, argument: str) -> Any:
+    """A frame, a series or a sparse matrix as it is, and anything else as a NumPy array."""
+    if isinstance(data, np.ndarray):
+        return data if np.ma.is_masked(data) else np.asarray(data)
+    if isinstance(data, nw.DataFrame | nw.Series):
+        return data.to_native()
+    if isinstance(data, torch.Tensor):
+        data = data.detach().to_dense()
+        return (data.float() if data.dtype == torch.bfloat16 else data).numpy(force=True)
+    if isinstance(data, list | tuple):
+        # Objects, or NumPy would turn numbers beside text into text and round big integers.
+        # Inner arrays are taken apart first, or their nanosecond dates would become integers.
+        try:
+            return np.array([_take_apart(row) for row in data], dtype=object)
+        except ValueError as error:
+            raise ValueError(f"The rows of {argument} differ in shape.") from error
+    if (
+        libraries.is_pandas_like_dataframe(data)
+        or libraries.is_pandas_like_series(data)
+        or _is_polars(data)
+        or _is_arrow(data)
+        or sparse.issparse(data)
+    ):
+        return data
+    return np.asarray(data)
+
+
+def _take_apart(row: Any) -> Any:
+    if not hasattr(row, "__array__") or isinstance(row, np.generic):
+        return row
+    row = np.asanyarray(row)
+    return list(row) if row.ndim else row[()]
+
+
+def _series_at(data: Any, position: int) -> Any:
+    # By position and natively, because narwhals refuses a frame with any repeated name.
+    if _is_series(data):
+        return data
+    if _is_arrow(data):
+        return data.column(position)
+    return data.to_series(position) if _is_polars(data) else data.iloc[:, position]
+
+
+def _read_series(native: Any) -> tuple[np.ndarray, np.ndarray, bool]:
+    """The cells that are not null, a mask of their rows, and whether the dtype is categorical."""
+    if isinstance(getattr(native, "dtype", None), np.dtype):
+        return native.to_numpy(), np.ones(len(native), bool), False
+    declared = False
+    if _is_arrow(native) or hasattr(native.dtype, "pyarrow_dtype"):
+        native, declared = _plain_arrow(native)
+    series = nw.from_native(native, series_only=True)
+    dtype = series.dtype
+    if isinstance(dtype, nw.Datetime) and dtype.time_zone:
+        series = series.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
+    present = ~np.asarray(series.is_null().to_numpy(), bool)
+    if not present.all():
+        series = series.drop_nulls()  # Before NumPy sees them: nulls would make integers floats.
+    declared |= dtype in (nw.Categorical, nw.Enum)
+    if dtype.is_nested() or dtype in (nw.Int128, nw.UInt128, nw.Time, nw.Unknown):
+        return cells.object_array(series.to_list()), present, declared
+    # narwhals would give polars text a fixed width, which is large and drops trailing NULs.
+    values = series.to_native().to_numpy() if _is_polars(native) else series.to_numpy()
+    return np.asarray(values), present, declared
+
+
+def _plain_arrow(native: Any) -> tuple[Any, bool]:
+    """A chunked array of a type whose nulls Arrow can drop, and whether it was a dictionary."""
+    arrow = libraries.get_pyarrow()
+    array = native if _is_arrow(native) else arrow.array(native)
+    array = arrow.chunked_array([array]) if isinstance(array, arrow.Array) else array
+    is_dictionary = arrow.types.is_dictionary(array.type)
+    plain = array.type.value_type if is_dictionary else array.type
+    plain = {"string_view": "large_string", "binary_view": "large_binary"}.get(str(plain), plain)
+    if is_dictionary:
+        chunks = [chunk.dictionary.cast(plain).take(chunk.indices) for chunk in array.chunks]
+        return arrow.chunked_array(chunks, plain), True
+    return array.cast(plain), False
+
+
+def _column(label: str, values: np.ndarray, present: np.ndarray, declared: bool) -> Column:
+    """Drop what reads as missing from `values`, and find and check the kinds of the rest."""
+    if values.dtype.kind in "ST":
+        values = values.astype(object)
+    is_object = values.dtype == object
+    types = set(map(type, values)) if is_object else {values.dtype.type}
+    _check_types(types, label)
+    if is_object and types != {str}:
+        missing = np.array([type(c) is not str and cells.is_missing(c) for c in values], bool)
+    else:
+        missing = np.isnan(values) if values.dtype.kind in "fmM" else np.zeros(0, bool)
+    if missing.any():
+        present[present] = ~missing
+        values = values[~missing]
+        types = set(map(type, values)) if is_object else types
+    kinds = frozenset(map(cells.kind_of, types) if len(values) else ())
+    if values.dtype.kind == "f" and np.isinf(values).any():
+        raise _infinity(label)
+    if is_object and "number" in kinds and any(map(cells.is_infinite, values)):
+        raise _infinity(label)
+    return Column(label, values, present, kinds, declared)
+
+
+def _check_types(types: set[type], label: str) -> None:
+    # The wording is scikit-learn's where its estimator checks look for it.
+    for cell_type in sorted(types, key=str):
+        if cells.kind_of(cell_type) == "complex":
+            raise ValueError(f"Complex data not supported: found complex numbers in {label}.")
+        if cells.kind_of(cell_type) == "unsupported":
+            raise TypeError(
+                f"Found a {cell_type.__name__} in {label}. Each value in this argument must be "
+                "a string, a number, a date, a duration or missing."
+            )
+
+
+def _infinity(label: str) -> ValueError:
+    return ValueError(f"Found infinity in {label}. Only finite values can be used.")

@@ -1,0 +1,52 @@
+"""What comes with each row besides X and y: its weight and its group."""
+
+from __future__ import annotations
+
+import hashlib
+from typing import Any
+
+import numpy as np
+
+from tabdet.exact import workers
+from tabdet.table.columns import Column, Columns
+
+
+def read_weights(sample_weight: Any, n_rows: int) -> np.ndarray | None:
+    """(rows,) float64 weights: finite, not negative, and not all zero over all workers."""
+    if sample_weight is None:
+        return None
+    column = _read(sample_weight, "sample_weight", n_rows, None)
+    if column.kinds - {"number"}:
+        raise ValueError(
+            f"sample_weight must be numbers, but holds {column.examples(other_than='number')}."
+        )
+    weights = column.numbers() + 0.0  # A copy, and one with no -0.0.
+    if (weights < 0).any():
+        raise ValueError(f"sample_weight must not be negative, but holds {weights.min()}.")
+    if not any(workers.gather(bool(weights.any()))):
+        raise ValueError("sample_weight is zero for every row. At least one must be positive.")
+    return weights
+
+
+def read_groups(groups: Any, n_rows: int, keep: np.ndarray | None = None) -> np.ndarray | None:
+    """(rows,) int64 hashes of the labels. Unlike codes, they do not depend on the other rows."""
+    if groups is None:
+        return None
+    texts, codes = _read(groups, "groups", n_rows, keep).factorize()
+    digests = b"".join(
+        hashlib.blake2b(text.encode("utf-8", "surrogatepass"), digest_size=8).digest()
+        for text in texts
+    )
+    return np.frombuffer(digests, "<i8").astype(np.int64)[codes]
+
+
+def _read(data: Any, argument: str, n_rows: int, keep: np.ndarray | None) -> Column:
+    table = Columns(data, argument)
+    if table.shape != (n_rows,):
+        raise ValueError(
+            f"{argument} must have one value per row of X, shape ({n_rows},), got {table.shape}."
+        )
+    column = table.read(0, keep)
+    if column.n_missing:
+        raise ValueError(f"Found {column.n_missing} missing value(s) (NaN or null) in {argument}.")
+    return column

@@ -1,0 +1,218 @@
+"""What each column of X holds, learnt at fit, and the encoding of any later X to match."""
+
+from __future__ import annotations
+
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from tabdet.exact import workers
+from tabdet.table import suspects
+from tabdet.table.cells import show
+from tabdet.table.columns import Column, Columns, open_table
+
+_PLURAL = {"number": "numbers", "category": "text", "datetime": "dates", "duration": "durations"}
+
+
+@dataclass(frozen=True)
+class Schema:
+    """The columns of a table.
+
+    Encoded values are (rows, columns), C-contiguous, writeable and float64. A float32 or float64
+    array of that layout that needs no encoding is handed back itself, so never write to the result.
+    A category is its index in `levels`; missing and unseen values are NaN. Rows outside the bool
+    mask `keep` are dropped before anything is inferred or checked.
+    """
+
+    names: tuple[str, ...] | None  # None for arrays.
+    kinds: tuple[str, ...]  # "number", "category", "datetime" or "duration".
+    levels: tuple[tuple[str, ...], ...]  # Canonical texts by code point; () unless a category.
+    # Columns with no value at fit. They count as numbers, yet later text or dates are only unseen:
+    # a rare text column may well be empty in one fold's training rows.
+    blank: tuple[int, ...] = ()
+
+    @property
+    def n_levels(self) -> tuple[int, ...]:
+        return tuple(map(len, self.levels))
+
+    @classmethod
+    def infer(
+        cls, X: Any, keep: np.ndarray | None = None, categorical_features: Any = None
+    ) -> tuple[Schema, np.ndarray]:
+        """The schema of X over all workers, and this worker's encoded values."""
+        table = open_table(X)
+        n_columns = table.shape[1]
+        if table.names is not None:
+            _find(table.names, table.names)
+        declared = _declared_positions(categorical_features, table.names, n_columns)
+        matrix = None if declared else table.matrix(keep)
+        if matrix is None:
+            columns = [table.read(position, keep) for position in range(n_columns)]
+            found = [column.kinds for column in columns]
+            declared |= {position for position, column in enumerate(columns) if column.declared}
+        else:
+            columns, found = [], _kinds_in_matrix(matrix)
+
+        everywhere = workers.gather((table.names, found, declared))
+        if any(names != table.names or len(f) != n_columns for names, f, _ in everywhere):
+            raise ValueError("All workers must hold the same columns of X, in the same order.")
+        declared = declared.union(*(positions for _, _, positions in everywhere))
+        found = [frozenset().union(*(f[j] for _, f, _ in everywhere)) for j in range(n_columns)]
+        kinds = tuple(_merge_kinds(found[j], j in declared) for j in range(n_columns))
+        blank = tuple(j for j in range(n_columns) if not found[j])
+        levels: list[tuple[str, ...]] = [()] * n_columns
+        if matrix is not None and set(kinds) == {"number"}:
+            return cls(table.names, kinds, tuple(levels), blank), matrix
+
+        columns = columns or [table.read(position, keep) for position in range(n_columns)]
+        values = np.empty((len(columns[0].present), n_columns))
+        for position, column in enumerate(columns):
+            if kinds[position] != "category":
+                values[:, position] = column.numbers()
+                continue
+            texts, codes = column.factorize()
+            shares = workers.gather((texts, len(codes)))
+            levels[position] = tuple(sorted({text for share, _ in shares for text in share}))
+            if position not in declared:
+                suspects.warn_about_text(column.label, levels[position], sum(n for _, n in shares))
+            values[:, position] = column.spread(_index(texts, levels[position])[codes])
+        return cls(table.names, kinds, tuple(levels), blank), values
+
+    def encode(
+        self,
+        X: Any,
+        keep: np.ndarray | None = None,
+        *,
+        owner: str = "the model",
+        allow_extra: bool = True,
+    ) -> np.ndarray:
+        """The encoded values of X. Columns match by name if both sides have names."""
+        table = open_table(X)
+        sources = self._locate(table, owner, allow_extra)
+        if self.kinds.count("number") == len(self.kinds):
+            matrix = table.matrix(keep)
+            if matrix is not None:
+                return matrix
+        n_rows = table.shape[0] if keep is None else np.count_nonzero(keep)
+        values = np.empty((n_rows, len(self.kinds)))
+        for position, source in enumerate(sources):
+            values[:, position] = self._encode_column(table.read(source, keep), position, owner)
+        return values
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "names": None if self.names is None else list(self.names),
+            "kinds": list(self.kinds),
+            "levels": [list(levels) for levels in self.levels],
+            "blank": list(self.blank),
+        }
+
+    @classmethod
+    def from_json(cls, state: dict[str, Any]) -> Schema:
+        names = None if state["names"] is None else tuple(state["names"])
+        levels = tuple(map(tuple, state["levels"]))
+        return cls(names, tuple(state["kinds"]), levels, tuple(state["blank"]))
+
+    def _locate(self, table: Columns, owner: str, allow_extra: bool) -> Sequence[int]:
+        """Where each of the schema's columns is in `table`."""
+        if self.names is None or table.names is None:
+            if table.shape[1] != len(self.kinds):
+                raise ValueError(
+                    f"X has {table.shape[1]} features, but {owner} is expecting "
+                    f"{len(self.kinds)} features as input."
+                )
+            return range(len(self.kinds))
+        sources = _find(self.names, table.names)
+        if not allow_extra and len(table.names) > len(sources):
+            extra = sorted(set(table.names) - set(self.names))
+            raise ValueError(f"X has columns that {owner} was not fitted on: {show(extra, 20)}.")
+        return sources
+
+    def _encode_column(self, column: Column, position: int, owner: str) -> np.ndarray | float:
+        kind, levels = self.kinds[position], self.levels[position]
+        if kind == "category":
+            texts, codes = column.factorize()
+            index = _index(texts, levels)
+            unseen = [texts[code] for code in np.flatnonzero(np.isnan(index))]
+            if unseen:
+                suspects.warn_about_unseen(column, unseen, levels, len(unseen) == len(texts))
+            return column.spread(index[codes])
+        if column.kinds == {kind}:
+            return column.numbers()
+        if not column.kinds or position in self.blank:
+            return np.nan
+        found = " and ".join(_PLURAL[other] for other in sorted(column.kinds - {kind}))
+        raise ValueError(
+            f"Found {found} in {column.label} ({column.examples(other_than=kind)}), "
+            f"where {owner} was fitted on {_PLURAL[kind]}."
+        )
+
+
+def _merge_kinds(found: frozenset[str], declared: bool) -> str:
+    if not found:
+        return "number"
+    return "category" if declared or len(found) > 1 else min(found)
+
+
+def _kinds_in_matrix(matrix: np.ndarray) -> list[frozenset[str]]:
+    # Nearly every column shows a value in its first rows, which saves a pass over the rest.
+    maybe_blank = np.isnan(matrix[:256]).all(axis=0)
+    return [
+        frozenset(() if maybe and np.isnan(matrix[:, position]).all() else ("number",))
+        for position, maybe in enumerate(maybe_blank)
+    ]
+
+
+def _index(texts: Sequence[str], levels: Sequence[str]) -> np.ndarray:
+    """The float64 index of each text in the sorted levels, NaN if it is not there."""
+    places = ((text, bisect_left(levels, text)) for text in texts)
+    return np.array(
+        [at if at < len(levels) and levels[at] == text else np.nan for text, at in places], float
+    )
+
+
+def _find(needed: Sequence[str], names: Sequence[str]) -> list[int]:
+    counts = Counter(names)
+    if absent := [name for name in needed if name not in counts]:
+        raise ValueError(f"X is missing columns that were present at fit: {show(absent, 20)}.")
+    if repeated := sorted({name for name in needed if counts[name] > 1}):
+        raise ValueError(f"X has duplicate column names: {show(repeated, 20)}.")
+    positions = {name: position for position, name in enumerate(names)}
+    return [positions[name] for name in needed]
+
+
+def _declared_positions(features: Any, names: tuple[str, ...] | None, n_columns: int) -> set[int]:
+    """The columns that `categorical_features` lists."""
+    if features is None:
+        return set()
+    if isinstance(features, str) or not isinstance(features, Iterable):
+        raise ValueError(
+            "categorical_features must be None or a list of names, of positions or of one bool "
+            f"per column, got {features!r}."
+        )
+    entries = list(features)
+    if entries and all(isinstance(entry, bool | np.bool_) for entry in entries):
+        if len(entries) != n_columns:
+            raise ValueError(
+                f"categorical_features is a mask of length {len(entries)}, "
+                f"but X has {n_columns} columns."
+            )
+        return {position for position, entry in enumerate(entries) if entry}
+    positions = set()
+    for entry in entries:
+        is_integer = isinstance(entry, Integral)
+        if is_integer and not isinstance(entry, bool) and 0 <= int(entry) < n_columns:
+            positions.add(int(entry))
+        elif not is_integer and names is not None and str(entry) in names:
+            positions.add(names.index(str(entry)))
+        else:
+            raise ValueError(
+                f"categorical_features holds {entry!r}, which is neither a position from 0 to "
+                f"{n_columns - 1} nor a column name of X{'' if names else ' (it has no names)'}."
+            )
+    return positions

@@ -1,0 +1,139 @@
+"""What y holds, learnt at fit, and the encoding of any later y to match."""
+
+from __future__ import annotations
+
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from sklearn.exceptions import DataConversionWarning
+
+from tabdet.exact import workers
+from tabdet.table import labels
+from tabdet.table.cells import canonical_text, kind_of, show
+from tabdet.table.columns import Column, Columns
+
+# Half-star ratings are classes; more fractions than this are a regression target passed by mistake.
+_MAX_FRACTIONAL_CLASSES = 20
+
+
+@dataclass(frozen=True, eq=False)
+class Target:
+    """The target of a fit.
+
+    Encoded y is float64 and C-contiguous: (rows, 1) class indices or (rows, targets). `n_rows` is
+    the number of rows of X before the bool mask `keep` drops any.
+    """
+
+    task: str  # "classification" or "regression".
+    classes: np.ndarray | None  # The sorted original labels.
+    n_outputs: int  # The number of classes or of regression targets.
+    flat: bool  # Predictions are 1-D: always for classes, and for regression if y was.
+
+    @classmethod
+    def infer(
+        cls, y: Any, task: str, n_rows: int, keep: np.ndarray | None = None
+    ) -> tuple[Target, np.ndarray]:
+        """The target over all workers, and this worker's encoded y."""
+        if task not in ("classification", "regression"):
+            raise ValueError(f"task must be 'classification' or 'regression', got {task!r}.")
+        columns, flat = _read(y, task, n_rows, keep)
+        if task == "regression":
+            return cls(task, None, len(columns), flat), _numbers(columns)
+        (column,) = columns
+        shares = workers.gather((labels.distinct([column.values]), len(column.values)))
+        classes = labels.distinct([share for share, _ in shares])
+        if not column.declared:
+            _refuse_continuous(classes, sum(n_values for _, n_values in shares))
+        target = cls(task, classes, len(classes), True)
+        return target, target._indices(column)
+
+    def encode(self, y: Any, n_rows: int, keep: np.ndarray | None = None) -> np.ndarray:
+        """Encode the y of an evaluation set or of a warm start."""
+        columns, _ = _read(y, self.task, n_rows, keep)
+        if self.task == "classification":
+            return self._indices(columns[0])
+        if len(columns) != self.n_outputs:
+            raise ValueError(
+                f"y has {len(columns)} target(s), but the training data had {self.n_outputs}."
+            )
+        return _numbers(columns)
+
+    def class_texts(self) -> list[str]:
+        """The classes in a form that does not depend on their dtype."""
+        return [] if self.classes is None else [canonical_text(label) for label in self.classes]
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "task": self.task,
+            "classes": None if self.classes is None else labels.to_json(self.classes),
+            "n_outputs": self.n_outputs,
+            "flat": self.flat,
+        }
+
+    @classmethod
+    def from_json(cls, state: dict[str, Any]) -> Target:
+        classes = None if state["classes"] is None else labels.from_json(state["classes"])
+        return cls(state["task"], classes, state["n_outputs"], state["flat"])
+
+    def _indices(self, column: Column) -> np.ndarray:
+        index = {text: position for position, text in enumerate(self.class_texts())}
+        texts, codes = column.factorize()
+        if new := sorted(text for text in texts if text not in index):
+            raise ValueError(
+                f"y holds classes that the training data did not: {show(new)}. "
+                f"The known classes are {show(list(index), 10)}."
+            )
+        return np.array([index[text] for text in texts], np.float64)[codes].reshape(-1, 1)
+
+
+def _read(y: Any, task: str, n_rows: int, keep: np.ndarray | None) -> tuple[list[Column], bool]:
+    """The columns of y, none with a missing value, and whether y was 1-D."""
+    # The wording is scikit-learn's where its estimator checks look for it.
+    if y is None:
+        raise ValueError(f"A {task} model requires y to be passed, but the target y is None.")
+    table = Columns(y, "y")
+    shape = table.shape
+    flat = len(shape) == 1
+    if not flat and (len(shape) != 2 or shape[1] == 0):
+        raise ValueError(f"y must have shape (rows,) or (rows, targets), got {shape}.")
+    if shape[0] != n_rows:
+        raise ValueError(f"X and y have inconsistent numbers of samples: {n_rows} and {shape[0]}.")
+    if task == "classification" and not flat:
+        if shape[1] > 1:
+            raise ValueError(f"y should be a 1d array of class labels, got shape {shape}.")
+        warnings.warn(
+            "A column-vector y was passed when a 1d array was expected. Pass y with shape (rows,).",
+            DataConversionWarning,
+            stacklevel=3,
+        )
+    columns = [table.read(position, keep) for position in range(1 if flat else shape[1])]
+    for column in columns:
+        if column.n_missing:
+            raise ValueError(
+                f"Found {column.n_missing} missing value(s) (NaN or null) in {column.label}. "
+                "Every row needs a target: drop those rows or give them weight 0."
+            )
+    return columns, flat
+
+
+def _numbers(columns: list[Column]) -> np.ndarray:
+    for column in columns:
+        if column.kinds - {"number"}:
+            raise ValueError(
+                f"A regression target must be numbers, but {column.label} holds "
+                f"{column.examples(other_than='number')}."
+            )
+    return np.column_stack([column.numbers() for column in columns])
+
+
+def _refuse_continuous(classes: np.ndarray, n_values: int) -> None:
+    if len(classes) <= min(_MAX_FRACTIONAL_CLASSES, n_values // 2):
+        return
+    for label in classes:
+        if kind_of(label.__class__) == "number" and label != int(label):
+            raise ValueError(
+                f"Unknown label type: continuous. y has {len(classes)} distinct values in "
+                f"{n_values} rows, such as {label}. Use a regressor, or pass the labels as text."
+            )
