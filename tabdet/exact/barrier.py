@@ -1,0 +1,65 @@
+"""A meeting point inside a kernel, for threads that sync too often to go through Python."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+import numpy as np
+from numba import types
+from numba.extending import intrinsic
+
+from tabdet.exact.compiler import routine
+
+_ARRIVALS, _ABORTED = 0, 1
+_SPINS_BEFORE_YIELDING = 2000
+_yield_core = types.ExternalFunction(
+    "SwitchToThread" if sys.platform == "win32" else "sched_yield", types.int32()
+)
+
+
+def new_barrier() -> np.ndarray:
+    return np.zeros(2, np.int64)
+
+
+def abort(barrier: np.ndarray) -> None:
+    """Release all who wait, now or later, because one of the team is not coming."""
+    barrier[_ABORTED] = 1
+
+
+@routine
+def meet(barrier: np.ndarray, team_size: int) -> bool:
+    """Wait for the whole team. False means that the barrier was aborted."""
+    if team_size == 1:
+        return True
+    goal = (_fetch_and_add_one(barrier, _ARRIVALS) // team_size + 1) * team_size
+    spins = 0
+    while _read(barrier, _ARRIVALS) < goal:
+        spins += 1
+        if spins > _SPINS_BEFORE_YIELDING:
+            if _read(barrier, _ABORTED):
+                return False
+            _yield_core()
+    return True
+
+
+def _slot(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    array = context.make_array(signature.args[0])(context, builder, values[0])
+    return builder.gep(array.data, [values[1]])
+
+
+@intrinsic
+def _fetch_and_add_one(typing: Any, array: Any, index: Any) -> Any:
+    def codegen(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        one = context.get_constant(types.int64, 1)
+        return builder.atomic_rmw("add", _slot(context, builder, signature, values), one, "acq_rel")
+
+    return types.int64(array, types.intp), codegen
+
+
+@intrinsic
+def _read(typing: Any, array: Any, index: Any) -> Any:
+    def codegen(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.load_atomic(_slot(context, builder, signature, values), "acquire", 8)
+
+    return types.int64(array, types.intp), codegen

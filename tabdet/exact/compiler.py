@@ -1,0 +1,59 @@
+"""How Python functions become CPU kernels, and when those kernels run."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import re
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numba
+import torch
+from numba.extending import register_jitable
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# No fastmath, so every operation rounds once, as written. Kernels allocate nothing, so they
+# do without numba's reference counts, which threads would fight over.
+_OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+_SOURCE_ROOT = Path(__file__).parents[2]
+
+
+def use_kernels(device: torch.device) -> bool:
+    """Whether numba kernels stand in for the plain-torch specification on this device."""
+    choice = os.environ.get("TABDET_KERNELS") or "numba"
+    if choice not in ("numba", "torch"):
+        raise ValueError(f"TABDET_KERNELS must be 'numba' or 'torch', not {choice!r}.")
+    return choice == "numba" and device.type == "cpu"
+
+
+def formula(function: Function) -> Function:
+    """Leave a function as it is for tensors and floats, and inline it when a kernel calls it."""
+    return register_jitable(forceinline=True, **_OPTIONS)(function)
+
+
+def routine(function: Function) -> Function:
+    """A part of a kernel, compiled once and called only from other kernels."""
+    return register_jitable(**_OPTIONS)(function)
+
+
+def kernel(function: Function) -> Function:
+    """Compile on first call, run without the GIL, and keep the machine code on disk."""
+    # numba names cache files after the function and watches that function's own file only.
+    function.__qualname__ += "_" + _source_digest(function.__module__)[:10]
+    try:
+        return numba.njit(function, nogil=True, cache=True, **_OPTIONS)
+    except RuntimeError:  # A read-only install with no writable cache folder.
+        return numba.njit(function, nogil=True, **_OPTIONS)
+
+
+@cache
+def _source_digest(module: str) -> str:
+    """A hash of a module's source and of the tabdet modules that it takes names from."""
+    path = _SOURCE_ROOT.joinpath(*module.split(".")).with_suffix(".py")
+    source = path.read_text(encoding="utf-8") if path.is_file() else ""
+    imported = re.findall(r"^from (tabdet[\w.]*) import", source, re.MULTILINE)
+    return hashlib.sha256("".join([source, *map(_source_digest, imported)]).encode()).hexdigest()

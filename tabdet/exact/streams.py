@@ -1,0 +1,52 @@
+"""Randomness without state: a draw is a hash of a named stream and an integer key."""
+
+from __future__ import annotations
+
+import hashlib
+
+import torch
+from torch import Tensor
+
+from tabdet.exact.compiler import formula
+from tabdet.exact.primitives import Values, to_float, wrapping_multiply
+
+
+def stream(seed: int, purpose: str, *steps: int) -> int:
+    """The int64 that names one use of randomness, such as (seed, "subsample", round)."""
+    name = "/".join([purpose, *(str(int(number)) for number in (seed, *steps))])
+    return int.from_bytes(hashlib.sha256(name.encode()).digest()[:8], "little", signed=True)
+
+
+@formula
+def mix(word: Values) -> Values:
+    """SplitMix64's finaliser: a one-to-one scramble of 64-bit words."""
+    # `>>` copies the sign bit, which the masks clear again.
+    word = wrapping_multiply(word ^ ((word >> 30) & (2**34 - 1)), -0x40A7B892E31B1A47)
+    word = wrapping_multiply(word ^ ((word >> 27) & (2**37 - 1)), -0x6B2FB644ECCEEE15)
+    return word ^ ((word >> 31) & (2**33 - 1))
+
+
+@formula
+def draw(source: Values, keys: Values) -> Values:
+    """An int64 for each key, which may be a counter. Distinct keys never tie."""
+    return mix(mix(keys) ^ source)
+
+
+def uniform(source: int, keys: Tensor) -> Tensor:
+    """A float64 in [0, 1) for each key."""
+    return to_float(draw(source, keys) & (2**53 - 1)) * (1 / 2**53)
+
+
+def shuffled(source: int, keys: Tensor) -> Tensor:
+    """Positions that put the keys in a random order, the same wherever each key stands."""
+    return torch.argsort(draw(source, keys), stable=True)
+
+
+@formula
+def is_chosen(source: Values, keys: Values, threshold: Values) -> Values:
+    """Choose among keys that are hashes already, at the rate given to `threshold_for`."""
+    return (mix(keys ^ source) & (2**32 - 1)) < threshold
+
+
+def threshold_for(rate: float) -> int:
+    return round(rate * 2**32)

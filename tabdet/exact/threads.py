@@ -1,0 +1,115 @@
+"""Threads for kernels. How work is shared among them never changes a result.
+
+Kernels are serial and release the GIL. numba's own thread pools are not used, because each is
+unsafe either after a fork or when two fits overlap.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import contextmanager
+from contextvars import ContextVar, copy_context
+from typing import Any, TypeVar
+
+import torch
+
+from tabdet.exact import workers
+from tabdet.exact.compiler import use_kernels
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_budget: ContextVar[int | None] = ContextVar("tabdet_threads", default=None)
+_pool: ThreadPoolExecutor
+
+
+def _new_pool() -> None:
+    global _pool
+    # Threads start on demand. The limit is out of reach, since a team must run all at once.
+    _pool = ThreadPoolExecutor(max_workers=2**16, thread_name_prefix="tabdet")
+
+
+_new_pool()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_new_pool)
+
+
+def available() -> int:
+    """Threads that the caller may use: by default torch's number, which joblib also sets."""
+    return _budget.get() or torch.get_num_threads()
+
+
+@contextmanager
+def limited_to(n_threads: int | None) -> Iterator[None]:
+    token = _budget.set(n_threads or _budget.get())
+    try:
+        yield
+    finally:
+        _budget.reset(token)
+
+
+def run_together(task: Callable[[int], Any], size: int, abort: Callable[[], Any] = int) -> None:
+    """Call `task(0)` to `task(size - 1)` at the same time, sharing out the thread budget.
+
+    If one fails or is interrupted, `abort` tells the others to return.
+    """
+    if size == 1:
+        task(0)
+        return
+    share = max(1, available() // size)
+
+    def run(rank: int) -> None:
+        try:
+            with limited_to(share):
+                task(rank)
+        except BaseException:
+            abort()
+            raise
+
+    helpers = []
+    try:
+        for rank in range(1, size):
+            helpers.append(_pool.submit(copy_context().run, run, rank))
+        run(0)
+        for helper in helpers:
+            helper.result()
+    except BaseException:
+        abort()
+        wait(helpers)
+        raise
+
+
+def over_ranges(task: Callable[[int, int], Result], length: int, grain: int) -> list[Result]:
+    """Call `task(start, stop)` on consecutive ranges, each at least `grain` long."""
+    size = max(1, min(available(), length // max(grain, 1)))
+    results: list[Any] = [None] * size
+
+    def run(rank: int) -> None:
+        results[rank] = task(length * rank // size, length * (rank + 1) // size)
+
+    run_together(run, size)
+    return results
+
+
+def each(
+    task: Callable[[Item], Result], items: Sequence[Item], device: torch.device
+) -> list[Result]:
+    """`[task(item) for item in items]`, side by side when the work is done by kernels."""
+    # Plain torch has threads of its own, and workers must reach the seam in one order.
+    if len(items) < 2 or not use_kernels(device) or not workers.alone():
+        return [task(item) for item in items]
+    results: list[Any] = [None] * len(items)
+    waiting = list(reversed(range(len(items))))
+
+    def run(rank: int) -> None:
+        while True:
+            try:
+                index = waiting.pop()
+            except IndexError:
+                return
+            results[index] = task(items[index])
+
+    run_together(run, min(available(), len(items)), abort=waiting.clear)
+    return results
