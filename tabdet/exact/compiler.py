@@ -18,7 +18,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 # No fastmath, so every operation rounds once, as written. Kernels allocate nothing, so they
 # do without numba's reference counts, which threads would fight over.
-_OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+_OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 _SOURCE_ROOT = Path(__file__).parents[2]
 
 
@@ -38,6 +38,11 @@ def formula(function: Function) -> Function:
 def routine(function: Function) -> Function:
     """A part of a kernel, compiled once and called only from other kernels."""
     return register_jitable(**_OPTIONS)(function)
+
+
+def macro(function: Function) -> Function:
+    """Pasted into the kernel that calls it, which lets it return a view of an array."""
+    return numba.njit(inline="always")(function)
 
 
 def kernel(function: Function) -> Function:

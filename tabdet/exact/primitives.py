@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 from numba import types
-from numba.extending import lower_builtin, type_callable
+from numba.extending import lower_builtin, overload, type_callable
 from torch import Tensor
 
 from tabdet.exact.compiler import formula
@@ -44,6 +44,11 @@ def from_bits(bits: Values) -> Values:
 
 def to_float(integer: Values) -> Values:
     return integer.double() if isinstance(integer, Tensor) else float(integer)
+
+
+def indicator(condition: Values) -> Values:
+    """1.0 where the condition holds, else 0.0."""
+    return to_float(condition)
 
 
 def wrapping_multiply(word: Values, factor: int) -> Values:
@@ -86,6 +91,11 @@ def _lower_where(context: Any, builder: Any, signature: Any, values: Any) -> Any
     return builder.select(
         values[0], *(convert(context, builder, *each, result) for each in choices)
     )
+
+
+@overload(indicator, inline="always")
+def _indicator_in_kernels(condition):  # type: ignore[no-untyped-def]  # numba compares signatures
+    return lambda condition: where(condition, 1.0, 0.0)
 
 
 @type_callable(wrapping_multiply)

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import hashlib
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from tabdet.exact.compiler import formula
+from tabdet.exact.compiler import formula, kernel, use_kernels
 from tabdet.exact.primitives import Values, to_float, wrapping_multiply
 
 
@@ -50,3 +51,18 @@ def is_chosen(source: Values, keys: Values, threshold: Values) -> Values:
 
 def threshold_for(rate: float) -> int:
     return round(rate * 2**32)
+
+
+def choose(source: int, keys: Tensor, rate: float) -> Tensor:
+    """`is_chosen` for a vector of keys."""
+    if not use_kernels(keys.device):
+        return is_chosen(source, keys, threshold_for(rate))
+    chosen = torch.empty(len(keys), dtype=torch.bool)
+    _choose_kernel(source, keys.numpy(), threshold_for(rate), chosen.numpy())
+    return chosen
+
+
+@kernel
+def _choose_kernel(source: int, keys: np.ndarray, threshold: int, chosen: np.ndarray) -> None:
+    for i in range(len(keys)):
+        chosen[i] = is_chosen(source, keys[i], threshold)

@@ -14,6 +14,7 @@ from contextvars import ContextVar, copy_context
 from typing import Any, TypeVar
 
 import torch
+from joblib import cpu_count
 
 from tabdet.exact import workers
 from tabdet.exact.compiler import use_kernels
@@ -36,9 +37,14 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_new_pool)
 
 
-def available() -> int:
+def available(default: int | None = None) -> int:
     """Threads that the caller may use: by default torch's number, which joblib also sets."""
-    return _budget.get() or torch.get_num_threads()
+    return _budget.get() or default or torch.get_num_threads()
+
+
+def from_n_jobs(n_jobs: int | None) -> int | None:
+    """scikit-learn's convention: -1 is all cores, -2 all but one."""
+    return n_jobs if n_jobs is None or n_jobs > 0 else max(1, cpu_count() + 1 + n_jobs)
 
 
 @contextmanager

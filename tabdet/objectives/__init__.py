@@ -1,0 +1,1 @@
+"""Losses, shared by all models. Scores and targets are laid out as (outputs, rows)."""

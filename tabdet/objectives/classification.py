@@ -1,0 +1,160 @@
+"""Log loss. The target is one row of class indices."""
+
+from __future__ import annotations
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tabdet.exact import sums
+from tabdet.exact.compiler import formula, kernel, routine, use_kernels
+from tabdet.exact.elementary import ROUNDER, exp, log, sigmoid, softplus
+from tabdet.exact.primitives import Values, maximum
+from tabdet.exact.sums import snap
+from tabdet.objectives.base import Objective, Pointwise, run_over_rows
+
+MAX_CLASSES = 2**10
+# Odds against the top class are at most 1, so on this grid their sum is exact.
+_ODDS_GRID = ROUNDER / 2**42
+_LOWEST_LOG_ODDS = -80.0  # keeps the odds normal in float32
+_CHUNK = 256  # rows whose scores stay in cache between passes
+
+
+def log_loss(n_classes: int) -> Objective:
+    if n_classes > MAX_CLASSES:
+        raise ValueError(
+            f"y has {n_classes} classes, and at most {MAX_CLASSES} are supported. "
+            "For a numeric target, use a regressor."
+        )
+    return BinaryLogLoss() if n_classes == 2 else MulticlassLogLoss(n_classes)
+
+
+@formula
+def _binary_loss(raw: Values, y: Values) -> Values:
+    return softplus(raw * (1.0 - (y + y)))
+
+
+@formula
+def _binary_derivatives(raw: Values, y: Values) -> tuple[Values, Values]:
+    p = sigmoid(raw)
+    return p - y, p * (1.0 - p)
+
+
+class BinaryLogLoss(Pointwise):
+    """One raw score: the log odds of the second class."""
+
+    loss, derivatives = _binary_loss, _binary_derivatives
+    max_step = 10.0
+
+    def start(self, y: Tensor, weight: Tensor) -> Tensor:
+        return _log_priors(y, weight, 2).diff()
+
+    def response(self, raw: Tensor) -> Tensor:
+        return sigmoid(torch.cat([-raw, raw]))
+
+
+class MulticlassLogLoss(Objective):
+    """A raw score for each class, under softmax."""
+
+    max_step = 10.0
+
+    def __init__(self, n_classes: int) -> None:
+        self.n_classes = n_classes
+
+    def start(self, y: Tensor, weight: Tensor) -> Tensor:
+        return _log_priors(y, weight, self.n_classes)
+
+    def losses(self, raw: Tensor, y: Tensor, weight: Tensor) -> Tensor:
+        if use_kernels(raw.device):
+            out = torch.empty_like(weight)
+            run_over_rows(_losses_kernel, raw, y, weight, *_scratch(weight), out)
+            return out
+        top, _, total = _odds(raw)
+        return (log(total) + (top - raw.gather(0, y.long())[0])) * weight
+
+    def fill_derivatives(self, raw: Tensor, y: Tensor, weight: Tensor, out: Tensor) -> None:
+        if use_kernels(raw.device):
+            run_over_rows(_derivatives_kernel, raw, y, weight, *_scratch(weight), out)
+            return
+        _, odds, total = _odds(raw)
+        p = odds.float().double() / total  # The kernel parks the odds in `out`.
+        is_true = y == torch.arange(self.n_classes, device=y.device)[:, None]
+        out[0], out[1] = (p - is_true.double()) * weight, p * (1.0 - p) * weight
+
+    def response(self, raw: Tensor) -> Tensor:
+        _, odds, total = _odds(raw)
+        return odds / total
+
+
+def _log_priors(y: Tensor, weight: Tensor, n_classes: int) -> Tensor:
+    totals = [sums.scalar_total_over_rows(weight * (y[0] == k)) for k in range(n_classes)]
+    largest = max(totals)
+    return y.new_tensor([log(max(total / largest, 1e-12)) for total in totals])
+
+
+def _odds(raw: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    top = raw.amax(0)
+    odds = exp(maximum(raw - top, _LOWEST_LOG_ODDS))
+    return top, odds, snap(odds, _ODDS_GRID).sum(0)
+
+
+def _scratch(weight: Tensor) -> Tensor:
+    return weight.new_empty(2, len(weight))
+
+
+@routine
+def _fill_top(raw: np.ndarray, top: np.ndarray, total: np.ndarray, rows: range) -> None:
+    for row in rows:
+        top[row], total[row] = raw[0, row], 0.0
+    for k in range(1, len(raw)):
+        for row in rows:
+            top[row] = maximum(raw[k, row], top[row])
+
+
+@kernel
+def _losses_kernel(
+    raw: np.ndarray,
+    y: np.ndarray,
+    weight: np.ndarray,
+    top: np.ndarray,
+    total: np.ndarray,
+    out: np.ndarray,
+    start: int,
+    stop: int,
+) -> None:
+    for first in range(start, stop, _CHUNK):
+        rows = range(np.uint64(first), np.uint64(min(first + _CHUNK, stop)))
+        _fill_top(raw, top, total, rows)
+        for k in range(len(raw)):
+            for row in rows:
+                total[row] += snap(
+                    exp(maximum(raw[k, row] - top[row], _LOWEST_LOG_ODDS)), _ODDS_GRID
+                )
+        for row in rows:
+            out[row] = (log(total[row]) + (top[row] - raw[int(y[0, row]), row])) * weight[row]
+
+
+@kernel
+def _derivatives_kernel(
+    raw: np.ndarray,
+    y: np.ndarray,
+    weight: np.ndarray,
+    top: np.ndarray,
+    total: np.ndarray,
+    out: np.ndarray,
+    start: int,
+    stop: int,
+) -> None:
+    for first in range(start, stop, _CHUNK):
+        rows = range(np.uint64(first), np.uint64(min(first + _CHUNK, stop)))
+        _fill_top(raw, top, total, rows)
+        for k in range(len(raw)):
+            for row in rows:
+                odds = exp(maximum(raw[k, row] - top[row], _LOWEST_LOG_ODDS))
+                total[row] += snap(odds, _ODDS_GRID)
+                out[0, k, row] = odds
+        for k in range(len(raw)):
+            for row in rows:
+                p = np.float64(out[0, k, row]) / total[row]
+                out[0, k, row] = (p - (1.0 if y[0, row] == k else 0.0)) * weight[row]
+                out[1, k, row] = p * (1.0 - p) * weight[row]

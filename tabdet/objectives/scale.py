@@ -1,0 +1,38 @@
+"""Models learn targets of mean 0 and spread 1, so that no setting depends on their unit."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from tabdet.exact import sums, workers
+from tabdet.exact.elementary import power_of_two, sqrt
+from tabdet.exact.primitives import clamp
+
+
+class Scale(NamedTuple):
+    center: Tensor  # (columns,)
+    unit: Tensor  # (columns,); 0 for a constant, which is then predicted exactly
+
+    @classmethod
+    def identity(cls, n_columns: int) -> Scale:
+        zeros = torch.zeros(n_columns, dtype=torch.float64)
+        return cls(zeros, zeros + 1.0)
+
+    @classmethod
+    def of(cls, x: Tensor, weight: Tensor | None = None) -> Scale:
+        """The mean and standard deviation of finite x (rows, columns), at any magnitude."""
+        high, low = workers.largest(x.amax(0)), -workers.largest(-x.amin(0))
+        middle = torch.where(high == low, high, high * 0.5 + low * 0.5)
+        # Within [-1, 1] squares cannot overflow, and a large offset costs no precision.
+        size = power_of_two(sums.exponent_above(clamp(high - middle, 1e-307, 4e307)))
+        inner = (x - middle) / size
+        mean = sums.mean_over_rows(inner, weight)
+        inner -= mean
+        variance = sums.mean_over_rows(inner.mul_(inner), weight)
+        return cls(middle + mean * size + 0.0, sqrt(variance) * size)
+
+    def standardise(self, x: Tensor) -> Tensor:
+        return (x - self.center) / torch.where(self.unit > 0, self.unit, 1.0)

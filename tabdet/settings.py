@@ -1,0 +1,143 @@
+"""Hyperparameters: each has its default, description and valid range in one place.
+
+Estimators and LightningModules both take their arguments from these dataclasses.
+"""
+
+from __future__ import annotations
+
+import secrets
+from collections.abc import Callable
+from dataclasses import dataclass, field, fields, replace
+from math import inf
+from numbers import Integral, Real
+from typing import Any, Literal, NamedTuple, TypeVar
+
+import numpy as np
+
+Auto = Literal["auto"]
+
+
+class Rule(NamedTuple):
+    accepts: Callable[[Any], bool]
+    wording: str
+
+    def or_one_of(self, *options: str | None) -> Rule:
+        other = one_of(*options)
+        return Rule(
+            lambda value: other.accepts(value) or self.accepts(value),
+            f"{self.wording}, or {other.wording}",
+        )
+
+
+def integer(low: int, high: float = inf) -> Rule:
+    return Rule(
+        lambda value: _is_a(value, Integral) and low <= value <= high,
+        f"an integer of at least {low}" if high == inf else f"an integer from {low} to {high}",
+    )
+
+
+def number(interval: str) -> Rule:
+    """`interval` is written as in mathematics, such as "(0, 1]"."""
+    low, high = map(float, interval[1:-1].split(","))
+    ends = [end for end, mark in ((low, interval[0]), (high, interval[-1])) if mark in "[]"]
+    return Rule(
+        lambda value: _is_a(value, Real) and (low < value < high or value in ends),
+        f"a number in {interval}",
+    )
+
+
+def one_of(*options: str | None) -> Rule:
+    return Rule(
+        lambda value: isinstance(value, str | None) and value in options,
+        " or ".join(map(repr, options)),
+    )
+
+
+BOOLEAN = Rule(lambda value: isinstance(value, bool | np.bool_), "True or False")
+CHECKED_LATER = Rule(lambda value: True, "")
+SPLITTER = Rule(
+    lambda value: hasattr(value, "split") and not isinstance(value, str), "a scikit-learn splitter"
+)
+
+
+def _is_a(value: Any, kind: type) -> bool:
+    return isinstance(value, kind) and not isinstance(value, bool)
+
+
+def setting(default: Any, rule: Rule, description: str) -> Any:
+    return field(default=default, metadata={"rule": rule, "description": description})
+
+
+def check(settings: Any) -> None:
+    for each in fields(settings):
+        value, rule = getattr(settings, each.name), each.metadata["rule"]
+        if not rule.accepts(value):
+            raise ValueError(f"{each.name} must be {rule.wording}, not {value!r}.")
+
+
+def values_of(settings: Any, kind: type | None = None) -> dict[str, Any]:
+    """The fields that `kind` declares. NumPy numbers, as from a search grid, become Python's."""
+    values = {each.name: getattr(settings, each.name) for each in fields(kind or settings)}
+    return {name: v.item() if isinstance(v, np.generic) else v for name, v in values.items()}
+
+
+@dataclass(kw_only=True, eq=False)
+class Settings:
+    """What every model family takes."""
+
+    random_state: int | None = setting(
+        0,
+        integer(0).or_one_of(None),
+        "The seed. None draws one, which the fitted model records.",
+    )
+    n_members: int | Auto = setting(
+        "auto",
+        integer(1, 1000).or_one_of("auto"),
+        "Models that are averaged. Each holds out different validation rows.",
+    )
+    validation_fraction: float | Auto | None = setting(
+        "auto",
+        number("(0, 1)").or_one_of("auto", None),
+        "Share of rows that a member holds out to stop early, unless there is an eval_set. "
+        "None trains on all rows.",
+    )
+    inner_cv: Any = setting(
+        None,
+        SPLITTER.or_one_of(None),
+        "A splitter that picks the validation rows instead, as time series need. "
+        "The members take its last splits.",
+    )
+    patience: int | Auto | None = setting(
+        "auto",
+        integer(1).or_one_of("auto", None),
+        "Rounds or epochs without a better validation loss, after which a member stops and "
+        "returns to its best state. None trains to the end and keeps the last state.",
+    )
+    categorical_features: Any = setting(
+        None,
+        CHECKED_LATER,
+        "Names, positions or a mask of further columns to read as categories.",
+    )
+
+
+AnySettings = TypeVar("AnySettings", bound=Settings)
+
+
+def seeded(settings: AnySettings) -> AnySettings:
+    """A checked copy that has a definite seed."""
+    check(settings)
+    values = values_of(settings)
+    if settings.random_state is None:
+        values["random_state"] = secrets.randbits(31)
+    return replace(settings, **values)
+
+
+def seed_of(settings: Settings) -> int:
+    assert settings.random_state is not None, "settings must be seeded() first"
+    return settings.random_state
+
+
+def with_auto(settings: AnySettings, **choices: Any) -> AnySettings:
+    """A copy in which those of these settings that are "auto" take the given values."""
+    chosen = {name: value for name, value in choices.items() if getattr(settings, name) == "auto"}
+    return replace(settings, **chosen)

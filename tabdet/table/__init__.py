@@ -1,0 +1,1 @@
+"""Any frame or array to a schema, encoded columns and row keys."""

@@ -1,0 +1,88 @@
+"""Which rows each member of a model trains on, and which it holds out to stop early."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tabdet.exact import streams, workers
+from tabdet.table.table import Rows, Table
+
+# With fewer rows than this, a validation loss is noise and the rows are better spent training.
+_FEWEST_ROWS_TO_SPLIT = 30
+
+
+class Fold(NamedTuple):
+    train: Tensor  # (rows,), bool
+    valid: Tensor | None
+
+
+def whole(table: Table, n_members: int) -> list[Fold]:
+    return [Fold(torch.ones(len(table), dtype=torch.bool), None)] * n_members
+
+
+def by_keys(table: Table, seed: int, n_members: int, share: float, stratify: bool) -> list[Fold]:
+    """Members hold out consecutive slices of the shuffled rows, or of the shuffled groups.
+
+    With `stratify` each class is sliced by itself, and always keeps a training row.
+    """
+    units = table.keys if table.groups is None else table.groups
+    by_class = stratify and table.groups is None
+    strata = table.target[:, 0].long() if by_class else torch.zeros_like(units)
+    rank, size = _rank_in_stratum(streams.draw(streams.stream(seed, "folds"), units), strata)
+    folds = []
+    for member in range(n_members):
+        start, stop = ((size.double() * (share * m) + 0.5).long() for m in (member, member + 1))
+        length = (stop - start).clamp(min=0 if by_class else 1).minimum(size - 1)
+        valid = (rank - start) % size < length
+        folds.append(Fold(~valid, valid))
+    n_held_out = min(workers.count(int((~fold.train).sum())) for fold in folds)
+    if table.groups is not None and n_held_out == 0:
+        raise ValueError(
+            "groups holds a single group, so none can be held out to stop early. "
+            "Pass an eval_set or validation_fraction=None."
+        )
+    too_few = n_held_out == 0 or workers.count(len(table)) < _FEWEST_ROWS_TO_SPLIT
+    return whole(table, n_members) if too_few else folds
+
+
+def by_splitter(splitter: Any, table: Table, rows: Rows, n_members: int | None) -> list[Fold]:
+    """The last `n_members` splits; by default, those with nearly the most training rows."""
+    groups = rows.groups
+    if groups is not None and table.kept is not None:
+        groups = np.asarray(groups)[table.kept]
+    y = table.target.squeeze(1).numpy() if table.target.shape[1] else None
+    splits = list(splitter.split(table.values.numpy(), y, groups))
+    if not splits or not all(len(train) and len(valid) for train, valid in splits):
+        raise ValueError("inner_cv must give splits that have training and validation rows.")
+    if n_members is None:
+        most = max(len(train) for train, _ in splits)
+        splits = [split for split in splits if 10 * len(split[0]) >= 9 * most]
+    elif n_members > len(splits):
+        raise ValueError(f"n_members is {n_members}, but inner_cv gives {len(splits)} splits.")
+    else:
+        splits = splits[-n_members:]
+    return [Fold(_mask(train, len(table)), _mask(valid, len(table))) for train, valid in splits]
+
+
+def _rank_in_stratum(units: Tensor, strata: Tensor) -> tuple[Tensor, Tensor]:
+    """For each row, its unit's rank among the distinct units of its stratum, and their number."""
+    shards = workers.gather((units.numpy(), strata.numpy()))
+    start = sum(len(shard[0]) for shard in shards[: workers.rank()])
+    all_units, all_strata = (np.concatenate(part) for part in zip(*shards, strict=True))
+    rank, size = np.empty_like(all_units), np.empty_like(all_units)
+    for stratum in np.flatnonzero(np.bincount(all_strata)):
+        inside = all_strata == stratum
+        distinct, rank[inside] = np.unique(all_units[inside], return_inverse=True)
+        size[inside] = len(distinct)
+    own = slice(start, start + len(units))
+    return torch.from_numpy(rank[own]), torch.from_numpy(size[own])
+
+
+def _mask(positions: np.ndarray, n_rows: int) -> Tensor:
+    mask = np.zeros(n_rows, dtype=bool)
+    mask[positions] = True
+    return torch.from_numpy(mask)

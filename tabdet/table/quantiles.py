@@ -1,0 +1,40 @@
+"""Cutting a column into bins of about equal counts, by integer arithmetic on sorted values."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from tabdet.exact import streams, workers
+from tabdet.table.table import Table
+
+_SAMPLE_ROWS = 100_000
+
+
+def sampled_columns(table: Table, seed: int) -> np.ndarray:
+    """(columns, rows): a sample large enough for quantiles, the same rows on every worker."""
+    rows = table.sample(streams.stream(seed, "quantiles"), _SAMPLE_ROWS)
+    return np.concatenate(workers.gather(table.values[rows].T.contiguous().numpy()), axis=1)
+
+
+def sorted_present(column: np.ndarray) -> np.ndarray:
+    """The values that are not missing, ascending, as float64 with one kind of zero."""
+    ordered = np.sort(column)
+    return ordered[: np.searchsorted(ordered, np.nan)].astype(np.float64) + 0.0
+
+
+def bin_ends(ordered: np.ndarray, n_bins: int) -> np.ndarray:
+    """The position in `ordered` of the last value of every bin but the last.
+
+    Equal values stay together. A common value uses up one bin, however many rows it holds, so
+    the other bins go to the rest of the values.
+    """
+    ends = np.flatnonzero(ordered[1:] != ordered[:-1])
+    if len(ends) < n_bins:
+        return ends
+    counts = np.diff(ends, prepend=-1, append=len(ordered) - 1)
+    cap = len(ordered)
+    while (fair_share := -(-int(np.minimum(counts, cap).sum()) // n_bins)) < cap:
+        cap = fair_share
+    running = np.minimum(counts, cap).cumsum()
+    cuts = np.searchsorted(running * n_bins, np.arange(1, n_bins) * running[-1])
+    return ends[np.unique(np.minimum(cuts, len(ends) - 1))]
