@@ -1,0 +1,1 @@
+"""Boosted trees: bin, histogram, split, grow, predict."""

@@ -1,0 +1,212 @@
+"""Fitted trees as a flat table of nodes, and prediction from it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tabdet.exact import sums, threads
+from tabdet.exact.compiler import kernel, use_kernels
+from tabdet.trees.binning import Binner
+from tabdet.trees.growth import N_BINS, Growth, Tree, count_of, leaf_value
+from tabdet.trees.resizable import ResizableModule
+
+_BUFFERS = {
+    # (outputs,): a prediction is center + unit * (start + the members' mean sum of leaves).
+    "start": torch.float64,
+    "center": torch.float64,
+    "unit": torch.float64,
+    # (trees,): a member's trees follow one another, a round's outputs in order.
+    "root": torch.int32,
+    "member": torch.int32,
+    "output": torch.int32,
+    # (nodes,): a leaf is its own left child, and sends every row there.
+    "left": torch.int32,
+    "column": torch.int32,
+    "missing_right": torch.uint8,
+    "threshold": torch.uint8,  # go right if (bin - missing_right) % 256 > threshold ...
+    "category_set": torch.int32,  # ... or if the bin is in this row of `category_sets`
+    "value": torch.float64,
+    "gain": torch.float32,
+    "count": torch.int32,  # sampled training rows
+}
+_ROUTING = ("left", "column", "missing_right", "threshold", "category_set", "category_sets")
+_BLOCK, _GROUP = 512, 16  # rows that stay in cache for all trees; rows that descend together
+_STEPS_PER_THREAD = 2**14
+_CELLS_PER_CHUNK = 2**22
+
+
+class Forest(ResizableModule):
+    """Boosted trees. `forward` maps encoded rows (rows, columns) to raw scores (rows, outputs).
+
+    A category is given as the index of its level, and a missing value as NaN. The scores are
+    float64: predictions for a regressor, log odds for two classes, and logits for more.
+    A new `Forest()` is empty until `load_state_dict` fills it.
+    """
+
+    start: Tensor
+    center: Tensor
+    unit: Tensor
+    root: Tensor
+    member: Tensor
+    output: Tensor
+    left: Tensor
+    column: Tensor
+    missing_right: Tensor
+    threshold: Tensor
+    category_set: Tensor
+    category_sets: Tensor  # (sets, N_BINS / 8): bit masks of bins. Set 0 is empty.
+    value: Tensor
+    gain: Tensor
+    count: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.binner = Binner()
+        for name, dtype in _BUFFERS.items():
+            self.register_buffer(name, torch.empty(0, dtype=dtype))
+        self.register_buffer("category_sets", torch.zeros(1, N_BINS // 8, dtype=torch.uint8))
+
+    @property
+    def structure(self) -> dict[str, Any]:
+        """The constructor's arguments. A forest needs none: its state says everything."""
+        return {}
+
+    @property
+    def n_members(self) -> int:
+        return int(self.member.max()) + 1 if len(self.member) else 1
+
+    @property
+    def n_rounds(self) -> list[int]:
+        """Boosting rounds in each member."""
+        return [n_trees // len(self.start) for n_trees in torch.bincount(self.member).tolist()]
+
+    def extra_repr(self) -> str:
+        return f"members={self.n_members}, trees={len(self.root)}, nodes={len(self.left)}"
+
+    def forward(self, X: Tensor) -> Tensor:
+        if self.value.dtype != torch.float64:
+            raise TypeError(f"A Forest must stay float64, but was cast to {self.value.dtype}.")
+        members = self._leaf_sums(self.binner(X), self.n_members)
+        total = members[0]
+        for scores in members[1:]:
+            total += scores
+        return (self.center + self.unit * (total.T * (1 / len(members)) + self.start)).contiguous()
+
+    def column_importances(self) -> Tensor:
+        """(columns,): each column's share of the gain of all splits; zeros if there is none."""
+        gains = self.gain.new_zeros(len(self.binner.edges), dtype=torch.float64)
+        if len(self.gain):
+            exact = sums.on_grid(self.gain.double(), 0, sums.sum_bits(len(self.gain)))
+            gains.index_add_(0, self.column, exact)
+        return gains / gains.sum().clamp(min=1e-300)
+
+    def _leaf_sums(self, bins: Tensor, n_members: int) -> Tensor:
+        """(members, outputs, rows). Leaf values share a grid, so these sums are exact."""
+        n_outputs = len(self.start)
+        out = self.value.new_zeros(n_members * n_outputs, len(bins))
+        target = self.member * n_outputs + self.output
+        if use_kernels(bins.device):
+            tensors = (bins, self.root, target, *map(self._buffers.get, _ROUTING), self.value, out)
+            arrays = [tensor.numpy() for tensor in tensors if tensor is not None]
+
+            def run(start: int, stop: int) -> None:
+                _predict_kernel(*arrays, np.empty(_GROUP, np.uint32), start, stop)
+
+            threads.over_ranges(run, len(bins), _STEPS_PER_THREAD // max(1, len(self.root)))
+        else:
+            step = max(1, _CELLS_PER_CHUNK // max(1, len(self.root)))
+            for part, chunk in zip(out.split(step, 1), bins.split(step), strict=True):
+                part.index_add_(0, target, self.value[self._leaves(chunk)])
+        return out.view(n_members, n_outputs, len(bins))
+
+    def _leaves(self, bins: Tensor) -> Tensor:
+        """(trees, rows): the leaf that each row reaches."""
+        rows = torch.arange(len(bins), device=bins.device)
+        node = self.root[:, None].expand(-1, len(bins))
+        while not torch.equal(self.left[node], node):
+            cell = bins[rows, self.column[node]].int()
+            in_set = (self.category_sets[self.category_set[node], cell >> 3] >> (cell & 7)) & 1
+            beyond = ((cell - self.missing_right[node]) & 255) > self.threshold[node]
+            node = self.left[node] + (in_set | beyond)
+        return node
+
+    def _append(self, member: int, trees: Sequence[Tree]) -> None:
+        """Add whole rounds of one member's trees. The forest must be on the CPU."""
+        if not trees:
+            return
+        sizes = [len(tree.nodes) for tree in trees]
+        nodes = np.frombuffer(b"".join(tree.nodes.data for tree in trees), trees[0].nodes.dtype)
+        roots = len(self.left) + np.cumsum([0, *sizes[:-1]])
+        terms = zip(*(tree.growth for tree in trees), strict=True)
+        growth = Growth(*(torch.from_numpy(np.repeat(term, sizes)) for term in terms))
+        gradient, mass = (torch.from_numpy(nodes[name].copy()) for name in ("gradient", "mass"))
+        splits = nodes["left"] != 0
+        by_category = splits & self.binner.is_category.numpy()[nodes["column"] * splits]
+        by_number = splits & ~by_category
+        itself = len(self.left) + np.arange(len(nodes))
+        gain_unit = growth.hessian_scale / growth.gradient_scale / growth.gradient_scale
+        additions = {
+            "root": roots,
+            "member": np.full(len(trees), member),
+            "output": np.arange(len(trees)) % len(self.start),
+            "left": np.where(splits, np.repeat(roots, sizes) + nodes["left"], itself),
+            "column": nodes["column"] * splits,
+            "missing_right": nodes["missing_right"] * by_number,
+            "threshold": np.where(by_number, nodes["threshold"] - nodes["missing_right"], 255),
+            "category_set": (len(self.category_sets) - 1 + by_category.cumsum()) * by_category,
+            "category_sets": np.packbits(
+                np.concatenate([tree.goes_right for tree in trees]), axis=1, bitorder="little"
+            ),
+            "value": np.where(splits, 0.0, leaf_value(gradient, mass, growth).numpy()),
+            "gain": nodes["gain"] * splits * np.asarray(gain_unit),
+            "count": count_of(mass, growth).numpy(),
+        }
+        for name, addition in additions.items():
+            buffer = getattr(self, name)
+            setattr(self, name, torch.cat([buffer, torch.from_numpy(addition).to(buffer.dtype)]))
+
+
+@kernel
+def _predict_kernel(
+    bins: np.ndarray,
+    root: np.ndarray,
+    target: np.ndarray,
+    left: np.ndarray,
+    column: np.ndarray,
+    missing_right: np.ndarray,
+    threshold: np.ndarray,
+    category_set: np.ndarray,
+    category_sets: np.ndarray,
+    value: np.ndarray,
+    out: np.ndarray,
+    reached: np.ndarray,
+    start: int,
+    stop: int,
+) -> None:
+    has_categories = len(category_sets) > 1
+    for block in range(start, stop, _BLOCK):
+        for tree in range(len(root)):
+            for first in range(block, min(block + _BLOCK, stop), _GROUP):
+                cells = bins[first : min(first + _GROUP, stop)]
+                for i in range(len(cells)):
+                    reached[i] = root[tree]
+                moved = 1
+                while moved:  # No branch depends on a row, so the rows' loads overlap.
+                    moved = 0
+                    for i in range(len(cells)):
+                        node = reached[i]
+                        cell = np.int64(cells[i, np.uint32(column[node])])
+                        right = np.int64((cell - missing_right[node]) & 255 > threshold[node])
+                        if has_categories:
+                            byte = category_sets[np.uint32(category_set[node]), cell >> 3]
+                            right |= (byte >> (cell & 7)) & 1
+                        reached[i] = left[node] + right
+                        moved |= left[node] ^ np.int64(node)
+                scores = out[target[tree], first:]
+                for i in range(len(cells)):
+                    scores[i] += value[reached[i]]

@@ -1,0 +1,203 @@
+"""The terms of growing one tree, and the formulas that both growers share.
+
+Gradients and Hessians are rounded to integers, so histograms add, subtract and travel between
+workers exactly. A histogram cell is two int64 words: the sum of gradients, and the `mass`, which
+holds the row count in its high bits and the sum of Hessians in its low ones.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from tabdet.exact.compiler import formula, routine
+from tabdet.exact.elementary import ROUNDER, power_of_two
+from tabdet.exact.primitives import Values, clamp, from_bits, maximum, to_bits, where
+from tabdet.exact.streams import draw, is_chosen
+from tabdet.exact.sums import exponent_above, snap
+
+MAX_ROWS = 2**27 - 1  # beyond this a mass has too few bits left for Hessians
+N_BINS = 256
+
+# Leaf values lie on this grid and within this bound, so a million of them add up exactly.
+LEAF_GRID = ROUNDER / 2**26
+_LARGEST_LEAF = 128.0
+_ROUNDER_BITS = to_bits(ROUNDER)
+# Rounding alone can make a split of identical rows look better than their parent by this much.
+_NOISE = 1 + 1 / 2**40
+_CATEGORY_PRIOR_ROWS = 10.0
+
+# A tree's node. The root is node 0, and the right child follows the left one.
+NODE = np.dtype(
+    [
+        ("gradient", np.int64),
+        ("mass", np.int64),
+        ("depth", np.int32),
+        ("left", np.int32),  # 0 in a leaf
+        # The best split, found when the node is made and used if the node is ever split:
+        ("gain", np.float64),
+        ("column", np.int32),
+        ("threshold", np.int16),  # the last bin to go left; for a category, the last rank
+        ("missing_right", np.int16),
+        ("left_gradient", np.int64),
+        ("left_mass", np.int64),
+    ],
+    align=True,
+)
+
+
+class Tree(NamedTuple):
+    nodes: np.ndarray  # (nodes,) of NODE
+    goes_right: np.ndarray  # (splits of categories, N_BINS) bool, in the order of their nodes
+    growth: Growth
+
+
+class Growth(NamedTuple):
+    """Everything about one tree's growth that is not data."""
+
+    row_source: int
+    row_threshold: int
+    column_source: int
+    n_drawn_columns: int
+    max_leaves: int
+    max_depth: int
+    min_rows: int
+    count_shift: int  # mass = count << count_shift | Hessian
+    gradient_scale: float  # integer units in a gradient of 1
+    hessian_scale: float
+    l2: float  # in integer units of the Hessian
+    learning_rate: float
+    max_step: float
+
+
+def fixed_point(n_rows: int, gradient_peak: float, hessian_peak: float) -> tuple[int, float, float]:
+    """`count_shift` and the two scales, such that no sum over `n_rows` leaves its field."""
+    count_bits = n_rows.bit_length()
+    bits = min(30, 51 - count_bits)  # A row's integers fit int32, and any sum fits a float64.
+    hessian_bits = min(bits, 63 - 2 * count_bits)
+    return (
+        63 - count_bits,
+        power_of_two(bits - exponent_above(max(gradient_peak, 1e-20))),
+        power_of_two(hessian_bits - exponent_above(max(hessian_peak, 1e-20))),
+    )
+
+
+@formula
+def to_integer(x: Values) -> Values:
+    """The nearest int64, for |x| < 2**51. Unlike a cast, it has vector instructions everywhere."""
+    return to_bits(x + ROUNDER) - _ROUNDER_BITS
+
+
+@formula
+def to_real(integer: Values) -> Values:
+    return from_bits(integer + _ROUNDER_BITS) - ROUNDER
+
+
+@formula
+def quantise(gradient: Values, hessian: Values, growth: Growth) -> tuple[Values, Values]:
+    """No Hessian rounds to 0, so a leaf's sum of them is never 0."""
+    return (
+        to_integer(gradient * growth.gradient_scale),
+        to_integer(maximum(hessian * growth.hessian_scale, 1.0)),
+    )
+
+
+@formula
+def in_bag(keys: Values, growth: Growth) -> Values:
+    return is_chosen(growth.row_source, keys, growth.row_threshold)
+
+
+@routine
+def draw_columns(node: int, growth: Growth, drawn: np.ndarray) -> None:
+    """Mark `n_drawn_columns` columns for a node, every subset being equally likely."""
+    source, wanted = draw(growth.column_source, node), growth.n_drawn_columns
+    for column in range(len(drawn)):
+        remaining = len(drawn) - column
+        take = (
+            wanted == remaining or ((draw(source, column) & 0xFFFFFFFF) * remaining) >> 32 < wanted
+        )
+        drawn[column] = take
+        wanted -= int(take)
+
+
+@formula
+def hessian_of(mass: Values, growth: Growth) -> Values:
+    return to_real(mass & ((1 << growth.count_shift) - 1))
+
+
+@formula
+def count_of(mass: Values, growth: Growth) -> Values:
+    return mass >> growth.count_shift
+
+
+@formula
+def can_split(mass: int, depth: int, growth: Growth) -> bool:
+    return depth < growth.max_depth and count_of(mass, growth) >= 2 * growth.min_rows
+
+
+@formula
+def split_score(
+    left_gradient: Values, left_mass: Values, gradient: int, mass: int, growth: Growth
+) -> Values:
+    """G**2 / (H + l2) added over both sides, or 0 if a side has too few rows."""
+    right_mass = mass - left_mass
+    left, right = to_real(left_gradient), to_real(gradient - left_gradient)
+    left_curve = hessian_of(left_mass, growth) + growth.l2
+    right_curve = hessian_of(right_mass, growth) + growth.l2
+    score = (left * left * right_curve + right * right * left_curve) / (left_curve * right_curve)
+    least = growth.min_rows << growth.count_shift
+    return where(((left_mass - least) | (right_mass - least)) >= 0, score, 0.0)
+
+
+@formula
+def score_to_beat(gradient: int, mass: int, growth: Growth) -> float:
+    total = to_real(gradient)
+    return total * total / (hessian_of(mass, growth) + growth.l2) * _NOISE
+
+
+@formula
+def category_pull(gradient: Values, mass: Values, node_mass: int, growth: Growth) -> Values:
+    """What a node's categories are ranked by: their Newton step, shrunk for few rows."""
+    prior = hessian_of(node_mass, growth) / count_of(node_mass, growth) * _CATEGORY_PRIOR_ROWS
+    return to_real(gradient) / (hessian_of(mass, growth) + prior)
+
+
+@formula
+def is_ranked(mass: Values, growth: Growth) -> Values:
+    """Categories with too few rows to fill a leaf are not ranked, but count as missing."""
+    return count_of(mass, growth) >= growth.min_rows
+
+
+@formula
+def leaf_value(gradient: Values, mass: Values, growth: Growth) -> Values:
+    curve = maximum(hessian_of(mass, growth) + growth.l2, 1.0)
+    step = to_real(0 - gradient) / curve * (growth.hessian_scale / growth.gradient_scale)
+    value = clamp(step, 0.0 - growth.max_step, growth.max_step) * growth.learning_rate
+    return snap(clamp(value, 0.0 - _LARGEST_LEAF, _LARGEST_LEAF), LEAF_GRID)
+
+
+@routine
+def best_leaf(nodes: np.ndarray) -> int:
+    """The leaf whose split gains most, the earliest on a tie; -1 if none gains."""
+    best, best_gain = -1, 0.0
+    for index in range(len(nodes)):
+        if nodes[index]["left"] == 0 and nodes[index]["gain"] > best_gain:
+            best, best_gain = index, nodes[index]["gain"]
+    return best
+
+
+@routine
+def start_leaf(nodes: np.ndarray, index: int, gradient: int, mass: int, depth: int) -> None:
+    node = nodes[index]
+    node["gradient"], node["mass"], node["depth"] = gradient, mass, depth
+    node["left"], node["gain"] = 0, 0.0
+
+
+@routine
+def add_children(nodes: np.ndarray, parent: int, left: int) -> None:
+    node = nodes[parent]
+    node["left"] = left
+    gradient, mass, depth = node["left_gradient"], node["left_mass"], node["depth"] + 1
+    start_leaf(nodes, left, gradient, mass, depth)
+    start_leaf(nodes, left + 1, node["gradient"] - gradient, node["mass"] - mass, depth)

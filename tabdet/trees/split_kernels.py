@@ -1,0 +1,131 @@
+"""The split search of `grower.find_split`, a column at a time, for the CPU."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from tabdet.exact.compiler import routine
+from tabdet.exact.lanes import LANES, any_lane, lane, load, splat, store
+from tabdet.exact.primitives import maximum
+from tabdet.trees.growth import (
+    N_BINS,
+    Growth,
+    category_pull,
+    is_ranked,
+    score_to_beat,
+    split_score,
+)
+
+# Rows of the scratch arrays, which have SCRATCH_LENGTH columns.
+SCRATCH_LENGTH = 2 * N_BINS + LANES
+INTEGER_ROWS, REAL_ROWS = 4, 3
+_GRADIENTS, _MASSES, _ORDER, _ORDERED = range(INTEGER_ROWS)
+_PULLS = 2
+
+
+class Scratch(NamedTuple):
+    integers: np.ndarray  # (INTEGER_ROWS, SCRATCH_LENGTH)
+    reals: np.ndarray  # (REAL_ROWS, SCRATCH_LENGTH): scores with missing left and right; pulls
+
+
+@routine
+def improve_split(
+    node: np.void,
+    best_score: float,
+    column: int,
+    cells: np.ndarray,
+    is_category: bool,
+    growth: Growth,
+    scratch: Scratch,
+) -> float:
+    """Record this column's best split if it beats `best_score`, and return the better score."""
+    gradient, mass = node["gradient"], node["mass"]
+    if is_category:
+        cells = scratch.integers[_ORDERED][: 2 * _rank(cells, mass, growth, scratch)]
+    gradients, masses = scratch.integers[_GRADIENTS], scratch.integers[_MASSES]
+    n_bins = len(cells) // 2
+    left_gradient = left_mass = 0
+    for b in range(n_bins):
+        left_gradient += cells[2 * b]
+        left_mass += cells[2 * b + 1]
+        gradients[b], masses[b] = left_gradient, left_mass
+    store(masses, n_bins, splat(0))  # An empty side scores 0, which pads the last vector.
+
+    has_missing = cells[1] != 0
+    peak = splat(0.0)
+    for missing_right in range(1 + has_missing):
+        moved_gradient, moved_mass = cells[0] * missing_right, cells[1] * missing_right
+        for b in range(0, n_bins, LANES):
+            lefts = load(gradients, b) - moved_gradient, load(masses, b) - moved_mass
+            scores = split_score(lefts[0], lefts[1], gradient, mass, growth)
+            store(scratch.reals[missing_right], b, scores)
+            peak = maximum(scores, peak)
+    if not any_lane(peak > best_score):
+        return best_score
+
+    for i in range(LANES):
+        best_score = maximum(lane(peak, i), best_score)
+    last = 0
+    while scratch.reals[0, last] != best_score and not (
+        has_missing and scratch.reals[1, last] == best_score
+    ):
+        last += 1
+    moves = scratch.reals[0, last] != best_score
+    left_gradient, left_mass = gradients[last] - cells[0] * moves, masses[last] - cells[1] * moves
+    if last:
+        following = last + 1
+        while cells[2 * following + 1] == 0:
+            following += 1
+        last = (last + following - 1) // 2
+    node["gain"] = best_score - score_to_beat(gradient, mass, growth)
+    node["column"], node["threshold"] = column, last
+    node["missing_right"] = moves if has_missing else mass - left_mass > left_mass
+    node["left_gradient"], node["left_mass"] = left_gradient, left_mass
+    return best_score
+
+
+@routine
+def fill_sides(
+    sides: np.ndarray,
+    node: np.void,
+    cells: np.ndarray,
+    is_category: bool,
+    growth: Growth,
+    scratch: Scratch,
+) -> None:
+    """Whether each bin goes right under the node's split."""
+    missing_right, threshold = node["missing_right"] != 0, node["threshold"]
+    for b in range(N_BINS):
+        sides[b] = missing_right if is_category else b > threshold
+    sides[0] = missing_right
+    if is_category:
+        for rank in range(1, _rank(cells, node["mass"], growth, scratch)):
+            sides[scratch.integers[_ORDER, rank]] = rank > threshold
+
+
+@routine
+def _rank(cells: np.ndarray, mass: int, growth: Growth, scratch: Scratch) -> int:
+    """Line up the ranked categories' cells after one for all the rest, and count the cells."""
+    order, ordered = scratch.integers[_ORDER], scratch.integers[_ORDERED]
+    pulls = scratch.reals[_PULLS]
+    ordered[0], ordered[1] = cells[0], cells[1]
+    length = 1
+    for b in range(1, len(cells) // 2):
+        if not is_ranked(cells[2 * b + 1], growth):
+            ordered[0] += cells[2 * b]
+            ordered[1] += cells[2 * b + 1]
+            continue
+        pull, rank = category_pull(cells[2 * b], cells[2 * b + 1], mass, growth), length
+        while rank > 1 and pulls[rank - 1] > pull:
+            pulls[rank], order[rank] = pulls[rank - 1], order[rank - 1]
+            rank -= 1
+        pulls[rank], order[rank] = pull, b
+        length += 1
+    for rank in range(1, length):
+        ordered[2 * rank], ordered[2 * rank + 1] = (
+            cells[2 * order[rank]],
+            cells[2 * order[rank] + 1],
+        )
+    return length
