@@ -1,0 +1,1 @@
+"""TabNet: a network that attends to a few columns at each of its steps."""

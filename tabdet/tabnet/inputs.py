@@ -1,0 +1,75 @@
+"""The constants with which a network reads its columns, from a sample of the training rows."""
+
+from __future__ import annotations
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tabdet.exact import sums
+from tabdet.objectives.scale import Scale
+from tabdet.table import quantiles
+from tabdet.tabnet import formulas
+from tabdet.tabnet.program import COLUMN_CONSTANTS, N_PIECES, PIECES, SPREAD, Program
+
+_NORMAL_IQR = 1.349
+_NARROWEST_PIECE = 1e-12
+
+
+def default_constants(program: Program) -> Tensor:
+    """For numbers that are roughly standardised already."""
+    constants = torch.ones(program.n_constants, dtype=torch.float64)
+    starts = torch.arange(N_PIECES, dtype=torch.float64) * (6 / N_PIECES) - 3.0
+    column = torch.cat(
+        [
+            constants.new_tensor([0.0, 1.0, 0.0, 1.0]),
+            starts,
+            torch.full_like(starts, N_PIECES / 6),
+            (starts < 0).double(),
+        ]
+    )
+    constants[: len(program.numbers) * COLUMN_CONSTANTS] = column.repeat(len(program.numbers))
+    constants[program.standardising :][: program.design.n_d] = 0.0
+    return constants
+
+
+def learn_constants(program: Program, sample: np.ndarray) -> Tensor:
+    """`sample` is (columns, rows). The order of its rows does not matter."""
+    constants = default_constants(program)
+    for position, column in enumerate(program.numbers):
+        table = constants[position * COLUMN_CONSTANTS :][:COLUMN_CONSTANTS]
+        _describe_numbers(quantiles.sorted_present(sample[column]), table)
+    for column, start in program.known_levels.items():
+        codes = quantiles.sorted_present(sample[column]).astype(np.int64)
+        counts = np.bincount(codes, minlength=program.n_levels[column])
+        # A row of its own lets a rare level be memorised. Pooled, they train the row for unseen.
+        constants[start : start + len(counts)] = torch.from_numpy(
+            counts > min(10, len(codes) // 500)
+        )
+    return constants
+
+
+def _describe_numbers(ordered: np.ndarray, table: Tensor) -> None:
+    table[:] = 0.0
+    if len(ordered) == 0 or ordered[0] == ordered[-1]:
+        table[SPREAD] = 1.0  # Nothing can be learnt here, so every value is coded as 0.
+        return
+    low, quarter, median, three_quarters, high = (
+        float(ordered[(len(ordered) - 1) * i // 4]) for i in range(5)
+    )
+    half_iqr, half_range = three_quarters * 0.5 - quarter * 0.5, high * 0.5 - low * 0.5
+    spread = half_iqr * (2 / _NORMAL_IQR) or half_range or high - low
+    clipped = formulas.soft_clip(torch.from_numpy(ordered), median, table.new_tensor(spread))
+    scale = Scale.of(clipped[:, None])
+    inverse_std = 1 / max(scale.unit.item(), 0.1)  # A nearly constant column is not blown up.
+    table[:PIECES] = table.new_tensor([median, spread, scale.center.item(), inverse_std])
+
+    z = (clipped - scale.center) * inverse_std
+    ends = quantiles.bin_ends(ordered, N_PIECES + 1)
+    knots = z[np.concatenate([[0], ends[1:], [len(ordered) - 1]])]
+    widths = knots.diff()
+    start, inverse_width, mean = (part[: len(widths)] for part in table[PIECES:].chunk(3))
+    start[:] = knots[:-1] + 0.0
+    inverse_width[:] = torch.where(widths > _NARROWEST_PIECE, widths.reciprocal(), 0.0)
+    spaced = z[:: -(-len(z) // 2000), None]  # Every so many sorted values give a good mean.
+    mean[:] = sums.total(formulas.piece(spaced, start, inverse_width), 0) * (1 / len(spaced))

@@ -1,0 +1,254 @@
+"""`TorchPass` for the CPU. Threads share out the tiles of all members."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from threading import Lock
+from typing import TypeVar
+from weakref import WeakKeyDictionary, finalize
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tabdet.exact import threads
+from tabdet.exact.compiler import kernel
+from tabdet.exact.lanes import LANES, splat
+from tabdet.exact.sums import snap
+from tabdet.tabnet.formulas import Dropout
+from tabdet.tabnet.linear_kernels import (
+    CHUNK,
+    TILES_PER_CHUNK,
+    get,
+    linear_gradient,
+    put,
+    round_weights,
+)
+from tabdet.tabnet.passes import Batch, Pass
+from tabdet.tabnet.program import LINEAR, LOOKUP, Program
+from tabdet.tabnet.tile_kernels import apply, propagate, table_row
+
+Result = TypeVar("Result")
+
+_SLOTS_PER_THREAD = 2**13
+
+# Fresh memory costs a page fault for every 4 KB, which is more than the arithmetic on it. So a
+# training pass leaves its arrays to the next one, for as long as the network lives.
+_spare_arrays: WeakKeyDictionary[Program, list[np.ndarray]] = WeakKeyDictionary()
+
+
+class KernelPass(Pass):
+    def __init__(self, program: Program, batch: Batch) -> None:
+        super().__init__(program, batch)
+        self._spare: list[np.ndarray] = []
+        self._in_use: list[np.ndarray] = []
+        self._lock = Lock()
+
+    def forward(self, weights: Tensor, keeps_tape: bool) -> Tensor:
+        program, batch = self.program, self.batch
+        self._weights, self._constants = weights.numpy(), batch.constants.numpy()
+        n_members, n_rows = len(weights), batch.X.shape[1]
+        self._n_tiles = -(-n_rows // LANES)
+        for own in self._weights:
+            round_weights(program.table, own)
+        if keeps_tape:
+            self._spare = _spare_arrays.pop(program, [])
+            finalize(self, _spare_arrays.__setitem__, program, self._in_use)
+            self._tiles = self._empty(n_members, self._n_tiles, program.n_slots * LANES)
+        X, noise, slots = batch.X.numpy(), batch.noise.numpy(), batch.slots.numpy()
+        results = np.empty((len(slots), n_members, n_rows))
+        columns = np.array(program.columns)
+
+        def run(member: int, start: int, stop: int) -> None:
+            _forward_kernel(
+                program.table,
+                columns,
+                self._weights[member],
+                self._constants[member],
+                X[member % len(X)],
+                noise[member % len(noise)],
+                batch.dropout,
+                self._tiles[member] if keeps_tape else self._empty(1, program.n_slots * LANES),
+                slots,
+                results,
+                member,
+                np.empty(LANES, np.int64),
+                self._empty(program.n_slots * LANES),
+                start,
+                stop,
+            )
+
+        self._share(run)
+        return torch.from_numpy(results)
+
+    def propagate(self, gradient: Tensor) -> Tensor:
+        program, seeds, slots = self.program, gradient.numpy(), self.batch.slots.numpy()
+        self._gradient_tiles = self._empty(*self._tiles.shape)
+
+        def run(member: int, start: int, stop: int) -> np.ndarray:
+            peaks = np.zeros((len(program.layers), 2))
+            _propagate_kernel(
+                program.table,
+                program.first_gradient_slot,
+                self._weights[member],
+                self._constants[member],
+                self._tiles[member],
+                self._gradient_tiles[member],
+                slots,
+                seeds,
+                member,
+                peaks,
+                self._empty(program.n_slots * LANES),
+                self._empty(program.n_slots * LANES),
+                start,
+                stop,
+            )
+            return peaks
+
+        peaks = np.zeros((len(self._weights), len(program.layers), 2))
+        for member, part in self._share(run):
+            np.maximum(peaks[member], part, out=peaks[member])
+        return torch.from_numpy(peaks)
+
+    def weight_gradient(self, grids: Tensor) -> Tensor:
+        program, grid_array = self.program, grids.numpy()
+        widest = max(op.size for op in program.weighted_ops)
+
+        def run(member: int, start: int, stop: int) -> np.ndarray:
+            part = self._empty(program.n_weights + LANES)
+            part.fill(0.0)
+            _weight_gradient_kernel(
+                program.table,
+                self._constants[member],
+                self._tiles[member, start:stop],
+                self._gradient_tiles[member, start:stop],
+                grid_array[member],
+                part,
+                self._empty(CHUNK * (LANES + widest)),
+            )
+            return part[:-LANES]
+
+        result = np.zeros(self._weights.shape)
+        for member, part in self._share(run):
+            result[member] += part
+        return torch.from_numpy(result)
+
+    def _share(self, task: Callable[[int, int, int], Result]) -> list[tuple[int, Result]]:
+        """Call `task(member, start, stop)` on ranges that cover every member's tiles."""
+        n_tiles = self._n_tiles
+
+        def run(start: int, stop: int) -> list[tuple[int, Result]]:
+            return [
+                (m, task(m, max(start - m * n_tiles, 0), min(stop - m * n_tiles, n_tiles)))
+                for m in range(start // n_tiles, -(-stop // n_tiles))
+            ]
+
+        if not n_tiles:
+            return []
+        grain = _SLOTS_PER_THREAD // self.program.n_slots
+        shares = threads.over_ranges(run, len(self._weights) * n_tiles, grain)
+        return [result for share in shares for result in share]
+
+    def _empty(self, *shape: int) -> np.ndarray:
+        with self._lock:
+            shapes = [array.shape for array in self._spare]
+            if shape in shapes:
+                array = self._spare.pop(shapes.index(shape))
+            else:  # Through torch, which aligns to a cache line.
+                array = torch.empty(shape, dtype=torch.float64, device="cpu").numpy()
+            self._in_use.append(array)
+        return array
+
+
+@kernel
+def _forward_kernel(
+    table: np.ndarray,
+    columns: np.ndarray,
+    weights: np.ndarray,
+    constants: np.ndarray,
+    X: np.ndarray,
+    noise: np.ndarray,
+    dropout: Dropout,
+    tiles: np.ndarray,
+    slots: np.ndarray,
+    results: np.ndarray,
+    member: int,
+    tile_noise: np.ndarray,
+    scratch: np.ndarray,
+    start: int,
+    stop: int,
+) -> None:
+    for t in range(start, stop):
+        tile = tiles[t % len(tiles)]
+        for i in range(LANES):
+            row = min(t * LANES + i, len(X) - 1)  # A repeated row cannot change a layer's peak.
+            tile_noise[i] = noise[row]
+            for slot in range(len(columns)):
+                tile[slot * LANES + i] = X[row, columns[slot]]
+        for op in table:
+            apply(op, tile, weights, constants, tile_noise, dropout, scratch)
+        for result in range(len(slots)):
+            for i in range(min(LANES, len(X) - t * LANES)):
+                results[result, member, t * LANES + i] = tile[slots[result] * LANES + i] + 0.0
+
+
+@kernel
+def _propagate_kernel(
+    table: np.ndarray,
+    first_needed: int,
+    weights: np.ndarray,
+    constants: np.ndarray,
+    tiles: np.ndarray,
+    gradient_tiles: np.ndarray,
+    slots: np.ndarray,
+    seeds: np.ndarray,
+    member: int,
+    peaks: np.ndarray,
+    gradients: np.ndarray,
+    scratch: np.ndarray,
+    start: int,
+    stop: int,
+) -> None:
+    """`gradients` stays in the cache. Only the layers' outputs are copied to `gradient_tiles`."""
+    for t in range(start, stop):
+        tile = tiles[t]
+        for slot in range(first_needed, len(tile) // LANES):
+            put(gradients, slot, splat(0.0))
+        for result in range(len(slots)):
+            for i in range(min(LANES, seeds.shape[2] - t * LANES)):
+                gradients[slots[result] * LANES + i] = seeds[result, member, t * LANES + i]
+        for index in range(len(table) - 1, -1, -1):
+            op = table[index]
+            propagate(op, tile, gradients, weights, constants, first_needed, scratch)
+            if op.layer >= 0:
+                for slot in range(op.target, op.target + op.groups * op.size):
+                    put(gradient_tiles[t], slot, get(gradients, slot))
+                for i in range(op.saved * LANES, (op.saved + 1) * LANES):
+                    if op.kind == LINEAR:
+                        peaks[op.layer, 0] = max(peaks[op.layer, 0], tile[i])
+                    peaks[op.layer, 1] = max(peaks[op.layer, 1], gradients[i])
+
+
+@kernel
+def _weight_gradient_kernel(
+    table: np.ndarray,
+    constants: np.ndarray,
+    tiles: np.ndarray,
+    gradient_tiles: np.ndarray,
+    grids: np.ndarray,
+    result: np.ndarray,
+    scratch: np.ndarray,
+) -> None:
+    for start in range(0, len(tiles), TILES_PER_CHUNK):
+        stop = min(start + TILES_PER_CHUNK, len(tiles))
+        for op in table:
+            if op.kind == LINEAR:
+                chunk, gradients = tiles[start:stop], gradient_tiles[start:stop]
+                linear_gradient(op, chunk, gradients, grids[op.layer], result, scratch)
+            elif op.kind == LOOKUP:
+                for t in range(start, stop):
+                    for row in range(LANES):
+                        first = table_row(op, tiles[t], constants, row)
+                        for i in range(op.size):
+                            delta = gradient_tiles[t, (op.target + i) * LANES + row]
+                            result[first + i] += snap(delta, grids[op.layer, 1])

@@ -1,0 +1,100 @@
+"""A batch's forward and backward pass through a program, as one autograd function.
+
+A layer's weight gradient is a matrix product over rows. Its operands are rounded to one grid,
+taken from the whole batch, so the result is the same however rows are ordered or shared out.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from tabdet.exact import workers
+from tabdet.exact.sums import product_bits, rounder
+from tabdet.tabnet import reference
+from tabdet.tabnet.formulas import Dropout
+from tabdet.tabnet.program import Program
+
+_SLOTS_PER_CHUNK = 2**24
+
+
+class Batch(NamedTuple):
+    X: Tensor  # (members or 1, rows, columns), float64
+    noise: Tensor  # (members or 1, rows): a random word for each row's dropout
+    dropout: Dropout
+    constants: Tensor  # (members, constants)
+    slots: Tensor  # (results,): which slots to return
+
+
+class Pass(ABC):
+    def __init__(self, program: Program, batch: Batch) -> None:
+        self.program, self.batch = program, batch
+
+    @abstractmethod
+    def forward(self, weights: Tensor, keeps_tape: bool) -> Tensor:
+        """Weights (members, weights), which may be overwritten, to (results, members, rows)."""
+
+    @abstractmethod
+    def propagate(self, gradient: Tensor) -> Tensor:
+        """Fill the tape of gradients. Returns (members, layers, 2), the largest magnitudes of
+        each layer's inputs and output gradients."""
+
+    @abstractmethod
+    def weight_gradient(self, grids: Tensor) -> Tensor:
+        """(members, weights), given the rounding constants for those magnitudes."""
+
+    def backward(self, gradient: Tensor) -> Tensor:
+        peaks = workers.largest(self.propagate(gradient))
+        n_products = workers.count(gradient.shape[2]) * (self.program.design.n_steps + 1)
+        return workers.total(self.weight_gradient(rounder(peaks, product_bits(n_products))))
+
+
+class Run(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, run: Pass, *weights: Tensor) -> Tensor:
+        ctx.run = run
+        return run.forward(torch.stack(weights), keeps_tape=True)
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        return None, *ctx.run.backward(gradient.contiguous())
+
+
+class TorchPass(Pass):
+    def forward(self, weights: Tensor, keeps_tape: bool) -> Tensor:
+        program, batch = self.program, self.batch
+        self._weights = reference.round_weights(program, weights)
+        self._tapes = []
+        step = max(1, batch.X.shape[1] if keeps_tape else _SLOTS_PER_CHUNK // program.n_slots)
+        results = []
+        for member, own in enumerate(zip(self._weights, batch.constants, strict=True)):
+            X, noise = batch.X[member % len(batch.X)], batch.noise[member % len(batch.noise)]
+            chunks = []
+            for chunk in zip(X.split(step), noise.split(step), strict=True):
+                tape = reference.forward(program, *own, *chunk, batch.dropout)
+                chunks.append(tape[batch.slots] + 0.0)
+            results.append(torch.cat(chunks, 1))
+            self._tapes += [tape] * keeps_tape
+        return torch.stack(results, 1)
+
+    def propagate(self, gradient: Tensor) -> Tensor:
+        program, batch = self.program, self.batch
+        self._gradients = [torch.zeros_like(tape) for tape in self._tapes]
+        peaks = gradient.new_zeros(len(self._tapes), len(program.layers), 2)
+        for member, (tape, gradients) in enumerate(zip(self._tapes, self._gradients, strict=True)):
+            gradients[batch.slots] = gradient[:, member]
+            reference.backward(
+                program, self._weights[member], batch.constants[member], tape, gradients
+            )
+            for op in program.weighted_ops:
+                found = torch.stack([tape[op.saved], gradients[op.saved]]).amax(1)
+                peaks[member, op.layer] = torch.maximum(peaks[member, op.layer], found)
+        return peaks
+
+    def weight_gradient(self, grids: Tensor) -> Tensor:
+        members = zip(self.batch.constants, self._tapes, self._gradients, grids, strict=True)
+        return torch.stack([reference.weight_gradient(self.program, *each) for each in members])

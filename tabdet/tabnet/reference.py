@@ -1,0 +1,200 @@
+"""A program in plain torch: the specification, and what runs on any device.
+
+Tapes are (slots, rows). A linear layer's `saved` slot holds each row's largest input on the tape
+of values, and its largest output gradient on the tape of gradients.
+"""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor
+
+from tabdet.exact.elementary import SQRT_HALF
+from tabdet.exact.primitives import indicator, maximum, where
+from tabdet.exact.sums import on_grid, rounder, snap
+from tabdet.tabnet import formulas
+from tabdet.tabnet import program as ops
+from tabdet.tabnet.formulas import Dropout
+from tabdet.tabnet.program import Op, Program
+
+
+def round_weights(program: Program, weights: Tensor) -> Tensor:
+    """Put each matrix on its grid. `weights` is (members, weights)."""
+    rounded = weights.clone()
+    for op in program.weighted_ops:
+        if op.kind == ops.LINEAR:
+            rounded[:, op.weights : op.bias] = on_grid(weights[:, op.weights : op.bias], 1, op.bits)
+    return rounded
+
+
+def encode_numbers(x: Tensor, constants: Tensor, size: int) -> Tensor:
+    """(columns, rows) to (columns, size, rows)."""
+    table = constants[: len(x) * ops.COLUMN_CONSTANTS].view(len(x), ops.COLUMN_CONSTANTS, 1)
+    clipped = formulas.soft_clip(x, table[:, ops.MEDIAN], table[:, ops.SPREAD])
+    present = (x == x)[:, None]
+    z = ((clipped - table[:, ops.MEAN]) * table[:, ops.INVERSE_STD])[:, None]
+    if size == 1:
+        return where(present, z, 0.0)
+    start, inverse_width, mean = table[:, ops.PIECES :].chunk(3, 1)
+    pieces = where(present, formulas.piece(z, start, inverse_width) - mean, 0.0)
+    return torch.cat([where(present, z, 0.0), indicator(~present), pieces], 1)
+
+
+def table_rows(levels: Tensor, known: Tensor) -> Tensor:
+    """Level i has row i + 1 of its table if `known[i]`. All else has row 0."""
+    in_range = (levels >= 0) & (levels < len(known))
+    index = torch.where(in_range, levels, 0.0).long()
+    return (index + 1) * (in_range & (known[index] > 0))
+
+
+def forward(
+    program: Program, weights: Tensor, constants: Tensor, X: Tensor, noise: Tensor, dropout: Dropout
+) -> Tensor:
+    """One member's tape of values, for X (rows, columns) and rounded weights."""
+    tape = X.new_zeros(program.n_slots, len(X))
+    tape[: X.shape[1]] = X.T[program.columns]
+    for op in program.ops:
+        result = _apply(op, tape, weights, constants, noise, dropout)
+        _at(tape, op.target, op.groups * op.size)[:] = result
+    return tape
+
+
+def backward(
+    program: Program, weights: Tensor, constants: Tensor, tape: Tensor, gradients: Tensor
+) -> None:
+    """Complete a tape of gradients that holds those of the outputs."""
+    for op in reversed(program.ops):
+        _propagate(op, tape, gradients, weights, constants)
+
+
+def weight_gradient(
+    program: Program, constants: Tensor, tape: Tensor, gradients: Tensor, grids: Tensor
+) -> Tensor:
+    """`grids` (layers, 2) rounds each layer's inputs and output gradients, so these sums are exact."""
+    result = tape.new_zeros(program.n_weights)
+    for op in program.weighted_ops:
+        delta = snap(_at(gradients, op.target, op.groups * op.size), grids[op.layer, 1])
+        if op.kind == ops.LOOKUP:
+            rows = table_rows(tape[op.source], _at(constants, op.constants, op.width))
+            table = _at(result, op.weights, (op.width + 1) * op.size).view(-1, op.size)
+            table.index_add_(0, rows, delta.T)
+        else:
+            x = snap(_at(tape, op.source, op.groups * op.width), grids[op.layer, 0])
+            product = _grouped(delta, op) @ _grouped(x, op).transpose(1, 2)
+            result[op.weights : op.bias] += product.flatten()
+            _at(result, op.bias, len(delta)).add_(delta.sum(1))
+    return result
+
+
+def _at(tape: Tensor, start: int, count: int) -> Tensor:
+    return tape[start : start + count]
+
+
+def _grouped(x: Tensor, op: Op) -> Tensor:
+    return x.unflatten(0, (op.groups, -1))
+
+
+def _matrix(weights: Tensor, op: Op) -> Tensor:
+    return weights[op.weights : op.bias].view(op.groups, op.size, op.width)
+
+
+def _round_rows(x: Tensor, tape: Tensor, op: Op) -> Tensor:
+    tape[op.saved] = x.abs().amax(0)
+    return _grouped(snap(x, rounder(tape[op.saved], op.bits)), op)
+
+
+def _apply(
+    op: Op, tape: Tensor, weights: Tensor, constants: Tensor, noise: Tensor, dropout: Dropout
+) -> Tensor | float:
+    source, other = _at(tape, op.source, op.size), _at(tape, op.other, op.size)
+    match op.kind:
+        case ops.FILL:
+            return op.factor
+        case ops.CODE:
+            return encode_numbers(_at(tape, op.source, op.groups), constants, op.size).flatten(0, 1)
+        case ops.LOOKUP:
+            table = _at(weights, op.weights, (op.width + 1) * op.size).view(-1, op.size)
+            return table[table_rows(tape[op.source], _at(constants, op.constants, op.width))].T
+        case ops.LINEAR:
+            x = _round_rows(_at(tape, op.source, op.groups * op.width), tape, op)
+            bias = _at(weights, op.bias, op.groups * op.size)
+            return bias[:, None] + (_matrix(weights, op) @ x).flatten(0, 1)
+        case ops.GATE:
+            slots = torch.arange(op.target, op.target + op.size, device=tape.device)[:, None]
+            keep = formulas.kept(noise, slots, dropout) if dropout.threshold else 1.0
+            output, *slopes = formulas.gated(source, _at(tape, op.source + op.size, op.size), keep)
+            _at(tape, op.saved, 2 * op.size)[:] = torch.cat(slopes)
+            return output if op.other < 0 else (other + output) * SQRT_HALF
+        case ops.SPARSEMAX | ops.ENTMAX:
+            mask, _at(tape, op.saved, op.size)[:] = _mask(source * other * op.factor, op)
+            return mask
+        case ops.PRIOR:
+            return other * (op.factor - source)
+        case ops.ENTROPY:
+            terms = formulas.entropy_term(_at(tape, op.source, op.width))
+            return other + snap(terms, rounder(1.0, op.bits)).sum(0) * op.factor
+        case ops.SELECT:
+            scale = _at(tape, op.other, op.groups)[:, None] * op.factor
+            return (_grouped(_at(tape, op.source, op.groups * op.size), op) * scale).flatten(0, 1)
+        case ops.ADD_POSITIVE:
+            return other + maximum(source, 0.0)
+        case _:  # STANDARDISE
+            center, scale = _at(constants, op.constants, 2 * op.size)[:, None].chunk(2)
+            return (source - center) * scale
+
+
+def _mask(scores: Tensor, op: Op) -> tuple[Tensor, Tensor]:
+    is_entmax, grid = op.kind == ops.ENTMAX, rounder(1.0, op.bits)
+    scores = (scores - scores.amax(0)) * (0.5 if is_entmax else 1.0)
+    threshold = torch.full_like(scores[0], -1.0)
+    for _ in range(formulas.MOST_NEWTON_STEPS):
+        shares, slopes = formulas.mask_terms(scores, threshold, is_entmax)
+        totals = snap(shares, grid).sum(0), snap(slopes, grid).sum(0)
+        step = formulas.threshold_step(*totals, is_entmax)
+        if not (step > 0).any():
+            break
+        threshold = threshold + step
+    return formulas.mask_terms(scores, threshold, is_entmax)
+
+
+def _propagate(op: Op, tape: Tensor, gradients: Tensor, weights: Tensor, constants: Tensor) -> None:
+    g = _at(gradients, op.target, op.groups * op.size)
+    source, other = _at(tape, op.source, op.size), _at(tape, op.other, op.size)
+
+    def add(slot: int, gradient: Tensor) -> None:
+        _at(gradients, slot, len(gradient)).add_(gradient)
+
+    match op.kind:
+        case ops.LOOKUP:
+            gradients[op.saved] = g.abs().amax(0)
+        case ops.LINEAR:
+            product = _matrix(weights, op).transpose(1, 2) @ _round_rows(g, gradients, op)
+            add(op.source, product.flatten(0, 1))
+        case ops.GATE:
+            if op.other >= 0:
+                g = g * SQRT_HALF
+                add(op.other, g)
+            add(op.source, torch.cat([g, g]) * _at(tape, op.saved, 2 * op.size))
+        case ops.SPARSEMAX | ops.ENTMAX:
+            slopes = _at(tape, op.saved, op.size)
+            total_slope = snap(slopes, rounder(1.0, op.bits)).sum(0)
+            mean = on_grid(g * slopes, 0, op.bits).sum(0) / total_slope
+            g = (g - mean) * slopes * op.factor
+            add(op.source, g * other)
+            add(op.other, g * source)
+        case ops.PRIOR:
+            add(op.source, 0.0 - g * other)
+            add(op.other, g * (op.factor - source))
+        case ops.ENTROPY:
+            add(op.source, formulas.entropy_slope(_at(tape, op.source, op.width)) * (g * op.factor))
+            add(op.other, g)
+        case ops.SELECT:
+            scale = _at(tape, op.other, op.groups)[:, None] * op.factor
+            add(op.source, (_grouped(g, op) * scale).flatten(0, 1))
+            terms = _grouped(g * _at(tape, op.source, len(g)), op).unbind(1)
+            add(op.other, sum(terms[1:], terms[0]) * op.factor)
+        case ops.ADD_POSITIVE:
+            add(op.source, where(source > 0.0, g, 0.0))
+            add(op.other, g)
+        case ops.STANDARDISE:
+            add(op.source, g * _at(constants, op.constants + op.size, op.size)[:, None])

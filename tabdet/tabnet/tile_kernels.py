@@ -1,0 +1,228 @@
+"""The operations of `reference`, forward and backward, on one tile of rows."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from tabdet.exact.compiler import routine
+from tabdet.exact.elementary import SQRT_HALF
+from tabdet.exact.lanes import LANES, any_lane, load, splat
+from tabdet.exact.primitives import absolute, indicator, maximum, where
+from tabdet.exact.sums import rounder, snap
+from tabdet.tabnet.formulas import (
+    MOST_NEWTON_STEPS,
+    Dropout,
+    entropy_slope,
+    entropy_term,
+    gated,
+    kept,
+    mask_terms,
+    piece,
+    soft_clip,
+    threshold_step,
+)
+from tabdet.tabnet.linear_kernels import Record, add, get, linear, linear_backward, note_peak, put
+from tabdet.tabnet.program import (
+    ADD_POSITIVE,
+    CODE,
+    COLUMN_CONSTANTS,
+    ENTMAX,
+    ENTROPY,
+    FILL,
+    GATE,
+    INVERSE_STD,
+    LINEAR,
+    LOOKUP,
+    MEAN,
+    MEDIAN,
+    N_PIECES,
+    PIECES,
+    PRIOR,
+    SELECT,
+    SPARSEMAX,
+    SPREAD,
+    STANDARDISE,
+)
+
+
+@routine
+def apply(
+    op: Record,
+    tile: np.ndarray,
+    weights: np.ndarray,
+    constants: np.ndarray,
+    noise: np.ndarray,
+    dropout: Dropout,
+    scratch: np.ndarray,
+) -> None:
+    kind, source, other, target, factor = op.kind, op.source, op.other, op.target, op.factor
+    if kind == LINEAR:
+        linear(op, tile, weights, scratch)
+    elif kind == GATE:
+        _gate(op, tile, noise, dropout)
+    elif kind in (SPARSEMAX, ENTMAX):
+        _mask(op, tile)
+    elif kind == CODE:
+        _code(op, tile, constants)
+    elif kind == LOOKUP:
+        for row in range(LANES):
+            start = table_row(op, tile, constants, row)
+            for i in range(op.size):
+                tile[(target + i) * LANES + row] = weights[start + i]
+    elif kind == SELECT:
+        for group in range(op.groups):
+            scale = get(tile, other + group) * factor
+            for i in range(group * op.size, (group + 1) * op.size):
+                put(tile, target + i, get(tile, source + i) * scale)
+    elif kind == ENTROPY:
+        total, grid = splat(0.0), rounder(1.0, op.bits)
+        for i in range(op.width):
+            total += snap(entropy_term(get(tile, source + i)), grid)
+        put(tile, target, get(tile, other) + total * factor)
+    elif kind == FILL:
+        for i in range(op.size):
+            put(tile, target + i, splat(factor))
+    elif kind == PRIOR:
+        for i in range(op.size):
+            put(tile, target + i, get(tile, other + i) * (factor - get(tile, source + i)))
+    elif kind == ADD_POSITIVE:
+        for i in range(op.size):
+            put(tile, target + i, get(tile, other + i) + maximum(get(tile, source + i), 0.0))
+    elif kind == STANDARDISE:
+        centers, scales = constants[op.constants :], constants[op.constants + op.size :]
+        for i in range(op.size):
+            put(tile, target + i, (get(tile, source + i) - centers[i]) * scales[i])
+
+
+@routine
+def propagate(
+    op: Record,
+    tile: np.ndarray,
+    gradients: np.ndarray,
+    weights: np.ndarray,
+    constants: np.ndarray,
+    first_needed: int,
+    scratch: np.ndarray,
+) -> None:
+    kind, source, other, target, factor = op.kind, op.source, op.other, op.target, op.factor
+    if kind == LINEAR and source >= first_needed:
+        linear_backward(op, gradients, weights, scratch)
+    elif kind in (LINEAR, LOOKUP):
+        note_peak(gradients, target, op.groups * op.size, op.saved)
+    elif kind == GATE:
+        size, saved = op.size, op.saved
+        for i in range(size):
+            g = get(gradients, target + i)
+            if other >= 0:
+                g = g * SQRT_HALF
+                add(gradients, other + i, g)
+            add(gradients, source + i, g * get(tile, saved + i))
+            add(gradients, source + size + i, g * get(tile, saved + size + i))
+    elif kind in (SPARSEMAX, ENTMAX):
+        _mask_backward(op, tile, gradients)
+    elif kind == SELECT:
+        for group in range(op.groups):
+            scale, total = get(tile, other + group) * factor, splat(0.0)
+            for i in range(group * op.size, (group + 1) * op.size):
+                g = get(gradients, target + i)
+                add(gradients, source + i, g * scale)
+                total += g * get(tile, source + i)
+            add(gradients, other + group, total * factor)
+    elif kind == ENTROPY:
+        g = get(gradients, target)
+        for i in range(op.width):
+            add(gradients, source + i, entropy_slope(get(tile, source + i)) * (g * factor))
+        add(gradients, other, g)
+    elif kind == PRIOR:
+        for i in range(op.size):
+            g = get(gradients, target + i)
+            add(gradients, source + i, 0.0 - g * get(tile, other + i))
+            add(gradients, other + i, g * (factor - get(tile, source + i)))
+    elif kind == ADD_POSITIVE:
+        for i in range(op.size):
+            g = get(gradients, target + i)
+            add(gradients, source + i, where(get(tile, source + i) > 0.0, g, 0.0))
+            add(gradients, other + i, g)
+    elif kind == STANDARDISE:
+        scales = constants[op.constants + op.size :]
+        for i in range(op.size):
+            add(gradients, source + i, get(gradients, target + i) * scales[i])
+
+
+@routine
+def table_row(op: Record, tile: np.ndarray, constants: np.ndarray, row: int) -> int:
+    """Where a row's category begins among the weights."""
+    level = tile[op.source * LANES + row]
+    is_known = 0 <= level < op.width and constants[op.constants + int(level)] > 0
+    return op.weights + (int(level) + 1 if is_known else 0) * op.size
+
+
+@routine
+def _code(op: Record, tile: np.ndarray, constants: np.ndarray) -> None:
+    for column in range(op.groups):
+        table, target = constants[column * COLUMN_CONSTANTS :], op.target + column * op.size
+        x = get(tile, op.source + column)
+        present = x <= np.inf
+        z = (soft_clip(x, table[MEDIAN], table[SPREAD]) - table[MEAN]) * table[INVERSE_STD]
+        put(tile, target, where(present, z, 0.0))
+        if op.size > 1:
+            put(tile, target + 1, 1.0 - indicator(present))
+            for i in range(N_PIECES):
+                value = piece(z, table[PIECES + i], table[PIECES + N_PIECES + i])
+                mean = table[PIECES + 2 * N_PIECES + i]
+                put(tile, target + 2 + i, where(present, value - mean, 0.0))
+
+
+@routine
+def _gate(op: Record, tile: np.ndarray, noise: np.ndarray, dropout: Dropout) -> None:
+    size, source, other, target, saved = op.size, op.source, op.other, op.target, op.saved
+    for i in range(size):
+        keep = kept(load(noise, 0), target + i, dropout) if dropout.threshold else splat(1.0)
+        value, gate = get(tile, source + i), get(tile, source + size + i)
+        output, value_slope, gate_slope = gated(value, gate, keep)
+        put(tile, saved + i, value_slope)
+        put(tile, saved + size + i, gate_slope)
+        put(tile, target + i, output if other < 0 else (get(tile, other + i) + output) * SQRT_HALF)
+
+
+@routine
+def _mask(op: Record, tile: np.ndarray) -> None:
+    is_entmax, grid = op.kind == ENTMAX, rounder(1.0, op.bits)
+    slots, top = range(op.target, op.target + op.size), splat(-np.inf)
+    for i in range(op.size):
+        score = get(tile, op.source + i) * get(tile, op.other + i) * op.factor
+        put(tile, op.target + i, score)
+        top = maximum(score, top)
+    for slot in slots:
+        put(tile, slot, (get(tile, slot) - top) * (0.5 if is_entmax else 1.0))
+    threshold = splat(-1.0)
+    for _ in range(MOST_NEWTON_STEPS):
+        total = total_slope = splat(0.0)
+        for slot in slots:
+            share, slope = mask_terms(get(tile, slot), threshold, is_entmax)
+            total += snap(share, grid)
+            total_slope += snap(slope, grid)
+        step = threshold_step(total, total_slope, is_entmax)
+        if not any_lane(step > 0.0):
+            break
+        threshold += step
+    for i in range(op.size):
+        share, slope = mask_terms(get(tile, op.target + i), threshold, is_entmax)
+        put(tile, op.target + i, share)
+        put(tile, op.saved + i, slope)
+
+
+@routine
+def _mask_backward(op: Record, tile: np.ndarray, gradients: np.ndarray) -> None:
+    peak = total = total_slope = splat(0.0)
+    for i in range(op.size):
+        peak = maximum(absolute(get(gradients, op.target + i) * get(tile, op.saved + i)), peak)
+    grid, slope_grid = rounder(peak, op.bits), rounder(1.0, op.bits)
+    for i in range(op.size):
+        total += snap(get(gradients, op.target + i) * get(tile, op.saved + i), grid)
+        total_slope += snap(get(tile, op.saved + i), slope_grid)
+    mean = total / total_slope
+    for i in range(op.size):
+        g = (get(gradients, op.target + i) - mean) * get(tile, op.saved + i) * op.factor
+        add(gradients, op.source + i, g * get(tile, op.other + i))
+        add(gradients, op.other + i, g * get(tile, op.source + i))

@@ -1,0 +1,56 @@
+"""Where each entry of a member's flat weights starts, and how it is trained."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from tabdet.exact import streams
+from tabdet.exact.elementary import inverse_sqrt, sqrt
+from tabdet.tabnet.program import Program
+
+
+class Treatment(NamedTuple):
+    """What the optimiser does to each weight; all are (weights,)."""
+
+    rate_factors: Tensor
+    decays: Tensor
+    pulls: Tensor
+
+
+def treatment(
+    program: Program, decay: float, *, caution: float = 0.0, pretrains: bool = False
+) -> Treatment:
+    """With `caution` 1, as for few labels, a pretrained encoder moves slowly and is pulled back."""
+    rates = torch.ones(program.n_weights, dtype=torch.float64)
+    decays, pulls = torch.zeros_like(rates), torch.zeros_like(rates)
+    for name, layer in program.layers.items():
+        decays[layer.start : layer.bias] = decay if layer.has_bias else decay * 0.3
+        if name == "numbers":  # A column's pieces and missing flag overfit first.
+            decays[layer.start : layer.bias].view(layer.shape)[..., 1:] *= 0.3
+            slowing = 1.0 if pretrains else caution
+            rates[layer.start : layer.bias].view(layer.shape)[..., 1:] *= 1 - 0.9 * slowing
+    encoder = slice(program.layers["head"].start)
+    rates[encoder] *= 1 - 0.7 * caution
+    decays[encoder] *= 1 - caution
+    pulls[encoder] = 0.02 * caution * caution
+    return Treatment(rates, decays, pulls)
+
+
+def initial(program: Program, seed: int, member: int) -> Tensor:
+    """Masks start uniform, and a number's embedding starts as a straight line."""
+    deviations = torch.zeros(program.n_weights, dtype=torch.float64)
+    for name, layer in program.layers.items():
+        matrix = deviations[layer.start : layer.bias].view(layer.shape)
+        if name == "numbers":
+            matrix[..., 0] = 0.5
+        elif not layer.has_bias:
+            matrix[:, 1:] = 0.5
+        elif not name.endswith("attention"):
+            matrix[:] = inverse_sqrt(float(layer.shape[2])) * (0.1 if name == "head" else 1.0)
+    uniform = streams.uniform(
+        streams.stream(seed, "weights", member), torch.arange(len(deviations))
+    )
+    return (uniform - 0.5) * sqrt(12.0) * deviations + 0.0
