@@ -1,0 +1,1 @@
+"""scikit-learn estimators, cross-validation and model files. No numerics live here."""

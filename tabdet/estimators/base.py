@@ -1,0 +1,196 @@
+"""What all estimators share: one path to the trainer, and the fitted attributes."""
+
+from __future__ import annotations
+
+import copy
+import inspect
+import re
+import textwrap
+from collections.abc import Callable
+from dataclasses import dataclass, fields
+from os import PathLike
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar
+
+import numpy as np
+import torch
+from sklearn.base import BaseEstimator
+from sklearn.utils.validation import check_is_fitted
+from torch import Tensor, nn
+
+from tabdet.estimators import files
+from tabdet.exact import threads
+from tabdet.settings import BOOLEAN, CHECKED_LATER, Rule, check, integer, setting, values_of
+from tabdet.table.table import Rows
+from tabdet.training import process
+from tabdet.training.fitted import Fitted
+
+if TYPE_CHECKING:
+    from tabdet.training.module import TableModule
+
+Estimator = TypeVar("Estimator", bound=type)
+
+_DEVICE = Rule(
+    lambda value: bool(re.fullmatch(r"auto|cpu|cuda(:\d+)?", str(value))),
+    "'auto', 'cpu', 'cuda' or 'cuda:N'",
+)
+N_JOBS = Rule(
+    lambda value: value is None or (integer(-(2**16)).accepts(value) and value != 0),
+    "None or an integer other than 0",
+)
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class TableEstimator(BaseEstimator):
+    """The fields here say how a fit runs. None of them changes the model, except `warm_start`."""
+
+    _settings_type: ClassVar[type]
+    _module_type: ClassVar[Any]
+
+    device: str = setting("auto", _DEVICE, 'Where to train and predict. "auto" is the CPU.')
+    n_jobs: int | None = setting(None, N_JOBS, "Threads. None takes torch's number, -1 all cores.")
+    verbose: int = setting(
+        1,
+        Rule(lambda value: BOOLEAN.accepts(value) or integer(-1).accepts(value), "an integer"),
+        "1 shows a progress bar, 0 nothing.",
+    )
+    warm_start: bool = setting(
+        False, BOOLEAN, "Continue the last fit, keeping its columns, bins and classes."
+    )
+    callbacks: Any = setting(None, CHECKED_LATER, "Lightning callbacks. `fit` calls these objects.")
+    logger: Any = setting(None, CHECKED_LATER, "A Lightning logger, or a list of them.")
+
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        *,
+        sample_weight: Any = None,
+        groups: Any = None,
+        eval_set: Any = None,
+    ) -> Self:
+        """Train a model. If that fails, the estimator stays as it was.
+
+        Args:
+            X: an array, sparse matrix or data frame, with text, dates and missing values.
+            y: the targets.
+            sample_weight: each row's weight in the loss. A row of weight 0 is as if absent.
+            groups: a label for each row. The internal validation split keeps groups whole.
+            eval_set: `(X, y)`, `(X, y, weight)`, or a dict of these by name, to validate on
+                instead of an internal split. The last one decides when to stop.
+        """
+        check(self)
+        self._check_device()
+        process.import_lightning()
+        from tabdet.training.data import TableDataModule
+        from tabdet.training.trainer import Trainer
+
+        data = TableDataModule(X, y, sample_weight=sample_weight, groups=groups, eval_set=eval_set)
+        earlier = getattr(self, "_fitted", None) if self.warm_start else None
+        module = self._lightning_module(data.rows, earlier, values_of(self, self._settings_type))
+        device = torch.device("cpu" if self.device == "auto" else self.device)
+        trainer = Trainer(
+            accelerator=device.type,
+            devices=1 if device.index is None else [device.index],
+            n_jobs=self.n_jobs,
+            seed=getattr(self, "random_state", None) or 0,
+            callbacks=self.callbacks,
+            logger=self.logger or False,
+            enable_progress_bar=self.verbose > 0,
+        )
+        trainer.fit(module, datamodule=data)
+        self._fitted: Fitted = module.fitted
+        return self
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write the model and its settings to one file, which `tabdet.load` reads."""
+        check_is_fitted(self)
+        files.save(self, path)
+
+    @property
+    def fingerprint_(self) -> str:
+        """A SHA-256 of all that was learnt. Equal fingerprints mean equal predictions."""
+        return self._result.fingerprint
+
+    @property
+    def module_(self) -> nn.Module:
+        """The fitted `nn.Module`, which maps encoded rows to raw scores."""
+        return self._result.module
+
+    @property
+    def history_(self) -> dict[str, list[float]]:
+        """The members' mean losses after each round or epoch of the last fit."""
+        return self._result.history
+
+    @property
+    def settings_(self) -> dict[str, Any]:
+        """The settings that were used: the seed, and what each "auto" became."""
+        return dict(self._result.settings)
+
+    @property
+    def n_iter_(self) -> np.ndarray:
+        """The rounds or epochs that each member kept."""
+        return np.array(self._result.n_iter)
+
+    @property
+    def feature_importances_(self) -> np.ndarray:
+        """Each column's share of the trees' gain, or of the network's attention."""
+        return self._result.importances.numpy().copy()
+
+    @property
+    def n_features_in_(self) -> int:
+        return len(self._result.encoding.schema.kinds)
+
+    @property
+    def feature_names_in_(self) -> np.ndarray:
+        names = self._result.encoding.schema.names
+        if names is None:
+            raise AttributeError("feature_names_in_ exists only after a fit on a data frame.")
+        return np.array(names, dtype=object)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_fitted")
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.sparse = True
+        return tags
+
+    def _lightning_module(
+        self, rows: Rows, earlier: Fitted | None, settings: dict[str, Any]
+    ) -> TableModule[Any]:
+        raise NotImplementedError
+
+    @property
+    def _result(self) -> Fitted:
+        if not hasattr(self, "_fitted"):
+            check_is_fitted(self)
+        return self._fitted
+
+    def _check_device(self) -> None:
+        if str(self.device).startswith("cuda") and not self._has_its_gpu():
+            raise ValueError(f"device is {self.device!r}, but torch finds no such GPU.")
+
+    def _has_its_gpu(self) -> bool:
+        return (torch.device(self.device).index or 0) < torch.cuda.device_count()
+
+    def _apply(self, X: Any, function: Callable[[Any, Tensor], Tensor]) -> np.ndarray:
+        """`function(module, encoded X)`. The CPU stands in for an absent GPU, bit for bit."""
+        fitted = self._result
+        values = torch.from_numpy(fitted.encoding.schema.encode(X, owner=type(self).__name__))
+        module = fitted.module
+        if str(self.device).startswith("cuda") and self._has_its_gpu():
+            module, values = copy.deepcopy(module).to(self.device), values.to(self.device)
+        with torch.no_grad(), threads.limited_to(threads.from_n_jobs(self.n_jobs)):
+            return function(module, values).numpy(force=True)
+
+
+def documented(estimator: Estimator) -> Estimator:
+    """List an estimator's arguments in its docstring."""
+    lines = [inspect.cleandoc(estimator.__doc__ or ""), "", "Parameters", "----------"]
+    for each in fields(estimator):
+        lines.append(f"{each.name} : default={each.default!r}")
+        lines += textwrap.wrap(
+            each.metadata["description"], 88, initial_indent="    ", subsequent_indent="    "
+        )
+    estimator.__doc__ = "\n".join(lines)
+    return estimator

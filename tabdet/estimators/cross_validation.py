@@ -1,0 +1,153 @@
+"""Cross-validation in which no fold can learn anything from another."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from joblib import Parallel, delayed, effective_n_jobs
+from sklearn import model_selection
+from sklearn.base import clone, is_classifier
+from sklearn.metrics import get_scorer, log_loss, make_scorer
+from sklearn.pipeline import Pipeline
+from tqdm.auto import tqdm
+
+from tabdet.estimators.base import N_JOBS, TableEstimator
+from tabdet.estimators.cv_result import CrossValidation, WithAllClasses
+from tabdet.exact import threads
+from tabdet.table.columns import count_rows, take_rows
+from tabdet.table.rows import read_groups, read_weights
+from tabdet.table.table import Rows
+from tabdet.table.target import Target
+
+Split = tuple[np.ndarray, np.ndarray]
+
+
+def cross_validate(
+    estimator: Any,
+    X: Any,
+    y: Any,
+    *,
+    cv: Any = 5,
+    groups: Any = None,
+    sample_weight: Any = None,
+    scoring: Any = None,
+    n_jobs: int | None = None,
+    random_state: int = 0,
+) -> CrossValidation:
+    """Fit a fresh model on each fold's training rows, and score it on the others.
+
+    Args:
+        estimator: a tabdet classifier or regressor, or a `Pipeline` that ends in one. It is left
+            as it is. Whatever it has learnt is ignored, except for a fitted `pretrainer`.
+        cv: a number of shuffled folds, stratified by class and keeping `groups` whole; or a
+            scikit-learn splitter; or pairs of training and test positions.
+        groups: also passed to each fit, so that early stopping keeps groups whole too.
+        sample_weight: for both training and scoring.
+        scoring: a scikit-learn scorer or its name, or a list or dict of these.
+        n_jobs: folds that run at once, sharing the threads. The models are the same.
+        random_state: the seed of the folds, when `cv` is a number.
+    """
+    prefix, final = _final_step(estimator)
+    if not N_JOBS.accepts(n_jobs):
+        raise ValueError(f"n_jobs must be {N_JOBS.wording}, not {n_jobs!r}.")
+    n_rows = count_rows(X)
+    weight = read_weights(sample_weight, n_rows)
+    keep = np.ones(n_rows, bool) if weight is None else weight > 0
+    read_groups(groups, n_rows, keep)
+    target, encoded = Target.infer(y, final._task, n_rows, keep)
+    rows = Rows(X, y, weight, groups)
+    splits = _splits(cv, rows, encoded, keep, is_classifier(final), random_state)
+    scorers = _scorers(scoring, target.classes)
+    n_threads = max(1, threads.available() // min(effective_n_jobs(n_jobs), len(splits)))
+    tasks = (
+        delayed(_run_fold)(
+            clone(estimator), prefix, rows, split, scorers, target.classes, n_threads
+        )
+        for split in splits
+    )
+    finished = Parallel(n_jobs, prefer="threads", return_as="generator")(tasks)
+    bar = tqdm(finished, "Cross-validation", len(splits), unit="fold", disable=final.verbose <= 0)
+    models, scores, predictions = zip(*bar, strict=True)
+    return CrossValidation.gather(models, scores, predictions, splits, n_rows, target.classes)
+
+
+def _final_step(estimator: Any) -> tuple[str, Any]:
+    """The tabdet estimator, and the prefix of its parameters."""
+    if isinstance(estimator, Pipeline):
+        name, last = estimator.steps[-1]
+        prefix, final = _final_step(last)
+        return f"{name}__{prefix}", final
+    if not isinstance(estimator, TableEstimator) or not hasattr(estimator, "predict"):
+        raise ValueError(
+            "estimator must be a tabdet classifier or regressor, or a Pipeline that ends in one, "
+            f"not {estimator!r}."
+        )
+    return "", estimator
+
+
+def _splits(
+    cv: Any, rows: Rows, y: np.ndarray, keep: np.ndarray, classifies: bool, seed: int
+) -> list[Split]:
+    """Positions among all rows. A splitter sees only those of positive weight."""
+    if isinstance(cv, Integral):
+        name = "Stratified" * classifies + "Group" * (rows.groups is not None) + "KFold"
+        cv = getattr(model_selection, name)(cv, shuffle=True, random_state=seed)
+    kept = np.flatnonzero(keep)
+    if hasattr(cv, "split") and not isinstance(cv, str):
+        X = rows.X if keep.all() else take_rows(rows.X, kept)
+        found = cv.split(X, y[:, 0] if y.shape[1] == 1 else y, take_rows(rows.groups, kept))
+        splits = [(kept[train], kept[test]) for train, test in found]
+    elif isinstance(cv, Iterable) and not isinstance(cv, str):
+        given = [[np.arange(len(keep))[part] for part in split] for split in cv]
+        splits = [(train[keep[train]], test[keep[test]]) for train, test in given]
+    else:
+        raise ValueError(f"cv must be a number of folds, a splitter or pairs of rows, not {cv!r}.")
+    if not splits or not all(len(train) and len(test) for train, test in splits):
+        raise ValueError("cv must give folds that have training and test rows.")
+    return splits
+
+
+def _scorers(scoring: Any, classes: np.ndarray | None) -> dict[str, Callable[..., float]]:
+    if scoring is None:
+        scoring = (
+            ["r2", "neg_root_mean_squared_error"]
+            if classes is None
+            else ["accuracy", "neg_log_loss"]
+        )
+    if isinstance(scoring, str) or callable(scoring):
+        scoring = [scoring]
+    if not isinstance(scoring, Mapping):
+        names = [s if isinstance(s, str) else getattr(s, "__name__", "score") for s in scoring]
+        if len(set(names)) < len(names):
+            raise ValueError("scoring has two scorers of one name: pass a dict of them by name.")
+        scoring = dict(zip(names, scoring, strict=True))
+    # Told all classes, log loss also scores a fold whose test rows lack one.
+    complete = make_scorer(
+        log_loss, response_method="predict_proba", greater_is_better=False, labels=classes
+    )
+    return {name: complete if s == "neg_log_loss" else get_scorer(s) for name, s in scoring.items()}
+
+
+def _run_fold(
+    model: Any,
+    prefix: str,
+    rows: Rows,
+    split: Split,
+    scorers: dict[str, Callable[..., float]],
+    classes: np.ndarray | None,
+    n_threads: int,
+) -> tuple[Any, dict[str, float], np.ndarray]:
+    train, test = (Rows(*(take_rows(part, positions) for part in rows)) for positions in split)
+    extras = {"sample_weight": train.sample_weight, "groups": train.groups}
+    final = _final_step(model)[1]
+    verbose, final.verbose = final.verbose, 0  # One bar counts the folds instead.
+    with threads.limited_to(n_threads):
+        model.fit(train.X, train.y, **{prefix + k: v for k, v in extras.items() if v is not None})
+        final.verbose = verbose
+        view = model if classes is None else WithAllClasses.if_needed(model, classes)
+        weighted = {} if test.sample_weight is None else {"sample_weight": test.sample_weight}
+        scores = {name: float(s(view, test.X, test.y, **weighted)) for name, s in scorers.items()}
+        return model, scores, (view.predict if classes is None else view.predict_proba)(test.X)

@@ -1,0 +1,103 @@
+"""What cross-validation returns."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin
+
+from tabdet.table.cells import canonical_text
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class CrossValidation:
+    """Prints as a table of scores.
+
+    A row that several folds test has their mean prediction. One that none tests has NaN, or
+    None for its label.
+    """
+
+    scores: dict[str, np.ndarray]  # by scorer, a value for each fold
+    oof_predictions: np.ndarray  # as from `predict`, each row by a model that did not train on it
+    oof_probabilities: np.ndarray | None  # (rows, classes); None for regression
+    classes: np.ndarray | None
+    models: list[Any]
+    splits: list[tuple[np.ndarray, np.ndarray]]  # each fold's training and test positions
+
+    @classmethod
+    def gather(
+        cls,
+        models: Sequence[Any],
+        scores: Sequence[dict[str, float]],
+        predictions: Sequence[np.ndarray],
+        splits: list[tuple[np.ndarray, np.ndarray]],
+        n_rows: int,
+        classes: np.ndarray | None,
+    ) -> CrossValidation:
+        total, count = np.zeros((n_rows, *predictions[0].shape[1:])), np.zeros(n_rows)
+        for (_, test), predicted in zip(splits, predictions, strict=True):
+            np.add.at(total, test, predicted)
+            np.add.at(count, test, 1)
+        mean = (total.T / np.where(count > 0, count, np.nan)).T
+        by_scorer = {name: np.array([fold[name] for fold in scores]) for name in scores[0]}
+        if classes is None:
+            return cls(by_scorer, mean, None, None, list(models), splits)
+        labels = classes[total.argmax(1)]
+        if not count.all():
+            labels = labels.astype(object)
+            labels[count == 0] = None
+        return cls(by_scorer, labels, mean, classes, list(models), splits)
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The fold models' mean prediction, or the class of their highest mean probability."""
+        if self.classes is None:
+            return _mean([model.predict(X) for model in self.models])
+        return self.classes[self.predict_proba(X).argmax(1)]
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        if self.classes is None:
+            raise AttributeError(
+                "predict_proba needs classifiers, and these models are regressors."
+            )
+        views = [WithAllClasses.if_needed(model, self.classes) for model in self.models]
+        return _mean([view.predict_proba(X) for view in views])
+
+    def __repr__(self) -> str:
+        table = [["fold", *map(str, range(1, len(self.models) + 1)), "mean", "std"]]
+        for name, values in self.scores.items():
+            table.append([name, *(f"{v:#.4g}" for v in (*values, values.mean(), values.std()))])
+        padded = [[cell.rjust(max(map(len, column))) for cell in column] for column in table]
+        return "\n".join("  ".join(row) for row in zip(*padded, strict=True))
+
+
+class WithAllClasses(ClassifierMixin, BaseEstimator):
+    """A fold's model, giving probability 0 to the classes that its training rows lacked."""
+
+    def __init__(self, model: Any, classes: np.ndarray) -> None:
+        self.model, self.classes = model, classes
+
+    @classmethod
+    def if_needed(cls, model: Any, classes: np.ndarray) -> Any:
+        return model if len(model.classes_) == len(classes) else cls(model, classes)
+
+    @property
+    def classes_(self) -> np.ndarray:
+        return self.classes
+
+    def predict(self, X: Any) -> np.ndarray:
+        return self.model.predict(X)
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        own = self.model.predict_proba(X)
+        position = {canonical_text(label): i for i, label in enumerate(self.classes)}
+        probabilities = np.zeros((len(own), len(self.classes)))
+        probabilities[:, [position[canonical_text(label)] for label in self.model.classes_]] = own
+        return probabilities
+
+
+def _mean(predictions: list[np.ndarray]) -> np.ndarray:
+    """Added one after another, so that a row's bits do not depend on the array's shape."""
+    return sum(predictions[1:], predictions[0]) / len(predictions)

@@ -1,0 +1,170 @@
+"""Model files: tensors and one JSON header in a safetensors file. Nothing is pickled."""
+
+from __future__ import annotations
+
+import json
+import os
+import secrets
+import warnings
+from contextlib import suppress
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import safetensors
+import safetensors.torch
+import torch
+from sklearn.base import BaseEstimator
+from torch import Tensor
+
+import tabdet
+from tabdet.exact.fingerprint import digest
+from tabdet.table.schema import Schema
+from tabdet.table.table import Encoding
+from tabdet.table.target import Target
+from tabdet.training.fitted import Fitted
+
+if TYPE_CHECKING:
+    from tabdet.estimators.base import TableEstimator
+
+FORMAT = 1
+_KEY = "tabdet"
+
+
+def save(estimator: TableEstimator, path: str | PathLike[str]) -> None:
+    tensors: dict[str, Tensor] = {}
+    header = {"format": FORMAT, "release": tabdet.__version__, **_describe(estimator, "", tensors)}
+    header["checksum"] = digest(header, tensors)
+    content = safetensors.torch.save(tensors, {_KEY: json.dumps(header)})
+    target = Path(path).resolve()
+    if not target.parent.is_dir():
+        raise FileNotFoundError(f"Cannot save {path}: the folder {target.parent} does not exist.")
+    # Readers see the old file or the new one, never half of either.
+    temporary = target.with_name(f".{secrets.token_hex(8)}.tmp")
+    try:
+        with temporary.open("xb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        temporary.replace(target)
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+def load(path: str | PathLike[str]) -> Any:
+    """Read an estimator that `save` wrote. It runs no code from the file, and needs no GPU."""
+    content = Path(path).read_bytes()
+    try:
+        tensors = safetensors.torch.load(content)
+        length = int.from_bytes(content[:8], "little")
+        header = json.loads(json.loads(content[8 : 8 + length])["__metadata__"][_KEY])
+        version, checksum = header["format"], header.pop("checksum")
+        is_newer = version > FORMAT
+    except (safetensors.SafetensorError, KeyError, TypeError, ValueError) as error:
+        raise ValueError(
+            f"{path} is not a tabdet model file, or is cut short or damaged."
+        ) from error
+    if is_newer:
+        raise ValueError(
+            f"{path} has format {version}, from tabdet {header.get('release')}. This is tabdet "
+            f"{tabdet.__version__}, which reads formats up to {FORMAT}: upgrade it."
+        )
+    if digest(header, tensors) != checksum:
+        raise ValueError(f"{path} is damaged: it has changed since it was saved.")
+    return _restore(header, "", tensors)
+
+
+def _describe(estimator: Any, prefix: str, tensors: dict[str, Tensor]) -> dict[str, Any]:
+    """The JSON for an estimator. Its tensors are added to `tensors`, under `prefix`."""
+    parameters = estimator.get_params(deep=False)
+    nested = {
+        name: _describe(parameters.pop(name), f"{prefix}{name}/", tensors)
+        for name, value in list(parameters.items())
+        if isinstance(value, BaseEstimator)
+    }
+    plain = _plain_items(parameters)
+    description = {
+        "class": next(c.__name__ for c in type(estimator).__mro__ if _is_ours(c)),
+        "parameters": plain,
+        "omitted": sorted(set(parameters) - set(plain)),
+        "estimators": nested,
+    }
+    if not estimator.__sklearn_is_fitted__():
+        return description
+    fitted: Fitted = estimator._fitted
+    state = {f"module.{name}": tensor for name, tensor in fitted.module.state_dict().items()}
+    for name, tensor in (state | {"importances": fitted.importances}).items():
+        tensors[prefix + name] = tensor.detach().cpu().contiguous().clone()
+    target = fitted.encoding.target
+    return description | {
+        "schema": fitted.encoding.schema.to_json(),
+        "target": None if target is None else target.to_json(),
+        "structure": fitted.module.structure,
+        "settings": _plain_items(fitted.settings),
+        "history": fitted.history,
+        "n_iter": fitted.n_iter,
+    }
+
+
+def _restore(description: dict[str, Any], prefix: str, tensors: dict[str, Tensor]) -> Any:
+    nested = {
+        name: _restore(inner, f"{prefix}{name}/", tensors)
+        for name, inner in description["estimators"].items()
+    }
+    parameters = {name: _from_plain(value) for name, value in description["parameters"].items()}
+    estimator = getattr(tabdet, description["class"])(**parameters, **nested)
+    if description["omitted"]:
+        warnings.warn(
+            f"A model file holds no objects, so {', '.join(description['omitted'])} of this "
+            f"{description['class']} went back to the default. Its predictions are unchanged.",
+            stacklevel=3,
+        )
+    if "schema" not in description:
+        return estimator
+    module, start = estimator._module_type(**description["structure"]), f"{prefix}module."
+    module.load_state_dict(
+        {name.removeprefix(start): t for name, t in tensors.items() if name.startswith(start)}
+    )
+    target = description["target"] and Target.from_json(description["target"])
+    estimator._fitted = Fitted(
+        Encoding(Schema.from_json(description["schema"]), target),
+        module.eval(),
+        {name: _from_plain(value) for name, value in description["settings"].items()},
+        description["history"],
+        description["n_iter"],
+        tensors[f"{prefix}importances"].clone(),
+    )
+    return estimator
+
+
+def _is_ours(kind: type) -> bool:
+    return kind.__name__ in tabdet.__all__ and kind is getattr(tabdet, kind.__name__)
+
+
+def _plain_items(values: dict[str, Any]) -> dict[str, Any]:
+    """Those of the values that are numbers, text, None or sequences of these, as JSON."""
+    items = {}
+    for name, value in values.items():
+        with suppress(TypeError):
+            items[name] = _to_plain(value)
+    return items
+
+
+def _to_plain(value: Any) -> Any:
+    if isinstance(value, torch.device):
+        return str(value)
+    if hasattr(value, "tolist"):  # NumPy and pandas
+        value = value.tolist()
+    if isinstance(value, tuple):
+        return {"tuple": [_to_plain(each) for each in value]}
+    if isinstance(value, list | range):
+        return [_to_plain(each) for each in value]
+    if isinstance(value, str | int | float | None):
+        return value
+    raise TypeError(type(value))
+
+
+def _from_plain(value: Any) -> Any:
+    if isinstance(value, dict):
+        return tuple(map(_from_plain, value["tuple"]))
+    return [_from_plain(each) for each in value] if isinstance(value, list) else value

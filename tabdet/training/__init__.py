@@ -1,0 +1,1 @@
+"""Training on Lightning. `fitted`, `monitor`, `optimizer` and `process` do not import it."""

@@ -1,0 +1,140 @@
+"""AdamW with a moving average of the weights, from operations that round alike everywhere."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tabdet.exact import threads
+from tabdet.exact.compiler import formula, kernel, use_kernels
+from tabdet.exact.elementary import inverse_sqrt
+from tabdet.exact.primitives import Values, absolute, where
+
+_BETA1, _BETA2 = 0.9, 0.95
+_EPSILON_SQUARED = 1e-16
+_NEGLIGIBLE = 1e-100  # Decaying values are flushed here, long before they turn denormal.
+_WEIGHTS_PER_THREAD = 2**14
+
+
+class _Step(NamedTuple):
+    rate: float
+    first_correction: float
+    second_correction: float
+    averaging: float
+
+
+@formula
+def _flushed(x: Values) -> Values:
+    return where(absolute(x) > _NEGLIGIBLE, x, 0.0)
+
+
+@formula
+def _update(
+    weight: Values,
+    gradient: Values,
+    first: Values,
+    second: Values,
+    average: Values,
+    rate_factor: Values,
+    decay: Values,
+    pull: Values,
+    anchor: Values,
+    step: _Step,
+) -> tuple[Values, Values, Values, Values]:
+    first = _flushed(first * _BETA1 + gradient * (1 - _BETA1))
+    second = _flushed(second * _BETA2 + gradient * gradient * (1 - _BETA2))
+    scale = inverse_sqrt(second * step.second_correction + _EPSILON_SQUARED)
+    direction = first * step.first_correction * scale + weight * decay
+    weight = weight - direction * (rate_factor * step.rate)
+    weight = _flushed(weight + (anchor - weight) * pull)
+    return weight, first, second, _flushed(average + (weight - average) * step.averaging)
+
+
+class AveragedAdamW(torch.optim.Optimizer):
+    """For flat float64 parameters of one length.
+
+    `rate_factors`, `decays` and `pulls` have an entry for each weight. A pull moves a weight
+    that share of the way back to its initial value after every step.
+    """
+
+    def __init__(
+        self,
+        params: Iterable[Tensor],
+        lr: float,
+        rate_factors: Tensor,
+        decays: Tensor,
+        pulls: Tensor,
+    ) -> None:
+        super().__init__(
+            params, {"lr": lr, "rate_factors": rate_factors, "decays": decays, "pulls": pulls}
+        )
+        for weights in self.param_groups[0]["params"]:
+            self.state[weights] = {
+                "first": torch.zeros_like(weights),
+                "second": torch.zeros_like(weights),
+                "average": weights.detach().clone(),
+                "anchor": weights.detach().clone(),
+                "step": 0,
+                "powers": (1.0, 1.0),  # of the betas, as running products: `**` is not portable
+            }
+
+    def average(self, weights: Tensor) -> Tensor:
+        return self.state[weights]["average"]
+
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        result = None if closure is None else closure()
+        (group,) = self.param_groups
+        learning = [weights for weights in group["params"] if weights.grad is not None]
+        n_threads = sum(map(len, learning)) // _WEIGHTS_PER_THREAD
+        with threads.limited_to(max(1, min(n_threads, threads.available()))):
+            threads.each(self._step, learning, group["decays"].device)
+        return result
+
+    def _step(self, parameter: Tensor) -> None:
+        (group,), state = self.param_groups, self.state[parameter]
+        state["step"] += 1
+        first, second = state["powers"] = state["powers"][0] * _BETA1, state["powers"][1] * _BETA2
+        averaging = max(0.005, 1 / (1 + state["step"] / 8))
+        step = _Step(float(group["lr"]), 1 / (1 - first), 1 / (1 - second), averaging)
+        moments = state["first"], state["second"], state["average"]
+        terms = group["rate_factors"], group["decays"], group["pulls"], state["anchor"]
+        tensors = (parameter.detach(), parameter.grad, *moments, *terms)
+        if use_kernels(parameter.device):
+            _update_kernel(*(tensor.numpy() for tensor in tensors), step)
+        else:
+            for tensor, updated in zip(
+                (tensors[0], *moments), _update(*tensors, step), strict=True
+            ):
+                tensor.copy_(updated)
+
+
+@kernel
+def _update_kernel(
+    weights: np.ndarray,
+    gradient: np.ndarray,
+    first: np.ndarray,
+    second: np.ndarray,
+    average: np.ndarray,
+    rate_factors: np.ndarray,
+    decays: np.ndarray,
+    pulls: np.ndarray,
+    anchor: np.ndarray,
+    step: _Step,
+) -> None:
+    for i in range(len(weights)):
+        weights[i], first[i], second[i], average[i] = _update(
+            weights[i],
+            gradient[i],
+            first[i],
+            second[i],
+            average[i],
+            rate_factors[i],
+            decays[i],
+            pulls[i],
+            anchor[i],
+            step,
+        )

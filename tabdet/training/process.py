@@ -1,0 +1,122 @@
+"""State that is global to the process: what a run changes, and how it is put back."""
+
+from __future__ import annotations
+
+import importlib
+import logging
+import os
+import random
+import threading
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import cache
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+import torch
+
+T = TypeVar("T")
+
+_lock = threading.RLock()
+
+
+class _Shared(Generic[T]):
+    """A context that the first run to start enters and the last to end leaves."""
+
+    def __init__(self, context: Callable[[], Iterator[T]]) -> None:
+        self._context, self._stack, self._n_runs = contextmanager(context), ExitStack(), 0
+
+    @contextmanager
+    def __call__(self) -> Iterator[T]:
+        with _lock:
+            if not self._n_runs:
+                self._value = self._stack.enter_context(self._context())
+            self._n_runs += 1
+        try:
+            yield self._value
+        finally:
+            with _lock:
+                self._n_runs -= 1
+                if not self._n_runs:
+                    self._stack.close()
+
+
+@cache
+def import_lightning() -> None:
+    """Lightning and torch's compiler set environment variables when they are imported."""
+    with _lock:
+        before = set(os.environ)
+        try:
+            importlib.import_module("lightning.pytorch")
+            importlib.import_module("torch._dynamo")  # Else the first optimiser imports it.
+        finally:
+            for name in set(os.environ) - before:
+                del os.environ[name]
+
+
+@_Shared
+def quiet_and_deterministic() -> Iterator[int]:
+    """Gives the number of threads that torch had before."""
+    with ExitStack() as undo:
+        undo.enter_context(_restoring_environment("CUBLAS_WORKSPACE_CONFIG"))
+        os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+        undo.callback(
+            torch.use_deterministic_algorithms,
+            torch.are_deterministic_algorithms_enabled(),
+            warn_only=torch.is_deterministic_algorithms_warn_only_enabled(),
+        )
+        torch.use_deterministic_algorithms(True)
+        # That mode would also fill every `torch.empty` with NaN.
+        for owner, flag in (
+            (torch.utils.deterministic, "fill_uninitialized_memory"),
+            (torch.backends.cudnn, "benchmark"),
+        ):
+            undo.callback(setattr, owner, flag, getattr(owner, flag))
+            setattr(owner, flag, False)
+        for logger in map(logging.getLogger, ("lightning.pytorch", "lightning.fabric")):
+            undo.callback(logger.setLevel, logger.level)
+            logger.setLevel(max(logger.level, logging.WARNING))  # Banners and tips are INFO.
+        undo.enter_context(_ignoring_lightning_hints())
+        yield torch.get_num_threads()
+
+
+@_Shared
+def restoring_generators() -> Iterator[None]:
+    with ExitStack() as undo:
+        undo.enter_context(_restoring_environment("PL_GLOBAL_SEED", "PL_SEED_WORKERS"))
+        undo.callback(random.setstate, random.getstate())
+        undo.callback(np.random.set_state, np.random.get_state())
+        undo.callback(torch.set_rng_state, torch.get_rng_state())
+        if torch.cuda.is_initialized():
+            undo.callback(torch.cuda.set_rng_state_all, torch.cuda.get_rng_state_all())
+        yield
+
+
+@contextmanager
+def _restoring_environment(*names: str) -> Iterator[None]:
+    before = {name: os.environ.get(name) for name in names}
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
+
+
+@contextmanager
+def _ignoring_lightning_hints() -> Iterator[None]:
+    """Not `catch_warnings`, which would also undo what other threads do meanwhile."""
+    from lightning.pytorch.utilities.warnings import PossibleUserWarning
+
+    before = list(warnings.filters)
+    warnings.filterwarnings("ignore", category=PossibleUserWarning)
+    warnings.filterwarnings("ignore", message=".*LeafSpec", category=FutureWarning)
+    added = [each for each in warnings.filters if each not in before]
+    try:
+        yield
+    finally:
+        filters: Any = warnings.filters
+        filters[:] = [each for each in filters if each not in added]
