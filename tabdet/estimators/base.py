@@ -19,7 +19,7 @@ from torch import Tensor, nn
 
 from tabdet.estimators import files
 from tabdet.exact import threads
-from tabdet.settings import BOOLEAN, CHECKED_LATER, Rule, check, integer, setting, values_of
+from tabdet.settings import BOOLEAN, Rule, check, integer, setting, values_of
 from tabdet.table.table import Rows
 from tabdet.training import process
 from tabdet.training.fitted import Fitted
@@ -39,6 +39,14 @@ N_JOBS = Rule(
 )
 
 
+def _lightning(kind: str, method: str) -> Rule:
+    def accepts(value: Any) -> bool:
+        items = value if isinstance(value, list | tuple) else [value]
+        return value is None or value is False or all(hasattr(item, method) for item in items)
+
+    return Rule(accepts, f"a Lightning {kind}, a list of them, or None")
+
+
 @dataclass(kw_only=True, eq=False, repr=False)
 class TableEstimator(BaseEstimator):
     """The fields here say how a fit runs. None of them changes the model, except `warm_start`."""
@@ -56,8 +64,12 @@ class TableEstimator(BaseEstimator):
     warm_start: bool = setting(
         False, BOOLEAN, "Continue the last fit, keeping its columns, bins and classes."
     )
-    callbacks: Any = setting(None, CHECKED_LATER, "Lightning callbacks. `fit` calls these objects.")
-    logger: Any = setting(None, CHECKED_LATER, "A Lightning logger, or a list of them.")
+    callbacks: Any = setting(
+        None,
+        _lightning("Callback", "setup"),
+        "Lightning callbacks. `fit` calls these very objects.",
+    )
+    logger: Any = setting(None, _lightning("Logger", "log_metrics"), "Lightning loggers.")
 
     def fit(
         self,

@@ -7,9 +7,8 @@ from typing import Any
 
 import numpy as np
 from numba import types
-from numba.extending import intrinsic
 
-from tabdet.exact.compiler import routine
+from tabdet.exact.compiler import intrinsic, routine
 
 _ARRIVALS, _ABORTED = 0, 1
 _SPINS_BEFORE_YIELDING = 2000

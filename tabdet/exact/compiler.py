@@ -40,12 +40,17 @@ def routine(function: Function) -> Function:
     return register_jitable(**_OPTIONS)(function)
 
 
-def macro(function: Function) -> Function:
+def macro(function: Callable[..., Any]) -> Any:
     """Pasted into the kernel that calls it, which lets it return a view of an array."""
     return numba.njit(inline="always")(function)
 
 
-def kernel(function: Function) -> Function:
+def intrinsic(definition: Callable[..., Any]) -> Any:
+    """A function for kernels that is written in LLVM instructions."""
+    return numba.extending.intrinsic(definition)
+
+
+def kernel(function: Callable[..., Any]) -> Any:
     """Compile on first call, run without the GIL, and keep the machine code on disk."""
     # numba names cache files after the function and watches that function's own file only.
     function.__qualname__ += "_" + _source_digest(function.__module__)[:10]

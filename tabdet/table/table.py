@@ -124,7 +124,7 @@ def _assemble(
 
 
 def _tensor(array: np.ndarray) -> Tensor:
-    return torch.from_numpy(np.require(array, requirements="CW"))
+    return torch.from_numpy(np.require(array, requirements=["C", "W"]))
 
 
 def _mean_one(weight: Tensor) -> Tensor:

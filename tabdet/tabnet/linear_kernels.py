@@ -106,7 +106,7 @@ def linear(op: Record, tile: np.ndarray, weights: np.ndarray, scratch: np.ndarra
         out = tile[(op.target + group * op.size) * LANES :]
         matrix = weights[op.weights + group * op.size * op.width :]
         x = scratch[group * op.width * LANES :]
-        _add_product(out, np.int64(LANES), matrix, op.width, np.int64(1), x, op.size, op.width)
+        _add_product(out, LANES, matrix, op.width, 1, x, op.size, op.width)
 
 
 @routine
@@ -117,7 +117,7 @@ def linear_backward(op: Record, tile: np.ndarray, weights: np.ndarray, scratch: 
         out = tile[(op.source + group * op.width) * LANES :]
         matrix = weights[op.weights + group * op.size * op.width :]
         delta = scratch[group * op.size * LANES :]
-        _add_product(out, np.int64(LANES), matrix, np.int64(1), op.width, delta, op.width, op.size)
+        _add_product(out, LANES, matrix, 1, op.width, delta, op.width, op.size)
 
 
 @routine
@@ -151,7 +151,7 @@ def linear_gradient(
                     for row in range(LANES):
                         panel[np.uint64((t * LANES + row) * LANES + j)] = lane(x, row)
             out = result[op.weights + group * op.size * op.width + first :]
-            _add_product(out, op.width, deltas, n_rows, np.int64(1), panel, op.size, n_rows)
+            _add_product(out, op.width, deltas, n_rows, 1, panel, op.size, n_rows)
 
 
 @kernel

@@ -67,9 +67,9 @@ class _Member:
         ]
         parts = weights.split(sizes)
         self.matrices = {
-            name: parts[2 * each.index].view(each.shape) for name, each in layers.items()
+            name: parts[2 * each.number].view(each.shape) for name, each in layers.items()
         }
-        self.biases = {name: parts[2 * each.index + 1] for name, each in layers.items()}
+        self.biases = {name: parts[2 * each.number + 1] for name, each in layers.items()}
         self.gate_slots = iter([op.target for op in program.ops if op.kind == GATE])
 
     def __call__(self, X: Tensor) -> dict[int, Tensor]:

@@ -63,7 +63,7 @@ OP = np.dtype([(name, np.float64 if name == "factor" else np.int64) for name in 
 class Layer(NamedTuple):
     """A matrix (groups, size, width) and its bias, or a table (1, levels + 1, width)."""
 
-    index: int
+    number: int
     start: int
     shape: tuple[int, int, int]
     has_bias: bool
@@ -139,7 +139,7 @@ class Program:
                 n_numbers + position,
                 saved=peaks + position,
                 width=levels,
-                layer=table.index,
+                layer=table.number,
                 weights=table.start,
                 constants=self.known_levels[column],
             )
@@ -185,7 +185,7 @@ class Program:
             saved=self._slots(1),
             groups=groups,
             width=width,
-            layer=layer.index,
+            layer=layer.number,
             weights=layer.start,
             bias=layer.bias,
             bits=product_bits(max(width, size)),

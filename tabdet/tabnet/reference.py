@@ -70,7 +70,7 @@ def backward(
 def weight_gradient(
     program: Program, constants: Tensor, tape: Tensor, gradients: Tensor, grids: Tensor
 ) -> Tensor:
-    """`grids` (layers, 2) rounds each layer's inputs and output gradients, so these sums are exact."""
+    """Exact, once `grids` (layers, 2) has rounded each layer's inputs and output gradients."""
     result = tape.new_zeros(program.n_weights)
     for op in program.weighted_ops:
         delta = snap(_at(gradients, op.target, op.groups * op.size), grids[op.layer, 1])

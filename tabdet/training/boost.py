@@ -8,7 +8,6 @@ import torch
 from torch import Tensor
 
 from tabdet.exact import threads, workers
-from tabdet.objectives.scale import Scale
 from tabdet.training import problem as problems
 from tabdet.training.fitted import Fitted
 from tabdet.training.module import TableModule
@@ -43,7 +42,9 @@ class BoostModule(TableModule[BoostSettings]):
         def boost(member: int) -> None:
             self._booster.boost(member)
             raw = self._booster.raw[member]
-            self._members[member].record(objective, lambda rows: raw.index_select(1, rows))
+            self._members[member].record(
+                objective, lambda rows: raw.gather(1, rows.expand(len(raw), -1))
+            )
 
         objective = self._problem.objective
         threads.each(boost, self._active, self.device)
@@ -66,7 +67,7 @@ class BoostModule(TableModule[BoostSettings]):
                 f"n_estimators is {settings.n_estimators}, and warm_start continues a model that "
                 f"has {min(done)} rounds already. Raise n_estimators to add more."
             )
-        problem = problems.supervised(target, data, forest and Scale(forest.center, forest.unit))
+        problem = problems.supervised(target, data, forest)
         if forest is None:
             n_levels = self._encoding.schema.n_levels
             forest = plant(data.table, n_levels, problem.scale, problem.start, settings)

@@ -32,7 +32,7 @@ class Progress:
         self, watched: Mapping[str, Watched], decider: str | None, patience: int | None, limit: int
     ) -> None:
         self.watched, self._limit = watched, limit
-        self._decider, self._patience = (None, inf) if patience is None else (decider, patience)
+        self._decider, self._patience = decider if patience else None, patience or inf
         self.n_done = self.n_best = 0
         self._best_loss = inf
         self.losses: dict[str, float] = {}

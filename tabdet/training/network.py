@@ -127,7 +127,7 @@ class NetworkModule(TableModule[Network]):
         """Of each member's mean loss and penalty, for `results` (outputs + 1, members, rows)."""
         objective, (n_members, n_rows) = self._problem.objective, rows.shape
         raw, rows = results[:-1].flatten(1).contiguous(), rows.flatten()
-        y, weight = self._y.index_select(1, rows), self._weight[rows] * (1 / n_rows)
+        y, weight = self._y[:, rows].contiguous(), self._weight[rows] * (1 / n_rows)
         derivatives = raw.new_empty((2, *raw.shape), dtype=torch.float32)
         objective.fill_derivatives(raw, y, weight, derivatives)
         gradient = torch.zeros_like(results, memory_format=torch.contiguous_format)

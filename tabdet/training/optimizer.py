@@ -34,6 +34,7 @@ def _flushed(x: Values) -> Values:
 
 @formula
 def _update(
+    step: _Step,
     weight: Values,
     gradient: Values,
     first: Values,
@@ -43,7 +44,6 @@ def _update(
     decay: Values,
     pull: Values,
     anchor: Values,
-    step: _Step,
 ) -> tuple[Values, Values, Values, Values]:
     first = _flushed(first * _BETA1 + gradient * (1 - _BETA1))
     second = _flushed(second * _BETA2 + gradient * gradient * (1 - _BETA2))
@@ -100,20 +100,19 @@ class AveragedAdamW(torch.optim.Optimizer):
         first, second = state["powers"] = state["powers"][0] * _BETA1, state["powers"][1] * _BETA2
         averaging = max(0.005, 1 / (1 + state["step"] / 8))
         step = _Step(float(group["lr"]), 1 / (1 - first), 1 / (1 - second), averaging)
-        moments = state["first"], state["second"], state["average"]
-        terms = group["rate_factors"], group["decays"], group["pulls"], state["anchor"]
-        tensors = (parameter.detach(), parameter.grad, *moments, *terms)
+        changing = parameter.detach(), state["first"], state["second"], state["average"]
+        fixed = group["rate_factors"], group["decays"], group["pulls"], state["anchor"]
+        tensors: Any = (changing[0], parameter.grad, *changing[1:], *fixed)
         if use_kernels(parameter.device):
-            _update_kernel(*(tensor.numpy() for tensor in tensors), step)
+            _update_kernel(step, *(tensor.numpy() for tensor in tensors))
         else:
-            for tensor, updated in zip(
-                (tensors[0], *moments), _update(*tensors, step), strict=True
-            ):
+            for tensor, updated in zip(changing, _update(step, *tensors), strict=True):
                 tensor.copy_(updated)
 
 
 @kernel
 def _update_kernel(
+    step: _Step,
     weights: np.ndarray,
     gradient: np.ndarray,
     first: np.ndarray,
@@ -123,10 +122,10 @@ def _update_kernel(
     decays: np.ndarray,
     pulls: np.ndarray,
     anchor: np.ndarray,
-    step: _Step,
 ) -> None:
     for i in range(len(weights)):
         weights[i], first[i], second[i], average[i] = _update(
+            step,
             weights[i],
             gradient[i],
             first[i],
@@ -136,5 +135,4 @@ def _update_kernel(
             decays[i],
             pulls[i],
             anchor[i],
-            step,
         )

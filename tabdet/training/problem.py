@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -74,13 +75,16 @@ class Problem:
     loss_unit: float  # turns the objective's loss into the one that is reported
 
 
-def supervised(target: Target, data: Data, earlier: Scale | None) -> Problem:
-    """`earlier` is the scale of the model that a warm start continues."""
+def supervised(target: Target, data: Data, earlier: Any) -> Problem:
+    """`earlier` is the module that a warm start continues, whose scale is kept, or None."""
     table, y = data.table, data.joined("target")
     if target.task == "classification":
         objective, scale, loss_unit = log_loss(target.n_outputs), Scale.identity(1), 1.0
     else:
-        objective, scale = SquaredError(), earlier or Scale.of(table.target, table.weight)
+        objective = SquaredError()
+        scale = (
+            Scale(earlier.center, earlier.unit) if earlier else Scale.of(table.target, table.weight)
+        )
         if ((scale.unit == 0) & (table.target != scale.center)).any():
             raise ValueError("warm_start cannot continue a model whose target was constant.")
         y = scale.standardise(y)

@@ -8,7 +8,6 @@ import torch
 from torch import Tensor
 
 from tabdet.exact import streams
-from tabdet.objectives.scale import Scale
 from tabdet.settings import seed_of
 from tabdet.table.schema import Schema
 from tabdet.tabnet import settings as defaults
@@ -60,7 +59,7 @@ class TabNetModule(NetworkModule[TabNetSettings]):
             classifies=target.task == "classification",
             fine_tunes=fine_tunes,
         )
-        problem = problems.supervised(target, data, network and Scale(network.center, network.unit))
+        problem = problems.supervised(target, data, network)
         network = network or self._untrained_network(data, problem)
         treatment = weights.treatment(
             network._program,

@@ -17,7 +17,7 @@ from tabdet.training import process
 from tabdet.training.module import TableModule
 from tabdet.training.progress import OneBar
 
-_DEFAULTS = {
+_DEFAULTS: dict[str, Any] = {
     "accelerator": "cpu",
     "devices": 1,
     "logger": False,

@@ -67,11 +67,11 @@ class Binner(ResizableModule):
         return counts
 
     def forward(self, X: Tensor) -> Tensor:
-        """(rows, columns) floats to uint8."""
+        """(rows, columns) floats to (columns, rows) uint8."""
         if X.ndim != 2 or X.shape[1] != len(self.edges):
             raise ValueError(f"X must be (rows, {len(self.edges)}), not {tuple(X.shape)}.")
         X = X.detach() if X.dtype == torch.float32 else X.detach().double()
-        bins = torch.empty(X.shape, dtype=torch.uint8, device=X.device)
+        bins = torch.empty(X.T.shape, dtype=torch.uint8, device=X.device)
         if use_kernels(X.device):
             tensors = X.contiguous(), self.edges, self.level_bins, self.level_starts, bins
             arrays = [tensor.numpy() for tensor in tensors]
@@ -83,10 +83,20 @@ class Binner(ResizableModule):
             x = X[:, column].double().contiguous()
             if len(lookup):
                 known = (x >= 0) & (x < len(lookup))
-                bins[:, column] = lookup[torch.where(known, x, 0.0).long()] * known
+                bins[column] = lookup[torch.where(known, x, 0.0).long()] * known
             else:
-                bins[:, column] = (torch.searchsorted(self.edges[column], x) + 1) * (x == x)
+                bins[column] = (torch.searchsorted(self.edges[column], x) + 1) * (x == x)
         return bins
+
+
+def by_row(bins: Tensor) -> Tensor:
+    """`bins.T.contiguous()`, which torch is slow at for bytes."""
+    if not use_kernels(bins.device):
+        return bins.T.contiguous()
+    result = bins.new_empty(bins.T.shape)
+    arrays, grain = (bins.numpy(), result.numpy()), _CELLS_PER_THREAD // len(bins)
+    threads.over_ranges(lambda *span: _transpose_kernel(*arrays, *span), len(result), grain)
+    return result
 
 
 def _edges(ordered: np.ndarray, max_bins: int) -> np.ndarray:
@@ -117,7 +127,7 @@ def _bin_kernel(
     for first in range(start, stop, _BLOCK):
         last = min(first + _BLOCK, stop)
         for column in range(X.shape[1]):
-            x, out = X[first:last, column], bins[first:last, column]
+            x, out = X[first:last, column], bins[column][first:last]
             lookup = level_bins[level_starts[column] : level_starts[column + 1]]
             if len(lookup):
                 for i in range(len(x)):
@@ -133,3 +143,11 @@ def _bin_kernel(
                 step //= 2
             for i in range(len(x)):
                 out[i] = (out[i] + 1) * (x[i] == x[i])
+
+
+@kernel
+def _transpose_kernel(bins: np.ndarray, result: np.ndarray, start: int, stop: int) -> None:
+    for first in range(start, stop, _BLOCK):
+        for column in range(len(bins)):
+            for row in range(np.uint64(first), np.uint64(min(first + _BLOCK, stop))):
+                result[row, column] = bins[column, row]

@@ -18,6 +18,7 @@ from tabdet.objectives.scale import Scale
 from tabdet.settings import seed_of
 from tabdet.table.folds import Fold
 from tabdet.table.table import Table
+from tabdet.trees.binning import by_row
 from tabdet.trees.forest import Forest
 from tabdet.trees.grower import BinnedRows, TorchGrower
 from tabdet.trees.growth import LEAF_GRID, MAX_ROWS, Growth, Tree, fixed_point
@@ -65,10 +66,10 @@ class Booster:
             return (torch.cat([values, values.new_zeros(extra)]) if extra else values).to(device)
 
         binned = [forest.binner(table.values) for table in tables]
-        bins = (binned[0] if len(binned) == 1 else torch.cat(binned)).to(device)
+        bins = (binned[0] if len(binned) == 1 else torch.cat(binned, 1)).to(device)
         self._data = BinnedRows(
+            by_row(bins),
             bins,
-            bins.T.contiguous(),
             padded(tables[0].keys),
             forest.binner.n_bins.to(device),
             forest.binner.is_category.to(device),
@@ -109,8 +110,8 @@ class Booster:
     def forest(self, n_rounds: Sequence[int]) -> Forest:
         """The forest with so many of each member's new rounds."""
         forest = copy.deepcopy(self._forest)
-        for member, (rounds, n_kept) in enumerate(zip(self._rounds, n_rounds, strict=True)):
-            forest._append(member, [tree for trees in rounds[:n_kept] for tree in trees])
+        order = sorted((i, member) for member, n_kept in enumerate(n_rounds) for i in range(n_kept))
+        forest._append([(member, self._rounds[member][i]) for i, member in order])
         return forest
 
     def _growth(self, member: int, output: int, derivatives: Tensor) -> Growth:

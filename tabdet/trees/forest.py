@@ -10,9 +10,10 @@ import torch
 from torch import Tensor
 
 from tabdet.exact import sums, threads
-from tabdet.exact.compiler import kernel, use_kernels
+from tabdet.exact.compiler import use_kernels
 from tabdet.trees.binning import Binner
 from tabdet.trees.growth import N_BINS, Growth, Tree, count_of, leaf_value
+from tabdet.trees.predict_kernels import BLOCK, Nodes, add_leaf_values
 from tabdet.trees.resizable import ResizableModule
 
 _BUFFERS = {
@@ -20,7 +21,7 @@ _BUFFERS = {
     "start": torch.float64,
     "center": torch.float64,
     "unit": torch.float64,
-    # (trees,): a member's trees follow one another, a round's outputs in order.
+    # (trees,): round by round, and within a round by member and then output.
     "root": torch.int32,
     "member": torch.int32,
     "output": torch.int32,
@@ -34,9 +35,7 @@ _BUFFERS = {
     "gain": torch.float32,
     "count": torch.int32,  # sampled training rows
 }
-_ROUTING = ("left", "column", "missing_right", "threshold", "category_set", "category_sets")
-_BLOCK, _GROUP = 512, 16  # rows that stay in cache for all trees; rows that descend together
-_STEPS_PER_THREAD = 2**14
+_STEPS_PER_THREAD = 2**16
 _CELLS_PER_CHUNK = 2**22
 
 
@@ -107,43 +106,44 @@ class Forest(ResizableModule):
 
     def _leaf_sums(self, bins: Tensor, n_members: int) -> Tensor:
         """(members, outputs, rows). Leaf values share a grid, so these sums are exact."""
-        n_outputs = len(self.start)
-        out = self.value.new_zeros(n_members * n_outputs, len(bins))
+        n_outputs, n_rows = len(self.start), bins.shape[1]
+        out = self.value.new_zeros(n_members * n_outputs, n_rows)
         target = self.member * n_outputs + self.output
         if use_kernels(bins.device):
-            tensors = (bins, self.root, target, *map(self._buffers.get, _ROUTING), self.value, out)
-            arrays = [tensor.numpy() for tensor in tensors if tensor is not None]
+            nodes = Nodes._make(getattr(self, name).numpy() for name in Nodes._fields)
+            arrays = bins.numpy(), nodes, target.numpy(), out.numpy()
 
             def run(start: int, stop: int) -> None:
-                _predict_kernel(*arrays, np.empty(_GROUP, np.uint32), start, stop)
+                add_leaf_values(*arrays, np.empty(BLOCK, np.uint8), start, stop)
 
-            threads.over_ranges(run, len(bins), _STEPS_PER_THREAD // max(1, len(self.root)))
+            threads.over_ranges(run, n_rows, max(64, _STEPS_PER_THREAD // max(1, len(self.root))))
         else:
             step = max(1, _CELLS_PER_CHUNK // max(1, len(self.root)))
-            for part, chunk in zip(out.split(step, 1), bins.split(step), strict=True):
+            for part, chunk in zip(out.split(step, 1), bins.split(step, 1), strict=True):
                 part.index_add_(0, target, self.value[self._leaves(chunk)])
-        return out.view(n_members, n_outputs, len(bins))
+        return out.view(n_members, n_outputs, n_rows)
 
     def _leaves(self, bins: Tensor) -> Tensor:
         """(trees, rows): the leaf that each row reaches."""
-        rows = torch.arange(len(bins), device=bins.device)
-        node = self.root[:, None].expand(-1, len(bins))
+        rows = torch.arange(bins.shape[1], device=bins.device)
+        node = self.root[:, None].expand(-1, len(rows))
         while not torch.equal(self.left[node], node):
-            cell = bins[rows, self.column[node]].int()
+            cell = bins[self.column[node], rows].int()
             in_set = (self.category_sets[self.category_set[node], cell >> 3] >> (cell & 7)) & 1
             beyond = ((cell - self.missing_right[node]) & 255) > self.threshold[node]
             node = self.left[node] + (in_set | beyond)
         return node
 
-    def _append(self, member: int, trees: Sequence[Tree]) -> None:
-        """Add whole rounds of one member's trees. The forest must be on the CPU."""
+    def _append(self, rounds: Sequence[tuple[int, Sequence[Tree]]]) -> None:
+        """Add rounds, each a member and its tree for every output. For a forest on the CPU."""
+        trees = [tree for _, own in rounds for tree in own]
         if not trees:
             return
         sizes = [len(tree.nodes) for tree in trees]
         nodes = np.frombuffer(b"".join(tree.nodes.data for tree in trees), trees[0].nodes.dtype)
         roots = len(self.left) + np.cumsum([0, *sizes[:-1]])
         terms = zip(*(tree.growth for tree in trees), strict=True)
-        growth = Growth(*(torch.from_numpy(np.repeat(term, sizes)) for term in terms))
+        growth = Growth._make(torch.from_numpy(np.repeat(term, sizes)) for term in terms)
         gradient, mass = (torch.from_numpy(nodes[name].copy()) for name in ("gradient", "mass"))
         splits = nodes["left"] != 0
         by_category = splits & self.binner.is_category.numpy()[nodes["column"] * splits]
@@ -152,7 +152,7 @@ class Forest(ResizableModule):
         gain_unit = growth.hessian_scale / growth.gradient_scale / growth.gradient_scale
         additions = {
             "root": roots,
-            "member": np.full(len(trees), member),
+            "member": np.repeat([member for member, _ in rounds], len(self.start)),
             "output": np.arange(len(trees)) % len(self.start),
             "left": np.where(splits, np.repeat(roots, sizes) + nodes["left"], itself),
             "column": nodes["column"] * splits,
@@ -169,44 +169,3 @@ class Forest(ResizableModule):
         for name, addition in additions.items():
             buffer = getattr(self, name)
             setattr(self, name, torch.cat([buffer, torch.from_numpy(addition).to(buffer.dtype)]))
-
-
-@kernel
-def _predict_kernel(
-    bins: np.ndarray,
-    root: np.ndarray,
-    target: np.ndarray,
-    left: np.ndarray,
-    column: np.ndarray,
-    missing_right: np.ndarray,
-    threshold: np.ndarray,
-    category_set: np.ndarray,
-    category_sets: np.ndarray,
-    value: np.ndarray,
-    out: np.ndarray,
-    reached: np.ndarray,
-    start: int,
-    stop: int,
-) -> None:
-    has_categories = len(category_sets) > 1
-    for block in range(start, stop, _BLOCK):
-        for tree in range(len(root)):
-            for first in range(block, min(block + _BLOCK, stop), _GROUP):
-                cells = bins[first : min(first + _GROUP, stop)]
-                for i in range(len(cells)):
-                    reached[i] = root[tree]
-                moved = 1
-                while moved:  # No branch depends on a row, so the rows' loads overlap.
-                    moved = 0
-                    for i in range(len(cells)):
-                        node = reached[i]
-                        cell = np.int64(cells[i, np.uint32(column[node])])
-                        right = np.int64((cell - missing_right[node]) & 255 > threshold[node])
-                        if has_categories:
-                            byte = category_sets[np.uint32(category_set[node]), cell >> 3]
-                            right |= (byte >> (cell & 7)) & 1
-                        reached[i] = left[node] + right
-                        moved |= left[node] ^ np.int64(node)
-                scores = out[target[tree], first:]
-                for i in range(len(cells)):
-                    scores[i] += value[reached[i]]

@@ -39,7 +39,8 @@ class TorchGrower:
         nodes = np.zeros(2 * growth.max_leaves - 1, NODE)
         rows = {0: torch.arange(len(raw), device=raw.device)}
         histograms = {0: histogram_of(rows[0])}
-        rules.start_leaf(nodes, 0, *histograms[0][0].sum(0).tolist(), 0)
+        total_gradient, total_mass = histograms[0][0].sum(0).tolist()
+        rules.start_leaf(nodes, 0, total_gradient, total_mass, 0)
         category_splits: dict[int, np.ndarray] = {}
         n_nodes = 1
         while n_nodes < len(nodes):

@@ -90,8 +90,8 @@ class KernelGrower:
         n_words = 2 * data.n_bins.numpy()
         # An odd number of cache lines a column, or all columns' hot bins would share cache sets.
         first_word = np.cumsum([0, *(((n_words + 7) // 8 | 1) * 8)])
-        arrays = (each.numpy() for each in (data.bins, data.by_column, data.keys, data.is_category))
-        self._data = _Data(*arrays, n_words, first_word)
+        bins, by_column, keys, _, is_category = (each.numpy() for each in data)
+        self._data = _Data(bins, by_column, keys, is_category, n_words, first_word)
         self._work: _Workspace | None = None
 
     def grow(self, derivatives: Tensor, trains: Tensor, growth: Growth, raw: Tensor) -> Tree:
@@ -262,7 +262,7 @@ def _search_own_columns(
         for word in range(0, len(cells), 2):
             gradient += cells[word]
             mass += cells[word + 1]
-        start_leaf(nodes, 0, gradient, mass, np.int64(0))
+        start_leaf(nodes, 0, gradient, mass, step - 1)
     for new in range(max(0, 2 * step - 3), 2 * step - 1):
         proposal, histogram = work.proposals[rank, new % 2], work.histogram_of[rank, new]
         gradient, mass = nodes[new]["gradient"], nodes[new]["mass"]

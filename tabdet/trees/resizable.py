@@ -8,8 +8,10 @@ from torch import nn
 
 
 class ResizableModule(nn.Module):
-    def _load_from_state_dict(self, state: Any, prefix: str, *args: Any, **kwargs: Any) -> None:
+    def _load_from_state_dict(
+        self, state_dict: Any, prefix: str, *args: Any, **kwargs: Any
+    ) -> None:
         for name, buffer in list(self.named_buffers(recurse=False)):
-            if prefix + name in state:
-                setattr(self, name, buffer.new_empty(state[prefix + name].shape))
-        super()._load_from_state_dict(state, prefix, *args, **kwargs)
+            if prefix + name in state_dict:
+                setattr(self, name, buffer.new_empty(state_dict[prefix + name].shape))
+        super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)

@@ -39,7 +39,7 @@ def draw_rows(
     integers: np.ndarray,
     bagged: np.ndarray,
     others: np.ndarray,
-) -> tuple[int, int]:
+) -> tuple[np.int64, np.int64]:
     """Quantise the stripes' derivatives, list their rows in and out of the bag, and count both."""
     n_bagged = n_others = np.uint64(0)
     takes_all = growth.row_threshold == 2**32
@@ -56,7 +56,9 @@ def draw_rows(
 
 
 @routine
-def partition(rows: np.ndarray, column: np.ndarray, sides: np.ndarray, spare: np.ndarray) -> int:
+def partition(
+    rows: np.ndarray, column: np.ndarray, sides: np.ndarray, spare: np.ndarray
+) -> np.int64:
     """Move the rows that go left to the front, keeping each side in order, and count them."""
     n_left = n_right = np.uint64(0)
     for i in range(len(rows)):
