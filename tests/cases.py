@@ -1,0 +1,75 @@
+"""A small awkward table and a small model of every kind, shared by the tests.
+
+The data comes from integer arithmetic, so that it is the same on every machine.
+"""
+
+import numpy as np
+import pandas as pd
+
+import tabdet
+
+NETWORK = {"n_d": 5, "n_a": 4, "max_epochs": 2, "batch_size": 100, "verbose": 0}
+TREES = {"n_estimators": 6, "max_leaf_nodes": 7, "learning_rate": 0.3, "verbose": 0}
+
+
+def pseudo_random(n_rows, n_columns, seed=0):
+    """Uniform on [-1, 1)."""
+    return np.random.RandomState(seed).randint(-(2**20), 2**20, (n_rows, n_columns)) / 2**20
+
+
+def table(n_rows=400):
+    """A frame with text, dates, booleans, gaps and repeated rows; a target; and weights."""
+    u = pseudo_random(n_rows, 8)
+    u[-20:] = u[0]
+    town = ((u[:, 2] + 1) * 3).astype(int)
+    X = pd.DataFrame(
+        {
+            "size": np.where(u[:, 5] > 0.8, np.nan, u[:, 0] * 1000),
+            "ratio": u[:, 1],
+            "town": np.array(["Ayr", "Bath", "Cork", "Diss", "Ely", None], object)[town],
+            "day": pd.Timestamp("2024-01-01") + pd.to_timedelta((u[:, 3] * 300).astype(int), "D"),
+            "flag": u[:, 4] > 0,
+        }
+    )
+    signal = u[:, 0] + u[:, 1] * u[:, 1] + town % 2 + u[:, 6] * 0.25
+    return X, signal, np.floor((u[:, 7] + 1) * 4) * 0.3
+
+
+def labels(signal, n_classes):
+    edges = [0.8] if n_classes == 2 else [0.3, 1.2]
+    return np.array(["low", "mid", "top"])[np.searchsorted(edges, signal)]
+
+
+def _fine_tuned(**settings):
+    pretrainer = tabdet.TabNetPretrainer(**NETWORK)
+    return tabdet.TabNetClassifier(pretrainer=pretrainer, **NETWORK | settings)
+
+
+# name: (estimator from settings, number of classes or None)
+MODELS = {
+    "boost-regressor": (lambda **s: tabdet.BoostRegressor(**TREES | {"n_members": 2} | s), None),
+    "boost-binary": (lambda **s: tabdet.BoostClassifier(**TREES | {"n_members": 1} | s), 2),
+    "boost-multiclass": (lambda **s: tabdet.BoostClassifier(**TREES | {"n_members": 2} | s), 3),
+    "tabnet-regressor": (
+        lambda **s: tabdet.TabNetRegressor(**NETWORK | {"mask_type": "sparsemax"} | s),
+        None,
+    ),
+    "tabnet-multiclass": (lambda **s: tabdet.TabNetClassifier(**NETWORK | {"n_members": 1} | s), 3),
+    "tabnet-fine-tuned": (lambda **s: _fine_tuned(**{"n_members": 2} | s), 2),
+}
+
+
+def case(name, n_rows=400, **settings):
+    """An unfitted estimator, X, y and weights."""
+    make, n_classes = MODELS[name]
+    X, signal, weight = table(n_rows)
+    return make(**settings), X, signal if n_classes is None else labels(signal, n_classes), weight
+
+
+def fit(name, n_rows=400, **settings):
+    model, X, y, weight = case(name, n_rows, **settings)
+    return model.fit(X, y, sample_weight=weight)
+
+
+def outputs(model, X):
+    return getattr(model, "predict_proba", model.predict)(X)

@@ -1,0 +1,29 @@
+import pytest
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+import tabdet
+
+TREES = {"n_estimators": 15, "learning_rate": 0.3, "n_members": 2, "verbose": 0}
+NETWORK = {"n_d": 8, "n_a": 4, "max_epochs": 6, "batch_size": 16, "n_members": 1, "verbose": 0}
+REASON = (
+    "Rows are drawn into bags, batches and validation folds one by one, "
+    "so a row of weight 2 stays together where two copies may part."
+)
+
+
+@pytest.mark.filterwarnings("ignore")
+@parametrize_with_checks(
+    [
+        tabdet.BoostClassifier(**TREES),
+        tabdet.BoostRegressor(**TREES),
+        tabdet.TabNetClassifier(**NETWORK, learning_rate=0.02),
+        tabdet.TabNetRegressor(**NETWORK, learning_rate=0.02),
+        tabdet.TabNetPretrainer(**NETWORK),
+    ],
+    expected_failed_checks=lambda estimator: {
+        "check_sample_weight_equivalence_on_dense_data": REASON,
+        "check_sample_weight_equivalence_on_sparse_data": REASON,
+    },
+)
+def test_scikit_learn_checks(estimator, check):
+    check(estimator)

@@ -1,0 +1,120 @@
+import json
+import os
+import pickle
+from pathlib import Path
+
+import lightning.pytorch as pl
+import numpy as np
+import pytest
+import safetensors
+from sklearn.base import clone
+from sklearn.exceptions import NotFittedError
+
+import tabdet
+from tabdet.estimators import files
+from tests import cases
+from tests.fingerprints import identify
+from tests.processes import run_python
+
+SAVED = Path(__file__).parents[1] / "saved"
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "model.tabdet"
+
+
+def plain_parameters(model):
+    return {name: value for name, value in model.get_params().items() if name != "pretrainer"}
+
+
+@pytest.mark.parametrize("name", cases.MODELS)
+def test_files_and_pickles_hold_the_whole_model(name, path):
+    model = cases.fit(name, categorical_features=("flag",), random_state=np.int64(3))
+    model.save(path)
+    for twin in (tabdet.load(path), pickle.loads(pickle.dumps(model))):
+        assert type(twin) is type(model) and identify(twin) == identify(model)
+        assert plain_parameters(twin) == plain_parameters(model)
+        assert (twin.history_, twin.settings_) == (model.history_, model.settings_)
+        for attribute in ("feature_importances_", "feature_names_in_", "n_iter_"):
+            assert np.array_equal(getattr(twin, attribute), getattr(model, attribute))
+    _, X, y, weight = cases.case(name)
+    refitted = clone(tabdet.load(path)).fit(X, y, sample_weight=weight)
+    assert refitted.fingerprint_ == model.fingerprint_
+
+
+def test_a_fitted_pretrainer_is_saved_alone_or_inside(path):
+    model, X, y, _ = cases.case("tabnet-fine-tuned")
+    model.pretrainer.fit(X).save(path)
+    assert np.array_equal(tabdet.load(path).transform(X), model.pretrainer.transform(X))
+    model.fit(X, y).save(path)
+    assert tabdet.load(path).pretrainer.fingerprint_ == model.pretrainer.fingerprint_
+
+
+def test_objects_are_left_out_by_name(path):
+    cases.fit("boost-binary", callbacks=[pl.Callback()]).save(path)
+    with pytest.warns(UserWarning, match="callbacks"):
+        assert tabdet.load(path).callbacks is None
+
+
+def test_a_model_from_a_gpu_predicts_without_one(path):
+    model = cases.fit("tabnet-regressor")
+    expected = identify(model)
+    model.set_params(device="cuda:7").save(path)
+    assert identify(tabdet.load(path)) == identify(pickle.loads(pickle.dumps(model))) == expected
+
+
+def test_damage_is_refused(path):
+    cases.fit("boost-binary").save(path)
+    with safetensors.safe_open(path, "pt") as file:
+        assert json.loads(file.metadata()["tabdet"])["format"] == files.FORMAT
+    content, rng = path.read_bytes(), np.random.default_rng(0)
+    damaged = [b"", content[:100], content[:-1], content + b"x", pickle.dumps([1])]
+    damaged.append(content.replace(b"Cork", b"York"))
+    for position in rng.integers(len(content), size=200):
+        damaged.append(
+            content[:position] + bytes([content[position] ^ 1]) + content[position + 1 :]
+        )
+    for each in damaged:
+        path.write_bytes(each)
+        with pytest.raises(ValueError, match=r"damaged|has format"):
+            tabdet.load(path)
+
+
+def test_a_newer_file_is_refused(path, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(files, "FORMAT", files.FORMAT + 1)
+        cases.fit("boost-binary").save(path)
+    with pytest.raises(ValueError, match="upgrade"):
+        tabdet.load(path)
+
+
+def test_a_failed_save_leaves_the_old_file(path, monkeypatch):
+    def full_disk(descriptor):
+        raise OSError("No space left on device")
+
+    path.write_bytes(b"old")
+    with pytest.raises(NotFittedError):
+        tabdet.BoostClassifier().save(path)
+    monkeypatch.setattr(os, "fsync", full_disk)
+    with pytest.raises(OSError, match="No space"):
+        cases.fit("boost-binary").save(path)
+    assert path.read_bytes() == b"old" and list(path.parent.iterdir()) == [path]
+
+
+@pytest.mark.parametrize("name", json.loads((SAVED / "expected.json").read_text()))
+def test_files_of_every_format_predict_the_same_bits(name, kernels):
+    expected = json.loads((SAVED / "expected.json").read_text())[name]
+    assert identify(tabdet.load(SAVED / name)) == expected
+
+
+def test_importing_is_light_and_predicting_needs_no_lightning():
+    script = f"""
+import sys, tabdet
+assert "torch" not in sys.modules
+from tests import cases
+for name in ("format1-boost-multiclass", "format1-tabnet-fine-tuned"):
+    print(len(tabdet.load({str(SAVED)!r} + f"/{{name}}.tabdet").predict(cases.table()[0])))
+assert "lightning" not in sys.modules
+"""
+    assert run_python("-c", script).stdout.split() == ["400", "400"]

@@ -1,0 +1,95 @@
+import pytest
+import torch
+from torch.nn import functional
+
+from tabdet.objectives.classification import log_loss
+from tabdet.objectives.reconstruction import Reconstruction
+from tabdet.objectives.regression import SquaredError
+from tabdet.objectives.scale import Scale
+
+N = 700
+GENERATOR = torch.Generator().manual_seed(0)
+WEIGHT = torch.rand(N, generator=GENERATOR, dtype=torch.float64)
+
+
+def normal(n_outputs):
+    return torch.randn(n_outputs, N, generator=GENERATOR, dtype=torch.float64) * 3
+
+
+def classes(n):
+    return torch.randint(n, (1, N), generator=GENERATOR).double()
+
+
+# objective, raw, y, and the loss of each row in stock torch
+LOSSES = {
+    "squared": (SquaredError(), normal(2), normal(2), lambda raw, y: (raw - y).square().sum(0) / 2),
+    "reconstruction": (
+        Reconstruction(),
+        normal(3),
+        normal(3).where(normal(3) > -2, torch.nan),
+        lambda raw, y: ((raw - y.nan_to_num()).square() * ~y.isnan()).sum(0) / 2,
+    ),
+    "binary": (
+        log_loss(2),
+        normal(1),
+        classes(2),
+        lambda raw, y: functional.binary_cross_entropy_with_logits(raw, y, reduction="none")[0],
+    ),
+    "multiclass": (
+        log_loss(4),
+        normal(4),
+        classes(4),
+        lambda raw, y: functional.cross_entropy(raw.T, y[0].long(), reduction="none"),
+    ),
+}
+
+
+def evaluate(objective, raw, y):
+    derivatives = torch.empty(2, *raw.shape)
+    objective.fill_derivatives(raw, y, WEIGHT, derivatives)
+    return objective.losses(raw, y, WEIGHT), derivatives
+
+
+@pytest.mark.parametrize("name", LOSSES)
+def test_against_autograd(name):
+    objective, raw, y, stock = LOSSES[name]
+    losses, (gradient, hessian) = evaluate(objective, raw, y)
+    raw = raw.clone().requires_grad_()
+    expected = stock(raw, y) * WEIGHT
+    torch.testing.assert_close(losses, expected.detach(), rtol=0, atol=1e-11)
+    (slopes,) = torch.autograd.grad(expected.sum(), raw, create_graph=True)
+    torch.testing.assert_close(gradient.double(), slopes.detach(), rtol=1e-6, atol=1e-7)
+    for k in range(len(raw) * (name != "reconstruction")):  # Only trees use the Hessian.
+        (curves,) = torch.autograd.grad(slopes[k].sum(), raw, retain_graph=True)
+        torch.testing.assert_close(hessian[k].double(), curves[k], rtol=1e-6, atol=1e-7)
+
+
+@pytest.mark.parametrize("name", LOSSES)
+@pytest.mark.parametrize("size", [1, 1e4])
+def test_kernels_equal_the_specification(name, size, monkeypatch):
+    objective, raw, y, _ = LOSSES[name]
+    fast = evaluate(objective, raw * size, y)
+    monkeypatch.setenv("TABDET_KERNELS", "torch")
+    assert all(map(torch.equal, fast, evaluate(objective, raw * size, y)))
+    assert all(each.isfinite().all() for each in fast)
+
+
+@pytest.mark.parametrize("name", ["squared", "binary", "multiclass"])
+def test_start_is_the_best_constant(name):
+    objective, raw, y, _ = LOSSES[name]
+    constant = objective.start(y, WEIGHT)[:, None].expand_as(raw).contiguous()
+    assert evaluate(objective, constant, y)[1][0].double().sum(1).abs().max() < 1e-4
+
+
+def test_probabilities():
+    raw = normal(4)
+    torch.testing.assert_close(log_loss(4).response(raw), raw.softmax(0), rtol=0, atol=1e-11)
+    torch.testing.assert_close(log_loss(2).response(raw[:1])[1], raw[0].sigmoid())
+
+
+@pytest.mark.parametrize(("size", "offset"), [(1, 0), (1e-300, 0), (1e300, 0), (1, 1e12)])
+def test_scale_at_any_magnitude(size, offset):
+    x = normal(1).T
+    center, unit = Scale.of(x * size + offset)
+    assert (center.item() - offset) / size == pytest.approx(x.mean().item(), abs=1e-3)
+    assert unit.item() / size == pytest.approx(x.std(correction=0).item(), rel=1e-4)

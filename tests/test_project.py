@@ -1,0 +1,46 @@
+"""The manual's code runs, and the layers of the package hold."""
+
+import ast
+import re
+
+import pytest
+
+from tests.processes import ROOT
+
+PAGES = [
+    page
+    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+    if "```python" in page.read_text("utf-8")
+]
+LAYERS = [
+    ["estimators"],
+    ["training"],
+    ["trees", "tabnet"],
+    ["objectives"],
+    ["table"],
+    ["settings"],
+    ["exact"],
+]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_code_in_the_manual_runs(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = {}
+    for block in re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL):
+        exec(compile(block, page.name, "exec"), names)
+    assert "tabdet" in names
+
+
+def test_imports_point_down():
+    depth = {name: level for level, names in enumerate(LAYERS) for name in names}
+    for path in ROOT.glob("tabdet/*/*.py"):
+        place = path.parent.name
+        for node in ast.walk(ast.parse(path.read_text("utf-8"))):
+            imported = [node.module] if isinstance(node, ast.ImportFrom) else []
+            imported += [each.name for each in node.names] if isinstance(node, ast.Import) else []
+            for package, _, rest in (name.partition(".") for name in imported):
+                other = rest.partition(".")[0]
+                assert package != "lightning" or place == "training", path
+                if package == "tabdet" and other not in ("", place):
+                    assert depth[other] > depth[place], f"{path} imports {other}"

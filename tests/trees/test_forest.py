@@ -1,0 +1,100 @@
+import numpy as np
+import pytest
+import torch
+from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
+
+import tabdet
+from tests import cases
+
+PLAIN = {"validation_fraction": None, "subsample": 1, "max_features": 1, "verbose": 0}
+
+
+@pytest.mark.parametrize("task", ["regression", "binary", "multiclass"])
+def test_boosting_equals_scikit_learn_where_bins_are_unambiguous(task):
+    rng = np.random.default_rng(0)
+    X = rng.integers(20, size=(3000, 4)).astype(float)
+    y = np.sin(X[:, 0]) + X[:, 1] * X[:, 2] / 100 + rng.normal(size=len(X))
+    X[rng.random(X.shape) < 0.1] = np.nan
+    weight = rng.uniform(0.5, 1.5, len(X))
+    weight /= weight.mean()
+    shared = {
+        "learning_rate": 0.3,
+        "max_leaf_nodes": 8,
+        "min_samples_leaf": 30,
+        "l2_regularization": 2,
+    }
+    ours, theirs = tabdet.BoostRegressor, HistGradientBoostingRegressor
+    if task != "regression":
+        ours, theirs = tabdet.BoostClassifier, HistGradientBoostingClassifier
+        y = np.digitize(y, [1] if task == "binary" else [0, 1.5])
+    models = ours(n_estimators=5, **shared, **PLAIN), theirs(max_iter=5, **shared)
+    found, expected = (cases.outputs(m.fit(X, y, sample_weight=weight), X) for m in models)
+    np.testing.assert_allclose(found, expected, atol=1e-5)  # Both keep gradients in float32.
+
+
+def test_missing_values_learn_their_side_or_follow_the_majority(kernels):
+    x = np.arange(100.0)[:, None]
+    model = tabdet.BoostRegressor(n_estimators=1, learning_rate=1, l2_regularization=0, **PLAIN)
+    for minority in (x[:, 0] < 30, x[:, 0] > 70):
+        assert model.fit(x, minority).predict([[np.nan]]) == pytest.approx(0, abs=1e-6)
+        gappy = np.where(minority[:, None] & (x % 2 == 0), np.nan, x)
+        assert model.fit(gappy, minority).predict([[np.nan]]) == pytest.approx(1)
+
+
+def test_limits_on_a_tree_hold():
+    X, y, _ = cases.table()
+    forest = (
+        tabdet.BoostRegressor(
+            n_estimators=1, max_leaf_nodes=None, max_depth=3, min_samples_leaf=9, **PLAIN
+        )
+        .fit(X, y)
+        .module_
+    )
+    is_leaf = forest.left == torch.arange(len(forest.left))
+    assert 5 <= is_leaf.sum() <= 8
+    assert forest.count[is_leaf].min() >= 9 and forest.count[is_leaf].sum() == len(X)
+
+
+def test_subsample_draws_its_share_of_rows():
+    model = cases.fit("boost-binary", 4000, subsample=0.3, validation_fraction=None)
+    counts = model.module_.count[model.module_.root] / (cases.table(4000)[2] > 0).sum()
+    assert (counts - 0.3).abs().max() < 0.03 and len(counts.unique()) > 1
+
+
+def test_prediction_retraces_training():
+    """Training updates scores by partitioning rows, and prediction by walking the saved nodes."""
+    model, X, y, _ = cases.case("boost-regressor", n_members=1, patience=None)
+    model.fit(X[:300], y[:300], eval_set=(X[300:], y[300:]))
+    error = np.mean((model.predict(X[300:]) - y[300:]) ** 2)
+    assert model.history_["valid_loss"][-1] == pytest.approx(error, rel=1e-12)
+
+
+def test_more_categories_than_bins():
+    rng = np.random.default_rng(0)
+    level = np.concatenate([rng.integers(8, size=3000), np.arange(8, 600)])
+    model = tabdet.BoostRegressor(
+        categorical_features=[0], learning_rate=0.5, n_estimators=30, **PLAIN
+    )
+    model.fit(level[:, None], np.where(level < 8, level % 3, 7))
+    np.testing.assert_allclose(
+        model.predict([[3], [4], [5], [599], [9999]]), [0, 1, 2, 7, 7], atol=0.01
+    )
+
+
+def test_importances_name_the_columns_that_matter():
+    X = cases.pseudo_random(2000, 4)
+    model = tabdet.BoostRegressor(n_estimators=60, **PLAIN).fit(X, 2 * X[:, 3] + X[:, 1])
+    np.testing.assert_allclose(model.feature_importances_, [0, 0.2, 0, 0.8], atol=0.03)
+
+
+def test_forest_is_a_plain_module():
+    X = cases.pseudo_random(300, 3)
+    model = tabdet.BoostRegressor(**cases.TREES).fit(X, X[:, 0])
+    twin = tabdet.nn.Forest()
+    twin.load_state_dict(model.module_.state_dict())
+    assert np.array_equal(twin.to("cpu")(torch.tensor(X))[:, 0], model.predict(X))
+    assert twin(torch.empty(0, 3)).shape == (0, 1)
+    with pytest.raises(ValueError, match=r"\(rows, 3\)"):
+        twin(torch.zeros(5, 4))
+    with pytest.raises(TypeError, match="float64"):
+        twin.float()(torch.tensor(X))

@@ -1,0 +1,162 @@
+"""One tree: against brute force, and the kernels against plain torch."""
+
+from itertools import combinations
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tabdet.exact import streams, threads
+from tabdet.trees import growth as rules
+from tabdet.trees.grower import BinnedRows, TorchGrower, histogram
+from tabdet.trees.kernel_grower import KernelGrower
+
+
+def problem(seed, n_rows, n_columns, n_bins, categories=False, **terms):
+    rng = np.random.default_rng(seed)
+    bins = rng.integers(rng.integers(2, size=n_columns), n_bins, (n_rows, n_columns), np.uint8)
+    bins[:, -1] = bins[:, 0]  # ties between columns
+    gradient = rng.normal(size=n_rows) + np.sin(bins[:, 0].astype(float)) * 2
+    derivatives = torch.tensor(
+        np.stack([gradient, rng.uniform(0.1, 1, n_rows)]), dtype=torch.float32
+    )
+    data = BinnedRows(
+        torch.tensor(bins),
+        torch.tensor(bins.T.copy()),
+        streams.mix(torch.arange(n_rows)),
+        torch.full((n_columns,), n_bins),
+        torch.tensor(rng.random(n_columns) < categories),
+    )
+    shift, *scales = rules.fixed_point(n_rows, *derivatives.abs().amax(1).tolist())
+    growth = rules.Growth(
+        **{
+            "row_source": seed,
+            "row_threshold": 2**32,
+            "column_source": seed,
+            "n_drawn_columns": n_columns,
+            "max_leaves": 6,
+            "max_depth": 99,
+            "min_rows": 3,
+            "count_shift": shift,
+            "gradient_scale": scales[0],
+            "hessian_scale": scales[1],
+            "l2": scales[1],
+            "learning_rate": 1.0,
+            "max_step": np.inf,
+        }
+        | terms
+    )
+    return data, derivatives, growth
+
+
+def grow(grower, data, derivatives, growth, trains=None):
+    raw = torch.zeros(len(data.bins), dtype=torch.float64)
+    trains = torch.ones(len(raw), dtype=torch.bool) if trains is None else trains
+    return grower(data).grow(derivatives, trains, growth, raw), raw
+
+
+def brute_force_tree(bins, gradient, hessian, max_leaves, min_rows):
+    """Best-first growth straight from the rows, in floats, with an L2 of 1."""
+
+    def score(rows):
+        return gradient[rows].sum() ** 2 / (hessian[rows].sum() + 1)
+
+    def best_split(rows):
+        options = [(0, None)]
+        for column in bins.T:
+            for last in range(bins.max() + 1):
+                for left in (column <= last, (column <= last) & (column > 0)):
+                    sides = rows & left, rows & ~left
+                    if min(side.sum() for side in sides) >= min_rows:
+                        options.append((score(sides[0]) + score(sides[1]) - score(rows), sides))
+        return max(options, key=lambda option: option[0])
+
+    leaves = [np.ones(len(bins), bool)]
+    while len(leaves) < max_leaves:
+        splits = [best_split(leaf) for leaf in leaves]
+        best = max(range(len(leaves)), key=lambda i: splits[i][0])
+        if splits[best][1] is None:
+            break
+        leaves[best : best + 1] = splits[best][1]
+    return sum(leaf * -gradient[leaf].sum() / (hessian[leaf].sum() + 1) for leaf in leaves)
+
+
+@pytest.mark.parametrize("grower", [TorchGrower, KernelGrower])
+@pytest.mark.parametrize("seed", range(8))
+def test_tree_equals_brute_force(grower, seed):
+    data, derivatives, growth = problem(seed, 150, 4, 9)
+    expected = brute_force_tree(data.bins.numpy(), *derivatives.double().numpy(), 6, 3)
+    np.testing.assert_allclose(grow(grower, data, derivatives, growth)[1], expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("grower", [TorchGrower, KernelGrower])
+@pytest.mark.parametrize("seed", range(4))
+def test_category_split_is_the_best_subset(grower, seed):
+    data, derivatives, growth = problem(seed, 5000, 1, 7, categories=True, max_leaves=2, l2=0.0)
+    tree, raw = grow(grower, data, derivatives, growth)
+    column, (gradient, hessian) = data.bins[:, 0].numpy(), derivatives.double().numpy()
+
+    def score(left):
+        return sum(gradient[s].sum() ** 2 / hessian[s].sum() for s in (left, ~left) if s.any())
+
+    subsets = [subset for size in range(1, 7) for subset in combinations(range(7), size)]
+    best = max(score(np.isin(column, subset)) for subset in subsets)
+    assert score(tree.goes_right[0][column]) == pytest.approx(best)
+    assert score((raw > raw.min()).numpy()) == pytest.approx(best)
+
+
+@settings(max_examples=60)
+@given(
+    seed=st.integers(0, 999),
+    n_rows=st.sampled_from([1, 5, 300, 1024, 9001]),
+    n_columns=st.sampled_from([1, 3, 70]),
+    n_bins=st.sampled_from([2, 8, 9, 256]),
+    categories=st.sampled_from([0, 0.5]),
+    n_threads=st.sampled_from([1, 2, 5]),
+    max_depth=st.sampled_from([2, 99]),
+    min_rows=st.sampled_from([1, 20]),
+    share=st.sampled_from([0.5, 1.0]),
+)
+def test_kernels_equal_the_specification(n_threads, share, **shape):
+    drawn = {
+        "row_threshold": int(share * 2**32),
+        "n_drawn_columns": max(1, int(shape["n_columns"] * share)),
+    }
+    inputs = problem(**shape, **drawn, max_leaves=12)
+    trains = torch.arange(shape["n_rows"]) % 5 > 0
+    expected, expected_raw = grow(TorchGrower, *inputs, trains)
+    with threads.limited_to(n_threads):
+        tree, raw = grow(KernelGrower, *inputs, trains)
+    assert torch.equal(raw, expected_raw)
+    assert np.array_equal(tree.goes_right, expected.goes_right)
+    state = ["gradient", "mass", "depth", "left"]
+    assert np.array_equal(tree.nodes[state], expected.nodes[state])
+    splits = expected.nodes["left"] > 0
+    assert np.array_equal(tree.nodes[splits], expected.nodes[splits])
+
+
+def test_histogram_counts_and_subtracts():
+    rng = np.random.default_rng(0)
+    bins, cells = rng.integers(256, size=(99, 3), dtype=np.uint8), rng.integers(2**40, size=(99, 2))
+    parts = torch.arange(99), torch.arange(40), torch.arange(40, 99)
+    parent, left, right = (histogram(torch.tensor(bins), torch.tensor(cells), p) for p in parts)
+    assert torch.equal(parent - left, right)
+    assert parent[2, int(bins[0, 2])].tolist() == cells[bins[:, 2] == bins[0, 2]].sum(0).tolist()
+
+
+@pytest.mark.parametrize("n_rows", [1, 2**11 - 1, 2**21 - 1, 2**21, rules.MAX_ROWS])
+def test_no_sum_can_leave_its_field(n_rows):
+    peak = float(np.nextafter(np.float32(4), 0))
+    shift, gradient_scale, hessian_scale = rules.fixed_point(n_rows, peak, peak)
+    gradient, hessian = round(peak * gradient_scale), round(peak * hessian_scale)
+    assert max(gradient, hessian) < 2**31 and n_rows * max(gradient, hessian) < 2**51
+    assert n_rows * hessian < 2**shift and (n_rows + 1) << shift <= 2**63
+
+
+def test_columns_are_drawn_evenly():
+    growth, drawn = problem(0, 9, 5, 3, n_drawn_columns=2)[2], np.empty((2000, 5), bool)
+    for node, row in enumerate(drawn):
+        rules.draw_columns(node, growth, row)
+    assert (drawn.sum(1) == 2).all() and abs(drawn.mean(0) - 0.4).max() < 0.04
