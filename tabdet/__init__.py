@@ -4,7 +4,7 @@ from importlib import import_module as _import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from tabdet import exact, nn
+    from tabdet import exact, nn, scorers
     from tabdet.estimators.boost import BoostClassifier, BoostRegressor
     from tabdet.estimators.cross_validation import cross_validate
     from tabdet.estimators.files import load
@@ -31,6 +31,7 @@ __all__ = [
     "exact",
     "load",
     "nn",
+    "scorers",
 ]
 
 # Names are imported on first use: torch takes seconds to import, and Lightning as long again.

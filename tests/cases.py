@@ -9,7 +9,9 @@ import pandas as pd
 import tabdet
 
 NETWORK = {"n_d": 5, "n_a": 4, "max_epochs": 2, "batch_size": 100, "verbose": 0}
-TREES = {"n_estimators": 6, "max_leaf_nodes": 7, "learning_rate": 0.3, "verbose": 0}
+UNTRIED = {"n_pairs": 0, "splitter": "best", "max_subset_levels": 32}
+TREES = {"n_estimators": 6, "max_leaf_nodes": 7, "learning_rate": 0.3, "verbose": 0} | UNTRIED
+ALL_FEATURES = {"n_pairs": 3, "splitter": "random", "max_subset_levels": 2}
 
 
 def pseudo_random(n_rows, n_columns, seed=0):
@@ -45,11 +47,35 @@ def _fine_tuned(**settings):
     return tabdet.TabNetClassifier(pretrainer=pretrainer, **NETWORK | settings)
 
 
+def log_cosh(raw, y):
+    miss = raw - y
+    return tabdet.exact.log(tabdet.exact.exp(miss) + tabdet.exact.exp(-miss))
+
+
+def _boost(kind="Regressor", **fixed):
+    return lambda **s: getattr(tabdet, "Boost" + kind)(**TREES | {"n_members": 2} | fixed | s)
+
+
 # name: (estimator from settings, number of classes or None)
 MODELS = {
-    "boost-regressor": (lambda **s: tabdet.BoostRegressor(**TREES | {"n_members": 2} | s), None),
-    "boost-binary": (lambda **s: tabdet.BoostClassifier(**TREES | {"n_members": 1} | s), 2),
-    "boost-multiclass": (lambda **s: tabdet.BoostClassifier(**TREES | {"n_members": 2} | s), 3),
+    "boost-regressor": (_boost(), None),
+    "boost-binary": (_boost("Classifier", n_members=1), 2),
+    "boost-multiclass": (_boost("Classifier"), 3),
+    "boost-features": (_boost("Classifier", class_weight="balanced", **ALL_FEATURES), 3),
+    "boost-trials": (
+        lambda **s: tabdet.BoostClassifier(
+            n_members=1, stopping_metric="auc", **{"n_estimators": 3, "verbose": 0} | s
+        ),
+        2,
+    ),
+    "boost-quantile": (
+        _boost(
+            loss="quantile", quantile=0.8, validation_fraction=0.6, monotonic_cst=[1, 0, 0, -1, 0]
+        ),
+        None,
+    ),
+    "boost-tweedie": (_boost(loss="tweedie", stopping_metric="rmse", n_members=1), None),
+    "boost-own-loss": (_boost(loss=log_cosh, n_members=1), None),
     "tabnet-regressor": (
         lambda **s: tabdet.TabNetRegressor(**NETWORK | {"mask_type": "sparsemax"} | s),
         None,
@@ -63,6 +89,7 @@ def case(name, n_rows=400, **settings):
     """An unfitted estimator, X, y and weights."""
     make, n_classes = MODELS[name]
     X, signal, weight = table(n_rows)
+    signal = np.maximum(signal, 0) if name == "boost-tweedie" else signal
     return make(**settings), X, signal if n_classes is None else labels(signal, n_classes), weight
 
 
@@ -73,3 +100,11 @@ def fit(name, n_rows=400, **settings):
 
 def outputs(model, X):
     return getattr(model, "predict_proba", model.predict)(X)
+
+
+def all_outputs(model, X):
+    """(rows, any): everything that is promised to be the same."""
+    parts = [outputs(model, X), model.explain(X)]
+    if hasattr(model, "predict_interval"):
+        parts += [model.predict(X, return_std=True)[1], model.predict_interval(X)]
+    return np.hstack([part.reshape(len(X), -1) for part in parts])

@@ -15,7 +15,7 @@ RECORD = Path(__file__).with_suffix(".json")
 
 
 def identify(model):
-    predictions = cases.outputs(model, cases.table()[0])
+    predictions = cases.all_outputs(model, cases.table()[0][:100])
     return [model.fingerprint_, hashlib.sha256(predictions.tobytes()).hexdigest()]
 
 

@@ -2,6 +2,7 @@
 
 import ast
 import re
+import runpy
 
 import pytest
 
@@ -14,11 +15,13 @@ PAGES = [
 ]
 LAYERS = [
     ["estimators"],
+    ["scorers"],
     ["training"],
+    ["uncertainty"],
     ["trees", "tabnet"],
     ["objectives"],
     ["table"],
-    ["settings"],
+    ["settings", "resizable"],
     ["exact"],
 ]
 
@@ -44,3 +47,9 @@ def test_imports_point_down():
                 assert package != "lightning" or place == "training", path
                 if package == "tabdet" and other not in ("", place):
                     assert depth[other] > depth[place], f"{path} imports {other}"
+
+
+def test_the_hierarchical_loss_improves_store_totals(capsys):
+    runpy.run_path(str(ROOT / "examples/hierarchical_sales.py"))
+    plain, coupled = (float(line.split()[-1]) for line in capsys.readouterr().out.splitlines())
+    assert coupled < 0.97 * plain

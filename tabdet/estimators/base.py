@@ -7,6 +7,7 @@ import inspect
 import re
 import textwrap
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, fields
 from os import PathLike
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar
@@ -20,7 +21,6 @@ from torch import Tensor, nn
 from tabdet.estimators import files
 from tabdet.exact import threads
 from tabdet.settings import BOOLEAN, Rule, check, integer, setting, values_of
-from tabdet.table.table import Rows
 from tabdet.training import process
 from tabdet.training.fitted import Fitted
 
@@ -78,6 +78,7 @@ class TableEstimator(BaseEstimator):
         *,
         sample_weight: Any = None,
         groups: Any = None,
+        offset: Any = None,
         eval_set: Any = None,
     ) -> Self:
         """Train a model. If that fails, the estimator stays as it was.
@@ -87,6 +88,7 @@ class TableEstimator(BaseEstimator):
             y: the targets.
             sample_weight: each row's weight in the loss. A row of weight 0 is as if absent.
             groups: a label for each row. The internal validation split keeps groups whole.
+            offset: added to each row's raw score, such as the logarithm of its exposure.
             eval_set: `(X, y)`, `(X, y, weight)`, or a dict of these by name, to validate on
                 instead of an internal split. The last one decides when to stop.
         """
@@ -96,9 +98,11 @@ class TableEstimator(BaseEstimator):
         from tabdet.training.data import TableDataModule
         from tabdet.training.trainer import Trainer
 
-        data = TableDataModule(X, y, sample_weight=sample_weight, groups=groups, eval_set=eval_set)
-        earlier = getattr(self, "_fitted", None) if self.warm_start else None
-        module = self._lightning_module(data.rows, earlier, values_of(self, self._settings_type))
+        data = TableDataModule(
+            X, y, sample_weight=sample_weight, groups=groups, offset=offset, eval_set=eval_set
+        )
+        settings = values_of(self, self._settings_type)
+        module = self._lightning_module(data, self._fit_to_continue(), settings)
         device = torch.device("cpu" if self.device == "auto" else self.device)
         trainer = Trainer(
             accelerator=device.type,
@@ -168,9 +172,12 @@ class TableEstimator(BaseEstimator):
         return tags
 
     def _lightning_module(
-        self, rows: Rows, earlier: Fitted | None, settings: dict[str, Any]
+        self, data: Any, earlier: Fitted | None, settings: dict[str, Any]
     ) -> TableModule[Any]:
         raise NotImplementedError
+
+    def _fit_to_continue(self) -> Fitted | None:
+        return getattr(self, "_fitted", None) if self.warm_start else None
 
     @property
     def _result(self) -> Fitted:
@@ -185,15 +192,19 @@ class TableEstimator(BaseEstimator):
     def _has_its_gpu(self) -> bool:
         return (torch.device(self.device).index or 0) < torch.cuda.device_count()
 
-    def _apply(self, X: Any, function: Callable[[Any, Tensor], Tensor]) -> np.ndarray:
-        """`function(module, encoded X)`. The CPU stands in for an absent GPU, bit for bit."""
-        fitted = self._result
-        values = torch.from_numpy(fitted.encoding.schema.encode(X, owner=type(self).__name__))
-        module = fitted.module
+    def _encode(self, X: Any) -> Tensor:
+        return torch.from_numpy(self._result.encoding.schema.encode(X, owner=type(self).__name__))
+
+    def _threads(self) -> AbstractContextManager[None]:
+        return threads.limited_to(threads.from_n_jobs(self.n_jobs))
+
+    def _apply(self, values: Tensor, function: Callable[[Any, Tensor], Tensor]) -> Tensor:
+        """`function(module, values)`. The CPU stands in for an absent GPU, bit for bit."""
+        module = self._result.module
         if str(self.device).startswith("cuda") and self._has_its_gpu():
             module, values = copy.deepcopy(module).to(self.device), values.to(self.device)
-        with torch.no_grad(), threads.limited_to(threads.from_n_jobs(self.n_jobs)):
-            return function(module, values).numpy(force=True)
+        with torch.no_grad(), self._threads():
+            return function(module, values).cpu()
 
 
 def documented(estimator: Estimator) -> Estimator:

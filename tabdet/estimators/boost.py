@@ -2,35 +2,79 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+from torch import Tensor
+
 from tabdet.estimators.base import documented
-from tabdet.estimators.tasks import Classifier, Regressor, Supervised
-from tabdet.table.table import Rows
+from tabdet.estimators.regressor import Regressor
+from tabdet.estimators.supervised import Classifier, Supervised
 from tabdet.training.fitted import Fitted
+from tabdet.trees import shapley
 from tabdet.trees.forest import Forest
-from tabdet.trees.settings import BoostSettings
+from tabdet.trees.settings import BoostClassifierSettings, BoostRegressorSettings
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
-class _Boost(Supervised, BoostSettings):
-    _settings_type = BoostSettings
+class _Boost(Supervised):
     _module_type = Forest
 
-    def _lightning_module(
-        self, rows: Rows, earlier: Fitted | None, settings: dict[str, Any]
-    ) -> Any:
+    def explain(self, X: Any) -> np.ndarray:
+        """(rows, columns) SHAP values, with a last axis for several classes or targets.
+
+        With `expected_value_` they add up to the raw score: a prediction or its logarithm, log
+        odds, or logits. An offset is no part of them.
+        """
+        with self._threads():
+            return self._without_lone_output(shapley.explain(self._forest, self._encode(X)))
+
+    @property
+    def expected_value_(self) -> Any:
+        """The mean raw score of the rows that the trees were grown on."""
+        return self._without_lone_output(shapley.expected_value(self._forest))[()]
+
+    @property
+    def _forest(self) -> Forest:
+        assert isinstance(self.module_, Forest)
+        return self.module_
+
+    def _without_lone_output(self, values: Tensor) -> np.ndarray:
+        return (values[..., 0] if values.shape[-1] == 1 and self._target.flat else values).numpy()
+
+    def _stages(self, X: Any, offset: Any) -> Iterator[Tensor]:
+        return (self._from_raw(raw, offset) for raw in self._forest.stages(self._encode(X)))
+
+    def _lightning_module(self, data: Any, earlier: Fitted | None, settings: dict[str, Any]) -> Any:
         from tabdet.training.boost import BoostModule
 
         return BoostModule(self._task, warm_start=earlier, **settings)
 
 
 @documented
-class BoostClassifier(Classifier, _Boost):
-    """Gradient-boosted trees for two or more classes, trained on log loss."""
+@dataclass(kw_only=True, eq=False, repr=False)
+class BoostClassifier(Classifier, _Boost, BoostClassifierSettings):
+    """Gradient-boosted trees for two or more classes."""
+
+    _settings_type = BoostClassifierSettings
+
+    def staged_predict_proba(self, X: Any, *, offset: Any = None) -> Iterator[np.ndarray]:
+        """`predict_proba` after each round."""
+        return (stage.numpy() for stage in self._stages(X, offset))
+
+    def staged_predict(self, X: Any, *, offset: Any = None) -> Iterator[np.ndarray]:
+        """`predict` after each round."""
+        return (self.classes_[p.argmax(1)] for p in self.staged_predict_proba(X, offset=offset))
 
 
 @documented
-class BoostRegressor(Regressor, _Boost):
-    """Gradient-boosted trees for one or more real targets, trained on squared error."""
+@dataclass(kw_only=True, eq=False, repr=False)
+class BoostRegressor(Regressor, _Boost, BoostRegressorSettings):
+    """Gradient-boosted trees for one or more real targets, with a predictive distribution."""
+
+    _settings_type = BoostRegressorSettings
+
+    def staged_predict(self, X: Any, *, offset: Any = None) -> Iterator[np.ndarray]:
+        """`predict` after each round."""
+        return (self._shaped(stage).numpy() for stage in self._stages(X, offset))

@@ -7,7 +7,6 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
-from joblib import Parallel, delayed, effective_n_jobs
 from sklearn import model_selection
 from sklearn.base import clone, is_classifier
 from sklearn.metrics import get_scorer, log_loss, make_scorer
@@ -15,10 +14,13 @@ from sklearn.pipeline import Pipeline
 from tqdm.auto import tqdm
 
 from tabdet.estimators.base import N_JOBS, TableEstimator
-from tabdet.estimators.cv_result import CrossValidation, WithAllClasses
+from tabdet.estimators.cv_result import CrossValidation
+from tabdet.estimators.fold_views import fold_view, scoring_labels
 from tabdet.exact import threads
+from tabdet.scorers import log_likelihood, neg_crps
 from tabdet.table.columns import count_rows, take_rows
-from tabdet.table.rows import read_groups, read_weights
+from tabdet.table.folds import split_kept_rows
+from tabdet.table.rows import read_groups, read_offset, read_weights
 from tabdet.table.table import Rows
 from tabdet.table.target import Target
 
@@ -33,6 +35,7 @@ def cross_validate(
     cv: Any = 5,
     groups: Any = None,
     sample_weight: Any = None,
+    offset: Any = None,
     scoring: Any = None,
     n_jobs: int | None = None,
     random_state: int = 0,
@@ -46,7 +49,9 @@ def cross_validate(
             scikit-learn splitter; or pairs of training and test positions.
         groups: also passed to each fit, so that early stopping keeps groups whole too.
         sample_weight: for both training and scoring.
-        scoring: a scikit-learn scorer or its name, or a list or dict of these.
+        offset: for both training and scoring.
+        scoring: a scikit-learn scorer or its name, or a list or dict of these. The names
+            "neg_crps" and "log_likelihood" score a regressor's distribution.
         n_jobs: folds that run at once, sharing the threads. The models are the same.
         random_state: the seed of the folds, when `cv` is a number.
     """
@@ -57,20 +62,31 @@ def cross_validate(
     weight = read_weights(sample_weight, n_rows)
     keep = np.ones(n_rows, bool) if weight is None else weight > 0
     read_groups(groups, n_rows, keep)
+    read_offset(offset, n_rows, keep)
     target, encoded = Target.infer(y, final._task, n_rows, keep)
-    rows = Rows(X, y, weight, groups)
+    rows = Rows(X, y, weight, offset, groups)
     splits = _splits(cv, rows, encoded, keep, is_classifier(final), random_state)
-    scorers = _scorers(scoring, target.classes)
-    n_threads = max(1, threads.available() // min(effective_n_jobs(n_jobs), len(splits)))
-    tasks = (
-        delayed(_run_fold)(
-            clone(estimator), prefix, rows, split, scorers, target.classes, n_threads
-        )
-        for split in splits
-    )
-    finished = Parallel(n_jobs, prefer="threads", return_as="generator")(tasks)
-    bar = tqdm(finished, "Cross-validation", len(splits), unit="fold", disable=final.verbose <= 0)
-    models, scores, predictions = zip(*bar, strict=True)
+    labels = scoring_labels(target.classes)
+    scorers, truth = _scorers(scoring, labels), y
+    if labels is not None:  # Rows of weight 0 are never scored.
+        truth = labels[np.zeros(n_rows, int)]
+        truth[keep] = labels[encoded[:, 0].astype(int)]
+
+    def run_fold(split: Split) -> tuple[Any, dict[str, float], np.ndarray]:
+        model = _fit_fold(clone(estimator), prefix, Rows(*(take_rows(p, split[0]) for p in rows)))
+        test = Rows(*(take_rows(part, split[1]) for part in rows._replace(y=truth)))
+        view = fold_view(model, target.classes, test.offset)
+        weighted = {} if weight is None else {"sample_weight": test.sample_weight}
+        scores = {name: float(s(view, test.X, test.y, **weighted)) for name, s in scorers.items()}
+        predictions = (view.predict if labels is None else view.predict_proba)(test.X)
+        bar.update()
+        return model, scores, predictions
+
+    with tqdm(
+        desc="Cross-validation", total=len(splits), unit="fold", disable=not final.verbose
+    ) as bar:
+        finished = threads.side_by_side(run_fold, splits, threads.from_n_jobs(n_jobs) or 1)
+    models, scores, predictions = zip(*finished, strict=True)
     return CrossValidation.gather(models, scores, predictions, splits, n_rows, target.classes)
 
 
@@ -98,7 +114,7 @@ def _splits(
     kept = np.flatnonzero(keep)
     if hasattr(cv, "split") and not isinstance(cv, str):
         X = rows.X if keep.all() else take_rows(rows.X, kept)
-        found = cv.split(X, y[:, 0] if y.shape[1] == 1 else y, take_rows(rows.groups, kept))
+        found = split_kept_rows(cv, X, y[:, 0] if y.shape[1] == 1 else y, rows.groups, keep)
         splits = [(kept[train], kept[test]) for train, test in found]
     elif isinstance(cv, Iterable) and not isinstance(cv, str):
         given = [[np.arange(len(keep))[part] for part in split] for split in cv]
@@ -128,26 +144,20 @@ def _scorers(scoring: Any, classes: np.ndarray | None) -> dict[str, Callable[...
     complete = make_scorer(
         log_loss, response_method="predict_proba", greater_is_better=False, labels=classes
     )
-    return {name: complete if s == "neg_log_loss" else get_scorer(s) for name, s in scoring.items()}
+    own = {"neg_log_loss": complete}
+    if classes is None:
+        own = {"neg_crps": neg_crps, "log_likelihood": log_likelihood}
+    return {
+        name: (isinstance(s, str) and own.get(s)) or get_scorer(s) for name, s in scoring.items()
+    }
 
 
-def _run_fold(
-    model: Any,
-    prefix: str,
-    rows: Rows,
-    split: Split,
-    scorers: dict[str, Callable[..., float]],
-    classes: np.ndarray | None,
-    n_threads: int,
-) -> tuple[Any, dict[str, float], np.ndarray]:
-    train, test = (Rows(*(take_rows(part, positions) for part in rows)) for positions in split)
-    extras = {"sample_weight": train.sample_weight, "groups": train.groups}
+def _fit_fold(model: Any, prefix: str, rows: Rows) -> Any:
+    extras = {prefix + name: getattr(rows, name) for name in ("sample_weight", "offset", "groups")}
     final = _final_step(model)[1]
     verbose, final.verbose = final.verbose, 0  # One bar counts the folds instead.
-    with threads.limited_to(n_threads):
-        model.fit(train.X, train.y, **{prefix + k: v for k, v in extras.items() if v is not None})
-        final.verbose = verbose
-        view = model if classes is None else WithAllClasses.if_needed(model, classes)
-        weighted = {} if test.sample_weight is None else {"sample_weight": test.sample_weight}
-        scores = {name: float(s(view, test.X, test.y, **weighted)) for name, s in scorers.items()}
-        return model, scores, (view.predict if classes is None else view.predict_proba)(test.X)
+    model.fit(
+        rows.X, rows.y, **{name: value for name, value in extras.items() if value is not None}
+    )
+    final.verbose = verbose
+    return model

@@ -7,9 +7,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from sklearn.base import BaseEstimator, ClassifierMixin
 
-from tabdet.table.cells import canonical_text
+from tabdet.estimators.fold_views import fold_view
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -51,18 +50,18 @@ class CrossValidation:
             labels[count == 0] = None
         return cls(by_scorer, labels, mean, classes, list(models), splits)
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: Any, *, offset: Any = None) -> np.ndarray:
         """The fold models' mean prediction, or the class of their highest mean probability."""
         if self.classes is None:
-            return _mean([model.predict(X) for model in self.models])
-        return self.classes[self.predict_proba(X).argmax(1)]
+            return _mean([fold_view(model, None, offset).predict(X) for model in self.models])
+        return self.classes[self.predict_proba(X, offset=offset).argmax(1)]
 
-    def predict_proba(self, X: Any) -> np.ndarray:
+    def predict_proba(self, X: Any, *, offset: Any = None) -> np.ndarray:
         if self.classes is None:
             raise AttributeError(
                 "predict_proba needs classifiers, and these models are regressors."
             )
-        views = [WithAllClasses.if_needed(model, self.classes) for model in self.models]
+        views = [fold_view(model, self.classes, offset) for model in self.models]
         return _mean([view.predict_proba(X) for view in views])
 
     def __repr__(self) -> str:
@@ -71,31 +70,6 @@ class CrossValidation:
             table.append([name, *(f"{v:#.4g}" for v in (*values, values.mean(), values.std()))])
         padded = [[cell.rjust(max(map(len, column))) for cell in column] for column in table]
         return "\n".join("  ".join(row) for row in zip(*padded, strict=True))
-
-
-class WithAllClasses(ClassifierMixin, BaseEstimator):
-    """A fold's model, giving probability 0 to the classes that its training rows lacked."""
-
-    def __init__(self, model: Any, classes: np.ndarray) -> None:
-        self.model, self.classes = model, classes
-
-    @classmethod
-    def if_needed(cls, model: Any, classes: np.ndarray) -> Any:
-        return model if len(model.classes_) == len(classes) else cls(model, classes)
-
-    @property
-    def classes_(self) -> np.ndarray:
-        return self.classes
-
-    def predict(self, X: Any) -> np.ndarray:
-        return self.model.predict(X)
-
-    def predict_proba(self, X: Any) -> np.ndarray:
-        own = self.model.predict_proba(X)
-        position = {canonical_text(label): i for i, label in enumerate(self.classes)}
-        probabilities = np.zeros((len(own), len(self.classes)))
-        probabilities[:, [position[canonical_text(label)] for label in self.model.classes_]] = own
-        return probabilities
 
 
 def _mean(predictions: list[np.ndarray]) -> np.ndarray:

@@ -23,6 +23,7 @@ from tabdet.table.schema import Schema
 from tabdet.table.table import Encoding
 from tabdet.table.target import Target
 from tabdet.training.fitted import Fitted
+from tabdet.uncertainty.spread import Uncertainty
 
 if TYPE_CHECKING:
     from tabdet.estimators.base import TableEstimator
@@ -92,8 +93,7 @@ def _describe(estimator: Any, prefix: str, tensors: dict[str, Tensor]) -> dict[s
     if not estimator.__sklearn_is_fitted__():
         return description
     fitted: Fitted = estimator._fitted
-    state = {f"module.{name}": tensor for name, tensor in fitted.module.state_dict().items()}
-    for name, tensor in (state | {"importances": fitted.importances}).items():
+    for name, tensor in (fitted.state_dict() | {"importances": fitted.importances}).items():
         tensors[prefix + name] = tensor.detach().cpu().contiguous().clone()
     target = fitted.encoding.target
     return description | {
@@ -103,6 +103,7 @@ def _describe(estimator: Any, prefix: str, tensors: dict[str, Tensor]) -> dict[s
         "settings": _plain_items(fitted.settings),
         "history": fitted.history,
         "n_iter": fitted.n_iter,
+        "rows_digest": fitted.rows_digest,
     }
 
 
@@ -121,10 +122,12 @@ def _restore(description: dict[str, Any], prefix: str, tensors: dict[str, Tensor
         )
     if "schema" not in description:
         return estimator
-    module, start = estimator._module_type(**description["structure"]), f"{prefix}module."
-    module.load_state_dict(
-        {name.removeprefix(start): t for name, t in tensors.items() if name.startswith(start)}
-    )
+    module = estimator._module_type(**description["structure"])
+    module.load_state_dict(_under(f"{prefix}module.", tensors))
+    uncertainty = None
+    if state := _under(f"{prefix}uncertainty.", tensors):
+        uncertainty = Uncertainty(len(state["unit"]))
+        uncertainty.load_state_dict(state)
     target = description["target"] and Target.from_json(description["target"])
     estimator._fitted = Fitted(
         Encoding(Schema.from_json(description["schema"]), target),
@@ -133,8 +136,14 @@ def _restore(description: dict[str, Any], prefix: str, tensors: dict[str, Tensor
         description["history"],
         description["n_iter"],
         tensors[f"{prefix}importances"].clone(),
+        uncertainty,
+        description["rows_digest"],
     )
     return estimator
+
+
+def _under(prefix: str, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+    return {name.removeprefix(prefix): t for name, t in tensors.items() if name.startswith(prefix)}
 
 
 def _is_ours(kind: type) -> bool:
@@ -142,7 +151,7 @@ def _is_ours(kind: type) -> bool:
 
 
 def _plain_items(values: dict[str, Any]) -> dict[str, Any]:
-    """Those of the values that are numbers, text, None or sequences of these, as JSON."""
+    """Those of the values that are numbers, text, None or containers of these, as JSON."""
     items = {}
     for name, value in values.items():
         with suppress(TypeError):
@@ -157,6 +166,8 @@ def _to_plain(value: Any) -> Any:
         value = value.tolist()
     if isinstance(value, tuple):
         return {"tuple": [_to_plain(each) for each in value]}
+    if isinstance(value, dict):
+        return {"dict": _to_plain(list(value.items()))}
     if isinstance(value, list | range):
         return [_to_plain(each) for each in value]
     if isinstance(value, str | int | float | None):
@@ -165,6 +176,8 @@ def _to_plain(value: Any) -> Any:
 
 
 def _from_plain(value: Any) -> Any:
+    if isinstance(value, dict) and "dict" in value:
+        return dict(_from_plain(value["dict"]))
     if isinstance(value, dict):
         return tuple(map(_from_plain, value["tuple"]))
     return [_from_plain(each) for each in value] if isinstance(value, list) else value

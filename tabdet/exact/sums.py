@@ -79,10 +79,6 @@ def mean_over_rows(x: Tensor, weight: Tensor | None = None) -> Tensor:
     return total_over_rows(x * weight[:, None]) / total_over_rows(weight[:, None])
 
 
-def running_total(x: Tensor, dim: int) -> Tensor:
-    return on_grid(x, dim, sum_bits(x.shape[dim])).cumsum(dim) + 0.0
-
-
 def matmul(a: Tensor, b: Tensor) -> Tensor:
     """`a @ b`, after rounding each row of a and each column of b to `product_bits`."""
     bits = product_bits(a.shape[-1])

@@ -7,8 +7,9 @@ unsafe either after a fork or when two fits overlap.
 from __future__ import annotations
 
 import os
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
 from typing import Any, TypeVar
@@ -23,6 +24,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _budget: ContextVar[int | None] = ContextVar("tabdet_threads", default=None)
+_failures: ContextVar[tuple[list[bool], ...]] = ContextVar("tabdet_failures", default=())
 _pool: ThreadPoolExecutor
 
 
@@ -89,7 +91,9 @@ def run_together(task: Callable[[int], Any], size: int, abort: Callable[[], Any]
 
 def over_ranges(task: Callable[[int, int], Result], length: int, grain: int) -> list[Result]:
     """Call `task(start, stop)` on consecutive ranges, each at least `grain` long."""
-    size = max(1, min(available(), length // max(grain, 1)))
+    if length < 2 * max(grain, 1):
+        return [task(0, length)]
+    size = min(available(), length // max(grain, 1))
     results: list[Any] = [None] * size
 
     def run(rank: int) -> None:
@@ -106,16 +110,38 @@ def each(
     # Plain torch has threads of its own, and workers must reach the seam in one order.
     if len(items) < 2 or not use_kernels(device) or not workers.alone():
         return [task(item) for item in items]
+    return side_by_side(task, items, available())
+
+
+def side_by_side(task: Callable[[Item], Result], items: Sequence[Item], size: int) -> list[Result]:
+    """Run up to `size` tasks at once. If one fails, the rest end before its error is raised."""
     results: list[Any] = [None] * len(items)
-    waiting = list(reversed(range(len(items))))
+    waiting = deque(range(len(items)))
+    failures: list[bool] = []
 
     def run(rank: int) -> None:
-        while True:
-            try:
-                index = waiting.pop()
-            except IndexError:
-                return
-            results[index] = task(items[index])
+        token = _failures.set((*_failures.get(), failures))
+        try:
+            while not failures and (index := _take(waiting)) is not None:
+                results[index] = task(items[index])
+        except CancelledError:
+            if not failures:
+                raise
+        finally:
+            _failures.reset(token)
 
-    run_together(run, min(available(), len(items)), abort=waiting.clear)
+    run_together(run, min(size, len(items)), abort=lambda: failures.append(True))
     return results
+
+
+def stop_if_abandoned() -> None:
+    """Long tasks call this often, since only the main thread ever sees Ctrl-C."""
+    if any(_failures.get()):
+        raise CancelledError
+
+
+def _take(waiting: deque[int]) -> int | None:
+    try:
+        return waiting.popleft()
+    except IndexError:
+        return None

@@ -22,7 +22,10 @@ _group: ContextVar[Any] = ContextVar("tabdet_workers", default=None)
 
 @contextmanager
 def joined(group: Any) -> Iterator[None]:
-    """Treat the rows of all processes in a torch.distributed group as one table."""
+    """Treat the rows of all processes in a torch.distributed group as one table.
+
+    With None, the caller is alone again.
+    """
     token = _group.set(group)
     try:
         yield
@@ -58,6 +61,11 @@ def gather(value: T) -> list[T]:
     values: list[Any] = [None] * dist.get_world_size(_group.get())
     dist.all_gather_object(values, value, group=_group.get())
     return values
+
+
+def concatenate(rows: Tensor) -> Tensor:
+    """Every worker's rows, in order of rank."""
+    return rows if alone() else torch.cat([shard.to(rows.device) for shard in gather(rows.cpu())])
 
 
 def _reduce(partial: Tensor, operation: Any) -> Tensor:

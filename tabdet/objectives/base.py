@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from functools import cache, partial
 from math import inf
 from typing import Any, ClassVar
 
@@ -11,10 +12,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tabdet.exact import threads
+from tabdet.exact import sums, threads
 from tabdet.exact.compiler import kernel, use_kernels
+from tabdet.exact.primitives import from_bits, to_bits
 
 ROWS_PER_THREAD = 2**15
+_MOST_DOUBLINGS, _BISECTIONS = 100, 48
 
 
 class Objective(ABC):
@@ -23,9 +26,37 @@ class Objective(ABC):
     # The largest change of a raw score that one Newton step may be trusted with.
     max_step: ClassVar[float] = inf
 
-    @abstractmethod
-    def start(self, y: Tensor, weight: Tensor) -> Tensor:
-        """(outputs,): the best constant raw score."""
+    def start(self, y: Tensor, weight: Tensor, offset: Tensor | None = None) -> Tensor:
+        """(outputs,): the best constant raw score, found where the total gradient changes sign."""
+
+        def is_too_high(constant: Tensor) -> Tensor:
+            raw = constant[:, None] + (torch.zeros_like(y) if offset is None else offset)
+            return ~(sums.total_over_rows(self.slopes(raw, y, weight).T) < 0)
+
+        low, high = -y.new_ones(len(y)), y.new_ones(len(y))
+        for _ in range(_MOST_DOUBLINGS):
+            below, above = is_too_high(low), ~is_too_high(high)
+            if not (below | above).any():
+                break
+            low, high = (
+                torch.where(below, low + low, torch.where(above, high, low)),
+                torch.where(below, low, torch.where(above, high + high, high)),
+            )
+        for _ in range(_BISECTIONS):
+            middle = _halfway(low, high)
+            too_high = is_too_high(middle)
+            low, high = torch.where(too_high, low, middle), torch.where(too_high, middle, high)
+        return high
+
+    def slopes(self, raw: Tensor, y: Tensor, weight: Tensor) -> Tensor:
+        """The weighted gradient alone, as float64."""
+        derivatives = raw.new_empty((2, *raw.shape), dtype=torch.float32)
+        self.fill_derivatives(raw, y, weight, derivatives)
+        return derivatives[0].double().clamp(-1e38, 1e38)
+
+    def on(self, rows: Tensor) -> Objective:
+        """The objective for these rows alone. Most know nothing of rows."""
+        return self
 
     @abstractmethod
     def losses(self, raw: Tensor, y: Tensor, weight: Tensor) -> Tensor:
@@ -35,61 +66,94 @@ class Objective(ABC):
     def fill_derivatives(self, raw: Tensor, y: Tensor, weight: Tensor, out: Tensor) -> None:
         """Write the weighted gradient and diagonal Hessian to float32 `out` (2, outputs, rows)."""
 
-    def response(self, raw: Tensor) -> Tensor:
-        """Raw scores as predictions or, for classes, as probabilities (classes, rows)."""
-        return raw
-
 
 class Pointwise(Objective):
-    """A loss that adds up over outputs, given by two formulas of (raw, y)."""
+    """A loss that adds up over outputs, given by two formulas of (raw, y, shape, size).
+
+    `shape` is a constant of the loss, and `size` may differ by output and by round.
+    """
 
     loss: ClassVar[Callable[..., Any]]
     derivatives: ClassVar[Callable[..., Any]]
+    shape = 0.0
     _kernels: ClassVar[tuple[Callable[..., None], Callable[..., None]]]
 
     def __init_subclass__(cls) -> None:
         cls._kernels = _compile(cls)
 
+    def sizes(self, raw: Tensor, y: Tensor, weight: Tensor | None) -> Tensor:
+        """(outputs,). `weight` is None when only the loss is wanted."""
+        return _zeros(len(raw), raw.device)
+
     def losses(self, raw: Tensor, y: Tensor, weight: Tensor) -> Tensor:
-        out = torch.zeros_like(weight)
+        out, sizes = torch.zeros_like(weight), self.sizes(raw, y, None)
         if use_kernels(raw.device):
-            run_over_rows(self._kernels[0], raw, y, weight, out)
+            run_over_rows(partial(self._kernels[0], self.shape), raw, y, weight, sizes, out)
         else:
-            for terms in type(self).loss(raw, y) * weight:
+            for terms in type(self).loss(raw, y, self.shape, sizes[:, None]) * weight:
                 out += terms
         return out
 
     def fill_derivatives(self, raw: Tensor, y: Tensor, weight: Tensor, out: Tensor) -> None:
+        sizes = self.sizes(raw, y, weight)
         if use_kernels(raw.device):
-            run_over_rows(self._kernels[1], raw, y, weight, out)
+            run_over_rows(partial(self._kernels[1], self.shape), raw, y, weight, sizes, out)
         else:
-            gradient, hessian = type(self).derivatives(raw, y)
+            gradient, hessian = type(self).derivatives(raw, y, self.shape, sizes[:, None])
             out[0], out[1] = gradient * weight, hessian * weight
+
+
+@cache
+def _zeros(length: int, device: torch.device) -> Tensor:
+    with torch.inference_mode(False):
+        return torch.zeros(length, dtype=torch.float64, device=device)
+
+
+def _halfway(low: Tensor, high: Tensor) -> Tensor:
+    """By the count of floats between them, so that a tiny answer gets as many digits as any."""
+    ends = [torch.where(end < 0, -to_bits(end.abs()), to_bits(end.abs())) for end in (low, high)]
+    middle = (ends[0] >> 1) + (ends[1] >> 1)
+    return torch.where(middle < 0, -from_bits(middle.abs()), from_bits(middle.abs()))
 
 
 def run_over_rows(row_kernel: Callable[..., None], *tensors: Tensor) -> None:
     arrays = [tensor.numpy() for tensor in tensors]
-    n_outputs, n_rows = tensors[0].shape
-    grain = ROWS_PER_THREAD // n_outputs
-    threads.over_ranges(lambda *span: row_kernel(*arrays, *span), n_rows, grain)
+    n_outputs, n_rows = arrays[0].shape
+    threads.over_ranges(partial(row_kernel, *arrays), n_rows, ROWS_PER_THREAD // n_outputs)
 
 
 def _compile(objective: type[Pointwise]) -> tuple[Any, Any]:
     loss, derivatives = objective.loss, objective.derivatives
 
     def add_losses(
-        raw: np.ndarray, y: np.ndarray, weight: np.ndarray, out: np.ndarray, start: int, stop: int
+        shape: float,
+        raw: np.ndarray,
+        y: np.ndarray,
+        weight: np.ndarray,
+        sizes: np.ndarray,
+        out: np.ndarray,
+        start: int,
+        stop: int,
     ) -> None:
         for k in range(len(raw)):
+            size = sizes[k]
             for row in range(np.uint64(start), np.uint64(stop)):
-                out[row] += loss(raw[k, row], y[k, row]) * weight[row]
+                out[row] += loss(raw[k, row], y[k, row], shape, size) * weight[row]
 
     def fill_derivatives(
-        raw: np.ndarray, y: np.ndarray, weight: np.ndarray, out: np.ndarray, start: int, stop: int
+        shape: float,
+        raw: np.ndarray,
+        y: np.ndarray,
+        weight: np.ndarray,
+        sizes: np.ndarray,
+        out: np.ndarray,
+        start: int,
+        stop: int,
     ) -> None:
         for k in range(len(raw)):
+            size = sizes[k]
             for row in range(np.uint64(start), np.uint64(stop)):
-                gradient, hessian = derivatives(raw[k, row], y[k, row])
+                gradient, hessian = derivatives(raw[k, row], y[k, row], shape, size)
                 out[0, k, row] = gradient * weight[row]
                 out[1, k, row] = hessian * weight[row]
 

@@ -30,12 +30,14 @@ def log_loss(n_classes: int) -> Objective:
 
 
 @formula
-def _binary_loss(raw: Values, y: Values) -> Values:
+def _binary_loss(raw: Values, y: Values, shape: float, size: Values) -> Values:
     return softplus(raw * (1.0 - (y + y)))
 
 
 @formula
-def _binary_derivatives(raw: Values, y: Values) -> tuple[Values, Values]:
+def _binary_derivatives(
+    raw: Values, y: Values, shape: float, size: Values
+) -> tuple[Values, Values]:
     p = sigmoid(raw)
     return p - y, p * (1.0 - p)
 
@@ -46,11 +48,10 @@ class BinaryLogLoss(Pointwise):
     loss, derivatives = _binary_loss, _binary_derivatives
     max_step = 10.0
 
-    def start(self, y: Tensor, weight: Tensor) -> Tensor:
-        return _log_priors(y, weight, 2).diff()
-
-    def response(self, raw: Tensor) -> Tensor:
-        return sigmoid(torch.cat([-raw, raw]))
+    def start(self, y: Tensor, weight: Tensor, offset: Tensor | None = None) -> Tensor:
+        return (
+            log_priors(y, weight, 2).diff() if offset is None else super().start(y, weight, offset)
+        )
 
 
 class MulticlassLogLoss(Objective):
@@ -61,8 +62,10 @@ class MulticlassLogLoss(Objective):
     def __init__(self, n_classes: int) -> None:
         self.n_classes = n_classes
 
-    def start(self, y: Tensor, weight: Tensor) -> Tensor:
-        return _log_priors(y, weight, self.n_classes)
+    def start(self, y: Tensor, weight: Tensor, offset: Tensor | None = None) -> Tensor:
+        """With an offset this is only near the best."""
+        priors = log_priors(y, weight, self.n_classes)
+        return priors if offset is None else priors - sums.mean_over_rows(offset.T, weight)
 
     def losses(self, raw: Tensor, y: Tensor, weight: Tensor) -> Tensor:
         if use_kernels(raw.device):
@@ -81,12 +84,16 @@ class MulticlassLogLoss(Objective):
         is_true = y == torch.arange(self.n_classes, device=y.device)[:, None]
         out[0], out[1] = (p - is_true.double()) * weight, p * (1.0 - p) * weight
 
-    def response(self, raw: Tensor) -> Tensor:
-        _, odds, total = _odds(raw)
-        return odds / total
+
+def probabilities(raw: Tensor, n_classes: int) -> Tensor:
+    """(classes, rows)."""
+    if n_classes == 2:
+        return sigmoid(torch.cat([-raw, raw]))
+    _, odds, total = _odds(raw)
+    return odds / total
 
 
-def _log_priors(y: Tensor, weight: Tensor, n_classes: int) -> Tensor:
+def log_priors(y: Tensor, weight: Tensor, n_classes: int) -> Tensor:
     totals = [sums.scalar_total_over_rows(weight * (y[0] == k)) for k in range(n_classes)]
     largest = max(totals)
     return y.new_tensor([log(max(total / largest, 1e-12)) for total in totals])

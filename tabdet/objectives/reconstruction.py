@@ -16,12 +16,12 @@ def _miss(raw: Values, y: Values) -> Values:
 
 
 @formula
-def _loss(raw: Values, y: Values) -> Values:
+def _loss(raw: Values, y: Values, shape: float, size: Values) -> Values:
     return _miss(raw, y) * _miss(raw, y) * 0.5
 
 
 @formula
-def _derivatives(raw: Values, y: Values) -> tuple[Values, Values]:
+def _derivatives(raw: Values, y: Values, shape: float, size: Values) -> tuple[Values, Values]:
     return _miss(raw, y), 1.0
 
 
@@ -30,5 +30,5 @@ class Reconstruction(Pointwise):
 
     loss, derivatives = _loss, _derivatives
 
-    def start(self, y: Tensor, weight: Tensor) -> Tensor:
+    def start(self, y: Tensor, weight: Tensor, offset: Tensor | None = None) -> Tensor:
         return torch.zeros(len(y), dtype=torch.float64)

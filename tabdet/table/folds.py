@@ -6,9 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from sklearn.model_selection import PredefinedSplit
 from torch import Tensor
 
 from tabdet.exact import streams, workers
+from tabdet.table.columns import take_rows
 from tabdet.table.table import Rows, Table
 
 # With fewer rows than this, a validation loss is noise and the rows are better spent training.
@@ -27,6 +29,7 @@ def whole(table: Table, n_members: int) -> list[Fold]:
 def by_keys(table: Table, seed: int, n_members: int, share: float, stratify: bool) -> list[Fold]:
     """Members hold out consecutive slices of the shuffled rows, or of the shuffled groups.
 
+    If the slices add up to more than all rows, they start evenly spaced, and overlap.
     With `stratify` each class is sliced by itself, and always keeps a training row.
     """
     units = table.keys if table.groups is None else table.groups
@@ -35,7 +38,8 @@ def by_keys(table: Table, seed: int, n_members: int, share: float, stratify: boo
     rank, size = _rank_in_stratum(streams.draw(streams.stream(seed, "folds"), units), strata)
     folds = []
     for member in range(n_members):
-        start, stop = ((size.double() * (share * m) + 0.5).long() for m in (member, member + 1))
+        first = member * min(share, 1 / n_members)
+        start, stop = ((size.double() * at + 0.5).long() for at in (first, first + share))
         length = (stop - start).clamp(min=0 if by_class else 1).minimum(size - 1)
         valid = (rank - start) % size < length
         folds.append(Fold(~valid, valid))
@@ -51,11 +55,8 @@ def by_keys(table: Table, seed: int, n_members: int, share: float, stratify: boo
 
 def by_splitter(splitter: Any, table: Table, rows: Rows, n_members: int | None) -> list[Fold]:
     """The last `n_members` splits; by default, those with nearly the most training rows."""
-    groups = rows.groups
-    if groups is not None and table.kept is not None:
-        groups = np.asarray(groups)[table.kept]
     y = table.target.squeeze(1).numpy() if table.target.shape[1] else None
-    splits = list(splitter.split(table.values.numpy(), y, groups))
+    splits = split_kept_rows(splitter, table.values.numpy(), y, rows.groups, table.kept)
     if not splits or not all(len(train) and len(valid) for train, valid in splits):
         raise ValueError("inner_cv must give splits that have training and validation rows.")
     if n_members is None:
@@ -66,6 +67,17 @@ def by_splitter(splitter: Any, table: Table, rows: Rows, n_members: int | None) 
     else:
         splits = splits[-n_members:]
     return [Fold(_mask(train, len(table)), _mask(valid, len(table))) for train, valid in splits]
+
+
+def split_kept_rows(
+    splitter: Any, X: Any, y: Any, groups: Any, keep: np.ndarray | None
+) -> list[tuple[np.ndarray, np.ndarray]]:
+    """Positions among the rows of positive weight, which `X` and `y` are already cut to."""
+    if keep is not None and groups is not None:
+        groups = take_rows(groups, np.flatnonzero(keep))
+    if keep is not None and isinstance(splitter, PredefinedSplit):
+        splitter = PredefinedSplit(splitter.test_fold[keep])
+    return list(splitter.split(X, y, groups))
 
 
 def _rank_in_stratum(units: Tensor, strata: Tensor) -> tuple[Tensor, Tensor]:

@@ -5,6 +5,8 @@ All sampling and shuffling of rows is done on keys, which is why row order canno
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -13,20 +15,35 @@ from tabdet.exact import streams, threads, workers
 from tabdet.exact.compiler import formula, kernel, use_kernels
 from tabdet.exact.primitives import Values, to_bits, where
 from tabdet.exact.streams import mix
+from tabdet.table.rows import text_hashes
 
 _MISSING_BITS = 0x7FF8000000000000
 
 
-def row_keys(values: Tensor, target: Tensor, weight: Tensor, groups: Tensor | None) -> Tensor:
-    """Distinct int64 keys (rows,), from values (rows, columns) and target (rows, targets)."""
-    hashes = torch.zeros(len(values), dtype=torch.int64) if groups is None else mix(groups)
-    for name, cells in (("values", values), ("target", target), ("weight", weight[:, None])):
+def row_keys(parts: Mapping[str, Tensor | None], groups: Tensor | None = None) -> Tensor:
+    """Distinct int64 keys (rows,), from named float tensors of shape (rows, any)."""
+    present = {name: cells for name, cells in parts.items() if cells is not None}
+    n_rows = len(next(iter(present.values())))
+    hashes = torch.zeros(n_rows, dtype=torch.int64) if groups is None else mix(groups)
+    for name, cells in present.items():
         salts = streams.draw(streams.stream(0, name), torch.arange(cells.shape[1]))
         _absorb(hashes, cells, salts)
     shards = workers.gather(hashes.numpy())
     start = sum(map(len, shards[: workers.rank()]))
     everyone = shards[0] if len(shards) == 1 else np.concatenate(shards)
-    return torch.from_numpy(_tell_copies_apart(everyone)[start : start + len(values)])
+    return torch.from_numpy(_tell_copies_apart(everyone)[start : start + n_rows])
+
+
+def with_level_hashes(values: Tensor, levels: Sequence[Sequence[str]]) -> Tensor:
+    """Replace each category's index, which depends on the other levels, by a hash of its text."""
+    if not any(levels):
+        return values
+    result = values.numpy().astype(np.float64)
+    for column, texts in zip(result.T, levels, strict=True):
+        if texts:
+            present = ~np.isnan(column)
+            column[present] = (text_hashes(texts) >> 12)[column[present].astype(np.int64)]
+    return torch.from_numpy(result)
 
 
 @formula

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numpy as np
+from torch import Tensor
 
 from tabdet.exact import streams, workers
 from tabdet.table.table import Table
@@ -38,3 +39,23 @@ def bin_ends(ordered: np.ndarray, n_bins: int) -> np.ndarray:
     running = np.minimum(counts, cap).cumsum()
     cuts = np.searchsorted(running * n_bins, np.arange(1, n_bins) * running[-1])
     return ends[np.unique(np.minimum(cuts, len(ends) - 1))]
+
+
+def median_and_deviation(table: Table, x: Tensor, seed: int) -> tuple[Tensor, Tensor]:
+    """For x (rows, columns): the median, and the median distance from it among the rows that
+    are not at it, which is 0 only for a constant. Weights are ignored.
+
+    Where most rows are tight and many are far, the distance is raised to keep those in reach.
+    """
+    own = x[table.sample(streams.stream(seed, "quantiles"), _SAMPLE_ROWS)].T.numpy()
+    medians, deviations = [], []
+    for column in np.concatenate(workers.gather(own), axis=1):
+        medians.append(sorted_present(column)[len(column) // 2])
+        distances = sorted_present(abs(column[column != medians[-1]] - medians[-1]))
+        middle, far = (
+            distances[[len(distances) // 2, len(distances) * 19 // 20]]
+            if len(distances)
+            else (0.0, 0.0)
+        )
+        deviations.append(max(middle, far / 32))
+    return x.new_tensor(medians), x.new_tensor(deviations)

@@ -1,8 +1,9 @@
-"""What comes with each row besides X and y: its weight and its group."""
+"""What comes with each row besides X and y: its weight, offset and group."""
 
 from __future__ import annotations
 
 import hashlib
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -33,11 +34,15 @@ def read_groups(groups: Any, n_rows: int, keep: np.ndarray | None = None) -> np.
     if groups is None:
         return None
     texts, codes = _read(groups, "groups", n_rows, keep).factorize()
+    return text_hashes(texts)[codes]
+
+
+def text_hashes(texts: Iterable[str]) -> np.ndarray:
     digests = b"".join(
         hashlib.blake2b(text.encode("utf-8", "surrogatepass"), digest_size=8).digest()
         for text in texts
     )
-    return np.frombuffer(digests, "<i8").astype(np.int64)[codes]
+    return np.frombuffer(digests, "<i8").astype(np.int64)
 
 
 def _read(data: Any, argument: str, n_rows: int, keep: np.ndarray | None) -> Column:
@@ -50,3 +55,18 @@ def _read(data: Any, argument: str, n_rows: int, keep: np.ndarray | None) -> Col
     if column.n_missing:
         raise ValueError(f"Found {column.n_missing} missing value(s) (NaN or null) in {argument}.")
     return column
+
+
+def read_offset(offset: Any, n_rows: int, keep: np.ndarray | None = None) -> np.ndarray | None:
+    """float64 (rows, outputs)."""
+    if offset is None:
+        return None
+    table = Columns(offset, "offset")
+    if len(table.shape) not in (1, 2) or table.shape[0] != n_rows or 0 in table.shape:
+        raise ValueError(
+            f"offset must have a row for each of {n_rows} rows, not shape {table.shape}."
+        )
+    columns = [table.read(i, keep) for i in range(table.shape[1] if len(table.shape) == 2 else 1)]
+    if any(column.n_missing or column.kinds - {"number"} for column in columns):
+        raise ValueError("offset must be numbers, with none missing.")
+    return np.column_stack([column.numbers() for column in columns])

@@ -5,7 +5,7 @@ from __future__ import annotations
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any
 
@@ -103,6 +103,26 @@ class Schema:
         for position, source in enumerate(sources):
             values[:, position] = self._encode_column(table.read(source, keep), position, owner)
         return values
+
+    def inherited_by(self, X: Any, categorical_features: Any) -> Schema:
+        """For a further fit, on X. A schema learnt from an array takes a frame's names."""
+        table = open_table(X)
+        names = self.names
+        if names is None and table.names is not None and table.shape[1] == len(self.kinds):
+            _find(table.names, table.names)
+            names = table.names
+        declared = _declared_positions(categorical_features, table.names, table.shape[1])
+        for position, source in enumerate(self._locate(table, "the earlier fit", True)):
+            if (
+                source in declared
+                and self.kinds[position] != "category"
+                and position not in self.blank
+            ):
+                raise ValueError(
+                    f"categorical_features lists {names[position] if names else position!r}, "
+                    "but the pretrainer or earlier fit did not read it as a category."
+                )
+        return replace(self, names=names)
 
     def to_json(self) -> dict[str, Any]:
         return {

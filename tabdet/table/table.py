@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from tabdet.exact import streams, sums, workers
-from tabdet.exact.fingerprint import digest
 from tabdet.table.columns import count_rows
-from tabdet.table.keys import row_keys
-from tabdet.table.rows import read_groups, read_weights
+from tabdet.table.keys import row_keys, with_level_hashes
+from tabdet.table.rows import read_groups, read_offset, read_weights
 from tabdet.table.schema import Schema
 from tabdet.table.target import Target
 
@@ -25,6 +25,7 @@ class Rows(NamedTuple):
     X: Any
     y: Any = None
     sample_weight: Any = None
+    offset: Any = None
     groups: Any = None
 
 
@@ -35,15 +36,27 @@ class Table:
     values: Tensor  # (rows, columns), float32 or float64; a category is its level's index
     target: Tensor  # (rows, targets), float64; a class is its index; no columns if unlabelled
     weight: Tensor  # (rows,), float64, with a mean near 1
+    offset: Tensor | None  # (rows, outputs), float64: added to raw scores
     groups: Tensor | None  # (rows,), int64
     kept: np.ndarray | None  # which of the user's rows these are, if not all
+    _keys: Callable[[], Tensor]
 
     def __len__(self) -> int:
         return len(self.values)
 
-    @cached_property
+    @property
     def keys(self) -> Tensor:
-        return row_keys(self.values, self.target, self.weight, self.groups)
+        """(rows,), int64. Computed on first use."""
+        return self._keys()
+
+    def digest(self) -> int:
+        """Equal for the same rows in any order."""
+        return sum(workers.gather(int((self.keys >> 28).sum())))
+
+    def reweighted(self, class_weights: Tensor) -> Table:
+        return replace(
+            self, weight=_mean_one(self.weight * class_weights[self.target[:, 0].long()])
+        )
 
     def sample(self, source: int, size: int, among: Tensor | None = None) -> Tensor:
         """Indices of about `size` rows over all workers, or of all if there are no more."""
@@ -65,13 +78,21 @@ class Encoding:
         n_rows, weight, keep = _weigh(rows)
         values = self.schema.encode(rows.X, keep, owner=owner, allow_extra=allow_extra)
         y = None if self.target is None else self.target.encode(rows.y, n_rows, keep)
-        return _assemble(values, y, weight, read_groups(rows.groups, n_rows, keep), keep)
+        return _assemble(self.schema, values, y, weight, rows, n_rows, keep)
 
-    def fingerprint(self, module: nn.Module) -> str:
-        """A hash of all that `module` and this encoding have learnt. Column names are no part."""
+    def read_eval_sets(self, named: dict[str, Rows]) -> dict[str, Table]:
+        tables = {}
+        for name, rows in named.items():
+            try:
+                tables[name] = self.read(rows, "the model")
+            except ValueError as error:
+                raise ValueError(f"In eval_set {name!r}: {error}") from error
+        return tables
+
+    def describe(self) -> list[Any]:
+        """What goes into a fingerprint. Column names do not."""
         classes = [] if self.target is None else self.target.class_texts()
-        description = [self.schema.kinds, self.schema.levels, classes, module.structure]
-        return digest(description, module.state_dict())
+        return [self.schema.kinds, self.schema.levels, classes]
 
 
 def learn_encoding(
@@ -85,16 +106,10 @@ def learn_encoding(
     if pretrained_schema is None:
         schema, values = Schema.infer(rows.X, keep, categorical_features)
     else:
-        schema = pretrained_schema
+        schema = pretrained_schema.inherited_by(rows.X, categorical_features)
         values = schema.encode(rows.X, keep, owner="the pretrainer", allow_extra=False)
     target, y = (None, None) if task is None else Target.infer(rows.y, task, n_rows, keep)
-    groups = read_groups(rows.groups, n_rows, keep)
-    return Encoding(schema, target), _assemble(values, y, weight, groups, keep)
-
-
-def check_target(rows: Rows, task: str) -> None:
-    n_rows, _, keep = _weigh(rows)
-    Target.infer(rows.y, task, n_rows, keep)
+    return Encoding(schema, target), _assemble(schema, values, y, weight, rows, n_rows, keep)
 
 
 def _weigh(rows: Rows) -> tuple[int, np.ndarray | None, np.ndarray | None]:
@@ -107,19 +122,28 @@ def _weigh(rows: Rows) -> tuple[int, np.ndarray | None, np.ndarray | None]:
 
 
 def _assemble(
+    schema: Schema,
     values: np.ndarray,
     y: np.ndarray | None,
     weight: np.ndarray | None,
-    groups: np.ndarray | None,
+    rows: Rows,
+    n_given: int,
     keep: np.ndarray | None,
 ) -> Table:
-    n_rows = len(values)
+    X, n_rows = torch.from_numpy(values), len(values)
+    target = _tensor(np.empty((n_rows, 0)) if y is None else y)
+    given = _tensor(np.ones(n_rows) if weight is None else weight)
+    extras = read_offset(rows.offset, n_given, keep), read_groups(rows.groups, n_given, keep)
+    offset, groups = (None if each is None else _tensor(each) for each in extras)
+
+    @cache
+    def keys() -> Tensor:
+        # Nothing here depends on other rows, so a row keeps its key when the table grows.
+        parts = {"values": with_level_hashes(X, schema.levels), "target": target, "offset": offset}
+        return row_keys(parts | {"weight": given[:, None]}, groups)
+
     return Table(
-        values=torch.from_numpy(values),
-        target=_tensor(np.empty((n_rows, 0)) if y is None else y),
-        weight=_tensor(np.ones(n_rows)) if weight is None else _mean_one(_tensor(weight)),
-        groups=None if groups is None else _tensor(groups),
-        kept=keep,
+        X, target, given if weight is None else _mean_one(given), offset, groups, keep, keys
     )
 
 

@@ -16,18 +16,16 @@ class Treatment(NamedTuple):
     """What the optimiser does to each weight; all are (weights,)."""
 
     rate_factors: Tensor
-    decays: Tensor
+    decay_factors: Tensor
     pulls: Tensor
 
 
-def treatment(
-    program: Program, decay: float, *, caution: float = 0.0, pretrains: bool = False
-) -> Treatment:
+def treatment(program: Program, *, caution: float = 0.0, pretrains: bool = False) -> Treatment:
     """With `caution` 1, as for few labels, a pretrained encoder moves slowly and is pulled back."""
     rates = torch.ones(program.n_weights, dtype=torch.float64)
     decays, pulls = torch.zeros_like(rates), torch.zeros_like(rates)
     for name, layer in program.layers.items():
-        decays[layer.start : layer.bias] = decay if layer.has_bias else decay * 0.3
+        decays[layer.start : layer.bias] = 1.0 if layer.has_bias else 0.3
         if name == "numbers":  # A column's pieces and missing flag overfit first.
             decays[layer.start : layer.bias].view(layer.shape)[..., 1:] *= 0.3
             slowing = 1.0 if pretrains else caution

@@ -1,1 +1,1 @@
-"""Training on Lightning. `fitted`, `monitor`, `optimizer` and `process` do not import it."""
+"""Training on Lightning. `fitted`, `optimizer` and `process` do not import it."""

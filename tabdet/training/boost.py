@@ -7,15 +7,17 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from tabdet.exact import threads, workers
-from tabdet.training import problem as problems
+from tabdet.exact import workers
+from tabdet.objectives import supervised
+from tabdet.objectives.problem import Data
 from tabdet.training.fitted import Fitted
 from tabdet.training.module import TableModule
-from tabdet.training.problem import Data
 from tabdet.trees import settings as defaults
-from tabdet.trees.booster import Booster, plant
+from tabdet.trees.booster import Booster
 from tabdet.trees.forest import Forest
-from tabdet.trees.settings import BoostSettings
+from tabdet.trees.planting import plant, read_directions
+from tabdet.trees.settings import BoostClassifierSettings, BoostRegressorSettings, BoostSettings
+from tabdet.trees.trials import Trials
 
 
 class BoostModule(TableModule[BoostSettings]):
@@ -24,30 +26,27 @@ class BoostModule(TableModule[BoostSettings]):
     Args:
         task: "classification" or "regression".
         warm_start: the `fitted` of an earlier module, to add trees to.
-        **settings: as for `BoostRegressor`.
+        **settings: as for `BoostClassifier` or `BoostRegressor`.
     """
 
     title = "Boosting"
     steps_per_epoch = 10  # Reporting through Lightning costs as much as a round on a small table.
     model: Forest
+    _fixed_by_first_fit = ("n_members", "max_bins", "n_pairs", "max_subset_levels")
+    _chosen_by_first_fit = ("loss", "learning_rate", "max_leaf_nodes", "splitter")
 
     def __init__(self, task: str, *, warm_start: Fitted | None = None, **settings: Any) -> None:
-        super().__init__(BoostSettings(**settings), task, warm_start)
+        kind = BoostClassifierSettings if task == "classification" else BoostRegressorSettings
+        super().__init__(kind(**settings), task, warm_start)
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         # Lightning counts steps, for loggers and checkpoints, only through an optimiser.
-        return _StepCounter([torch.zeros(1)], {})
+        return _StepCounter(
+            [torch.zeros(1)], {"lr": self.settings.learning_rate, "weight_decay": 0}
+        )
 
     def training_step(self, batch: int, batch_idx: int) -> None:
-        def boost(member: int) -> None:
-            self._booster.boost(member)
-            raw = self._booster.raw[member]
-            self._members[member].record(
-                objective, lambda rows: raw.gather(1, rows.expand(len(raw), -1))
-            )
-
-        objective = self._problem.objective
-        threads.each(boost, self._active, self.device)
+        self._booster.step()
         self.optimizers().step()  # type: ignore[union-attr]
         self._close_iteration()
 
@@ -55,30 +54,43 @@ class BoostModule(TableModule[BoostSettings]):
         return defaults.resolve_folds(self.settings, n_rows, splits_rows)
 
     def _prepare(self, data: Data, device: torch.device) -> None:
-        forest, target = self._earlier_module(), self._encoding.target
-        assert target is not None
-        done = [0] * len(data.folds) if forest is None else forest.n_rounds
-        self.settings = settings = defaults.resolve_training(
-            self.settings, workers.count(len(data.table)), self._stops_early(data), max(done)
+        forest, schema, target = (
+            self._earlier_module(),
+            self._encoding.schema,
+            self._encoding.target,
         )
-        limits = [int(settings.n_estimators) - n_rounds for n_rounds in done]
-        if max(limits) <= 0:
+        assert target is not None
+        n_rows, stops_early = workers.count(len(data.table)), self._stops_early(data)
+        done = [0] if forest is None else forest.n_rounds
+        settings = supervised.resolve_loss(self.settings, target, data.table)
+        settings = defaults.resolve_limits(settings, n_rows, stops_early, max(done))
+        self.most_steps = int(settings.n_estimators) - min(done)
+        if self.most_steps <= 0:
             raise ValueError(
                 f"n_estimators is {settings.n_estimators}, and warm_start continues a model that "
                 f"has {min(done)} rounds already. Raise n_estimators to add more."
             )
-        problem = problems.supervised(target, data, forest)
+        problem = supervised.pose(target, data, settings, forest)
+        directions = read_directions(settings.monotonic_cst, schema, problem)
         if forest is None:
-            n_levels = self._encoding.schema.n_levels
-            forest = plant(data.table, n_levels, problem.scale, problem.start, settings)
-        self._booster = Booster(
-            forest, data.tables, problem.y, data.folds, problem.objective, settings, device
-        )
-        self.most_steps = max(limits)
-        self._watch(data, problem, limits, device)
+            trials = Trials(problem, schema.n_levels, settings, directions, device)
+            if stops_early and defaults.suits_trials(n_rows):
+                settings = trials.choose()
+            settings = defaults.with_plain_trees(settings, n_rows)
+            forest = plant(problem, schema.n_levels, settings, trials.pairs(settings))
+        elif self._earlier and any(directions):
+            earlier = read_directions(self._earlier.settings.get("monotonic_cst"), schema, problem)
+            if ((directions != 0) & (directions != earlier)).any():
+                raise ValueError(
+                    "warm_start cannot add to monotonic_cst: earlier trees ignored it."
+                )
+        self.settings = settings
+        is_new = self._earlier is not None and self._earlier.rows_digest != self._rows_digest
+        self._booster = Booster(forest, problem, settings, directions, device, has_new_rows=is_new)
+        self._problem, self._members = problem, self._booster.members
 
     def _best_model(self) -> Forest:
-        return self._booster.forest([member.n_best for member in self._members])
+        return self._booster.forest()
 
     def _finish(self) -> tuple[list[int], Tensor]:
         del self._booster
@@ -88,3 +100,5 @@ class BoostModule(TableModule[BoostSettings]):
 class _StepCounter(torch.optim.Optimizer):
     def step(self, closure: Any = None) -> Any:
         return None if closure is None else closure()
+
+    step.hooked = True  # type: ignore[attr-defined]  # Keeps torch from wrapping it for profilers.

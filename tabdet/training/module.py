@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import copy
+import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, ClassVar, Generic
 
@@ -14,15 +14,16 @@ from torch import Tensor, nn
 
 from tabdet.exact import workers
 from tabdet.exact.compiler import use_kernels
-from tabdet.settings import AnySettings, seed_of, seeded, values_of, with_auto
+from tabdet.objectives.monitor import Progress, mean_scores
+from tabdet.objectives.problem import Data, Problem
+from tabdet.settings import AnySettings, check, seed_of, seeded, values_of, with_auto
 from tabdet.table import folds
 from tabdet.table.schema import Schema
 from tabdet.table.table import Rows, Table, learn_encoding
 from tabdet.training import reports
 from tabdet.training.data import TableDataModule
 from tabdet.training.fitted import Fitted
-from tabdet.training.monitor import Progress, mean_losses
-from tabdet.training.problem import Data, Problem
+from tabdet.uncertainty import spread
 
 
 class TableModule(pl.LightningModule, ABC, Generic[AnySettings]):
@@ -36,6 +37,11 @@ class TableModule(pl.LightningModule, ABC, Generic[AnySettings]):
     model: nn.Module
     steps_per_epoch: int
     most_steps: int
+    # A warm start may not change the first kind of setting, and keeps the second if it is "auto".
+    _fixed_by_first_fit: ClassVar[tuple[str, ...]] = ("n_members",)
+    _chosen_by_first_fit: ClassVar[tuple[str, ...]] = ()
+    _problem: Problem
+    _members: list[Progress]
 
     def __init__(self, settings: AnySettings, task: str | None, warm_start: Fitted | None) -> None:
         super().__init__()
@@ -50,7 +56,7 @@ class TableModule(pl.LightningModule, ABC, Generic[AnySettings]):
 
     @abstractmethod
     def _prepare(self, data: Data, device: torch.device) -> None:
-        """Resolve the other settings, build the model, and call `_watch`."""
+        """Resolve the other settings, build the model, and set `_problem` and `_members`."""
 
     @abstractmethod
     def _best_model(self) -> nn.Module:
@@ -69,6 +75,7 @@ class TableModule(pl.LightningModule, ABC, Generic[AnySettings]):
             raise ValueError(
                 f"Train a {type(self).__name__} with Trainer.fit and a TableDataModule."
             )
+        vars(self).pop("fitted", None)
         self.settings = seeded(self._with_earlier_settings())
         if self._earlier is None:
             self._encoding, table = learn_encoding(
@@ -78,24 +85,32 @@ class TableModule(pl.LightningModule, ABC, Generic[AnySettings]):
                 self._inherited_schema(),
             )
         else:
-            self._encoding = self._earlier.encoding
+            encoding, declared = self._earlier.encoding, self.settings.categorical_features
+            self._encoding = replace(
+                encoding, schema=encoding.schema.inherited_by(source.rows.X, declared)
+            )
             table = self._encoding.read(source.rows, "the model to continue", allow_extra=False)
-        eval_sets = {
-            name: self._read_eval_set(name, rows) for name, rows in source.eval_sets.items()
-        }
+        eval_sets = self._encoding.read_eval_sets(source.eval_sets)
         data = Data(table, eval_sets, self._split(table, source.rows, bool(eval_sets)))
+        self._rows_digest = table.digest()
+        if self._earlier is not None and data.folds[0].valid is not None:
+            self._check_validation_is_unseen(self._earlier)
         self._history: dict[str, list[float]] = {}
         self._prepare(data, self.trainer.strategy.root_device)
 
+    @property
+    def headline(self) -> dict[str, float]:
+        """The latest score for a progress bar."""
+        name = f"{self._problem.data.decider or 'train'}_loss"
+        return {name: self._history[name][-1]} if self._history else {}
+
     def validation_step(self, batch: int, batch_idx: int) -> None:
         """Only reports. What decides anything is computed while training, with exact sums."""
-        scores = {name: values[-1] for name, values in self._history.items()}
-        shown = f"{self._decider or 'train'}_loss"
-        if self.trainer.loggers or self.trainer.callbacks:  # type: ignore[attr-defined]
-            scores |= reports.metrics(self._encoding.target, self._problem, self._members)
+        scores = reports.metrics(self._problem, self._members)
+        scores |= {name: values[-1] for name, values in self._history.items()}
         for name, score in scores.items():
             value = torch.tensor(score, dtype=torch.float64)
-            self.log(name, value, prog_bar=name == shown, batch_size=1)
+            self.log(name, value, prog_bar=name in self.headline, batch_size=1)
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         if self.trainer.state.status == "running":
@@ -105,40 +120,71 @@ class TableModule(pl.LightningModule, ABC, Generic[AnySettings]):
     def on_train_end(self) -> None:
         self.model = self._best_model().eval()
         n_iter, importances = self._finish()
+        uncertainty = None
+        if self._task == "regression":
+            n_levels, seed = self._encoding.schema.n_levels, seed_of(self.settings)
+            uncertainty = spread.learn(self._problem, self._members, n_levels, seed)
+        settings = values_of(self.settings)
         self.fitted = Fitted(
-            self._encoding, self.model, values_of(self.settings), self._history, n_iter, importances
+            self._encoding,
+            self.model,
+            settings,
+            self._history,
+            n_iter,
+            importances,
+            uncertainty,
+            self._rows_digest,
         )
         del self._problem, self._members
 
     def _with_earlier_settings(self) -> AnySettings:
-        """A warm start keeps its members, and so that they keep their folds, a drawn seed."""
-        settings = self._given
         if self._earlier is None:
-            return settings
-        earlier = self._earlier.settings
-        if settings.n_members not in ("auto", earlier["n_members"]):
+            return self._given
+        check(self._given)
+        earlier, fixed = self._earlier.settings, self._fixed_by_first_fit
+        kept = {
+            name: earlier[name] for name in fixed + self._chosen_by_first_fit if name in earlier
+        }
+        settings = with_auto(self._given, **kept)
+        if getattr(settings, "loss", None) == "auto":
             raise ValueError(
-                f"n_members is {settings.n_members!r}, but warm_start continues a model with "
-                f"{earlier['n_members']}."
+                "This model's loss was a function, which no file holds: set loss again."
             )
-        seed = earlier["random_state"] if settings.random_state is None else settings.random_state
-        return replace(settings, n_members=earlier["n_members"], random_state=seed)
+        for name in fixed:
+            if getattr(settings, name) != earlier[name]:
+                raise ValueError(
+                    f"{name} is {getattr(settings, name)!r}, but warm_start continues a model "
+                    f"with {earlier[name]!r}."
+                )
+        if settings.random_state is None:  # With the same seed, members keep their folds.
+            return replace(settings, random_state=earlier["random_state"])
+        return settings
 
-    def _read_eval_set(self, name: str, rows: Rows) -> Table:
-        try:
-            return self._encoding.read(rows, "the model")
-        except ValueError as error:
-            raise ValueError(f"In eval_set {name!r}: {error}") from error
+    def _check_validation_is_unseen(self, earlier: Fitted) -> None:
+        """Rows that an earlier fit trained on would give a late stop and narrow intervals."""
+        names = "random_state", "validation_fraction"
+        if all(getattr(self.settings, name) == earlier.settings[name] for name in names):
+            return
+        advice = "Keep its random_state and validation_fraction, or pass an eval_set."
+        if earlier.rows_digest == self._rows_digest:
+            raise ValueError(
+                f"warm_start would validate on rows that the last fit trained on. {advice}"
+            )
+        warnings.warn(
+            "warm_start may validate on rows that the last fit trained on, unless all are new. "
+            + advice,
+            stacklevel=2,
+        )
 
     def _split(self, table: Table, rows: Rows, has_eval_set: bool) -> list[folds.Fold]:
         settings = self.settings
-        if settings.inner_cv is not None and settings.validation_fraction is None:
-            raise ValueError("inner_cv holds out rows, but validation_fraction=None forbids that.")
         splits_rows = not has_eval_set and settings.validation_fraction is not None
-        if splits_rows and settings.inner_cv is not None:
+        if settings.inner_cv is not None:
+            if not splits_rows:
+                raise ValueError("inner_cv cannot go with an eval_set or validation_fraction=None.")
             n_members = None if settings.n_members == "auto" else int(settings.n_members)
             chosen = folds.by_splitter(settings.inner_cv, table, rows, n_members)
-            self.settings = with_auto(settings, n_members=len(chosen), validation_fraction=None)
+            self.settings = replace(self._resolve_folds(len(table), True), n_members=len(chosen))
             return chosen
         settings = self._resolve_folds(workers.count(len(table)), splits_rows)
         n_members = int(settings.n_members)
@@ -160,25 +206,13 @@ class TableModule(pl.LightningModule, ABC, Generic[AnySettings]):
     def _earlier_module(self) -> Any:
         return None if self._earlier is None else copy.deepcopy(self._earlier.module)
 
-    def _watch(
-        self, data: Data, problem: Problem, limits: Sequence[int], device: torch.device
-    ) -> None:
-        """`limits` are the most rounds or epochs that each member may add."""
-        self._problem, self._decider = problem, data.decider
-        patience = None if self.settings.patience is None else int(self.settings.patience)
-        watched = data.watched(problem.y.to(device), seed_of(self.settings))
-        self._members = [
-            Progress(rows, data.decider, patience, limit)
-            for rows, limit in zip(watched, limits, strict=True)
-        ]
-
     @property
     def _active(self) -> list[int]:
         return [index for index, member in enumerate(self._members) if member.is_active]
 
     def _close_iteration(self) -> None:
         """After the active members have recorded a round or epoch."""
-        for name, loss in mean_losses(self._members).items():
-            self._history.setdefault(f"{name}_loss", []).append(loss * self._problem.loss_unit)
+        for name, score in mean_scores(self._members).items():
+            self._history.setdefault(name, []).append(score)
         if not self._active:
             self.trainer.should_stop = True

@@ -9,7 +9,9 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from tabdet.exact import streams, sums
+from tabdet.exact import streams, sums, threads
+from tabdet.objectives import monitor
+from tabdet.objectives.problem import Data, Problem
 from tabdet.settings import seed_of, values_of
 from tabdet.table import quantiles
 from tabdet.tabnet import settings as defaults
@@ -19,7 +21,6 @@ from tabdet.tabnet.settings import Architecture, Network
 from tabdet.tabnet.weights import Treatment
 from tabdet.training.module import TableModule
 from tabdet.training.optimizer import AveragedAdamW
-from tabdet.training.problem import Data, Problem
 
 _ROWS_FOR_IMPORTANCES = 5000
 
@@ -35,9 +36,15 @@ class NetworkModule(TableModule[Network]):
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         rate, terms = float(self.settings.learning_rate), self._treatment
-        return AveragedAdamW(self.network.weights, rate, *(term.to(self.device) for term in terms))
+        return AveragedAdamW(
+            self.network.weights,
+            rate,
+            float(self.settings.weight_decay),
+            *(term.to(self.device) for term in terms),
+        )
 
     def training_step(self, batch: int, batch_idx: int) -> None:
+        threads.stop_if_abandoned()
         active, program = self._active, self.network._program
         rows = self._batches.at(self._step)[active]  # (members, batch size)
         noise = self._batches.noise(self._step, rows, active)
@@ -93,7 +100,6 @@ class NetworkModule(TableModule[Network]):
     def _start(
         self,
         network: TabNet,
-        data: Data,
         problem: Problem,
         treatment: Treatment,
         device: torch.device,
@@ -101,8 +107,10 @@ class NetworkModule(TableModule[Network]):
         resampling: float,
         sparsity: float,
     ) -> None:
-        settings, seed = self.settings, seed_of(self.settings)
-        self.network, self._treatment = network.train(), treatment
+        settings, seed, data = self.settings, seed_of(self.settings), problem.data
+        self._problem = problem
+        self._offset = None if problem.offset is None else problem.offset.to(device)
+        self.network, self._treatment = network.train().to(device), treatment
         self._resampling, self._sparsity = resampling, sparsity
         self._X, self._y = data.joined("values").to(device), problem.y.to(device)
         self._weight = data.table.weight.to(device)
@@ -114,7 +122,20 @@ class NetworkModule(TableModule[Network]):
         ]
         self._step, self.steps_per_epoch = 0, self._batches.per_epoch
         self.most_steps = int(settings.max_epochs) * self.steps_per_epoch
-        self._watch(data, problem, [int(settings.max_epochs)] * len(trains), device)
+        patience = None if settings.patience is None else int(settings.patience)
+        self._members = monitor.follow(
+            problem, [int(settings.max_epochs)] * len(trains), patience, device
+        )
+        for member, weights in enumerate(self._best if self._earlier else []):
+            self._members[member].record_start(partial(self._raw_of, member, weights))
+
+    def _raw_of(self, member: int, weights: Tensor, rows: Tensor) -> Tensor:
+        outputs = [(self.network._program.outputs, len(self._problem.start))]
+        X = self._watched_inputs(member, rows)[None]
+        return self._with_offset(self.network._run(X, outputs, {member: weights})[:, 0], rows)
+
+    def _with_offset(self, raw: Tensor, rows: Tensor) -> Tensor:
+        return (raw if self._offset is None else raw + self._offset[:, rows]).contiguous()
 
     def _inputs(self, member: int, rows: Tensor, noise: Tensor) -> Tensor:
         if not self._resampling:
@@ -126,7 +147,8 @@ class NetworkModule(TableModule[Network]):
     def _gradient(self, results: Tensor, rows: Tensor) -> Tensor:
         """Of each member's mean loss and penalty, for `results` (outputs + 1, members, rows)."""
         objective, (n_members, n_rows) = self._problem.objective, rows.shape
-        raw, rows = results[:-1].flatten(1).contiguous(), rows.flatten()
+        rows = rows.flatten()
+        raw = self._with_offset(results[:-1].flatten(1), rows)
         y, weight = self._y[:, rows].contiguous(), self._weight[rows] * (1 / n_rows)
         derivatives = raw.new_empty((2, *raw.shape), dtype=torch.float32)
         objective.fill_derivatives(raw, y, weight, derivatives)
@@ -142,17 +164,9 @@ class NetworkModule(TableModule[Network]):
     def _close_epoch(self) -> None:
         (optimizer,) = self.trainer.optimizers
         assert isinstance(optimizer, AveragedAdamW)
-        outputs = [(self.network._program.outputs, len(self._problem.start))]
-
-        def raw_of(member: int, weights: Tensor, rows: Tensor) -> Tensor:
-            X = self._watched_inputs(member, rows)[None]
-            return self.network._run(X, outputs, {member: weights})[:, 0]
-
         for member in self._active:
             average = optimizer.average(self.network.weights[member])
-            if self._members[member].record(
-                self._problem.objective, partial(raw_of, member, average)
-            ):
+            if self._members[member].record(partial(self._raw_of, member, average)):
                 self._best[member] = average.clone()
         self._close_iteration()
 

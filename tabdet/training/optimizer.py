@@ -22,6 +22,7 @@ _WEIGHTS_PER_THREAD = 2**14
 
 class _Step(NamedTuple):
     rate: float
+    decay: float
     first_correction: float
     second_correction: float
     averaging: float
@@ -41,14 +42,14 @@ def _update(
     second: Values,
     average: Values,
     rate_factor: Values,
-    decay: Values,
+    decay_factor: Values,
     pull: Values,
     anchor: Values,
 ) -> tuple[Values, Values, Values, Values]:
     first = _flushed(first * _BETA1 + gradient * (1 - _BETA1))
     second = _flushed(second * _BETA2 + gradient * gradient * (1 - _BETA2))
     scale = inverse_sqrt(second * step.second_correction + _EPSILON_SQUARED)
-    direction = first * step.first_correction * scale + weight * decay
+    direction = first * step.first_correction * scale + weight * (decay_factor * step.decay)
     weight = weight - direction * (rate_factor * step.rate)
     weight = _flushed(weight + (anchor - weight) * pull)
     return weight, first, second, _flushed(average + (weight - average) * step.averaging)
@@ -57,7 +58,7 @@ def _update(
 class AveragedAdamW(torch.optim.Optimizer):
     """For flat float64 parameters of one length.
 
-    `rate_factors`, `decays` and `pulls` have an entry for each weight. A pull moves a weight
+    `rate_factors`, `decay_factors` and `pulls` have an entry for each weight. A pull moves a weight
     that share of the way back to its initial value after every step.
     """
 
@@ -65,12 +66,21 @@ class AveragedAdamW(torch.optim.Optimizer):
         self,
         params: Iterable[Tensor],
         lr: float,
+        weight_decay: float,
         rate_factors: Tensor,
-        decays: Tensor,
+        decay_factors: Tensor,
         pulls: Tensor,
     ) -> None:
         super().__init__(
-            params, {"lr": lr, "rate_factors": rate_factors, "decays": decays, "pulls": pulls}
+            params,
+            {
+                "lr": lr,
+                "weight_decay": weight_decay,
+                "betas": (_BETA1, _BETA2),
+                "rate_factors": rate_factors,
+                "decay_factors": decay_factors,
+                "pulls": pulls,
+            },
         )
         for weights in self.param_groups[0]["params"]:
             self.state[weights] = {
@@ -91,7 +101,7 @@ class AveragedAdamW(torch.optim.Optimizer):
         learning = [weights for weights in group["params"] if weights.grad is not None]
         n_threads = sum(map(len, learning)) // _WEIGHTS_PER_THREAD
         with threads.limited_to(max(1, min(n_threads, threads.available()))):
-            threads.each(self._step, learning, group["decays"].device)
+            threads.each(self._step, learning, group["decay_factors"].device)
         return result
 
     def _step(self, parameter: Tensor) -> None:
@@ -99,9 +109,15 @@ class AveragedAdamW(torch.optim.Optimizer):
         state["step"] += 1
         first, second = state["powers"] = state["powers"][0] * _BETA1, state["powers"][1] * _BETA2
         averaging = max(0.005, 1 / (1 + state["step"] / 8))
-        step = _Step(float(group["lr"]), 1 / (1 - first), 1 / (1 - second), averaging)
+        step = _Step(
+            float(group["lr"]),
+            float(group["weight_decay"]),
+            1 / (1 - first),
+            1 / (1 - second),
+            averaging,
+        )
         changing = parameter.detach(), state["first"], state["second"], state["average"]
-        fixed = group["rate_factors"], group["decays"], group["pulls"], state["anchor"]
+        fixed = group["rate_factors"], group["decay_factors"], group["pulls"], state["anchor"]
         tensors: Any = (changing[0], parameter.grad, *changing[1:], *fixed)
         if use_kernels(parameter.device):
             _update_kernel(step, *(tensor.numpy() for tensor in tensors))
@@ -119,7 +135,7 @@ def _update_kernel(
     second: np.ndarray,
     average: np.ndarray,
     rate_factors: np.ndarray,
-    decays: np.ndarray,
+    decay_factors: np.ndarray,
     pulls: np.ndarray,
     anchor: np.ndarray,
 ) -> None:
@@ -132,7 +148,7 @@ def _update_kernel(
             second[i],
             average[i],
             rate_factors[i],
-            decays[i],
+            decay_factors[i],
             pulls[i],
             anchor[i],
         )

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from tabdet.exact import streams
+from tabdet.objectives.problem import Data, Problem
 from tabdet.objectives.reconstruction import Reconstruction
 from tabdet.objectives.scale import Scale
 from tabdet.settings import seed_of
@@ -16,7 +17,6 @@ from tabdet.tabnet import settings as defaults
 from tabdet.tabnet.settings import PretrainSettings
 from tabdet.training.fitted import Fitted
 from tabdet.training.network import NetworkModule
-from tabdet.training.problem import Data, Problem
 
 
 class PretrainModule(NetworkModule[PretrainSettings]):
@@ -39,15 +39,13 @@ class PretrainModule(NetworkModule[PretrainSettings]):
         y = pretext.targets(network._program, network.constants[0], data.joined("values").double())
         objective = Reconstruction()
         start = objective.start(y, data.table.weight)
-        problem = Problem(objective, Scale.identity(n_targets), y, start, 2 / n_targets)
-        treatment = weights.treatment(
-            network._program, float(self.settings.weight_decay), pretrains=True
-        )
+        problem = Problem(data, None, objective, Scale.identity(n_targets), y, start, 2 / n_targets)
+        treatment = weights.treatment(network._program, pretrains=True)
         # Watched rows are corrupted the same way at every epoch, so their losses compare.
         source = streams.stream(seed_of(self.settings), "fixed corruption")
         self._fixed_noise = streams.draw(source, data.joined("keys")).to(device)
         terms = {"resampling": self.settings.pretraining_ratio, "sparsity": 0.0}
-        self._start(network, data, problem, treatment, device, **terms)
+        self._start(network, problem, treatment, device, **terms)
 
     def _watched_inputs(self, member: int, rows: Tensor) -> Tensor:
         return self._inputs(member, rows, self._fixed_noise[rows])

@@ -33,12 +33,12 @@ class OneBar(ProgressBar):
             disable=not self._enabled,
         )
 
-    def on_train_batch_end(self, *args: Any, **kwargs: Any) -> None:
+    def on_train_batch_end(
+        self, trainer: Trainer, pl_module: LightningModule, *args: Any, **kwargs: Any
+    ) -> None:
+        scores = getattr(pl_module, "headline", None) or trainer.progress_bar_metrics
+        self._bar.set_postfix(scores, refresh=False)
         self._bar.update()
-
-    def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if self._bar is not None:
-            self._bar.set_postfix(trainer.progress_bar_metrics, refresh=False)
 
     def on_train_end(self, *args: Any) -> None:
         self._bar.total = self._bar.n  # An early stop is a finish too.

@@ -8,16 +8,17 @@ import torch
 from torch import Tensor
 
 from tabdet.exact import streams
+from tabdet.objectives.problem import Data, Problem
+from tabdet.objectives.settings import LossSettings
+from tabdet.objectives.supervised import pose
 from tabdet.settings import seed_of
 from tabdet.table.schema import Schema
 from tabdet.tabnet import settings as defaults
 from tabdet.tabnet import weights
 from tabdet.tabnet.network import TabNet
 from tabdet.tabnet.settings import TabNetSettings
-from tabdet.training import problem as problems
 from tabdet.training.fitted import Fitted
 from tabdet.training.network import NetworkModule
-from tabdet.training.problem import Data, Problem
 
 _ROWS_TO_STANDARDISE = 5000
 
@@ -59,18 +60,18 @@ class TabNetModule(NetworkModule[TabNetSettings]):
             classifies=target.task == "classification",
             fine_tunes=fine_tunes,
         )
-        problem = problems.supervised(target, data, network)
+        loss = "log_loss" if target.task == "classification" else "squared_error"
+        problem = pose(target, data, LossSettings(loss=loss), network)
         network = network or self._untrained_network(data, problem)
         treatment = weights.treatment(
             network._program,
-            float(self.settings.weight_decay),
             caution=defaults.scarcity(n_rows) if fine_tunes else 0.0,
         )
         terms = {
             "resampling": float(self.settings.resampling),
             "sparsity": self.settings.lambda_sparse,
         }
-        self._start(network, data, problem, treatment, device, **terms)
+        self._start(network, problem, treatment, device, **terms)
 
     def _untrained_network(self, data: Data, problem: Problem) -> TabNet:
         encoder: Any = self._pretrained and self._pretrained.module

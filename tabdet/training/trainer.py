@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import signal
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -11,6 +12,7 @@ import lightning.pytorch as pl
 import torch
 from lightning.pytorch.callbacks import Checkpoint, ProgressBar, Timer
 from lightning.pytorch.plugins.environments import LightningEnvironment
+from lightning.pytorch.utilities.exceptions import SIGTERMException
 
 from tabdet.exact import threads
 from tabdet.training import process
@@ -61,12 +63,18 @@ class Trainer(pl.Trainer):
     def fit(self, model: pl.LightningModule, *args: Any, **kwargs: Any) -> None:
         if isinstance(model, TableModule):
             self._refuse_what_changes_bits(kwargs.get("ckpt_path"))
-            self.should_stop = False
+            if not self._runs_user_code and not self.loggers:
+                self.limit_val_batches = 0  # That loop only reports, and nobody listens.
+            for stopper in self.early_stopping_callbacks:  # It must not recall an earlier fit.
+                best = torch.tensor(torch.inf if stopper.mode == "min" else -torch.inf)
+                stopper.best_score, stopper.wait_count, stopper.stopped_epoch = best, 0, 0
             if self.max_epochs is None:  # The module knows when it is done.
                 self.fit_loop.max_epochs = -1
         with self._running(model):
             try:
                 super().fit(model, *args, **kwargs)
+            except SIGTERMException:  # Lightning's own would exit with status 0.
+                raise SystemExit(128 + signal.SIGTERM) from None
             except (SystemExit, ValueError) as error:
                 # Lightning turns Ctrl-C into an exit, or off the main thread trips over it.
                 if isinstance(error.__context__, KeyboardInterrupt):
@@ -101,6 +109,12 @@ class Trainer(pl.Trainer):
             )
         if self.world_size > 1:
             raise ValueError("tabdet's models train on one device: pass devices=1.")
+        if self.global_step:
+            raise ValueError("This Trainer has counted the steps of another fit: make a new one.")
+        if self.min_epochs or self.min_steps:
+            raise ValueError(
+                "min_epochs and min_steps are not supported: set the model's patience."
+            )
         if checkpoint is not None:
             raise ValueError("tabdet's models cannot resume from a ckpt_path. Use a warm start.")
         for callback in self.callbacks:  # type: ignore[attr-defined]

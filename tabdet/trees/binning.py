@@ -1,8 +1,6 @@
-"""Encoded columns to one byte a cell. Bin 0 holds what is missing, unseen or rare."""
+"""Features to one byte a cell. Bin 0 holds what is missing."""
 
 from __future__ import annotations
-
-from collections.abc import Sequence
 
 import numpy as np
 import torch
@@ -10,83 +8,74 @@ from torch import Tensor
 
 from tabdet.exact import threads
 from tabdet.exact.compiler import kernel, use_kernels
+from tabdet.resizable import ResizableModule
 from tabdet.table import quantiles
-from tabdet.table.table import Table
-from tabdet.trees.resizable import ResizableModule
+from tabdet.trees.features import Features
 
 _CPU = torch.device("cpu")
+_BINS_FOR_A_PAIR = 63  # Pairs outnumber columns, and small nodes cost by the bin.
 _CELLS_PER_THREAD = 2**15
+_CELLS_PER_CHUNK = 2**18  # of derived features, which are never all in memory
 _BLOCK = 256  # rows binned a column at a time, so that the column's edges stay in cache
 
 
 class Binner(ResizableModule):
-    """A number's bin is 1 plus the count of edges below it. A category's is looked up."""
+    """A value's bin is 1 plus the count of edges below it."""
 
-    edges: Tensor  # (columns, 2**k - 1), ascending, padded with inf
-    level_bins: Tensor  # (all levels,): the bin of each level, column after column
-    level_starts: Tensor  # (columns + 1,): where each column's levels begin; a number has none
+    edges: Tensor  # (features, 2**k - 1), ascending, padded with inf
 
-    def __init__(self) -> None:
+    def __init__(self, features: Features | None = None) -> None:
         super().__init__()
+        self.features = features or Features()
         self.register_buffer("edges", torch.empty(0, 1, dtype=torch.float64))
-        self.register_buffer("level_bins", torch.empty(0, dtype=torch.uint8))
-        self.register_buffer("level_starts", torch.zeros(1, dtype=torch.int64))
 
-    def learn(self, table: Table, n_levels: Sequence[int], max_bins: int, seed: int) -> None:
-        sample = quantiles.sampled_columns(table, seed)
+    def learn(self, sample: np.ndarray, max_bins: int) -> None:
+        """`sample` is (columns, rows)."""
+        derived = self.features(torch.from_numpy(sample).T).T.numpy()
+        features = [*(sample[column] for column in self.features.numbers.tolist()), *derived]
+        edges = np.full((len(features), 2 ** (max_bins - 1).bit_length() - 1), np.inf)
 
-        def cut(column: int) -> np.ndarray:
-            present = quantiles.sorted_present(sample[column])
-            if n_levels[column]:
-                return _bins_by_frequency(present, n_levels[column], max_bins)
-            return _edges(present, max_bins)
+        def cut(feature: int) -> None:
+            is_pair = feature >= len(features) - len(self.features.pairs)
+            n_bins = min(max_bins, _BINS_FOR_A_PAIR) if is_pair else max_bins
+            found = _edges(quantiles.sorted_present(features[feature]), n_bins)
+            edges[feature, : len(found)] = found
 
-        cuts = threads.each(cut, range(len(n_levels)), _CPU)
-        edges = np.full((len(cuts), 2 ** (max_bins - 1).bit_length() - 1), np.inf)
-        level_bins = [np.empty(0, np.uint8)]
-        for column, found in enumerate(cuts):
-            if n_levels[column]:
-                level_bins.append(found)
-            else:
-                edges[column, : len(found)] = found
+        threads.each(cut, range(len(features)), _CPU)
         self.edges = torch.from_numpy(edges)
-        self.level_bins = torch.from_numpy(np.concatenate(level_bins))
-        self.level_starts = torch.tensor([0, *n_levels]).cumsum(0)
-
-    @property
-    def is_category(self) -> Tensor:
-        return self.level_starts.diff() > 0
 
     @property
     def n_bins(self) -> Tensor:
-        """(columns,): bins in use, the missing one included."""
-        counts = (self.edges < torch.inf).sum(1) + 2
-        for column, bins in enumerate(self.level_bins.split(self.level_starts.diff().tolist())):
-            if len(bins):
-                counts[column] = int(bins.max()) + 1
-        return counts
+        """(features,): bins in use, the missing one included."""
+        return (self.edges < torch.inf).sum(1) + 2
 
     def forward(self, X: Tensor) -> Tensor:
-        """(rows, columns) floats to (columns, rows) uint8."""
-        if X.ndim != 2 or X.shape[1] != len(self.edges):
-            raise ValueError(f"X must be (rows, {len(self.edges)}), not {tuple(X.shape)}.")
+        """(rows, columns) floats to (features, rows) uint8."""
+        features, n_numbers = self.features, len(self.features.numbers)
+        if X.ndim != 2 or X.shape[1] != features.n_columns:
+            raise ValueError(f"X must be (rows, {features.n_columns}), not {tuple(X.shape)}.")
         X = X.detach() if X.dtype == torch.float32 else X.detach().double()
-        bins = torch.empty(X.T.shape, dtype=torch.uint8, device=X.device)
-        if use_kernels(X.device):
-            tensors = X.contiguous(), self.edges, self.level_bins, self.level_starts, bins
-            arrays = [tensor.numpy() for tensor in tensors]
-            grain = _CELLS_PER_THREAD // X.shape[1]
-            threads.over_ranges(lambda *span: _bin_kernel(*arrays, *span), len(X), grain)
-            return bins
-        level_bins = self.level_bins.split(self.level_starts.diff().tolist())
-        for column, lookup in enumerate(level_bins):
-            x = X[:, column].double().contiguous()
-            if len(lookup):
-                known = (x >= 0) & (x < len(lookup))
-                bins[column] = lookup[torch.where(known, x, 0.0).long()] * known
-            else:
-                bins[column] = (torch.searchsorted(self.edges[column], x) + 1) * (x == x)
+        bins = torch.empty(len(self.edges), len(X), dtype=torch.uint8, device=X.device)
+        fill_bins(X, features.numbers, self.edges, bins, 0)
+        if features.n_derived:
+            columns = torch.arange(features.n_derived, device=X.device)
+            step = max(1, _CELLS_PER_CHUNK // features.n_derived)
+            for start in range(0, len(X), step):
+                derived = features(X[start : start + step])
+                fill_bins(derived, columns, self.edges[n_numbers:], bins[n_numbers:], start)
         return bins
+
+
+def fill_bins(X: Tensor, columns: Tensor, edges: Tensor, bins: Tensor, first_row: int) -> None:
+    """Bin `X[:, columns[i]]` by `edges[i]`, into `bins[i]` from `first_row` on."""
+    if use_kernels(X.device):
+        arrays = [tensor.numpy() for tensor in (X.contiguous(), columns, edges, bins)]
+        grain = _CELLS_PER_THREAD // X.shape[1]
+        threads.over_ranges(lambda *span: _bin_kernel(*arrays, first_row, *span), len(X), grain)
+        return
+    for i, column in enumerate(columns.tolist()):
+        x = X[:, column].double().contiguous()
+        bins[i, first_row : first_row + len(x)] = (torch.searchsorted(edges[i], x) + 1) * (x == x)
 
 
 def by_row(bins: Tensor) -> Tensor:
@@ -106,35 +95,22 @@ def _edges(ordered: np.ndarray, max_bins: int) -> np.ndarray:
     return np.where((below <= middle) & (middle < above), middle, below) + 0.0
 
 
-def _bins_by_frequency(codes: np.ndarray, n_levels: int, max_bins: int) -> np.ndarray:
-    counts = np.bincount(codes.astype(np.int64), minlength=n_levels)
-    commonest = np.argsort(-counts, kind="stable")[:max_bins]
-    bins = np.zeros(n_levels, np.uint8)
-    bins[commonest] = np.arange(1, len(commonest) + 1)
-    return bins
-
-
 @kernel
 def _bin_kernel(
     X: np.ndarray,
+    columns: np.ndarray,
     edges: np.ndarray,
-    level_bins: np.ndarray,
-    level_starts: np.ndarray,
     bins: np.ndarray,
+    first_row: int,
     start: int,
     stop: int,
 ) -> None:
     for first in range(start, stop, _BLOCK):
         last = min(first + _BLOCK, stop)
-        for column in range(X.shape[1]):
-            x, out = X[first:last, column], bins[column][first:last]
-            lookup = level_bins[level_starts[column] : level_starts[column + 1]]
-            if len(lookup):
-                for i in range(len(x)):
-                    out[i] = lookup[int(x[i])] if 0 <= x[i] < len(lookup) else 0
-                continue
+        for feature in range(len(columns)):
+            x, out = X[first:last, columns[feature]], bins[feature][first_row + first :]
             # A binary search, one level at a time for all rows: no branch waits on a load.
-            column_edges, step = edges[column], (edges.shape[1] + 1) // 2
+            column_edges, step = edges[feature], (edges.shape[1] + 1) // 2
             for i in range(len(x)):
                 out[i] = 0
             while step:

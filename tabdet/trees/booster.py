@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Sequence
+import struct
+from functools import partial
+from itertools import islice
 from math import isfinite
 
 import numpy as np
@@ -13,12 +15,12 @@ from torch import Tensor
 from tabdet.exact import streams, threads, workers
 from tabdet.exact.compiler import use_kernels
 from tabdet.exact.sums import snap
-from tabdet.objectives.base import Objective
-from tabdet.objectives.scale import Scale
+from tabdet.objectives import monitor
+from tabdet.objectives.monitor import Progress
+from tabdet.objectives.problem import Problem
 from tabdet.settings import seed_of
-from tabdet.table.folds import Fold
-from tabdet.table.table import Table
-from tabdet.trees.binning import by_row
+from tabdet.trees.binning import by_row, fill_bins
+from tabdet.trees.categories import Statistics
 from tabdet.trees.forest import Forest
 from tabdet.trees.grower import BinnedRows, TorchGrower
 from tabdet.trees.growth import LEAF_GRID, MAX_ROWS, Growth, Tree, fixed_point
@@ -27,19 +29,8 @@ from tabdet.trees.row_kernels import largest_magnitude
 from tabdet.trees.settings import BoostSettings
 
 
-def plant(
-    table: Table, n_levels: Sequence[int], scale: Scale, start: Tensor, settings: BoostSettings
-) -> Forest:
-    """A forest that has its bins and its starting scores, but no trees yet."""
-    forest = Forest()
-    forest.binner.learn(table, n_levels, settings.max_bins, seed_of(settings))
-    forest.start = snap(start, LEAF_GRID)
-    forest.center, forest.unit = (part.expand_as(start).clone() for part in scale)
-    return forest
-
-
 class Booster:
-    """Adds trees to a forest. Different members may be boosted from different threads.
+    """Adds trees to a forest, for all members side by side.
 
     The rows of evaluation sets follow the table's with weight 0: they are in no bag, but are
     routed like the rest, so their raw scores are always up to date.
@@ -48,84 +39,122 @@ class Booster:
     def __init__(
         self,
         forest: Forest,
-        tables: Sequence[Table],
-        y: Tensor,
-        folds: Sequence[Fold],
-        objective: Objective,
+        problem: Problem,
         settings: BoostSettings,
+        directions: Tensor,
         device: torch.device,
+        *,
+        only_decider: bool = False,
+        has_new_rows: bool = False,
     ) -> None:
-        """`tables` is the training table, then any evaluation sets; `y` is (targets, all rows)."""
-        self._forest, self._objective, self._settings = forest, objective, settings
-        self._n_rows = workers.count(len(tables[0]))
+        """`directions` (columns,) holds the monotone constraints. `has_new_rows` says that the
+        forest's category statistics came from other rows, so they can be used as they are."""
+        self._forest, self._objective, self._settings = forest, problem.objective, settings
+        table, folds = problem.data.table, problem.data.folds
+        self._n_rows, self._is_constrained = workers.count(len(table)), bool(directions.any())
         if self._n_rows > MAX_ROWS:
             raise ValueError(f"Boosting takes at most {MAX_ROWS:,} rows, not {self._n_rows:,}.")
 
         def padded(values: Tensor) -> Tensor:
-            extra = y.shape[1] - len(values)
+            extra = problem.y.shape[1] - len(values)
             return (torch.cat([values, values.new_zeros(extra)]) if extra else values).to(device)
 
-        binned = [forest.binner(table.values) for table in tables]
-        bins = (binned[0] if len(binned) == 1 else torch.cat(binned, 1)).to(device)
-        self._data = BinnedRows(
-            by_row(bins),
-            bins,
-            padded(tables[0].keys),
-            forest.binner.n_bins.to(device),
-            forest.binner.is_category.to(device),
-        )
-        self._y, self._weight = y.to(device), padded(tables[0].weight)
+        self._y, self._weight = problem.y.to(device), padded(table.weight)
         self._trains = [padded(fold.train) for fold in folds]
-        # (members, outputs, rows)
-        self.raw = copy.deepcopy(forest).to(device)._leaf_sums(bins, len(folds))
-        self.raw += forest.start.to(device)[:, None]
+        features = forest.binner.features
+        columns = forest.binner.n_bins, features.is_category, directions[features.sources[:, 0]]
+        terms = padded(table.keys), *(term.to(device) for term in columns)
+        versions = [
+            bins.to(device)
+            for bins in _bins_by_member(forest, problem, seed_of(settings), has_new_rows)
+        ]
+        self._data = [BinnedRows(by_row(bins), bins, *terms) for bins in versions]
+
+        self._raw = forest.start.to(device)[:, None].repeat(len(folds), 1, len(self._weight))
+        if problem.offset is not None:
+            self._raw += snap(problem.offset, LEAF_GRID).to(device)
+        grown = copy.deepcopy(forest).to(device)
+        for member in range(len(forest.n_rounds)):
+            bins, trees = versions[member % len(versions)], (grown.member == member).nonzero()[:, 0]
+            self._raw[member] += grown._leaf_sums(bins, len(folds), trees)[member]
         self._earlier_rounds = forest.n_rounds or [0] * len(folds)
+        limits = [int(settings.n_estimators) - n_rounds for n_rounds in self._earlier_rounds]
+        patience = None if settings.patience is None else int(settings.patience)
+        self.members = monitor.follow(problem, limits, patience, device, only_decider=only_decider)
+        for member in range(len(forest.n_rounds)):
+            self.members[member].record_start(partial(self._raw_of, member))
         self._rounds: list[list[list[Tree]]] = [[] for _ in folds]
+        self._derivatives = self._raw.new_empty(
+            (len(folds), 2, *self._raw.shape[1:]), dtype=torch.float32
+        )
         # Threads take these and put them back, so there are only as many as run at once.
-        self._idle_growers: list[KernelGrower | TorchGrower] = []
-        self._idle_derivatives: list[Tensor] = []
+        self._idle_growers: list[list[KernelGrower | TorchGrower]] = [[] for _ in versions]
 
-    def boost(self, member: int) -> None:
-        """One round: a tree for each output."""
-        raw, device = self.raw[member], self.raw.device
-        try:
-            derivatives = self._idle_derivatives.pop()
-        except IndexError:
-            derivatives = raw.new_empty((2, *raw.shape), dtype=torch.float32)
-        self._objective.fill_derivatives(raw, self._y, self._weight, derivatives)
+    def step(self) -> None:
+        """A round for every member that has not stopped.
 
-        def grow(output: int) -> Tree:
-            growth = self._growth(member, output, derivatives[:, output])
-            try:
-                grower = self._idle_growers.pop()
-            except IndexError:
-                grower = (KernelGrower if use_kernels(device) else TorchGrower)(self._data)
-            tree = grower.grow(derivatives[:, output], self._trains[member], growth, raw[output])
-            self._idle_growers.append(grower)
-            return tree
+        Only the growing runs in threads. The rest is many short calls, which would spend longer
+        passing the GIL to and fro than working.
+        """
+        threads.stop_if_abandoned()
+        active = [index for index, member in enumerate(self.members) if member.is_active]
+        tasks = []
+        for member in active:
+            raw, derivatives = self._raw[member], self._derivatives[member]
+            self._objective.fill_derivatives(raw, self._y, self._weight, derivatives)
+            for output, own in enumerate(derivatives.unbind(1)):
+                growth = self._growth(member, output, own)
+                tasks.append((member, own, self._trains[member], growth, raw[output]))
+        trees = iter(threads.each(self._grow, tasks, self._raw.device))
+        for member in active:
+            self._rounds[member].append(list(islice(trees, self._raw.shape[1])))
+            self.members[member].record(partial(self._raw_of, member))
 
-        self._rounds[member].append(threads.each(grow, range(len(raw)), device))
-        self._idle_derivatives.append(derivatives)
+    def run(self) -> list[Progress]:
+        """All rounds at once, for a forest that only serves another."""
+        while any(member.is_active for member in self.members):
+            self.step()
+        return self.members
 
-    def forest(self, n_rounds: Sequence[int]) -> Forest:
-        """The forest with so many of each member's new rounds."""
+    def forest(self) -> Forest:
+        """The forest with each member's new rounds, up to its best."""
         forest = copy.deepcopy(self._forest)
-        order = sorted((i, member) for member, n_kept in enumerate(n_rounds) for i in range(n_kept))
+        order = sorted(
+            (i, m) for m, member in enumerate(self.members) for i in range(member.n_best)
+        )
         forest._append([(member, self._rounds[member][i]) for i, member in order])
         return forest
 
+    def _grow(self, task: tuple[int, Tensor, Tensor, Growth, Tensor]) -> Tree:
+        version = task[0] % len(self._data)
+        try:
+            grower = self._idle_growers[version].pop()
+        except IndexError:
+            grower = (KernelGrower if use_kernels(self._raw.device) else TorchGrower)(
+                self._data[version]
+            )
+        tree = grower.grow(*task[1:])
+        self._idle_growers[version].append(grower)
+        return tree
+
+    def _raw_of(self, member: int, rows: Tensor) -> Tensor:
+        raw = self._raw[member]
+        if use_kernels(raw.device):  # NumPy is quicker at this than torch.
+            return torch.from_numpy(raw.numpy().take(rows.numpy(), 1))
+        return raw[:, rows]
+
     def _growth(self, member: int, output: int, derivatives: Tensor) -> Growth:
-        settings, n_columns = self._settings, self._data.bins.shape[1]
+        settings, n_features = self._settings, len(self._data[0].n_bins)
         name = member, self._earlier_rounds[member] + len(self._rounds[member]), output
         shift, gradient_scale, hessian_scale = fixed_point(self._n_rows, *_peaks(derivatives))
         min_rows = min(int(settings.min_samples_leaf), self._n_rows)
-        max_depth = settings.max_depth or self._n_rows
-        max_leaves = min(settings.max_leaf_nodes or 2**16, 2 ** min(max_depth, 16))
+        max_depth = min(settings.max_depth or self._n_rows, self._n_rows)
+        max_leaves = min(int(settings.max_leaf_nodes or 2**16), 2 ** min(max_depth, 16))
         return Growth(
             row_source=streams.stream(seed_of(settings), "bag", *name),
-            row_threshold=streams.threshold_for(settings.subsample),
+            row_threshold=streams.threshold_for(float(settings.subsample)),
             column_source=streams.stream(seed_of(settings), "columns", *name),
-            n_drawn_columns=max(1, int(n_columns * settings.max_features + 0.5)),
+            n_drawn_columns=max(1, int(n_features * settings.max_features + 0.5)),
             max_leaves=max(2, min(max_leaves, self._n_rows // min_rows)),
             max_depth=max_depth,
             min_rows=min_rows,
@@ -135,17 +164,41 @@ class Booster:
             l2=min(settings.l2_regularization * hessian_scale, 1e100),
             learning_rate=float(settings.learning_rate),
             max_step=self._objective.max_step,
+            draws_thresholds=settings.splitter == "random",
+            is_constrained=self._is_constrained,
         )
+
+
+def _bins_by_member(
+    forest: Forest, problem: Problem, seed: int, has_new_rows: bool
+) -> list[Tensor]:
+    """(features, all rows) for each member, or one for all if no feature depends on targets."""
+    binner, features = forest.binner, forest.binner.features
+    binned = [binner(table.values) for table in problem.data.tables]
+    shared = binned[0] if len(binned) == 1 else torch.cat(binned, 1)
+    firsts = (features.lookups[:, 1] == 0).nonzero()[:, 0].tolist()  # A column's outputs follow.
+    if has_new_rows or not firsts:
+        return [shared]
+    statistics, outputs, versions = Statistics(problem), torch.arange(len(problem.start)), []
+    for member, fold in enumerate(problem.data.folds):
+        bins, source = shared.clone(), streams.stream(seed, "buckets", member)
+        for lookup in firsts:
+            column, _, _, n_levels = features.lookups[lookup].tolist()
+            values = statistics.out_of_bucket(column, n_levels, fold.train, source)
+            feature = len(features.numbers) + lookup
+            fill_bins(values, outputs, binner.edges[feature:], bins[feature:], 0)
+        versions.append(bins)
+    return versions
 
 
 def _peaks(derivatives: Tensor) -> list[float]:
     """The largest magnitudes of the gradients and of the Hessians, over all workers."""
     if use_kernels(derivatives.device):
         bits = [largest_magnitude(part) for part in derivatives.numpy().view(np.int32)]
-        own = torch.from_numpy(np.array(bits, np.int32).view(np.float32))
+        own = struct.unpack("2f", struct.pack("2i", *bits))
     else:
-        own = derivatives.abs().amax(1)
-    peaks = workers.largest(own).tolist()
-    if not all(map(isfinite, peaks)):
+        own = tuple(derivatives.abs().amax(1).tolist())
+    shares = workers.gather(own)
+    if not all(isfinite(peak) for share in shares for peak in share):
         raise FloatingPointError("The loss has diverged: try a lower learning_rate.")
-    return peaks
+    return [max(peaks) for peaks in zip(*shares, strict=True)]

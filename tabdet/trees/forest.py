@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,10 +11,10 @@ from torch import Tensor
 
 from tabdet.exact import sums, threads
 from tabdet.exact.compiler import use_kernels
+from tabdet.resizable import ResizableModule
 from tabdet.trees.binning import Binner
 from tabdet.trees.growth import N_BINS, Growth, Tree, count_of, leaf_value
 from tabdet.trees.predict_kernels import BLOCK, Nodes, add_leaf_values
-from tabdet.trees.resizable import ResizableModule
 
 _BUFFERS = {
     # (outputs,): a prediction is center + unit * (start + the members' mean sum of leaves).
@@ -27,7 +27,7 @@ _BUFFERS = {
     "output": torch.int32,
     # (nodes,): a leaf is its own left child, and sends every row there.
     "left": torch.int32,
-    "column": torch.int32,
+    "feature": torch.int32,
     "missing_right": torch.uint8,
     "threshold": torch.uint8,  # go right if (bin - missing_right) % 256 > threshold ...
     "category_set": torch.int32,  # ... or if the bin is in this row of `category_sets`
@@ -43,7 +43,8 @@ class Forest(ResizableModule):
     """Boosted trees. `forward` maps encoded rows (rows, columns) to raw scores (rows, outputs).
 
     A category is given as the index of its level, and a missing value as NaN. The scores are
-    float64: predictions for a regressor, log odds for two classes, and logits for more.
+    float64: predictions for a regressor, or their logarithms if `link` is "log"; log odds for two
+    classes, and logits for more.
     A new `Forest()` is empty until `load_state_dict` fills it.
     """
 
@@ -54,7 +55,7 @@ class Forest(ResizableModule):
     member: Tensor
     output: Tensor
     left: Tensor
-    column: Tensor
+    feature: Tensor
     missing_right: Tensor
     threshold: Tensor
     category_set: Tensor
@@ -63,8 +64,9 @@ class Forest(ResizableModule):
     gain: Tensor
     count: Tensor
 
-    def __init__(self) -> None:
+    def __init__(self, link: str = "identity") -> None:
         super().__init__()
+        self.link = link
         self.binner = Binner()
         for name, dtype in _BUFFERS.items():
             self.register_buffer(name, torch.empty(0, dtype=dtype))
@@ -72,8 +74,8 @@ class Forest(ResizableModule):
 
     @property
     def structure(self) -> dict[str, Any]:
-        """The constructor's arguments. A forest needs none: its state says everything."""
-        return {}
+        """The constructor's arguments, with which `load_state_dict` restores this forest."""
+        return {"link": self.link}
 
     @property
     def n_members(self) -> int:
@@ -90,45 +92,66 @@ class Forest(ResizableModule):
     def forward(self, X: Tensor) -> Tensor:
         if self.value.dtype != torch.float64:
             raise TypeError(f"A Forest must stay float64, but was cast to {self.value.dtype}.")
-        members = self._leaf_sums(self.binner(X), self.n_members)
-        total = members[0]
-        for scores in members[1:]:
-            total += scores
-        return (self.center + self.unit * (total.T * (1 / len(members)) + self.start)).contiguous()
+        return self._combine(self._leaf_sums(self.binner(X), self.n_members))
 
-    def column_importances(self) -> Tensor:
-        """(columns,): each column's share of the gain of all splits; zeros if there is none."""
+    def stages(self, X: Tensor) -> Iterator[Tensor]:
+        """`forward` after each round. A member that stopped earlier stays as it ended."""
+        bins, n_members, n_outputs = self.binner(X), self.n_members, len(self.start)
+        by_member = [(self.member == m).nonzero().view(-1, n_outputs) for m in range(n_members)]
+        members = self.value.new_zeros(n_members, n_outputs, len(X))
+        for stage in range(max(map(len, by_member))):
+            trees = torch.cat([own[stage] for own in by_member if stage < len(own)])
+            members += self._leaf_sums(bins, n_members, trees)
+            yield self._combine(members)
+
+    def feature_gains(self) -> Tensor:
+        """(features,): the gain of all splits on each. On their grid, any sum of them is exact."""
         gains = self.gain.new_zeros(len(self.binner.edges), dtype=torch.float64)
         if len(self.gain):
-            exact = sums.on_grid(self.gain.double(), 0, sums.sum_bits(len(self.gain)))
-            gains.index_add_(0, self.column, exact)
-        return gains / gains.sum().clamp(min=1e-300)
+            exact = sums.on_grid(self.gain.double(), 0, sums.sum_bits(2 * len(self.gain)))
+            gains.index_add_(0, self.feature, exact)
+        return gains
 
-    def _leaf_sums(self, bins: Tensor, n_members: int) -> Tensor:
+    def column_importances(self) -> Tensor:
+        """(columns,): shares of the gain of all splits, or zeros. A pair's goes half to each."""
+        features, gains = self.binner.features, self.feature_gains()
+        shares = gains.new_zeros(int(features.n_columns))
+        for columns in features.sources.T:
+            shares.index_add_(0, columns, gains)
+        return shares / shares.sum().clamp(min=1e-300)
+
+    def _combine(self, members: Tensor) -> Tensor:
+        mean = sum(members[1:], members[0]).T * (1 / len(members))
+        return (self.center + self.unit * (mean + self.start)).contiguous()
+
+    def _nodes(self) -> Nodes:
+        return Nodes._make(getattr(self, name).numpy(force=True) for name in Nodes._fields)
+
+    def _leaf_sums(self, bins: Tensor, n_members: int, trees: Tensor | None = None) -> Tensor:
         """(members, outputs, rows). Leaf values share a grid, so these sums are exact."""
+        trees = torch.arange(len(self.root), device=bins.device) if trees is None else trees
         n_outputs, n_rows = len(self.start), bins.shape[1]
         out = self.value.new_zeros(n_members * n_outputs, n_rows)
-        target = self.member * n_outputs + self.output
+        target = self.member[trees] * n_outputs + self.output[trees]
         if use_kernels(bins.device):
-            nodes = Nodes._make(getattr(self, name).numpy() for name in Nodes._fields)
-            arrays = bins.numpy(), nodes, target.numpy(), out.numpy()
+            arrays = bins.numpy(), self._nodes(), trees.numpy(), target.numpy(), out.numpy()
 
             def run(start: int, stop: int) -> None:
                 add_leaf_values(*arrays, np.empty(BLOCK, np.uint8), start, stop)
 
-            threads.over_ranges(run, n_rows, max(64, _STEPS_PER_THREAD // max(1, len(self.root))))
+            threads.over_ranges(run, n_rows, max(64, _STEPS_PER_THREAD // max(1, len(trees))))
         else:
-            step = max(1, _CELLS_PER_CHUNK // max(1, len(self.root)))
+            step = max(1, _CELLS_PER_CHUNK // max(1, len(trees)))
             for part, chunk in zip(out.split(step, 1), bins.split(step, 1), strict=True):
-                part.index_add_(0, target, self.value[self._leaves(chunk)])
+                part.index_add_(0, target, self.value[self._leaves(chunk, trees)])
         return out.view(n_members, n_outputs, n_rows)
 
-    def _leaves(self, bins: Tensor) -> Tensor:
+    def _leaves(self, bins: Tensor, trees: Tensor) -> Tensor:
         """(trees, rows): the leaf that each row reaches."""
         rows = torch.arange(bins.shape[1], device=bins.device)
-        node = self.root[:, None].expand(-1, len(rows))
+        node = self.root[trees, None].expand(-1, len(rows))
         while not torch.equal(self.left[node], node):
-            cell = bins[self.column[node], rows].int()
+            cell = bins[self.feature[node], rows].int()
             in_set = (self.category_sets[self.category_set[node], cell >> 3] >> (cell & 7)) & 1
             beyond = ((cell - self.missing_right[node]) & 255) > self.threshold[node]
             node = self.left[node] + (in_set | beyond)
@@ -144,9 +167,12 @@ class Forest(ResizableModule):
         roots = len(self.left) + np.cumsum([0, *sizes[:-1]])
         terms = zip(*(tree.growth for tree in trees), strict=True)
         growth = Growth._make(torch.from_numpy(np.repeat(term, sizes)) for term in terms)
-        gradient, mass = (torch.from_numpy(nodes[name].copy()) for name in ("gradient", "mass"))
+        gradient, mass, lowest, highest = (
+            torch.from_numpy(nodes[name].copy())
+            for name in ("gradient", "mass", "lowest", "highest")
+        )
         splits = nodes["left"] != 0
-        by_category = splits & self.binner.is_category.numpy()[nodes["column"] * splits]
+        by_category = splits & self.binner.features.is_category.numpy()[nodes["column"] * splits]
         by_number = splits & ~by_category
         itself = len(self.left) + np.arange(len(nodes))
         gain_unit = growth.hessian_scale / growth.gradient_scale / growth.gradient_scale
@@ -155,14 +181,16 @@ class Forest(ResizableModule):
             "member": np.repeat([member for member, _ in rounds], len(self.start)),
             "output": np.arange(len(trees)) % len(self.start),
             "left": np.where(splits, np.repeat(roots, sizes) + nodes["left"], itself),
-            "column": nodes["column"] * splits,
+            "feature": nodes["column"] * splits,
             "missing_right": nodes["missing_right"] * by_number,
             "threshold": np.where(by_number, nodes["threshold"] - nodes["missing_right"], 255),
             "category_set": (len(self.category_sets) - 1 + by_category.cumsum()) * by_category,
             "category_sets": np.packbits(
                 np.concatenate([tree.goes_right for tree in trees]), axis=1, bitorder="little"
             ),
-            "value": np.where(splits, 0.0, leaf_value(gradient, mass, growth).numpy()),
+            "value": np.where(
+                splits, 0.0, leaf_value(gradient, mass, lowest, highest, growth).numpy()
+            ),
             "gain": nodes["gain"] * splits * np.asarray(gain_unit),
             "count": count_of(mass, growth).numpy(),
         }

@@ -21,6 +21,7 @@ class BinnedRows(NamedTuple):
     keys: Tensor  # (rows,)
     n_bins: Tensor  # (columns,)
     is_category: Tensor  # (columns,)
+    direction: Tensor  # (columns,), float64: 1 or -1 if a monotone constraint holds, else 0
 
 
 class TorchGrower:
@@ -45,13 +46,13 @@ class TorchGrower:
         n_nodes = 1
         while n_nodes < len(nodes):
             for new in range(max(0, n_nodes - 2), n_nodes):
-                find_split(nodes, new, histograms[new], self.data.is_category, growth)
+                find_split(nodes, new, histograms[new], self.data, growth)
             parent = rules.best_leaf(nodes[:n_nodes])
             if parent < 0:
                 break
             left, right = n_nodes, n_nodes + 1
-            rules.add_children(nodes, parent, left)
             column = int(nodes[parent]["column"])
+            rules.add_children(nodes, parent, left, self.data.direction[column].item(), growth)
             is_category = self.data.is_category[column]
             sides = _sides(nodes[parent], histograms[parent][column], is_category, growth)
             if is_category:
@@ -64,8 +65,7 @@ class TorchGrower:
             histograms[large] = histograms.pop(parent) - histograms[small]
             n_nodes += 2
         for leaf, leaf_rows in rows.items():
-            node = nodes[leaf]
-            raw[leaf_rows] += rules.leaf_value(int(node["gradient"]), int(node["mass"]), growth)
+            raw[leaf_rows] += rules.leaf_value(*_state(nodes[leaf]), growth)
         tables = [category_splits[node] for node in sorted(category_splits)]
         return Tree(nodes[:n_nodes].copy(), np.array(tables, bool).reshape(-1, N_BINS), growth)
 
@@ -83,37 +83,62 @@ def histogram(bins: Tensor, cells: Tensor, rows: Tensor) -> Tensor:
 
 
 def find_split(
-    nodes: np.ndarray, index: int, histogram: Tensor, is_category: Tensor, growth: Growth
+    nodes: np.ndarray, index: int, histogram: Tensor, data: BinnedRows, growth: Growth
 ) -> None:
     """Record a node's best split. Ties go to the lowest column, then bin, then missing left."""
     node = nodes[index]
-    gradient, mass = int(node["gradient"]), int(node["mass"])
+    gradient, mass, lowest, highest = _state(node)
     if not rules.can_split(mass, int(node["depth"]), growth):
         return
-    drawn = np.empty(len(histogram), bool)
-    rules.draw_columns(index, growth, drawn)
-    ranks = torch.where(is_category[:, None], _ranks(histogram, mass, growth), _bins(histogram))
-    ordered = torch.zeros_like(histogram).scatter_add_(
-        1, ranks[..., None].expand_as(histogram), histogram
-    )
+    ranks = _bins(histogram)
+    if growth.draws_thresholds:
+        cuts = _random_cuts(histogram, index, growth)
+        ranks = (ranks > 0).long() + (ranks > cuts[:, None])
+    ranks = torch.where(data.is_category[:, None], _ranks(histogram, mass, growth), ranks)
+    ordered = torch.zeros_like(histogram)
+    ordered.scatter_add_(1, ranks[..., None].expand_as(histogram), histogram)
     with_missing = ordered.cumsum(1)
     lefts = torch.stack([with_missing, with_missing - ordered[:, :1]], 2)  # (columns, bins, 2, 2)
-    scores = rules.split_score(lefts[..., 0], lefts[..., 1], gradient, mass, growth)
-    scores = torch.where(torch.from_numpy(drawn).to(scores.device)[:, None, None], scores, 0.0)
+    sums = lefts[..., 0], lefts[..., 1], gradient, mass
+    if growth.is_constrained:
+        directions = data.direction[:, None, None]
+        scores = rules.constrained_score(*sums, lowest, highest, directions, growth)
+    else:
+        scores = rules.split_score(*sums, growth)
+    drawn = np.empty(len(histogram), bool)
+    rules.draw_columns(index, growth, drawn)
+    scores = torch.where(torch.from_numpy(drawn).to(scores.device)[:, None, None], scores, -np.inf)
     column, last, missing_right = map(int, np.unravel_index(int(scores.argmax()), scores.shape))
-    gain = scores[column, last, missing_right].item() - rules.score_to_beat(gradient, mass, growth)
+    gain = scores[column, last, missing_right].item() - rules.score_to_beat(*_state(node), growth)
     if gain <= 0:
         return
     left_gradient, left_mass = lefts[column, last, missing_right].tolist()
     masses = ordered[column, :, 1].tolist()
     if not masses[0]:  # Missing values that come later go with the majority.
         missing_right = mass - left_mass > left_mass
-    if last:  # Bins that hold none of this node's rows are shared between the two sides.
-        following = next(b for b in range(last + 1, N_BINS) if masses[b])
+    following = next((b for b in range(last + 1, N_BINS) if masses[b]), None)
+    if following is None:
+        last = N_BINS - 1
+    elif last and growth.draws_thresholds and not data.is_category[column]:
+        last = int(cuts[column])
+    elif last:  # Bins that hold none of this node's rows are shared between the two sides.
         last = (last + following - 1) // 2
     node["gain"], node["column"], node["threshold"] = gain, column, last
     node["missing_right"] = missing_right
     node["left_gradient"], node["left_mass"] = left_gradient, left_mass
+
+
+def _state(node: np.void) -> tuple[int, int, float, float]:
+    return int(node["gradient"]), int(node["mass"]), float(node["lowest"]), float(node["highest"])
+
+
+def _random_cuts(histogram: Tensor, node: int, growth: Growth) -> Tensor:
+    """(columns,): a threshold within the bins that hold the node's values."""
+    bins, columns = _bins(histogram), torch.arange(len(histogram), device=histogram.device)
+    occupied = (histogram[..., 1] > 0) & (bins > 0)
+    highest = (bins * occupied).amax(1)
+    lowest = torch.where(occupied, bins, highest[:, None]).amin(1)
+    return rules.random_threshold(node, columns, lowest, highest, growth)
 
 
 def _bins(histogram: Tensor) -> Tensor:

@@ -13,7 +13,7 @@ import numpy as np
 
 from tabdet.exact.compiler import formula, routine
 from tabdet.exact.elementary import ROUNDER, power_of_two
-from tabdet.exact.primitives import Values, clamp, from_bits, maximum, to_bits, where
+from tabdet.exact.primitives import Values, absolute, clamp, from_bits, maximum, to_bits, where
 from tabdet.exact.streams import draw, is_chosen
 from tabdet.exact.sums import exponent_above, snap
 
@@ -25,7 +25,7 @@ LEAF_GRID = ROUNDER / 2**26
 _LARGEST_LEAF = 128.0
 _ROUNDER_BITS = to_bits(ROUNDER)
 # Rounding alone can make a split of identical rows look better than their parent by this much.
-_NOISE = 1 + 1 / 2**40
+_NOISE = 1 / 2**40
 _CATEGORY_PRIOR_ROWS = 10.0
 
 # A tree's node. The root is node 0, and the right child follows the left one.
@@ -35,6 +35,8 @@ NODE = np.dtype(
         ("mass", np.int64),
         ("depth", np.int32),
         ("left", np.int32),  # 0 in a leaf
+        ("lowest", np.float64),  # Monotone constraints bound the Newton steps of all leaves below.
+        ("highest", np.float64),
         # The best split, found when the node is made and used if the node is ever split:
         ("gain", np.float64),
         ("column", np.int32),
@@ -69,6 +71,8 @@ class Growth(NamedTuple):
     l2: float  # in integer units of the Hessian
     learning_rate: float
     max_step: float
+    draws_thresholds: bool
+    is_constrained: bool
 
 
 def fixed_point(n_rows: int, gradient_peak: float, hessian_peak: float) -> tuple[int, float, float]:
@@ -137,23 +141,68 @@ def can_split(mass: int, depth: int, growth: Growth) -> bool:
 
 
 @formula
+def random_threshold(
+    node: int, column: Values, lowest: Values, highest: Values, growth: Growth
+) -> Values:
+    """A bin from `lowest` up to, but if they differ not including, `highest`."""
+    word = (draw(draw(growth.column_source, node), column) >> 32) & 0xFFFFFFFF
+    return lowest + ((word * (highest - lowest)) >> 32)
+
+
+@formula
+def _if_large_enough(
+    score: Values, left_mass: Values, right_mass: Values, growth: Growth
+) -> Values:
+    least = growth.min_rows << growth.count_shift
+    return where(((left_mass - least) | (right_mass - least)) >= 0, score, -np.inf)
+
+
+@formula
 def split_score(
     left_gradient: Values, left_mass: Values, gradient: int, mass: int, growth: Growth
 ) -> Values:
-    """G**2 / (H + l2) added over both sides, or 0 if a side has too few rows."""
+    """G**2 / (H + l2) added over both sides, or -inf if a side has too few rows."""
     right_mass = mass - left_mass
     left, right = to_real(left_gradient), to_real(gradient - left_gradient)
     left_curve = hessian_of(left_mass, growth) + growth.l2
     right_curve = hessian_of(right_mass, growth) + growth.l2
     score = (left * left * right_curve + right * right * left_curve) / (left_curve * right_curve)
-    least = growth.min_rows << growth.count_shift
-    return where(((left_mass - least) | (right_mass - least)) >= 0, score, 0.0)
+    return _if_large_enough(score, left_mass, right_mass, growth)
 
 
 @formula
-def score_to_beat(gradient: int, mass: int, growth: Growth) -> float:
-    total = to_real(gradient)
-    return total * total / (hessian_of(mass, growth) + growth.l2) * _NOISE
+def bounded_step(
+    gradient: Values, mass: Values, lowest: Values, highest: Values, growth: Growth
+) -> tuple[Values, Values]:
+    """Newton's step within its bounds, and its score: G**2 / (H + l2) if they are slack."""
+    descent, curve = to_real(0 - gradient), maximum(hessian_of(mass, growth) + growth.l2, 1.0)
+    step = clamp(descent / curve, lowest, highest)
+    return step, (descent + descent - curve * step) * step
+
+
+@formula
+def constrained_score(
+    left_gradient: Values,
+    left_mass: Values,
+    gradient: int,
+    mass: int,
+    lowest: float,
+    highest: float,
+    direction: Values,
+    growth: Growth,
+) -> Values:
+    """`split_score` with bounded steps, or -inf if they go against `direction` (1, -1 or 0)."""
+    right_gradient, right_mass = gradient - left_gradient, mass - left_mass
+    left_step, left_score = bounded_step(left_gradient, left_mass, lowest, highest, growth)
+    right_step, right_score = bounded_step(right_gradient, right_mass, lowest, highest, growth)
+    score = where((right_step - left_step) * direction >= 0.0, left_score + right_score, -np.inf)
+    return _if_large_enough(score, left_mass, right_mass, growth)
+
+
+@formula
+def score_to_beat(gradient: int, mass: int, lowest: float, highest: float, growth: Growth) -> float:
+    score = bounded_step(gradient, mass, lowest, highest, growth)[1]
+    return score + absolute(score) * _NOISE
 
 
 @formula
@@ -170,9 +219,11 @@ def is_ranked(mass: Values, growth: Growth) -> Values:
 
 
 @formula
-def leaf_value(gradient: Values, mass: Values, growth: Growth) -> Values:
-    curve = maximum(hessian_of(mass, growth) + growth.l2, 1.0)
-    step = to_real(0 - gradient) / curve * (growth.hessian_scale / growth.gradient_scale)
+def leaf_value(
+    gradient: Values, mass: Values, lowest: Values, highest: Values, growth: Growth
+) -> Values:
+    unit = growth.hessian_scale / growth.gradient_scale
+    step = bounded_step(gradient, mass, lowest, highest, growth)[0] * unit
     value = clamp(step, 0.0 - growth.max_step, growth.max_step) * growth.learning_rate
     return snap(clamp(value, 0.0 - _LARGEST_LEAF, _LARGEST_LEAF), LEAF_GRID)
 
@@ -191,13 +242,24 @@ def best_leaf(nodes: np.ndarray) -> int:
 def start_leaf(nodes: np.ndarray, index: int, gradient: int, mass: int, depth: int) -> None:
     node = nodes[index]
     node["gradient"], node["mass"], node["depth"] = gradient, mass, depth
-    node["left"], node["gain"] = 0, 0.0
+    node["left"], node["gain"], node["lowest"], node["highest"] = 0, 0.0, -np.inf, np.inf
 
 
 @routine
-def add_children(nodes: np.ndarray, parent: int, left: int) -> None:
+def add_children(
+    nodes: np.ndarray, parent: int, left: int, direction: float, growth: Growth
+) -> None:
+    """Under a constraint, a bound midway between the children's steps keeps all below in order."""
     node = nodes[parent]
     node["left"] = left
     gradient, mass, depth = node["left_gradient"], node["left_mass"], node["depth"] + 1
     start_leaf(nodes, left, gradient, mass, depth)
     start_leaf(nodes, left + 1, node["gradient"] - gradient, node["mass"] - mass, depth)
+    lowest, highest, middle = node["lowest"], node["highest"], 0.0
+    for index in range(left, left + 2):
+        child = nodes[index]
+        child["lowest"], child["highest"] = lowest, highest
+        middle += bounded_step(child["gradient"], child["mass"], lowest, highest, growth)[0] * 0.5
+    if direction:
+        nodes[left + int(direction < 0)]["highest"] = middle
+        nodes[left + int(direction > 0)]["lowest"] = middle

@@ -59,6 +59,7 @@ class _Data(NamedTuple):
     by_column: np.ndarray
     keys: np.ndarray
     is_category: np.ndarray
+    direction: np.ndarray
     n_words: np.ndarray  # (columns,): twice the bins
     first_word: np.ndarray  # (columns + 1,): where a column starts in a histogram
 
@@ -90,8 +91,8 @@ class KernelGrower:
         n_words = 2 * data.n_bins.numpy()
         # An odd number of cache lines a column, or all columns' hot bins would share cache sets.
         first_word = np.cumsum([0, *(((n_words + 7) // 8 | 1) * 8)])
-        bins, by_column, keys, _, is_category = (each.numpy() for each in data)
-        self._data = _Data(bins, by_column, keys, is_category, n_words, first_word)
+        bins, by_column, keys, _, is_category, direction = (each.numpy() for each in data)
+        self._data = _Data(bins, by_column, keys, is_category, direction, n_words, first_word)
         self._work: _Workspace | None = None
 
     def grow(self, derivatives: Tensor, trains: Tensor, growth: Growth, raw: Tensor) -> Tree:
@@ -264,11 +265,11 @@ def _search_own_columns(
             mass += cells[word + 1]
         start_leaf(nodes, 0, gradient, mass, step - 1)
     for new in range(max(0, 2 * step - 3), 2 * step - 1):
+        work.proposals[rank, new % 2] = nodes[new]
         proposal, histogram = work.proposals[rank, new % 2], work.histogram_of[rank, new]
-        gradient, mass = nodes[new]["gradient"], nodes[new]["mass"]
-        proposal["gradient"], proposal["mass"], proposal["gain"] = gradient, mass, 0.0
-        score = score_to_beat(gradient, mass, growth)
-        if can_split(mass, nodes[new]["depth"], growth):
+        gradient, mass = proposal["gradient"], proposal["mass"]
+        score = score_to_beat(gradient, mass, proposal["lowest"], proposal["highest"], growth)
+        if can_split(mass, proposal["depth"], growth):
             draw_columns(new, growth, drawn)
             for column in range(work.first_column[rank], work.first_column[rank + 1]):
                 cells = _cells(data, work, histogram, column)
@@ -277,9 +278,9 @@ def _search_own_columns(
                     for word in range(len(cells)):
                         cells[word] -= smaller[word]
                 if drawn[column]:
-                    is_category = data.is_category[column]
+                    is_category, direction = data.is_category[column], data.direction[column]
                     score = improve_split(
-                        proposal, score, column, cells, is_category, growth, scratch
+                        proposal, new, score, column, cells, is_category, direction, growth, scratch
                     )
         work.proposed_scores[rank, new % 2] = score
 
@@ -291,9 +292,7 @@ def _adopt_best_proposals(work: _Workspace, rank: int, step: int) -> None:
         for other in range(1, len(work.rows)):
             if work.proposed_scores[other, new % 2] > work.proposed_scores[best, new % 2]:
                 best = other
-        depth = work.nodes[rank, new]["depth"]
         work.nodes[rank, new] = work.proposals[best, new % 2]
-        work.nodes[rank, new]["depth"] = depth
 
 
 @routine
@@ -308,7 +307,7 @@ def _split(
 ) -> None:
     nodes, spans, histogram_of = work.nodes[rank], work.spans[rank], work.histogram_of[rank]
     left, column, sides = 2 * step - 1, nodes[parent]["column"], work.sides[rank, parent]
-    add_children(nodes, parent, left)
+    add_children(nodes, parent, left, data.direction[column], growth)
     cells = _cells(data, work, histogram_of[parent], np.int64(column))
     fill_sides(sides, nodes[parent], cells, data.is_category[column], growth, scratch)
     for kind in range(2):
@@ -329,8 +328,10 @@ def _add_leaves(
     """Visit `raw` a block at a time: a pass for each leaf would miss the cache at every row."""
     for first in range(0, len(raw), _ROWS_IN_CACHE):
         for index in range(len(nodes)):
-            if nodes[index]["left"] == 0:
-                value = leaf_value(nodes[index]["gradient"], nodes[index]["mass"], growth)
+            node = nodes[index]
+            if node["left"] == 0:
+                lowest, highest = node["lowest"], node["highest"]
+                value = leaf_value(node["gradient"], node["mass"], lowest, highest, growth)
                 for kind in range(2):
                     span = spans[index, kind]
                     waiting = rows[kind][span[0] : span[1]]

@@ -18,7 +18,7 @@ class Nodes(NamedTuple):
 
     root: np.ndarray
     left: np.ndarray
-    column: np.ndarray
+    feature: np.ndarray
     missing_right: np.ndarray
     threshold: np.ndarray
     category_set: np.ndarray
@@ -30,18 +30,19 @@ class Nodes(NamedTuple):
 def add_leaf_values(
     bins: np.ndarray,
     nodes: Nodes,
+    trees: np.ndarray,
     target: np.ndarray,
     out: np.ndarray,
     reached: np.ndarray,
     start: int,
     stop: int,
 ) -> None:
-    """Add each tree to row `target[tree]` of `out`. `reached` is a BLOCK of uint8."""
+    """Add each `trees[i]` to row `target[i]` of `out`. `reached` is a BLOCK of uint8."""
     for first in range(start, stop, BLOCK):
         n_rows = min(BLOCK, stop - first)
-        for tree in range(len(target)):
-            root, scores = nodes.root[tree], out[target[tree]][first : first + n_rows]
-            end = nodes.root[tree + 1] if tree + 1 < len(target) else len(nodes.left)
+        for position in range(len(trees)):
+            scores = out[target[position]][first : first + n_rows]
+            root, end = span_of(nodes, trees[position])
             if n_rows >= _FEWEST_ROWS_TO_SWEEP and end - root <= _MOST_NODES_TO_SWEEP:
                 _sweep(bins, first, nodes, root, end, reached[:n_rows])
                 values = nodes.value[root:end]
@@ -53,17 +54,26 @@ def add_leaf_values(
 
 
 @formula
-def _is_in(members: np.ndarray, cell: int) -> int:
-    return (members[cell >> 3] >> (cell & 7)) & 1
+def _is_in(members: np.ndarray, cell: int) -> np.int64:
+    return (np.int64(members[cell >> 3]) >> (cell & 7)) & 1
+
+
+@formula
+def span_of(nodes: Nodes, tree: int) -> tuple[int, int]:
+    end = nodes.root[tree + 1] if tree + 1 < len(nodes.root) else len(nodes.left)
+    return nodes.root[tree], end
+
+
+@formula
+def child_for(nodes: Nodes, node: int, cell: int) -> int:
+    beyond = (cell - nodes.missing_right[node]) & 255 > nodes.threshold[node]
+    return nodes.left[node] + (beyond | _is_in(nodes.category_sets[nodes.category_set[node]], cell))
 
 
 @routine
 def _walk(bins: np.ndarray, row: int, nodes: Nodes, node: int) -> int:
     while nodes.left[node] != node:
-        cell = bins[nodes.column[node], row]
-        beyond = (cell - nodes.missing_right[node]) & 255 > nodes.threshold[node]
-        in_set = _is_in(nodes.category_sets[nodes.category_set[node]], cell)
-        node = nodes.left[node] + (1 if beyond or in_set else 0)
+        node = child_for(nodes, node, bins[nodes.feature[node], row])
     return node
 
 
@@ -77,7 +87,7 @@ def _sweep(
     for node in range(root, end):  # Parents come before their children.
         if nodes.left[node] == node:
             continue
-        cells = bins[nodes.column[node]][first:]
+        cells = bins[nodes.feature[node]][first:]
         here, left = np.uint8(node - root), np.uint8(nodes.left[node] - root)
         if nodes.category_set[node]:
             members = nodes.category_sets[nodes.category_set[node]]

@@ -2,12 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any, TypeVar
 
-from tabdet.settings import Auto, Settings, integer, number, setting, with_auto
+from tabdet.exact.primitives import clamp
+from tabdet.objectives.settings import ClassificationLossSettings, RegressionLossSettings
+from tabdet.settings import Auto, Rule, Settings, integer, number, one_of, setting, with_auto
 
 MAX_ROUNDS = 10**6
 _MOST_ROWS_TO_BAG = 200_000
+_SUBSET_LEVELS = 32
+FEW_ROWS = 3000  # Below this, validation is noisy and rounds are cheap.
 
 
 @dataclass(kw_only=True, eq=False)
@@ -17,10 +23,12 @@ class BoostSettings(Settings):
         integer(1, MAX_ROUNDS).or_one_of("auto"),
         "The most boosting rounds for a member, counting those of a warm start.",
     )
-    learning_rate: float = setting(0.05, number("(0, inf)"), "The factor on each tree's values.")
-    max_leaf_nodes: int | None = setting(
-        31,
-        integer(2, 2**16).or_one_of(None),
+    learning_rate: float | Auto = setting(
+        "auto", number("(0, inf)").or_one_of("auto"), "The factor on each tree's values."
+    )
+    max_leaf_nodes: int | Auto | None = setting(
+        "auto",
+        integer(2, 2**16).or_one_of("auto", None),
         "The most leaves in a tree. None leaves the limit to max_depth.",
     )
     max_depth: int | None = setting(
@@ -35,24 +43,102 @@ class BoostSettings(Settings):
     max_bins: int = setting(
         255, integer(2, 255), "The most bins for a column, beside the one for missing values."
     )
-    subsample: float = setting(0.75, number("(0, 1]"), "Share of rows drawn for each tree.")
-    max_features: float = setting(0.6, number("(0, 1]"), "Share of columns drawn for each split.")
+    subsample: float | Auto = setting(
+        "auto", number("(0, 1]").or_one_of("auto"), "Share of rows drawn for each tree."
+    )
+    max_features: float = setting(0.5, number("(0, 1]"), "Share of columns drawn for each split.")
+    splitter: str = setting(
+        "auto",
+        one_of("auto", "best", "random"),
+        '"random" tries one random threshold for each column, which suits smooth targets.',
+    )
+    n_pairs: int | Auto = setting(
+        "auto",
+        integer(0, 100).or_one_of("auto"),
+        "Sums, differences, products and ratios of two important columns to split on as well.",
+    )
+    max_subset_levels: int | Auto = setting(
+        "auto",
+        integer(0).or_one_of("auto"),
+        "Categories with up to this many levels are split into subsets, and the others by a "
+        "statistic of the target.",
+    )
+    monotonic_cst: Any = setting(
+        None,
+        Rule(
+            lambda value: isinstance(value, Iterable) and not isinstance(value, str),
+            "a list or dict",
+        ).or_one_of(None),
+        "For each column, or in a dict by name: 1 if predictions may only rise with it, -1 if "
+        "they may only fall, 0 if they are free.",
+    )
 
 
-def resolve_folds(settings: BoostSettings, n_rows: int, splits_rows: bool) -> BoostSettings:
+@dataclass(kw_only=True, eq=False)
+class BoostClassifierSettings(ClassificationLossSettings, BoostSettings):
+    pass
+
+
+@dataclass(kw_only=True, eq=False)
+class BoostRegressorSettings(RegressionLossSettings, BoostSettings):
+    pass
+
+
+Boost = TypeVar("Boost", bound=BoostSettings)
+
+
+def resolve_folds(settings: Boost, n_rows: int, splits_rows: bool) -> Boost:
     if splits_rows and n_rows <= _MOST_ROWS_TO_BAG:
-        return with_auto(settings, n_members=5, validation_fraction=0.2)
+        return with_auto(settings, n_members=6, validation_fraction=0.2)
     return with_auto(settings, n_members=1, validation_fraction=0.1)
 
 
-def resolve_training(
-    settings: BoostSettings, n_rows: int, stops_early: bool, earlier_rounds: int
-) -> BoostSettings:
+def resolve_limits(settings: Boost, n_rows: int, stops_early: bool, earlier_rounds: int) -> Boost:
     if settings.max_leaf_nodes is None and (settings.max_depth is None or settings.max_depth > 16):
         raise ValueError("max_leaf_nodes=None needs a max_depth of at most 16.")
     return with_auto(
         settings,
         n_estimators=min(MAX_ROUNDS, earlier_rounds + (2000 if stops_early else 300)),
-        patience=60,
-        min_samples_leaf=max(1, min(10, n_rows // 100)),
+        patience=60 if n_rows < FEW_ROWS else 30,
+        subsample=0.7 if n_rows < 20_000 else 1.0,
+        min_samples_leaf=leaf_rows(n_rows),
     )
+
+
+def leaf_rows(n_rows: int) -> int:
+    return max(1, min(10, n_rows // 100))
+
+
+def suits_trials(n_rows: int) -> bool:
+    return 100 <= n_rows <= _MOST_ROWS_TO_BAG
+
+
+def worth_trying(settings: Boost, n_rows: int, n_levels: Sequence[int]) -> dict[str, list[Any]]:
+    """For each "auto" setting, values to try in turn until one beats that of plain trees."""
+    options: dict[str, list[Any]] = {
+        "n_pairs": [24],
+        "splitter": ["random"],
+        "max_leaf_nodes": [7, 127] if n_rows >= FEW_ROWS else [7],
+        "max_subset_levels": [2] * any(2 < levels <= _SUBSET_LEVELS for levels in n_levels),
+    }
+    return {name: values for name, values in options.items() if getattr(settings, name) == "auto"}
+
+
+def with_plain_trees(settings: Boost, n_rows: int) -> Boost:
+    """What "auto" means where no trial says otherwise."""
+    is_large = n_rows > _MOST_ROWS_TO_BAG
+    return with_auto(
+        with_rate(settings, 50.0 if is_large else 15.0, n_rows, 1),
+        max_leaf_nodes=127 if is_large else 31,
+        splitter="best",
+        n_pairs=0,
+        max_subset_levels=_SUBSET_LEVELS,
+    )
+
+
+def with_rate(settings: Boost, distance: float, n_rows: int, n_outputs: int) -> Boost:
+    """A rate that covers `distance`, in rounds times rate, in a few hundred rounds."""
+    n_rounds = 150 if n_outputs > 1 else 400 if n_rows < FEW_ROWS else 220
+    rate = clamp(distance / n_rounds, 0.03, 0.1)
+    rate = clamp(distance / int(settings.n_estimators), rate, 0.3)
+    return with_auto(settings, learning_rate=round(rate * 1000) / 1000)

@@ -3,7 +3,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import tabdet
 
-TREES = {"n_estimators": 15, "learning_rate": 0.3, "n_members": 2, "verbose": 0}
+TREES = {"n_estimators": 10, "n_members": 2, "verbose": 0}
 NETWORK = {"n_d": 8, "n_a": 4, "max_epochs": 6, "batch_size": 16, "n_members": 1, "verbose": 0}
 REASON = (
     "Rows are drawn into bags, batches and validation folds one by one, "

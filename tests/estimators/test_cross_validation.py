@@ -1,9 +1,17 @@
 import numpy as np
 import polars as pl
 import pytest
+import torch
+from lightning.pytorch import Callback
 from sklearn.base import clone
 from sklearn.metrics import accuracy_score, log_loss, mean_absolute_error
-from sklearn.model_selection import KFold, RepeatedKFold, StratifiedKFold, TimeSeriesSplit
+from sklearn.model_selection import (
+    KFold,
+    PredefinedSplit,
+    RepeatedKFold,
+    StratifiedKFold,
+    TimeSeriesSplit,
+)
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
@@ -125,3 +133,53 @@ def test_mistakes_are_named(arguments, message):
     model, X, y, _ = cases.case("boost-regressor")
     with pytest.raises(ValueError, match=message):
         tabdet.cross_validate(**{"estimator": model, "X": X, "y": y} | arguments)
+
+
+@pytest.mark.parametrize("labels", [np.array([1.0, 1.5]), np.array([3, 7], object)])
+def test_labels_that_scikit_learn_cannot_score(labels):
+    model, X, y, _ = cases.case("boost-binary")
+    y = labels[(y == "mid").astype(int)]
+    result = tabdet.cross_validate(
+        model, X, y, cv=2, scoring=["accuracy", "roc_auc", "neg_log_loss"]
+    )
+    (_, test), fold = result.splits[0], result.models[0]
+    accuracy = np.mean(result.oof_predictions[test] == y[test])
+    assert result.scores["accuracy"][0] == fold.score(X.iloc[test], y[test]) == accuracy > 0.7
+
+
+def test_predefined_splits_with_rows_of_weight_zero():
+    model, X, y, weight = cases.case("boost-regressor", n_members="auto")
+    splitter = PredefinedSplit(np.arange(len(X)) % 2)
+    result = tabdet.cross_validate(model, X, y, cv=splitter, sample_weight=weight)
+    assert np.array_equal(
+        result.splits[1][1], np.flatnonzero((weight > 0) & (splitter.test_fold == 1))
+    )
+    assert len(model.set_params(inner_cv=splitter).fit(X, y, sample_weight=weight).n_iter_) <= 2
+
+
+def test_offsets_and_distribution_scorers():
+    model, X, y, _ = cases.case("boost-regressor")
+    offset = np.arange(len(X)) * 100.0
+    scoring = ["neg_crps", "log_likelihood", "neg_mean_absolute_error"]
+    result = tabdet.cross_validate(model, X, y + offset, cv=2, offset=offset, scoring=scoring)
+    (_, test), fold = result.splits[0], result.models[0]
+    rows = X.iloc[test], (y + offset)[test]
+    assert result.scores["neg_crps"][0] == -fold.crps(*rows, offset=offset[test]) > -0.5
+    assert result.scores["log_likelihood"][0] == fold.log_likelihood(*rows, offset=offset[test])
+    assert abs(result.predict(X, offset=offset) - y - offset).mean() < 0.5
+
+
+def test_a_failing_fold_ends_the_others_before_it_is_raised():
+    class FailsOnOddRows(Callback):
+        def on_train_batch_end(self, trainer, *args):
+            if len(trainer.datamodule.rows.y) % 2:
+                raise RuntimeError("odd")
+
+    model, X, y, _ = cases.case(
+        "tabnet-regressor", max_epochs=10**9, patience=None, callbacks=FailsOnOddRows()
+    )
+    splits = [(np.arange(n), np.arange(300, 400)) for n in (200, 201)]
+    for cv in (splits, splits[::-1]):
+        with pytest.raises(RuntimeError, match="odd"):
+            tabdet.cross_validate(model, X, y, cv=cv, n_jobs=2)
+        assert not torch.are_deterministic_algorithms_enabled()

@@ -28,7 +28,7 @@ def plain_parameters(model):
     return {name: value for name, value in model.get_params().items() if name != "pretrainer"}
 
 
-@pytest.mark.parametrize("name", cases.MODELS)
+@pytest.mark.parametrize("name", [name for name in cases.MODELS if name != "boost-own-loss"])
 def test_files_and_pickles_hold_the_whole_model(name, path):
     model = cases.fit(name, categorical_features=("flag",), random_state=np.int64(3))
     model.save(path)
@@ -55,6 +55,22 @@ def test_objects_are_left_out_by_name(path):
     cases.fit("boost-binary", callbacks=[pl.Callback()]).save(path)
     with pytest.warns(UserWarning, match="callbacks"):
         assert tabdet.load(path).callbacks is None
+
+
+def test_a_model_with_its_own_loss_predicts_without_it(path):
+    model = cases.fit("boost-own-loss")
+    model.save(path)
+    with pytest.warns(UserWarning, match="loss"):
+        loaded = tabdet.load(path)
+    assert identify(loaded) == identify(model)
+    with pytest.raises(ValueError, match="set loss again"):
+        loaded.set_params(warm_start=True, n_estimators=9).fit(*cases.table()[:2])
+
+
+def test_dicts_keep_their_keys(path):
+    model, X, y, _ = cases.case("boost-binary", class_weight={True: 3, False: 0.5})
+    model.fit(X, y == "low").save(path)
+    assert tabdet.load(path).class_weight == {True: 3, False: 0.5}
 
 
 def test_a_model_from_a_gpu_predicts_without_one(path):

@@ -1,12 +1,13 @@
 """Early stopping, warm starts and pretraining."""
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from sklearn.base import clone
 from sklearn.datasets import load_digits
 from sklearn.metrics import log_loss
-from sklearn.model_selection import TimeSeriesSplit
+from sklearn.model_selection import GridSearchCV, TimeSeriesSplit
 
 import tabdet
 from tests import cases
@@ -25,7 +26,7 @@ def test_early_stopping_returns_to_the_best_state_on_the_last_set(name, limit):
     losses = model.history_["unseen_loss"]
     assert len(losses) - 3 == np.argmin(losses) + 1 == model.n_iter_[0] < 200
     short = clone(model).set_params(validation_fraction=None, **{limit: model.n_iter_[0]})
-    assert short.fit(X[:200], noisy[:200]).fingerprint_ == model.fingerprint_
+    assert np.array_equal(short.fit(X[:200], noisy[:200]).predict(X), model.predict(X))
 
 
 @both_families
@@ -44,7 +45,9 @@ def test_every_auto_is_resolved_and_reproduces_the_model(name, limit):
     assert clone(model).set_params(**used).fit(X, y).fingerprint_ == model.fingerprint_
 
 
-@pytest.mark.parametrize("name", ["boost-regressor", "boost-multiclass"])
+@pytest.mark.parametrize(
+    "name", ["boost-regressor", "boost-features", "boost-quantile", "boost-own-loss"]
+)
 def test_warm_started_boosting_equals_one_run(name):
     whole = cases.fit(name, n_estimators=13, patience=None)
     model, X, y, weight = cases.case(name, patience=None, warm_start=True)
@@ -121,3 +124,73 @@ def test_a_fitted_pretrainer_is_reused_unchanged_and_survives_clone():
 
 def test_an_unfitted_pretrainer_stays_unfitted():
     assert not hasattr(cases.fit("tabnet-fine-tuned").pretrainer, "module_")
+
+
+@pytest.mark.parametrize("name", ["boost-regressor", "tabnet-regressor"])
+def test_a_warm_start_that_only_harms_keeps_what_it_had(name):
+    model, X, y, _ = cases.case(name, warm_start=True)
+    before = model.fit(X, y).predict(X)
+    model.set_params(learning_rate=30.0, **({"n_estimators": 9} if "boost" in name else {}))
+    assert np.array_equal(model.fit(X, y).predict(X), before)
+
+
+def test_a_warm_start_refuses_settings_that_it_cannot_honour():
+    for change in (
+        {"max_bins": 4},
+        {"categorical_features": ["ratio"]},
+        {"loss": "gamma"},
+        {"monotonic_cst": {"size": 1}},
+    ):
+        model, X, y, _ = cases.case("boost-regressor", warm_start=True)
+        with pytest.raises(ValueError, match=next(iter(change))):
+            model.fit(X, y + 9).set_params(n_estimators=9, **change).fit(X, y + 9)
+
+
+def test_a_frame_gives_its_names_to_a_pretrainer_that_had_none():
+    X = pd.DataFrame(cases.pseudo_random(200, 3), columns=list("abc"))
+    pretrainer = tabdet.TabNetPretrainer(**cases.NETWORK).fit(X.to_numpy())
+    model = tabdet.TabNetRegressor(pretrainer=pretrainer, **cases.NETWORK).fit(X, X["a"])
+    assert np.array_equal(model.predict(X[list("cba")]), model.predict(X))
+
+
+def test_searches_keep_a_fitted_pretrainer_and_warn_if_they_would_tune_it():
+    model, X, y, _ = cases.case("tabnet-fine-tuned")
+    pretrainer = tabdet.TabNetPretrainer(warm_start=True, **cases.NETWORK).fit(X[:200])
+    best = GridSearchCV(model, {"pretrainer": [pretrainer]}, cv=2).fit(X, y).best_estimator_
+    assert best.pretrainer.fingerprint_ == pretrainer.fingerprint_
+    assert clone(pretrainer).fit(X[:200]).fingerprint_ == pretrainer.fingerprint_
+    with pytest.warns(UserWarning, match="pretraining_ratio"):
+        best.set_params(pretrainer__pretraining_ratio=0.5).fit(X, y)
+
+
+def test_an_unfitted_pretrainer_waits_for_all_checks_and_follows_the_estimator():
+    model, X, y, _ = cases.case("tabnet-fine-tuned", validation_fraction=None)
+    assert model.fit(X, y, groups=np.zeros(len(X))).n_iter_.tolist() == [2, 2]
+    model.pretrainer.max_epochs = 10**9
+    with pytest.raises(ValueError, match="eval_set"):
+        model.fit(X, y, eval_set=[[X[["size"]], y]])
+
+
+def test_a_warm_start_on_a_small_new_batch_keeps_what_statistics_knew():
+    rng = np.random.default_rng(0)
+    level, effect = rng.integers(100, size=(7000, 1)), rng.normal(size=100) * 3
+    y = effect[level[:, 0]] + rng.normal(size=7000) * 0.3
+    model = tabdet.BoostRegressor(
+        **cases.TREES | {"n_estimators": 20},
+        categorical_features=[0],
+        validation_fraction=None,
+        warm_start=True,
+    )
+    model.fit(level[:5000], y[:5000]).set_params(n_estimators=30).fit(
+        level[5000:5500], y[5000:5500]
+    )
+    assert model.score(level[5500:], y[5500:]) > 0.97
+
+
+def test_a_warm_start_does_not_validate_on_trained_rows():
+    model, X, y, _ = cases.case("boost-regressor", warm_start=True, validation_fraction=None)
+    model.fit(X, y).set_params(n_estimators=9, validation_fraction="auto")
+    with pytest.raises(ValueError, match="rows that the last fit trained on"):
+        model.fit(X[::-1], y[::-1])
+    with pytest.warns(UserWarning, match="unless all are new"):
+        model.fit(X[1:], y[1:])

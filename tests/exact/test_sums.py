@@ -65,9 +65,8 @@ def test_derivatives():
         assert torch.autograd.gradgradcheck(lambda x, dim=dim: exact.exp(exact.sum(x, dim)), a)
 
 
-def test_weighted_mean_and_running_total():
+def test_weighted_mean():
     rng = np.random.default_rng(1)
     x, weight = rng.normal(size=(100, 3)), rng.uniform(size=100)
     mean = sums.mean_over_rows(torch.tensor(x), torch.tensor(weight))
     np.testing.assert_allclose(mean, np.average(x, axis=0, weights=weight), atol=1e-12)
-    np.testing.assert_allclose(sums.running_total(torch.tensor(x), 0), x.cumsum(0), atol=1e-11)

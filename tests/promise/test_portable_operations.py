@@ -17,7 +17,7 @@ PORTABLE = set(
     new_zeros nonzero ones ones_like permute reciprocal remainder repeat repeat_interleave round
     rsub scalar_tensor searchsorted select slice sort split split_with_sizes squeeze stack sub t
     transpose unbind unsqueeze view where zero zeros zeros_like bincount set
-    bitwise_left_shift
+    bitwise_left_shift isnan new_ones floor_divide all flip slice_backward select_backward
     """.split()  # noqa: SIM905
 )
 SUMS = {"sum", "cumsum", "mm", "bmm", "index_add", "scatter_add"}

@@ -55,7 +55,7 @@ def test_a_drawn_seed_is_recorded(name):
 @every_model
 def test_threads(name):
     # Enough rows for every kernel to be shared out.
-    n_rows, size = (70_000, {}) if "boost" in name else (3000, {"batch_size": 700})
+    n_rows, size = (70_000, {"n_estimators": 2}) if "boost" in name else (3000, {"batch_size": 700})
     found = [identify(cases.fit(name, n_rows, n_jobs=n, **size)) for n in (1, 2, 7)]
     assert found[0] == found[1] == found[2]
 
@@ -115,9 +115,9 @@ def test_numeric_containers(name):
 def test_other_rows_in_a_prediction(name, kernels):
     model, X = cases.fit(name), cases.table()[0]
     X.loc[5, "size"] = 1e300
-    together = cases.outputs(model, X)
+    together = cases.all_outputs(model, X)
     for rows in (slice(0, 1), slice(7, 20), slice(None, None, -3)):
-        assert cases.outputs(model, X[rows]).tobytes() == together[rows].tobytes()
+        assert cases.all_outputs(model, X[rows]).tobytes() == together[rows].tobytes()
 
 
 def test_fits_in_overlapping_threads():

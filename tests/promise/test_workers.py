@@ -28,10 +28,12 @@ def work(rank, store, whole_gradient):
         assert torch.equal(network_gradient([slice(13), slice(13, 50)][rank]), whole_gradient)
         for kernels in ("numba", "torch"):
             os.environ["TABDET_KERNELS"] = kernels
-            for name in ("boost-regressor", "boost-multiclass"):
+            for name in ("boost-quantile", "boost-features", "boost-trials"):
                 model, X, y, weight = cases.case(name)
                 # Unequal shards: one lacks a class and a town, and both hold copies of one row.
-                first = (y != "top") & (X["town"] != "Ely") & (np.arange(len(X)) % 3 == 0)
+                first = (
+                    (y.astype(str) != "top") & (X["town"] != "Ely") & (np.arange(len(X)) % 3 == 0)
+                )
                 own = first.to_numpy() == (rank == 0)
                 model.fit(X[own], y[own], sample_weight=weight[own])
                 assert model.fingerprint_ == fingerprints.recorded()[name][0]

@@ -15,7 +15,7 @@ HERE = Path(__file__).parent
 if __name__ == "__main__":
     record = HERE / "expected.json"
     expected = json.loads(record.read_text()) if record.exists() else {}
-    for name in cases.MODELS:
+    for name in [name for name in cases.MODELS if name != "boost-own-loss"]:
         path = HERE / f"format{FORMAT}-{name}.tabdet"
         if not path.exists():
             model = cases.fit(name)

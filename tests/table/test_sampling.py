@@ -65,3 +65,19 @@ def test_a_common_value_uses_up_one_bin():
     ordered = np.concatenate([np.zeros(9100), np.arange(1, 901)])
     sizes = np.diff(quantiles.bin_ends(ordered, 10), prepend=-1, append=len(ordered) - 1)
     assert sizes.tolist() == [9100] + [100] * 9
+
+
+def test_a_row_keeps_its_key_when_the_table_grows():
+    X = np.array([["b", 1], ["c", 2], ["a", 3]], object)
+    before = encode(X[:2], [0, 1], sample_weight=[1, 2]).keys
+    assert torch.equal(encode(X, [0, 1, 0], sample_weight=[1, 2, 9]).keys[:2], before)
+
+
+def test_slices_that_do_not_fit_side_by_side_overlap_evenly():
+    table = encode(np.arange(300)[:, None], np.zeros(300))
+    held_out = torch.stack([fold.valid for fold in folds.by_keys(table, 0, 6, 0.2, False)])
+    assert held_out.sum(1).tolist() == [60] * 6 and held_out.sum(0).bincount().tolist() == [
+        0,
+        240,
+        60,
+    ]

@@ -9,7 +9,7 @@ ONES = torch.ones(50, dtype=torch.float64)
 def test_equals_stock_adamw_and_averages(kernels):
     rng = np.random.default_rng(0)
     ours, stock = (torch.nn.Parameter(ONES.clone()) for _ in range(2))
-    optimizer = AveragedAdamW([ours], 0.02, ONES / 2, ONES * 0.3, ONES * 0)
+    optimizer = AveragedAdamW([ours], 0.02, 0.6, ONES / 2, ONES / 2, ONES * 0)
     reference = torch.optim.AdamW([stock], 0.01, (0.9, 0.95), eps=0, weight_decay=0.3)
     average = ONES
     for step in range(1, 31):
@@ -22,7 +22,7 @@ def test_equals_stock_adamw_and_averages(kernels):
 
 def test_pull_holds_weights_near_their_start():
     weights = torch.nn.Parameter(ONES.clone())
-    optimizer = AveragedAdamW([weights], 0.01, ONES, ONES * 0, ONES * 0.1)
+    optimizer = AveragedAdamW([weights], 0.01, 0, ONES, ONES * 0, ONES * 0.1)
     weights.grad = -ONES
     for _ in range(300):
         optimizer.step()
@@ -31,7 +31,7 @@ def test_pull_holds_weights_near_their_start():
 
 def test_idle_state_reaches_zero_without_turning_denormal():
     weights = torch.nn.Parameter(ONES.clone())
-    optimizer = AveragedAdamW([weights], 0.01, ONES, ONES * 0, ONES * 0)
+    optimizer = AveragedAdamW([weights], 0.01, 0, ONES, ONES * 0, ONES * 0)
     weights.grad = ONES * 1e-40
     for _ in range(1500):
         optimizer.step()

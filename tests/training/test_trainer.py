@@ -85,8 +85,50 @@ def test_lightning_early_stopping_and_checkpoints(tmp_path):
     stopper = callbacks.EarlyStopping("valid_loss", stopping_threshold=0.4)
     model = cases.fit("boost-binary", n_estimators=500, callbacks=[checkpoints, stopper])
     assert len(model.history_["valid_loss"]) == 10
+    assert (
+        model.fingerprint_
+        == cases.fit("boost-binary", n_estimators=500, callbacks=stopper).fingerprint_
+    )
     state = torch.load(checkpoints.best_model_path, weights_only=True)["state_dict"]
     assert torch.equal(state["model.value"], model.module_.value)
+
+
+def test_a_stopper_forgets_earlier_fits():
+    stopper = callbacks.EarlyStopping("valid_loss", patience=1)
+    fits = [
+        cases.fit("boost-binary", n_estimators=99, learning_rate=0.05, callbacks=stopper)
+        for _ in range(2)
+    ]
+    assert fits[0].n_iter_ == fits[1].n_iter_ > 10
+
+
+@both_families
+def test_learning_rate_monitor(name, tmp_path):
+    monitor = callbacks.LearningRateMonitor(log_momentum=True, log_weight_decay=True)
+    cases.fit(name, callbacks=monitor, logger=CSVLogger(tmp_path), learning_rate=0.02)
+    assert {rate for rates in monitor.lrs.values() for rate in rates} == {0.02}
+
+
+def test_a_trainer_serves_one_fit():
+    X, y, _ = cases.table()
+    trainer, module = (
+        tabdet.Trainer(enable_progress_bar=False),
+        tabdet.BoostModule("regression", n_estimators=1),
+    )
+    trainer.fit(module, tabdet.TableDataModule(X, y))
+    with pytest.raises(ValueError, match="make a new one"):
+        trainer.fit(module, tabdet.TableDataModule(X, y))
+
+
+class Terminate(pl.Callback):
+    def on_train_batch_end(self, *args):
+        signal.raise_signal(signal.SIGTERM)
+
+
+def test_sigterm_is_not_a_success():
+    with pytest.raises(SystemExit) as stop:
+        cases.fit("boost-binary", callbacks=Terminate())
+    assert stop.value.code == 143
 
 
 class Interrupt(pl.Callback):
@@ -122,6 +164,7 @@ def test_one_progress_bar(name, capfd):
         ({"accumulate_grad_batches": 2}, "accumulation"),
         ({"gradient_clip_val": 1.0}, "clipping"),
         ({"callbacks": callbacks.StochasticWeightAveraging(0.1)}, "StochasticWeightAveraging"),
+        ({"min_epochs": 3}, "min_epochs"),
         ({"devices": 2}, "one device"),
     ],
 )

@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
@@ -73,7 +74,7 @@ def test_more_categories_than_bins():
     rng = np.random.default_rng(0)
     level = np.concatenate([rng.integers(8, size=3000), np.arange(8, 600)])
     model = tabdet.BoostRegressor(
-        categorical_features=[0], learning_rate=0.5, n_estimators=30, **PLAIN
+        categorical_features=[0], max_subset_levels=999, learning_rate=0.5, n_estimators=30, **PLAIN
     )
     model.fit(level[:, None], np.where(level < 8, level % 3, 7))
     np.testing.assert_allclose(
@@ -98,3 +99,56 @@ def test_forest_is_a_plain_module():
         twin(torch.zeros(5, 4))
     with pytest.raises(TypeError, match="float64"):
         twin.float()(torch.tensor(X))
+
+
+@pytest.mark.parametrize("loss", ["squared_error", "absolute_error", "poisson", "log_loss"])
+@pytest.mark.parametrize("splitter", ["best", "random"])
+def test_monotone_constraints_hold_against_the_data(loss, splitter):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(1500, 4))
+    y = abs(3 + X[:, 0] + np.sin(5 * X[:, 0]) - X[:, 1] * X[:, 2] - X[:, 1] + X[:, 3] * X[:, 2])
+    X[rng.random(X.shape) < 0.1] = np.nan
+    kind = tabdet.BoostClassifier if loss == "log_loss" else tabdet.BoostRegressor
+    settings = cases.TREES | {
+        "n_estimators": 40,
+        "max_leaf_nodes": 31,
+        "n_pairs": 4,
+        "splitter": splitter,
+    }
+    model = kind(loss=loss, monotonic_cst={0: 1, 1: -1}, n_members=2, **settings)
+    model.fit(X, y > 3 if loss == "log_loss" else y)
+    for column, direction in ((0, 1), (1, -1)):
+        grid = np.repeat(X[:50], 200, 0)
+        grid[:, column] = np.tile(np.linspace(-4, 4, 200), 50)
+        steps = np.diff(cases.outputs(model, grid).reshape(50, 200, -1)[..., -1]) * direction
+        assert steps.min() >= 0 and steps.sum(1).mean() > 0.2
+
+
+@pytest.mark.parametrize(
+    ("name", "constraints", "message"),
+    [
+        ("boost-regressor", {"town": 1}, "no order"),
+        (
+            "boost-regressor",
+            pd.Series({"town": 1, "size": 0, "ratio": 0, "day": 0, "flag": 0}),
+            "no order",
+        ),
+        ("boost-regressor", {"age": 1}, "lacks"),
+        ("boost-regressor", [1, 0], "each of the 5"),
+        ("boost-multiclass", {"size": 1}, "three or more"),
+    ],
+)
+def test_impossible_constraints_are_refused(name, constraints, message):
+    with pytest.raises(ValueError, match=message):
+        cases.fit(name, monotonic_cst=constraints)
+
+
+@pytest.mark.parametrize("name", ["boost-regressor", "boost-features"])
+def test_stages_equal_shorter_fits(name, kernels):
+    model, X = cases.fit(name, patience=None), cases.table()[0]
+    stages = list(getattr(model, "staged_predict_proba", model.staged_predict)(X))
+    assert len(stages) == 6 and np.array_equal(stages[-1], cases.outputs(model, X))
+    assert np.array_equal(
+        stages[1], cases.outputs(cases.fit(name, patience=None, n_estimators=2), X)
+    )
+    assert np.array_equal(list(model.staged_predict(X))[-1], model.predict(X))

@@ -14,7 +14,7 @@ from tabdet.trees.grower import BinnedRows, TorchGrower, histogram
 from tabdet.trees.kernel_grower import KernelGrower
 
 
-def problem(seed, n_rows, n_columns, n_bins, categories=False, **terms):
+def problem(seed, n_rows, n_columns, n_bins, categories=False, constrained=False, **terms):
     rng = np.random.default_rng(seed)
     bins = rng.integers(rng.integers(2, size=n_columns), n_bins, (n_rows, n_columns), np.uint8)
     bins[:, -1] = bins[:, 0]  # ties between columns
@@ -27,7 +27,8 @@ def problem(seed, n_rows, n_columns, n_bins, categories=False, **terms):
         torch.tensor(bins.T.copy()),
         streams.mix(torch.arange(n_rows)),
         torch.full((n_columns,), n_bins),
-        torch.tensor(rng.random(n_columns) < categories),
+        is_category := torch.tensor(rng.random(n_columns) < categories),
+        torch.tensor(rng.integers(-1, 2, n_columns) * float(constrained)) * ~is_category,
     )
     shift, *scales = rules.fixed_point(n_rows, *derivatives.abs().amax(1).tolist())
     growth = rules.Growth(
@@ -45,6 +46,8 @@ def problem(seed, n_rows, n_columns, n_bins, categories=False, **terms):
             "l2": scales[1],
             "learning_rate": 1.0,
             "max_step": np.inf,
+            "draws_thresholds": False,
+            "is_constrained": constrained,
         }
         | terms
     )
@@ -107,7 +110,7 @@ def test_category_split_is_the_best_subset(grower, seed):
     assert score((raw > raw.min()).numpy()) == pytest.approx(best)
 
 
-@settings(max_examples=60)
+@settings(max_examples=100)
 @given(
     seed=st.integers(0, 999),
     n_rows=st.sampled_from([1, 5, 300, 1024, 9001]),
@@ -117,6 +120,8 @@ def test_category_split_is_the_best_subset(grower, seed):
     n_threads=st.sampled_from([1, 2, 5]),
     max_depth=st.sampled_from([2, 99]),
     min_rows=st.sampled_from([1, 20]),
+    constrained=st.booleans(),
+    draws_thresholds=st.booleans(),
     share=st.sampled_from([0.5, 1.0]),
 )
 def test_kernels_equal_the_specification(n_threads, share, **shape):
@@ -131,7 +136,7 @@ def test_kernels_equal_the_specification(n_threads, share, **shape):
         tree, raw = grow(KernelGrower, *inputs, trains)
     assert torch.equal(raw, expected_raw)
     assert np.array_equal(tree.goes_right, expected.goes_right)
-    state = ["gradient", "mass", "depth", "left"]
+    state = ["gradient", "mass", "depth", "left", "lowest", "highest"]
     assert np.array_equal(tree.nodes[state], expected.nodes[state])
     splits = expected.nodes["left"] > 0
     assert np.array_equal(tree.nodes[splits], expected.nodes[splits])

@@ -1,0 +1,64 @@
+"""A fold's model as scorers must see it: with the classes of all folds, and its rows' offset."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+
+from tabdet.scorers import last_step
+from tabdet.table.cells import canonical_text
+
+
+def scoring_labels(classes: np.ndarray | None) -> np.ndarray | None:
+    """The classes, or their indices where scikit-learn's metrics would refuse them."""
+    if classes is None or classes.dtype.kind in "biuU" or all(isinstance(c, str) for c in classes):
+        return classes
+    return (
+        classes
+        if classes.dtype.kind == "f" and not (classes % 1).any()
+        else np.arange(len(classes))
+    )
+
+
+def fold_view(model: Any, classes: np.ndarray | None, offset: Any) -> Any:
+    """The model itself, if that will do."""
+    if classes is None:
+        return model if offset is None else _RegressorView(model, offset)
+    is_complete = len(model.classes_) == len(classes) and scoring_labels(classes) is classes
+    return model if is_complete and offset is None else _ClassifierView(model, classes, offset)
+
+
+class _RegressorView(RegressorMixin, BaseEstimator):
+    def __init__(self, model: Any, offset: Any) -> None:
+        self.model, self.offset = model, offset
+        self.crps, self.log_likelihood = (
+            partial(self._call, n) for n in ("crps", "log_likelihood")
+        )
+
+    def predict(self, X: Any) -> np.ndarray:
+        return self._call("predict", X)
+
+    def _call(self, name: str, X: Any, *args: Any, **kwargs: Any) -> Any:
+        regressor, X = last_step(self.model, X)
+        return getattr(regressor, name)(X, *args, offset=self.offset, **kwargs)
+
+
+class _ClassifierView(ClassifierMixin, BaseEstimator):
+    def __init__(self, model: Any, classes: np.ndarray, offset: Any) -> None:
+        self.model, self.classes, self.offset = model, classes, offset
+        self.classes_: Any = scoring_labels(classes)
+
+    def predict(self, X: Any) -> np.ndarray:
+        return self.classes_[self.predict_proba(X).argmax(1)]
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """0 for a class that the fold's training rows lacked."""
+        classifier, X = last_step(self.model, X)
+        own = classifier.predict_proba(X, offset=self.offset)
+        position = {canonical_text(label): i for i, label in enumerate(self.classes)}
+        probabilities = np.zeros((len(own), len(self.classes)))
+        probabilities[:, [position[canonical_text(label)] for label in classifier.classes_]] = own
+        return probabilities

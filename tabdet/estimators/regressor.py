@@ -1,0 +1,166 @@
+"""A regressor's predictive distribution, whatever the model."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+import torch
+from sklearn.base import RegressorMixin
+from torch import Tensor
+
+from tabdet.estimators.supervised import Supervised
+from tabdet.exact import streams
+from tabdet.exact.primitives import maximum
+from tabdet.settings import integer, number
+from tabdet.table.keys import row_keys
+from tabdet.table.rows import read_offset
+from tabdet.table.table import Rows, Table
+from tabdet.uncertainty import families
+from tabdet.uncertainty.spread import Uncertainty
+
+_CRPS_LEVELS = (np.arange(100) + 0.5) / 100
+
+
+class Regressor(RegressorMixin, Supervised):
+    """Shapes below are for a 1-D target. A 2-D one adds an axis of targets after the rows."""
+
+    _task = "regression"
+
+    def predict(self, X: Any, return_std: bool = False, *, offset: Any = None) -> Any:
+        """(rows,), and with `return_std` also each row's standard deviation."""
+        if not return_std:
+            return self._shaped(self._predictions(self._encode(X), offset)).numpy()
+        return tuple(self._shaped(each).numpy() for each in self._moments(self._encode(X), offset))
+
+    def predict_quantiles(
+        self, X: Any, levels: Sequence[float], *, offset: Any = None
+    ) -> np.ndarray:
+        """(rows, levels). A higher level never has a lower quantile."""
+        wanted = np.atleast_1d(levels)
+        if wanted.ndim != 1 or not all(map(number("(0, 1)").accepts, wanted)):
+            raise ValueError(f"levels must be a list of numbers in (0, 1), not {levels!r}.")
+        residuals = self._uncertainty.calibration(torch.tensor(wanted, dtype=torch.float64))
+        return self._around_predictions(self._encode(X), offset, residuals)
+
+    def predict_interval(self, X: Any, coverage: float = 0.9, *, offset: Any = None) -> np.ndarray:
+        """(rows, 2): the central interval that holds this share of the targets."""
+        if not number("(0, 1)").accepts(coverage):
+            raise ValueError(f"coverage must be a number in (0, 1), not {coverage!r}.")
+        tail, uncertainty = (1 - coverage) / 2, self._uncertainty
+        if uncertainty.is_conformal and not uncertainty.calibration.supports(tail):
+            raise ValueError(
+                f"A conformal interval of coverage {coverage} needs {round(1 / tail) - 1} "
+                f"calibration rows, but calibrate was given {uncertainty.calibration.n_rows}."
+            )
+        return self.predict_quantiles(X, [tail, 1 - tail], offset=offset)
+
+    def predict_dist(
+        self, X: Any, family: str = "normal", *, offset: Any = None
+    ) -> torch.distributions.Distribution:
+        """The member of a family that has each row's prediction and standard deviation.
+
+        The families are "normal", "student_t", "laplace", "logistic", "gumbel", "log_normal",
+        "gamma", "weibull", "poisson" and "negative_binomial".
+        """
+        return families.match(family, *map(self._shaped, self._moments(self._encode(X), offset)))
+
+    def sample(
+        self, X: Any, n_samples: int = 1, *, random_state: int = 0, offset: Any = None
+    ) -> np.ndarray:
+        """(rows, n_samples) draws from the quantiles. Rows and targets are independent."""
+        if not integer(1).accepts(n_samples) or not integer(0).accepts(random_state):
+            raise ValueError("n_samples must be a positive integer, and random_state an integer.")
+        values, calibration = self._encode(X), self._uncertainty.calibration
+        shift = None if offset is None else torch.tensor(read_offset(offset, len(values)))
+        keys = streams.draw(
+            row_keys({"values": values, "offset": shift})[:, None], torch.arange(n_samples)
+        ).flatten()
+        sources = [streams.stream(random_state, "sample", k) for k in range(self._target.n_outputs)]
+        residuals = calibration(torch.stack([streams.uniform(source, keys) for source in sources]))
+        return self._around_predictions(
+            values, offset, residuals.unflatten(1, (len(values), -1)).transpose(0, 1)
+        )
+
+    def calibrate(self, X: Any, y: Any, *, offset: Any = None) -> Self:
+        """Take quantiles from rows that played no part in the fit, which makes intervals
+        split-conformal. This changes the fingerprint, but no prediction."""
+        table = self._read(X, y, None, offset)
+        uncertainty = copy.deepcopy(self._result.uncertainty) or Uncertainty(self._target.n_outputs)
+        uncertainty.calibrate(table, self._predictions(table.values, table.offset))
+        self._fitted = replace(self._result, uncertainty=uncertainty)
+        return self
+
+    def crps(self, X: Any, y: Any, *, sample_weight: Any = None, offset: Any = None) -> float:
+        """The mean continuous ranked probability score, from 100 quantiles. Lower is better."""
+        table = self._read(X, y, sample_weight, offset)
+        residuals = self._uncertainty.calibration(torch.from_numpy(_CRPS_LEVELS))
+        quantiles = self._around_predictions(table.values, table.offset, residuals)
+        misses = self._shaped(table.target).numpy()[..., None] - quantiles
+        losses = 2 * misses * (_CRPS_LEVELS - (misses < 0))
+        return float(np.average(losses.reshape(len(table), -1).mean(1), weights=table.weight))
+
+    def log_likelihood(
+        self,
+        X: Any,
+        y: Any,
+        family: str = "normal",
+        *,
+        sample_weight: Any = None,
+        offset: Any = None,
+    ) -> float:
+        """The mean log density, or log probability, of y under `predict_dist`."""
+        return self._log_likelihoods([family], self._read(X, y, sample_weight, offset))[family]
+
+    def rank_families(
+        self, X: Any, y: Any, *, sample_weight: Any = None, offset: Any = None
+    ) -> dict[str, float]:
+        """Each family's `log_likelihood`, best first. One that cannot produce y has -inf."""
+        scores = self._log_likelihoods(families.NAMES, self._read(X, y, sample_weight, offset))
+        return dict(sorted(scores.items(), key=lambda item: -item[1]))
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags
+
+    @property
+    def _uncertainty(self) -> Uncertainty:
+        if self._result.uncertainty is None:
+            raise ValueError(
+                "This model held out no rows, so it cannot know how far off it is. Call "
+                "calibrate(X, y) with fresh rows, or fit with an eval_set or a validation_fraction "
+                "and at least 30 rows."
+            )
+        return self._result.uncertainty
+
+    def _read(self, X: Any, y: Any, sample_weight: Any, offset: Any) -> Table:
+        return self._result.encoding.read(Rows(X, y, sample_weight, offset), type(self).__name__)
+
+    def _shaped(self, values: Tensor) -> Tensor:
+        return values[:, 0] if self._target.flat else values
+
+    def _with_spreads(self, values: Tensor, offset: Any) -> tuple[Tensor, Tensor]:
+        uncertainty, predictions = self._uncertainty, self._predictions(values, offset)
+        with self._threads():
+            return predictions, uncertainty(values, predictions)
+
+    def _moments(self, values: Tensor, offset: Any) -> tuple[Tensor, Tensor]:
+        predictions, spreads = self._with_spreads(values, offset)
+        return predictions, spreads * self._uncertainty.calibration.root_mean_square
+
+    def _around_predictions(self, values: Tensor, offset: Any, residuals: Tensor) -> np.ndarray:
+        """For standardised residuals of shape ([rows,] targets, n)."""
+        predictions, spreads = self._with_spreads(values, offset)
+        result = predictions[..., None] + spreads[..., None] * residuals
+        return self._shaped(maximum(result, 0.0) if self._link == "log" else result).numpy()
+
+    def _log_likelihoods(self, names: Sequence[str], table: Table) -> dict[str, float]:
+        moments = self._moments(table.values, table.offset)
+        rows = {name: families.log_likelihoods(name, *moments, table.target) for name in names}
+        return {
+            name: float(np.average(own.mean(1), weights=table.weight)) for name, own in rows.items()
+        }

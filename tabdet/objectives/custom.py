@@ -1,0 +1,164 @@
+"""A user's torch function as a loss, with derivatives from autograd."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from tabdet.exact import sums
+from tabdet.exact.elementary import power_of_two
+from tabdet.objectives.base import Objective
+from tabdet.objectives.regression import typical_size
+
+
+def couples_rows(function: Any) -> bool:
+    """Whether a loss takes `groups`."""
+    try:
+        return "groups" in inspect.signature(getattr(function, "forward", function)).parameters
+    except (TypeError, ValueError):  # a loss's name, or a built-in function
+        return False
+
+
+@dataclass(frozen=True, eq=False)
+class CustomLoss(Objective):
+    """The function sees raw scores in the target's own unit, and rows in the order of their
+    groups and keys: even its stock float sums then ignore the order that the rows came in."""
+
+    function: Callable[..., Any]
+    keys: Tensor  # (rows,)
+    groups: Tensor | None  # (rows,), if the loss couples them
+    is_flat: bool  # whether one output is passed as a vector
+    classifies: bool
+    unit: Tensor  # (outputs,): the model's raw scores are in this unit
+    curvature: Tensor  # (outputs,): divides both derivatives, so that Hessians are near 1
+
+    def on(self, rows: Tensor) -> CustomLoss:
+        groups = None if self.groups is None else self.groups.to(rows.device)[rows]
+        return replace(self, keys=self.keys.to(rows.device)[rows], groups=groups)
+
+    def losses(self, raw: Tensor, y: Tensor, weight: Tensor) -> Tensor:
+        with torch.no_grad():
+            order = self._order(weight)
+            losses = self._call(self._scores(raw, order), y, weight, order)[0]
+        return losses.flatten()
+
+    def slopes(self, raw: Tensor, y: Tensor, weight: Tensor) -> Tensor:
+        gradient = self._derivatives(raw, y, weight, with_hessian=False)[0]
+        return gradient.clamp(-1e100, 1e100)
+
+    def fill_derivatives(self, raw: Tensor, y: Tensor, weight: Tensor, out: Tensor) -> None:
+        gradient, hessian = self._derivatives(raw, y, weight, with_hessian=True)
+        unit = self.unit.to(raw.device)[:, None]
+        curvature = self.curvature.to(raw.device)[:, None]
+        out[0] = gradient / unit / curvature
+        out[1] = self._usable(gradient, hessian, raw, y, weight) / curvature
+        if not out.isfinite().all():
+            raise ValueError("The derivatives of loss are not finite at the current raw scores.")
+
+    def rescaled(self, raw: Tensor, y: Tensor, weight: Tensor) -> CustomLoss:
+        """With the powers of two nearest to the typical Newton step and Hessian at true `raw`.
+
+        The leaves' grid must suit the first, and the L2 penalty the second.
+        """
+        gradient, hessian = self._derivatives(raw, y, weight, with_hessian=True)
+        curvature = sums.mean_over_rows(self._usable(gradient, hessian, raw, y, weight).T)
+        length = sums.mean_over_rows(gradient.abs().T) / curvature
+        unit, curvature = (
+            power_of_two(sums.exponent_above(torch.where((x > 1e-150) & (x < 1e150), x, 1.0) * 0.7))
+            for x in (length, curvature)
+        )
+        return replace(self, unit=unit, curvature=curvature)
+
+    def _usable(
+        self, gradient: Tensor, hessian: Tensor, raw: Tensor, y: Tensor, weight: Tensor
+    ) -> Tensor:
+        """Negative curvature counts by its size. A row with none is treated as in `Pinball`."""
+        hessian = hessian.abs()
+        if not ((hessian == 0) & (gradient != 0)).any():
+            return hessian
+        unit = self.unit.to(raw.device)[:, None]
+        if self.classifies:
+            return torch.where(hessian == 0, gradient.abs(), hessian)
+        residuals = raw - y / unit
+        distance = (residuals.abs() + typical_size(residuals, weight)[:, None]) * unit
+        return torch.where(hessian == 0, gradient.abs() / distance, hessian)
+
+    def _derivatives(
+        self, raw: Tensor, y: Tensor, weight: Tensor, *, with_hessian: bool
+    ) -> tuple[Tensor, Tensor]:
+        """Weighted, as (outputs, rows). The Hessian is each row's sum of second derivatives
+        within one output: the diagonal if rows are independent, else the curvature that a row
+        meets when all rows move together, as those of a leaf do."""
+        order = self._order(weight)
+        scores = self._scores(raw, order).requires_grad_()
+        with torch.enable_grad():
+            losses, *supplied = self._call(scores, y, weight, order)
+            if supplied:
+                gradient, hessian = supplied
+            else:
+                if not losses.requires_grad:
+                    raise ValueError(
+                        "loss must compute its result from the raw scores, with torch."
+                    )
+                gradient = _derivative(losses, scores, create_graph=with_hessian)
+                hessian = torch.zeros_like(scores)
+                for k in range(scores.shape[1] * with_hessian):
+                    hessian[:, k] = _derivative(gradient[:, k], scores, retain_graph=True)[:, k]
+        result = raw.new_zeros(2, *raw.shape)
+        result[:, :, order] = torch.stack([gradient, hessian]).detach().transpose(1, 2)
+        return result[0], result[1]
+
+    def _order(self, weight: Tensor) -> Tensor:
+        """Rows of weight 0 belong to evaluation sets, and are no part of the training loss."""
+        order = self._sorted.to(weight.device)
+        return order[weight[order] > 0]
+
+    @cached_property
+    def _sorted(self) -> Tensor:
+        order = torch.argsort(self.keys, stable=True)
+        return (
+            order if self.groups is None else order[torch.argsort(self.groups[order], stable=True)]
+        )
+
+    def _scores(self, raw: Tensor, order: Tensor) -> Tensor:
+        return raw.T[order] * self.unit.to(raw.device)
+
+    def _call(self, scores: Tensor, y: Tensor, weight: Tensor, order: Tensor) -> list[Tensor]:
+        """The weighted losses, then the weighted derivatives if the function supplies them."""
+        y, weight, extras = y.T[order], weight[order], {}
+        if self.groups is not None:
+            groups = self.groups.to(order.device)[order]
+            starts = torch.cat([groups[:1] * 0, (groups[1:] != groups[:-1]).long()])
+            extras["groups"] = starts.cumsum(0)
+        y = y[:, 0].long() if self.classifies else y[:, 0] if self.is_flat else y
+        result = self.function(scores[:, 0] if self.is_flat else scores, y, **extras)
+        parts = list(result) if isinstance(result, tuple) else [result]
+        if len(parts) not in (1, 3) or not all(isinstance(part, Tensor) for part in parts):
+            raise ValueError("loss must return a tensor of losses, or (losses, gradient, hessian).")
+        losses, *supplied = (part.double() for part in parts)
+        if any(part.numel() != scores.numel() for part in supplied):
+            raise ValueError("The gradient and hessian from loss must have the raw scores' shape.")
+        if losses.ndim and len(losses) == len(weight):
+            losses = losses.reshape(len(weight), -1) * weight[:, None]
+        elif self.groups is None:
+            raise ValueError(
+                f"loss must return a loss for each row, but gave shape {tuple(losses.shape)} for "
+                f"{len(weight)} rows. A loss from torch.nn needs reduction='none'."
+            )
+        elif (weight != 1).any():
+            raise ValueError("With weights, loss must return a loss for each row.")
+        return [losses, *(part.reshape(scores.shape) * weight[:, None] for part in supplied)]
+
+
+def _derivative(outputs: Tensor, scores: Tensor, **options: bool) -> Tensor:
+    """Of the sum of `outputs`; zeros if they do not depend on the scores."""
+    if not outputs.requires_grad:
+        return torch.zeros_like(scores)
+    seed = torch.ones_like(outputs)
+    return torch.autograd.grad(outputs, scores, seed, materialize_grads=True, **options)[0]

@@ -1,0 +1,117 @@
+"""Losses on watched rows, and each member's decision to stop. Exact sums decide."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from math import fsum, inf, isnan
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from tabdet.exact import streams
+from tabdet.exact.sums import scalar_total_over_rows
+from tabdet.objectives.base import Objective
+from tabdet.objectives.problem import Problem
+
+_WATCHED_TRAINING_ROWS = 2000
+
+
+class Watched(NamedTuple):
+    rows: Tensor
+    y: Tensor  # (targets, rows), scaled
+    truth: Tensor  # the same, as given
+    weight: Tensor
+    total_weight: float
+    objective: Objective
+
+
+class Progress:
+    """One member's course, in rounds or epochs."""
+
+    def __init__(
+        self, problem: Problem, watched: Mapping[str, Watched], patience: int | None, limit: int
+    ) -> None:
+        self.watched, self._problem, self._limit = watched, problem, limit
+        self._patience = patience if patience and problem.data.decider else inf
+        self.n_done = self.n_best = 0
+        self.best_score = inf  # lower is better
+        self.best_raw = torch.empty(0)  # on the deciding rows
+        self.scores: dict[str, float] = {}
+        self.raw: dict[str, Tensor] = {}
+
+    @property
+    def is_active(self) -> bool:
+        return self.n_done < self._limit and self.n_done - self.n_best < self._patience
+
+    def record_start(self, raw_of: Callable[[Tensor], Tensor]) -> None:
+        """The state that a warm start inherits is a candidate too."""
+        self.record(raw_of)
+        self.n_done = self.n_best = 0
+
+    def record(self, raw_of: Callable[[Tensor], Tensor]) -> bool:
+        """Close a round or epoch, and say whether its state is the one to keep.
+
+        `raw_of(rows)` gives the member's raw scores (outputs, rows).
+        """
+        problem, deciding = self._problem, inf
+        for name, watched in self.watched.items():
+            raw = self.raw[name] = raw_of(watched.rows).contiguous()
+            losses = watched.objective.losses(raw, watched.y, watched.weight)
+            score = scalar_total_over_rows(losses) / watched.total_weight
+            self.scores[f"{name}_loss"] = score * problem.loss_unit
+            if problem.metric is not None:
+                value = problem.metric.score(
+                    watched.truth, problem.predictions(raw), watched.weight
+                )
+                self.scores[f"{name}_{problem.metric.name}"] = value
+                score = value * problem.metric.sign
+            if isnan(score):
+                raise FloatingPointError(f"The score on {name!r} is NaN: training has diverged.")
+            if name == problem.data.decider:
+                deciding = score
+        self.n_done += 1
+        if deciding < self.best_score or self._patience == inf or self.best_score == inf:
+            self.n_best, self.best_score = self.n_done, deciding
+            self.best_raw = self.raw.get(problem.data.decider or "", self.best_raw)
+        return self.n_best == self.n_done
+
+
+def follow(
+    problem: Problem,
+    limits: Sequence[int],
+    patience: int | None,
+    device: torch.device,
+    *,
+    only_decider: bool = False,
+) -> list[Progress]:
+    """A `Progress` for each member, which may add up to its limit of rounds or epochs."""
+    data = problem.data
+    weight, truth = data.joined("weight"), data.joined("target").T
+
+    def watch(rows: Tensor) -> Watched:
+        parts = rows, problem.y[:, rows].contiguous(), truth[:, rows], weight[rows]
+        rows, y, given, own = (part.to(device) for part in parts)
+        return Watched(rows, y, given, own, scalar_total_over_rows(own), problem.objective.on(rows))
+
+    shared, start = {}, len(data.table)
+    for name, table in data.eval_sets.items():
+        if name == data.decider or not only_decider:
+            shared[name] = watch(torch.arange(start, start + len(table)))
+        start += len(table)
+    members = []
+    for fold, limit in zip(data.folds, limits, strict=True):
+        own = {}
+        if not only_decider:
+            size = len(data.table) if problem.couples_rows else _WATCHED_TRAINING_ROWS
+            own["train"] = watch(data.table.sample(streams.stream(0, "watched"), size, fold.train))
+        if fold.valid is not None:
+            own["valid"] = watch(fold.valid.nonzero()[:, 0])
+        members.append(Progress(problem, own | shared, patience, limit))
+    return members
+
+
+def mean_scores(members: Sequence[Progress]) -> dict[str, float]:
+    recorded = [member.scores for member in members if member.scores]
+    names = recorded[0] if recorded else {}
+    return {name: fsum(scores[name] for scores in recorded) / len(recorded) for name in names}

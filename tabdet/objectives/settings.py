@@ -1,0 +1,60 @@
+"""The settings that choose a loss and a stopping metric."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from tabdet.objectives import metrics
+from tabdet.settings import Auto, Rule, number, setting
+
+LOG_LINKED = ("poisson", "gamma", "tweedie")
+_FOR_REGRESSION = ("squared_error", "absolute_error", "huber", "quantile", *LOG_LINKED)
+_FUNCTION = Rule(callable, "a function")
+
+
+@dataclass(kw_only=True, eq=False)
+class LossSettings:
+    loss: Any = setting(
+        "auto",
+        _FUNCTION.or_one_of("auto", "log_loss", *_FOR_REGRESSION),
+        "The name of a loss, or a torch function of (raw scores, y) that gives each row's loss. "
+        '"auto" is "squared_error" or "log_loss".',
+    )
+    stopping_metric: Any = setting(
+        "loss",
+        _FUNCTION.or_one_of("loss", *metrics.NAMES),
+        "What decides an early stop. A function takes tensors (y, prediction, weight), and "
+        "returns a number that is better when lower.",
+    )
+
+
+@dataclass(kw_only=True, eq=False)
+class RegressionLossSettings(LossSettings):
+    quantile: float = setting(0.5, number("(0, 1)"), 'The level that loss="quantile" estimates.')
+    huber_delta: float | Auto = setting(
+        "auto",
+        number("(0, inf)").or_one_of("auto"),
+        'The residual beyond which loss="huber" is linear. "auto" is about the target\'s median '
+        "distance from its median.",
+    )
+    tweedie_power: float = setting(
+        1.5,
+        number("(1, 2)"),
+        'For loss="tweedie", the power of the mean that the variance follows.',
+    )
+
+
+@dataclass(kw_only=True, eq=False)
+class ClassificationLossSettings(LossSettings):
+    class_weight: Any = setting(
+        None,
+        Rule(
+            lambda value: (
+                isinstance(value, Mapping) and all(map(number("(0, inf)").accepts, value.values()))
+            ),
+            "a dict of positive weights by class",
+        ).or_one_of("balanced", None),
+        'A factor on the weights of each class\'s rows. "balanced" gives all classes one total.',
+    )

@@ -1,0 +1,99 @@
+"""The features that trees split on: numbers as they are, then lookups, then pairs.
+
+A lookup maps a category to its rank by frequency, for splits into subsets, or to a statistic of
+the target. A pair is the sum, product or ratio of two scaled numbers.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from tabdet.resizable import ResizableModule
+
+SUM, PRODUCT, RATIO = range(3)
+_LARGEST = 1e300
+
+
+class Lookup(NamedTuple):
+    column: int
+    values: Tensor  # (levels + 1,): the last is for missing and unseen
+    output: int  # whose statistic this is, or -1 for ranks
+
+
+class Pair(NamedTuple):
+    operation: int
+    columns: tuple[int, int]
+    factors: tuple[float, float]
+
+
+class Features(ResizableModule):
+    n_columns: Tensor
+    numbers: Tensor  # (numbers,): their columns
+    lookups: Tensor  # (lookups, 4): column, output, start in `lookup_values`, levels
+    lookup_values: Tensor
+    pairs: Tensor  # (pairs, 3): operation and two columns
+    pair_factors: Tensor  # (pairs, 2)
+
+    def __init__(
+        self,
+        n_columns: int = 0,
+        numbers: Sequence[int] = (),
+        lookups: Sequence[Lookup] = (),
+        pairs: Sequence[Pair] = (),
+    ) -> None:
+        super().__init__()
+        rows, start = [], 0
+        for column, values, output in lookups:
+            rows.append([column, output, start, len(values) - 1])
+            start += len(values)
+        reals = torch.empty(0, dtype=torch.float64)
+        buffers = {
+            "n_columns": torch.tensor(n_columns),
+            "numbers": torch.tensor(numbers, dtype=torch.int64),
+            "lookups": torch.tensor(rows, dtype=torch.int64).view(-1, 4),
+            "lookup_values": torch.cat([reals, *(each.values for each in lookups)]),
+            "pairs": torch.tensor([[p.operation, *p.columns] for p in pairs]).long().view(-1, 3),
+            "pair_factors": reals.new_tensor([pair.factors for pair in pairs]).view(-1, 2),
+        }
+        for name, buffer in buffers.items():
+            self.register_buffer(name, buffer)
+
+    @property
+    def n_derived(self) -> int:
+        return len(self.lookups) + len(self.pairs)
+
+    @property
+    def sources(self) -> Tensor:
+        """(features, 2): the columns that a feature is made from, or its one column twice."""
+        single = torch.cat([self.numbers, self.lookups[:, 0]])
+        return torch.cat([single[:, None].expand(-1, 2), self.pairs[:, 1:]])
+
+    @property
+    def is_category(self) -> Tensor:
+        """(features,): whether a feature is split into subsets."""
+        ranks = self.lookups[:, 1] < 0
+        return torch.cat(
+            [ranks.new_zeros(len(self.numbers)), ranks, ranks.new_zeros(len(self.pairs))]
+        )
+
+    def forward(self, X: Tensor) -> Tensor:
+        """(rows, lookups and pairs), float64."""
+        column, _, start, n_levels = self.lookups.T
+        looked_up = self.lookup_values[start + level_indices(X[:, column], n_levels)]
+        operation, first, second = self.pairs.T
+        a, b = X[:, first] * self.pair_factors[:, 0], X[:, second] * self.pair_factors[:, 1]
+        # The sign of a zero must not choose between the infinities.
+        paired = torch.where(
+            operation == SUM, a + b, torch.where(operation == PRODUCT, a * b, a / (b + 0.0))
+        )
+        return torch.cat([looked_up, paired.clamp(-_LARGEST, _LARGEST)], 1)
+
+
+def level_indices(codes: Tensor, n_levels: Tensor | int) -> Tensor:
+    """Missing and unknown codes get the index after the last level."""
+    known = (codes >= 0) & (codes < n_levels)
+    return torch.where(known, torch.where(known, codes, 0.0).long(), n_levels)

@@ -1,0 +1,256 @@
+"""Exact SHAP values of a forest, by input column.
+
+The game is TreeSHAP's path-dependent one. A split follows the row if all columns of its feature
+are known, and otherwise sends it both ways in proportion to the training rows. So a leaf's worth
+is a product over the `terms` of its path, one for each set of columns: if the columns are known,
+1 or 0 by whether the row agrees with all the term's splits, and else the term's share of rows.
+
+Columns that are in no pair multiply out as a polynomial in the number of known ones. The few that
+are in pairs are enumerated. Each row's sums run in a fixed order, on the CPU.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tabdet.exact import sums, threads
+from tabdet.exact.compiler import kernel, routine
+from tabdet.trees.forest import Forest
+from tabdet.trees.pairs import MOST_PAIRED_COLUMNS
+from tabdet.trees.predict_kernels import Nodes, child_for, span_of
+
+_BLOCK = 4096
+# With up to this many terms, rows that agree with the same ones share the leaf's results.
+_MOST_TERMS_TO_REMEMBER = 10
+
+
+class _Path(NamedTuple):
+    """Scratch space for one leaf."""
+
+    players: np.ndarray  # (columns on the path,), those in pairs first
+    terms: np.ndarray  # (terms, 2): a term's columns, later as positions among the players
+    shares: np.ndarray  # (terms,)
+    agrees: np.ndarray  # (terms, rows)
+    pattern: np.ndarray  # (terms,): `agrees` of one row
+    weights: np.ndarray  # (players,): Shapley's, by the number of others that are known
+    polynomials: np.ndarray  # (3, players + 1)
+    subsets: np.ndarray  # (2**paired players,)
+    results: np.ndarray  # (2**_MOST_TERMS_TO_REMEMBER, players)
+    is_ready: np.ndarray
+
+
+def expected_value(forest: Forest) -> Tensor:
+    """(outputs,)."""
+    n_outputs, sizes = (
+        len(forest.start),
+        torch.diff(forest.root, append=torch.tensor([len(forest.left)])),
+    )
+    tree = torch.repeat_interleave(sizes)
+    terms = forest.value * forest.count / forest.count[forest.root][tree].clamp(min=1)
+    totals = [sums.total(terms[forest.output[tree] == k], 0) for k in range(n_outputs)]
+    return forest.center + forest.unit * (
+        torch.stack(totals) * (1 / forest.n_members) + forest.start
+    )
+
+
+def explain(forest: Forest, X: Tensor) -> Tensor:
+    """(rows, columns, outputs)."""
+    bins, nodes = forest.binner(X).numpy(), forest._nodes()
+    splits = np.flatnonzero(nodes.left != np.arange(len(nodes.left)))
+    parent = np.full(len(nodes.left), -1)
+    parent[nodes.left[splits]] = parent[nodes.left[splits] + 1] = splits
+    sources = forest.binner.features.sources.contiguous().numpy()
+    structure = nodes, parent, forest.count.numpy(), forest.output.numpy(), sources
+    out = np.zeros((len(forest.start), len(X), X.shape[1]))
+    most_terms = min(
+        len(sources), int(np.diff(nodes.root, append=len(parent)).max(initial=1)) // 2 + 1
+    )
+
+    def run(start: int, stop: int) -> None:
+        path = _Path(
+            players=np.empty(2 * most_terms, np.int64),
+            terms=np.empty((most_terms, 2), np.int64),
+            shares=np.empty(most_terms),
+            agrees=np.empty((most_terms, _BLOCK), bool),
+            pattern=np.empty(most_terms, bool),
+            weights=np.empty(2 * most_terms),
+            polynomials=np.empty((3, 2 * most_terms + 1)),
+            subsets=np.empty(2**MOST_PAIRED_COLUMNS),
+            results=np.empty((2**_MOST_TERMS_TO_REMEMBER, 2 * most_terms)),
+            is_ready=np.empty(2**_MOST_TERMS_TO_REMEMBER, bool),
+        )
+        for first in range(start, stop, _BLOCK):
+            _explain_kernel(bins, *structure, path, out, first, min(first + _BLOCK, stop))
+
+    threads.over_ranges(run, len(X), 16)
+    return (
+        torch.from_numpy(out).permute(1, 2, 0) * (forest.unit * (1 / forest.n_members)) + 0.0
+    ).contiguous()
+
+
+@kernel
+def _explain_kernel(
+    bins: np.ndarray,
+    nodes: Nodes,
+    parent: np.ndarray,
+    count: np.ndarray,
+    output: np.ndarray,
+    sources: np.ndarray,
+    path: _Path,
+    out: np.ndarray,
+    start: int,
+    stop: int,
+) -> None:
+    for tree in range(len(nodes.root)):
+        root, end = span_of(nodes, tree)
+        for leaf in range(root + 1, end):
+            if nodes.left[leaf] != leaf:
+                continue
+            n_terms = _trace(bins, nodes, parent, count, sources, path, leaf, start, stop)
+            n_paired, n_players = _seat_players(path, n_terms)
+            remembers = n_terms <= _MOST_TERMS_TO_REMEMBER
+            for slot in range(1 << n_terms if remembers else 1):
+                path.is_ready[slot] = False
+            for row in range(start, stop):
+                slot = 0
+                for term in range(n_terms):
+                    path.pattern[term] = path.agrees[term, row - start]
+                    slot = 2 * slot + path.pattern[term] if remembers else 0
+                results = path.results[slot]
+                if not path.is_ready[slot]:
+                    _share_out(path, n_terms, n_paired, n_players, results)
+                    path.is_ready[slot] = remembers
+                values = out[output[tree], row]
+                for player in range(n_players):
+                    values[path.players[player]] += results[player] * nodes.value[leaf]
+
+
+@routine
+def _trace(
+    bins: np.ndarray,
+    nodes: Nodes,
+    parent: np.ndarray,
+    count: np.ndarray,
+    sources: np.ndarray,
+    path: _Path,
+    node: int,
+    start: int,
+    stop: int,
+) -> int:
+    """Fill in the terms of the path up from a leaf, and count them."""
+    n_terms = 0
+    while parent[node] >= 0:
+        split = parent[node]
+        feature, term = nodes.feature[split], 0
+        first, second = sources[feature, 0], sources[feature, 1]
+        while term < n_terms and (path.terms[term, 0] != first or path.terms[term, 1] != second):
+            term += 1
+        agrees, is_new = path.agrees[term], term == n_terms
+        if is_new:
+            path.terms[term, 0], path.terms[term, 1], path.shares[term] = first, second, 1.0
+            n_terms += 1
+        path.shares[term] *= count[node] / count[split]
+        for i in range(stop - start):
+            agrees[i] = (is_new | agrees[i]) & (
+                child_for(nodes, split, bins[feature, start + i]) == node
+            )
+        node = split
+    return n_terms
+
+
+@routine
+def _seat_players(path: _Path, n_terms: int) -> tuple[int, int]:
+    """List the path's columns and Shapley's weights. Returns how many are in pairs, and in all."""
+    n_players = n_paired = 0
+    for in_pairs in (True, False):
+        for term in range(n_terms):
+            if (path.terms[term, 0] != path.terms[term, 1]) == in_pairs:
+                for column in path.terms[term]:
+                    if _position(path.players, n_players, column) == n_players:
+                        path.players[n_players] = column
+                        n_players += 1
+        n_paired = n_players if in_pairs else n_paired
+    for term in range(n_terms):
+        for side in range(2):
+            path.terms[term, side] = _position(path.players, n_players, path.terms[term, side])
+    path.weights[0] = 1.0 / n_players
+    for known in range(1, n_players):  # known! (n - known - 1)! / n!
+        path.weights[known] = path.weights[known - 1] * known / (n_players - known)
+    return n_paired, n_players
+
+
+@routine
+def _position(players: np.ndarray, n_players: int, column: int) -> int:
+    position = 0
+    while position < n_players and players[position] != column:
+        position += 1
+    return position
+
+
+@routine
+def _share_out(
+    path: _Path, n_terms: int, n_paired: int, n_players: int, results: np.ndarray
+) -> None:
+    """Each player's Shapley value in the game of one leaf of value 1, for `path.pattern`."""
+    by_size, product, mixed = path.polynomials[0], path.polynomials[1], path.polynomials[2]
+    for size in range(n_paired + 1):
+        by_size[size] = 0.0
+    for subset in range(1 << n_paired):
+        worth = 1.0
+        for term in range(n_terms):
+            first, second = path.terms[term, 0], path.terms[term, 1]
+            if first < n_paired:
+                is_known = (subset >> first) & (subset >> second) & 1
+                worth *= path.pattern[term] if is_known else path.shares[term]
+        path.subsets[subset] = worth
+        by_size[_count_bits(subset)] += worth
+
+    for term in range(n_terms):
+        if path.terms[term, 0] >= n_paired:
+            for size in range(n_paired + 1):
+                product[size] = by_size[size]
+            _multiply_out(path, n_terms, n_paired, term, product, n_paired)
+            total = 0.0
+            for known in range(n_players):
+                total += product[known] * path.weights[known]
+            results[path.terms[term, 0]] = total * (path.pattern[term] - path.shares[term])
+
+    product[0] = 1.0
+    _multiply_out(path, n_terms, n_paired, -1, product, 0)
+    for size in range(n_paired):  # the weight of joining so many paired players
+        mixed[size], results[size] = 0.0, 0.0
+        for known in range(n_players - n_paired + 1):
+            mixed[size] += product[known] * path.weights[size + known]
+    for subset in range((1 << n_paired) - 1):
+        weight = mixed[_count_bits(subset)]
+        for player in range(n_paired):
+            results[player] += (path.subsets[subset | 1 << player] - path.subsets[subset]) * weight
+
+
+@routine
+def _multiply_out(
+    path: _Path, n_terms: int, n_paired: int, skipped: int, product: np.ndarray, degree: int
+) -> None:
+    """Multiply a polynomial by (share + agrees * x) for each unpaired term but one."""
+    for term in range(n_terms):
+        if term != skipped and path.terms[term, 0] >= n_paired:
+            degree += 1
+            product[degree] = 0.0
+            for power in range(degree, 0, -1):
+                product[power] = (
+                    product[power] * path.shares[term] + product[power - 1] * path.pattern[term]
+                )
+            product[0] *= path.shares[term]
+
+
+@routine
+def _count_bits(subset: int) -> int:
+    n_bits = 0
+    while subset:
+        subset &= subset - 1
+        n_bits += 1
+    return n_bits

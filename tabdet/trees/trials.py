@@ -1,0 +1,119 @@
+"""Short runs that settle the "auto" settings of boosting on the validation rows."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+from math import fsum
+from typing import Any, Generic
+
+import torch
+from torch import Tensor
+
+from tabdet.exact import workers
+from tabdet.objectives.problem import Problem
+from tabdet.settings import seed_of
+from tabdet.table import quantiles
+from tabdet.trees import pairs as pairing
+from tabdet.trees import settings as defaults
+from tabdet.trees.booster import Booster
+from tabdet.trees.features import Pair
+from tabdet.trees.planting import plant
+from tabdet.trees.settings import Boost
+
+
+class Trials(Generic[Boost]):
+    def __init__(
+        self,
+        problem: Problem,
+        n_levels: Sequence[int],
+        settings: Boost,
+        directions: Tensor,
+        device: torch.device,
+    ) -> None:
+        self._problem, self._n_levels, self._given = problem, n_levels, settings
+        self._directions, self._device = directions, device
+        self._n_rows, self._n_outputs = workers.count(len(problem.data.table)), len(problem.start)
+
+    def choose(self) -> Boost:
+        """Change one setting at a time, and keep each change that validates better."""
+        given = self._given
+        choices: dict[str, Any] = {}
+        options = defaults.worth_trying(given, self._n_rows, self._n_levels)
+        if not options and given.learning_rate != "auto":
+            return given
+        best, distance = self._score(choices)
+        margin = 0.002 + 40 / self._n_rows  # A smaller improvement is more likely to be noise.
+        for name, values in options.items():
+            for value in values:
+                if name == "n_pairs" and not self._ranked_pairs:
+                    break
+                score, its_distance = self._score(choices | {name: value})
+                if score < best - margin * abs(best):
+                    best, distance, choices[name] = score, its_distance, value
+                    break
+        return defaults.with_rate(
+            replace(given, **choices), distance, self._n_rows, self._n_outputs
+        )
+
+    def pairs(self, settings: Boost) -> list[Pair]:
+        return self._ranked_pairs[: int(settings.n_pairs)] if settings.n_pairs else []
+
+    def _score(self, choices: dict[str, Any]) -> tuple[float, float]:
+        """The members' mean best score, and their mean rounds times the learning rate."""
+        rate, n_rounds = (
+            (0.2, 200) if self._n_outputs == 1 else (0.3, max(30, 300 // self._n_outputs))
+        )
+        settings = replace(
+            defaults.with_plain_trees(replace(self._given, **choices), self._n_rows),
+            learning_rate=rate,
+            n_estimators=min(n_rounds, int(self._given.n_estimators)),
+            patience=10,
+        )
+        n_members = 4 if self._n_rows < defaults.FEW_ROWS else 2
+        members = self._run(settings, self.pairs(settings), n_members).members
+        score = fsum(member.best_score for member in members) / len(members)
+        return score, rate * sum(member.n_best for member in members) / len(members)
+
+    def _run(
+        self, settings: defaults.BoostSettings, pairs: Sequence[Pair], n_members: int
+    ) -> Booster:
+        problem = self._problem.with_members(n_members)
+        forest = plant(problem, self._n_levels, settings, pairs)
+        booster = Booster(
+            forest, problem, settings, self._directions, self._device, only_decider=True
+        )
+        booster.run()
+        return booster
+
+    @cached_property
+    def _ranked_pairs(self) -> list[Pair]:
+        """Pairs of the most important free numbers, by their gain in a run that has them all.
+
+        No setting but the seed has a say, so `n_pairs` alone decides which pairs a model gets.
+        """
+        free = [
+            c for c, levels in enumerate(self._n_levels) if not levels and not self._directions[c]
+        ]
+        screening = defaults.BoostSettings(
+            random_state=self._given.random_state,
+            n_estimators=max(4, 40 // self._n_outputs),
+            learning_rate=0.3,
+            min_samples_leaf=defaults.leaf_rows(self._n_rows),
+            max_bins=63,
+            subsample=0.5,
+            max_features=0.4,
+            patience=None,
+        )
+        screening = defaults.with_plain_trees(screening, 0)
+        if len(free) > pairing.MOST_PAIRED_COLUMNS:
+            importances = self._run(screening, [], 1).forest().column_importances().tolist()
+            free = sorted(free, key=lambda column: -importances[column])
+        sample = quantiles.sampled_columns(self._problem.data.table, seed_of(screening))
+        pairs = pairing.candidates(sample, free[: pairing.MOST_PAIRED_COLUMNS])
+        if not pairs:
+            return []
+        gains = self._run(screening, pairs, 1).forest().feature_gains()[-len(pairs) :].tolist()
+        useful = [i for i, gain in enumerate(gains) if gain > 0]
+        return [pairs[i] for i in sorted(useful, key=lambda i: -gains[i])]

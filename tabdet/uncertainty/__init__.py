@@ -1,0 +1,1 @@
+"""Spread, quantiles and calibration around any regressor."""

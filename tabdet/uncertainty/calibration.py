@@ -1,0 +1,64 @@
+"""Quantiles of standardised residuals. They assume no shape, and know nothing of the model."""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor
+
+from tabdet.exact import sums
+from tabdet.objectives.scale import Scale
+from tabdet.resizable import ResizableModule
+
+_MOST_KEPT = 2000
+_SLACK = 1e-9  # keeps a level such as 0.95, times 20, from rounding past a whole rank
+
+
+class Calibration(ResizableModule):
+    """Holds n residuals in order, or evenly spaced ones if there are many.
+
+    An upper quantile is the residual of rank ceil(level * (n + 1)), and a lower one that of rank
+    floor(level * (n + 1)), as split-conformal prediction requires. Thinning only widens them.
+    """
+
+    residuals: Tensor  # (targets, kept), ascending
+    ranks: Tensor  # (targets, kept): the weight, of mean 1, up to and including each
+    own_weights: Tensor
+    root_mean_square: Tensor  # (targets,)
+
+    def __init__(self) -> None:
+        super().__init__()
+        for name in ("residuals", "ranks", "own_weights", "root_mean_square"):
+            self.register_buffer(name, torch.empty(0, dtype=torch.float64))
+
+    def learn(self, residuals: Tensor, weight: Tensor) -> None:
+        """`residuals` is (rows, targets)."""
+        n_rows = len(weight)
+        weight = sums.on_grid(
+            weight * (n_rows / sums.total(weight, 0).item()), 0, sums.sum_bits(n_rows)
+        )
+        weight, by_weight = weight.sort(stable=True)  # Equal residuals must not keep row order.
+        residuals = residuals[by_weight] + 0.0
+        ordered, order = residuals.T.sort(stable=True)
+        n_kept = min(n_rows, _MOST_KEPT)
+        kept = torch.arange(n_kept) * (n_rows - 1) // max(1, n_kept - 1)
+        self.residuals = ordered[:, kept].contiguous()
+        self.ranks = weight[order].cumsum(1)[:, kept].contiguous()
+        self.own_weights = weight[order][:, kept].contiguous()
+        self.root_mean_square = Scale.of(torch.cat([residuals, -residuals]), weight.repeat(2)).unit
+
+    @property
+    def n_rows(self) -> int:
+        return round(self.ranks[0, -1].item())
+
+    def supports(self, level: float) -> bool:
+        """Whether there are enough residuals for this level's guarantee."""
+        return min(level, 1 - level) * (self.n_rows + 1) >= 1 - _SLACK
+
+    def forward(self, levels: Tensor) -> Tensor:
+        """Levels (..., n) in [0, 1] to (targets, n). Beyond the extremes they stay there."""
+        wanted = (levels * (self.ranks[:, -1:] + 1)).contiguous()
+        upper = torch.searchsorted(self.ranks, wanted - _SLACK)
+        first_ranks = self.ranks - self.own_weights + 1
+        lower = torch.searchsorted(first_ranks, wanted + _SLACK, right=True) - 1
+        chosen = torch.where(levels < 0.5, lower.minimum(upper), upper)
+        return self.residuals.gather(1, chosen.clamp(0, self.residuals.shape[1] - 1))

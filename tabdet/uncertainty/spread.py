@@ -1,0 +1,169 @@
+"""How far off a regressor tends to be for a row, learnt from rows that it did not train on."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from tabdet.exact import streams, sums, workers
+from tabdet.exact.elementary import exp, log, sqrt
+from tabdet.exact.primitives import clamp
+from tabdet.objectives.monitor import Progress
+from tabdet.objectives.problem import Data, Problem
+from tabdet.objectives.settings import RegressionLossSettings
+from tabdet.objectives.supervised import pose
+from tabdet.table import folds
+from tabdet.table.table import Table
+from tabdet.table.target import Target
+from tabdet.trees.booster import Booster
+from tabdet.trees.forest import Forest
+from tabdet.trees.planting import plant
+from tabdet.trees.settings import BoostSettings
+from tabdet.uncertainty.calibration import Calibration
+
+_MOST_ROWS = 50_000
+_FEWEST_ROWS_FOR_TREES = 60
+_FEWEST_ROWS_TO_COMPARE = 30
+_FLOOR = 0.02  # of the mean |residual|, added to each so that none is 0
+_N_MEMBERS = 4
+_SPREAD_TREES = BoostSettings(
+    n_estimators=300,
+    learning_rate=0.1,
+    max_leaf_nodes=12,
+    min_samples_leaf=20,
+    subsample=0.75,
+    max_bins=63,
+    patience=15,
+    splitter="best",
+    n_pairs=0,
+    max_subset_levels=8,
+)
+
+
+class Uncertainty(nn.Module):
+    """A quantile is the prediction, plus the row's spread times a quantile of the calibration.
+
+    The spread comes from a small forest over the row and its prediction, or is constant if that
+    forest is empty.
+    """
+
+    unit: Tensor  # (targets,)
+    variance_power: Tensor  # Under a log link, spreads go on growing where the forest is flat.
+    is_conformal: Tensor  # whether the calibration's rows played no other part
+
+    def __init__(self, n_targets: int, variance_power: float = 0.0) -> None:
+        super().__init__()
+        self.forest, self.calibration = Forest("log"), Calibration()
+        self.register_buffer("unit", torch.ones(n_targets, dtype=torch.float64))
+        self.register_buffer("variance_power", self.unit.new_tensor(variance_power))
+        self.register_buffer("is_conformal", torch.tensor(False))
+
+    def forward(self, X: Tensor, predictions: Tensor) -> Tensor:
+        """Spreads (rows, targets), for encoded X and its predictions (rows, targets)."""
+        spreads = self.trend(predictions) * self.unit
+        if not len(self.forest.start):
+            return spreads
+        return exp(self.forest(torch.cat([X.double(), predictions], 1))) * spreads
+
+    def trend(self, predictions: Tensor) -> Tensor:
+        if not self.variance_power:
+            return torch.ones_like(predictions)
+        return exp(log(predictions) * (self.variance_power * 0.5))
+
+    def calibrate(self, table: Table, predictions: Tensor) -> None:
+        """Replace the residuals by those of fresh rows."""
+        residuals = table.target - predictions
+        if not self.unit.all():  # A target that was constant has no spread to scale.
+            self.unit = torch.where(self.unit > 0, self.unit, 1.0)
+        self.calibration.learn(residuals / self(table.values, predictions), table.weight)
+        self.is_conformal.fill_(True)
+
+
+class _HeldOut(NamedTuple):
+    table: Table  # whose targets are residuals, and whose last columns are the predictions
+    second_residuals: Tensor  # (rows, targets): of another member that held the row out, or NaN
+
+
+def learn(
+    problem: Problem, members: Sequence[Progress], n_levels: Sequence[int], seed: int
+) -> Uncertainty | None:
+    """From each member's best predictions for its validation rows; None if there are none."""
+    if problem.data.decider is None or not all(len(member.best_raw) for member in members):
+        return None
+    table, second_residuals = _held_out(problem, members, seed)
+    with workers.joined(None):
+        n_targets = table.target.shape[1]
+        result = Uncertainty(n_targets, problem.variance_power)
+        trend = result.trend(table.values[:, -n_targets:])
+        residuals, second_residuals = table.target / trend, second_residuals / trend
+        result.unit = sums.mean_over_rows(residuals.abs(), table.weight)
+        unit = torch.where(result.unit > 0, result.unit, 1.0)
+        sizes = replace(table, target=(residuals / unit).abs() + _FLOOR)
+        spreads = unit * _fit_forest(result, sizes, [*n_levels, *[0] * len(unit)], seed)
+        standardised = residuals / spreads
+        factor = _ensemble_factor(standardised, second_residuals / spreads, len(members))
+        result.calibration.learn(standardised * factor, table.weight)
+    return result
+
+
+def _held_out(problem: Problem, members: Sequence[Progress], seed: int) -> _HeldOut:
+    data = problem.data
+    predictions = [problem.predictions(member.best_raw).T.cpu() for member in members]
+    table = data.eval_sets.get(data.decider or "", data.table)
+    first, second = torch.full((2, *table.target.shape), torch.nan, dtype=torch.float64)
+    if data.eval_sets:  # No member saw these rows, so they judge the members' mean.
+        raw = [member.best_raw for member in members]
+        first = problem.predictions(sum(raw[1:], raw[0]) * (1 / len(raw))).T.cpu()
+    else:
+        for fold, own in zip(data.folds, predictions, strict=True):
+            second[fold.valid], first[fold.valid] = first[fold.valid], own
+    rows = table.sample(streams.stream(seed, "spread"), _MOST_ROWS, ~first[:, 0].isnan())
+    values = torch.cat([table.values[rows].double(), first[rows]], 1)
+    residuals = [(table.target - each)[rows] for each in (first, second)]
+    values, weight, first, second = map(
+        workers.concatenate, (values, table.weight[rows], *residuals)
+    )
+    groups = None if table.groups is None else workers.concatenate(table.groups[rows])
+    keys = workers.concatenate(table.keys[rows])
+    return _HeldOut(Table(values, first, weight, None, groups, None, lambda: keys), second)
+
+
+def _fit_forest(result: Uncertainty, sizes: Table, n_levels: Sequence[int], seed: int) -> Tensor:
+    """Returns each row's spread by a member of the forest that did not train on it either."""
+    spreads = torch.ones_like(sizes.target)
+    if sizes.groups is not None and len(sizes.groups.unique()) < 2 * _N_MEMBERS:
+        sizes = replace(sizes, groups=None)
+    if len(sizes) < _FEWEST_ROWS_FOR_TREES:
+        return spreads
+    data = Data(sizes, {}, folds.by_keys(sizes, seed + 1, _N_MEMBERS, 1 / _N_MEMBERS, False))
+    target = Target("regression", None, spreads.shape[1], False)
+    problem = pose(target, data, RegressionLossSettings(loss="gamma"))
+    settings = replace(_SPREAD_TREES, random_state=seed, min_samples_leaf=min(20, len(sizes) // 15))
+    free = torch.zeros(len(n_levels), dtype=torch.float64)
+    booster = Booster(
+        plant(problem, n_levels, settings), problem, settings, free, free.device, only_decider=True
+    )
+    for fold, member in zip(data.folds, booster.run(), strict=True):
+        spreads[fold.valid] = problem.predictions(member.best_raw).T
+    result.forest = booster.forest()
+    return spreads
+
+
+def _ensemble_factor(first: Tensor, second: Tensor, n_members: int) -> Tensor:
+    """(targets,): how much smaller the errors of all members' mean are than one member's.
+
+    Averaging n members removes (n - 1) / n of the variance in which they differ. Rows that two
+    members held out show how much that is.
+    """
+    both = ~second[:, 0].isnan()
+    if both.sum() < _FEWEST_ROWS_TO_COMPARE:
+        return torch.ones_like(first[0])
+    first, second = first[both], second[both]
+    ratio = sums.total((first + second).abs(), 0) / (
+        sums.total(first.abs() + second.abs(), 0) + 1e-300
+    )
+    return sqrt(clamp(1.0 - (1.0 - ratio * ratio) * (2 - 2 / n_members), 0.25, 1.0))

@@ -1,0 +1,80 @@
+"""Category statistics, pairs, and the trials that choose among them."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+import tabdet
+from tabdet.objectives.problem import Data
+from tabdet.objectives.settings import LossSettings
+from tabdet.objectives.supervised import pose
+from tabdet.table import folds
+from tabdet.table.table import Rows, learn_encoding
+from tabdet.trees.categories import Statistics
+from tests import cases
+
+
+def test_statistics_are_smoothed_means_of_other_rows():
+    rng = np.random.default_rng(0)
+    level, y = rng.integers(5, size=200), rng.normal(size=200)
+    encoding, table = learn_encoding(Rows(level[:, None], y), "regression", [0])
+    problem = pose(
+        encoding.target, Data(table, {}, folds.whole(table, 1)), LossSettings(loss="squared_error")
+    )
+    statistics, z = Statistics(problem), (y - y.mean()) / y.std()
+
+    def smoothed(rows):
+        return z[rows].sum() / (rows.sum() + 10)
+
+    expected = [smoothed(level == each) for each in range(6)]
+    np.testing.assert_allclose(statistics.lookups(0, 5)[0].values, expected, atol=1e-6)
+    trains = np.arange(200) < 150
+    found = statistics.out_of_bucket(0, 5, torch.tensor(trains), 7)[:, 0].numpy()
+    for row in range(200):
+        same_bucket = trains[row] & (found == found[row])
+        assert found[row] == pytest.approx(
+            smoothed((level == level[row]) & trains & ~same_bucket), abs=1e-6
+        )
+
+
+def test_thousands_of_levels_are_learnt_and_noise_is_not():
+    rng = np.random.default_rng(0)
+    shop, visit = rng.integers(2000, size=24_000), rng.integers(20_000, size=24_000)
+    X, effect = (
+        pd.DataFrame({"shop": shop, "visit": visit}).astype("category"),
+        rng.normal(size=2000),
+    )
+    y = effect[shop] + rng.normal(size=len(X))
+    model = tabdet.BoostRegressor(
+        validation_fraction=None, n_estimators=60, max_leaf_nodes=7, verbose=0
+    )
+    model.fit(X[:20_000], y[:20_000])
+    assert np.mean((model.predict(X[20_000:]) - y[20_000:]) ** 2) < 1.2  # 1.1 is the least possible
+    assert model.feature_importances_[1] < 0.03 and model.history_["train_loss"][-1] > 1
+
+
+@pytest.mark.parametrize("size", [1, 1e-200, 1e200])
+def test_trials_find_a_pair_that_trees_cannot_imitate(size):
+    X = (cases.pseudo_random(2000, 10) * 10).round()
+    y = X[:, 3] == X[:, 7]
+    y |= X[:, 3] > X[:, 7] + 8
+    model = tabdet.BoostClassifier(n_estimators=60, n_members=2, verbose=0).fit(
+        X[:1500] * size, y[:1500]
+    )
+    assert model.settings_["n_pairs"] > 0 and model.score(X[1500:] * size, y[1500:]) > 0.995
+    assert model.feature_importances_[[3, 7]].sum() > 0.95
+
+
+def test_nothing_is_tried_without_validation_rows():
+    X = cases.pseudo_random(500, 3)
+    model = tabdet.BoostRegressor(validation_fraction=None, n_estimators=5, verbose=0)
+    used = model.fit(X, X[:, 0] * X[:, 1]).settings_
+    assert (used["n_pairs"], used["splitter"], used["max_leaf_nodes"]) == (0, "best", 31)
+
+
+def test_the_chosen_settings_give_the_same_model_without_trials():
+    X = cases.pseudo_random(500, 3)
+    model = tabdet.BoostRegressor(n_estimators=20, n_members=2, verbose=0).fit(X, X[:, 0] * X[:, 1])
+    again = tabdet.BoostRegressor(**model.settings_, verbose=0).fit(X, X[:, 0] * X[:, 1])
+    assert model.settings_["n_pairs"] and again.fingerprint_ == model.fingerprint_
