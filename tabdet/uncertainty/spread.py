@@ -28,7 +28,7 @@ from tabdet.uncertainty.calibration import Calibration
 _MOST_ROWS = 50_000
 _FEWEST_ROWS_FOR_TREES = 60
 _FEWEST_ROWS_TO_COMPARE = 30
-_FLOOR = 0.02  # of the mean |residual|, added to each so that none is 0
+_FLOOR = 0.002  # of the mean |residual|, added to each so that none is 0; more widens quiet rows
 _N_MEMBERS = 4
 _SPREAD_TREES = BoostSettings(
     n_estimators=300,
