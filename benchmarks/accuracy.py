@@ -46,26 +46,36 @@ def with_categories(frame: pd.DataFrame) -> pd.DataFrame:
     )
 
 
+def load(folder: Path, name: str) -> tuple[str, pd.DataFrame]:
+    task = json.loads((folder / "catalog.json").read_text())[name]["task"]
+    kind = "Regressor" if task == "regression" else "Classifier"
+    return kind, pd.read_parquet(folder / f"{name}.parquet")
+
+
+def split(frame: pd.DataFrame, seed: int) -> tuple[Any, ...]:
+    """Shuffled, 75/25: X and y to train on, then to test on."""
+    shuffled = frame.iloc[np.random.RandomState(seed).permutation(len(frame))[:MOST_ROWS]]
+    X, y, cut = shuffled.drop(columns="target"), shuffled["target"].to_numpy(), len(shuffled) // 4
+    return X[cut:], y[cut:], X[:cut], y[:cut]
+
+
+def error(model: Any, X: pd.DataFrame, y: np.ndarray) -> float:
+    """Log loss, or RMSE."""
+    if not hasattr(model, "predict_proba"):
+        return np.sqrt(np.mean((model.predict(X) - y) ** 2))
+    chance = model.predict_proba(X)[y[:, None] == model.classes_]
+    unseen = np.zeros(len(y) - len(chance))
+    return -np.log(np.append(chance, unseen).clip(1e-7)).mean()
+
+
 def measure(fit: Fit, kind: str, frame: pd.DataFrame) -> pd.Series:
-    """The mean over three shuffled 75/25 splits of a small set, or one of a larger set."""
+    """The mean over three splits of a small set, or one of a larger set."""
     runs = []
     for seed in range(3 if len(frame) < 5000 else 1):
-        shuffled = frame.iloc[np.random.RandomState(seed).permutation(len(frame))[:MOST_ROWS]]
-        X, y, cut = (
-            shuffled.drop(columns="target"),
-            shuffled["target"].to_numpy(),
-            len(shuffled) // 4,
-        )
+        X_train, y_train, X, y = split(frame, seed)
         start = time.perf_counter()
-        model, run = fit(kind, X[cut:], y[cut:]), {}
-        X, y = X[:cut], y[:cut]
-        if kind == "Classifier":
-            chance = model.predict_proba(X)[y[:, None] == model.classes_]
-            unseen = np.zeros(len(y) - len(chance))
-            run["error"] = -np.log(np.append(chance, unseen).clip(1e-7)).mean()
-        else:
-            run["error"] = np.sqrt(np.mean((model.predict(X) - y) ** 2))
-        run["seconds"] = time.perf_counter() - start
+        model = fit(kind, X_train, y_train)
+        run = {"error": error(model, X, y), "seconds": time.perf_counter() - start}
         if hasattr(model, "crps"):
             low, high = model.predict_interval(X, 0.9).T
             run |= {"CRPS": model.crps(X, y), "covered": np.mean((low <= y) & (y <= high))}
@@ -89,8 +99,7 @@ def main() -> None:
 
     rows = {}
     for name in arguments.sets or [name for name in catalog if catalog[name]["scored"]]:
-        frame = pd.read_parquet(arguments.folder / f"{name}.parquet")
-        kind = "Regressor" if catalog[name]["task"] == "regression" else "Classifier"
+        kind, frame = load(arguments.folder, name)
         row = rows[name] = measure(fit_tabdet, kind, frame)
         for peer in arguments.peers:
             theirs = measure(PEERS[peer], kind, with_categories(frame))

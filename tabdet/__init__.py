@@ -4,11 +4,16 @@ from importlib import import_module as _import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from tabdet import exact, nn, scorers
+    from tabdet import compat, exact, nn, scorers
     from tabdet.estimators.boost import BoostClassifier, BoostRegressor
     from tabdet.estimators.cross_validation import cross_validate
     from tabdet.estimators.files import load
-    from tabdet.estimators.tabnet import TabNetClassifier, TabNetPretrainer, TabNetRegressor
+    from tabdet.estimators.tabnet import (
+        TabNetClassifier,
+        TabNetMultiTaskClassifier,
+        TabNetPretrainer,
+        TabNetRegressor,
+    )
     from tabdet.training.boost import BoostModule
     from tabdet.training.data import TableDataModule
     from tabdet.training.pretrain import PretrainModule
@@ -23,10 +28,12 @@ __all__ = [
     "PretrainModule",
     "TabNetClassifier",
     "TabNetModule",
+    "TabNetMultiTaskClassifier",
     "TabNetPretrainer",
     "TabNetRegressor",
     "TableDataModule",
     "Trainer",
+    "compat",
     "cross_validate",
     "exact",
     "load",
@@ -39,6 +46,7 @@ _HOMES = {
     "BoostClassifier": "estimators.boost",
     "BoostRegressor": "estimators.boost",
     "TabNetClassifier": "estimators.tabnet",
+    "TabNetMultiTaskClassifier": "estimators.tabnet",
     "TabNetPretrainer": "estimators.tabnet",
     "TabNetRegressor": "estimators.tabnet",
     "cross_validate": "estimators.cross_validation",

@@ -28,6 +28,18 @@ class Rule(NamedTuple):
             f"{self.wording}, or {other.wording}",
         )
 
+    def listed(self) -> Rule:
+        return Rule(
+            lambda value: isinstance(value, list | tuple | range) and all(map(self.accepts, value)),
+            f"a list in which each entry is {self.wording}",
+        )
+
+    def alone_or_listed(self) -> Rule:
+        return Rule(
+            lambda value: self.accepts(value) or self.listed().accepts(value),
+            f"{self.wording}, or a list of these",
+        )
+
 
 def integer(low: int, high: float = inf) -> Rule:
     return Rule(
@@ -55,6 +67,8 @@ def one_of(*options: str | None) -> Rule:
 
 BOOLEAN = Rule(lambda value: isinstance(value, bool | np.bool_), "True or False")
 CHECKED_LATER = Rule(lambda value: True, "")
+COLUMN = Rule(lambda value: isinstance(value, str | Integral), "a column's name or position")
+FUNCTION = Rule(callable, "a function")
 SPLITTER = Rule(
     lambda value: hasattr(value, "split") and not isinstance(value, str), "a scikit-learn splitter"
 )

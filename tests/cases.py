@@ -12,6 +12,19 @@ NETWORK = {"n_d": 5, "n_a": 4, "max_epochs": 2, "batch_size": 100, "verbose": 0}
 UNTRIED = {"n_pairs": 0, "splitter": "best", "max_subset_levels": 32}
 TREES = {"n_estimators": 6, "max_leaf_nodes": 7, "learning_rate": 0.3, "verbose": 0} | UNTRIED
 ALL_FEATURES = {"n_pairs": 3, "splitter": "random", "max_subset_levels": 2}
+ALL_OPTIONS = {
+    "grouped_features": [[0, 2], [3, 4]],
+    "loss": "tweedie",
+    "stopping_metric": "rmsle",
+    "n_members": 2,
+    "mixing": 0.5,
+    "resampling": 0.1,
+    "optimizer": "adam",
+    "weight_decay": 0.001,
+    "max_gradient_norm": 0.1,
+    "scheduler": "cosine",
+    "scheduler_interval": "step",
+}
 
 
 def pseudo_random(n_rows, n_columns, seed=0):
@@ -38,6 +51,8 @@ def table(n_rows=400):
 
 
 def labels(signal, n_classes):
+    if isinstance(n_classes, tuple):
+        return np.column_stack([labels(signal, n) for n in n_classes])
     edges = [0.8] if n_classes == 2 else [0.3, 1.2]
     return np.array(["low", "mid", "top"])[np.searchsorted(edges, signal)]
 
@@ -82,6 +97,13 @@ MODELS = {
     ),
     "tabnet-multiclass": (lambda **s: tabdet.TabNetClassifier(**NETWORK | {"n_members": 1} | s), 3),
     "tabnet-fine-tuned": (lambda **s: _fine_tuned(**{"n_members": 2} | s), 2),
+    "tabnet-options": (lambda **s: tabdet.TabNetRegressor(**NETWORK | ALL_OPTIONS | s), None),
+    "tabnet-multitask": (
+        lambda **s: tabdet.TabNetMultiTaskClassifier(
+            class_weight="balanced", stopping_metric="balanced_accuracy", **NETWORK | s
+        ),
+        (2, 3),
+    ),
 }
 
 
@@ -89,7 +111,7 @@ def case(name, n_rows=400, **settings):
     """An unfitted estimator, X, y and weights."""
     make, n_classes = MODELS[name]
     X, signal, weight = table(n_rows)
-    signal = np.maximum(signal, 0) if name == "boost-tweedie" else signal
+    signal = np.maximum(signal, 0) if name in ("boost-tweedie", "tabnet-options") else signal
     return make(**settings), X, signal if n_classes is None else labels(signal, n_classes), weight
 
 
@@ -99,12 +121,15 @@ def fit(name, n_rows=400, **settings):
 
 
 def outputs(model, X):
-    return getattr(model, "predict_proba", model.predict)(X)
+    result = getattr(model, "predict_proba", model.predict)(X)
+    return np.hstack(result) if isinstance(result, list) else result
 
 
 def all_outputs(model, X):
     """(rows, any): everything that is promised to be the same."""
     parts = [outputs(model, X), model.explain(X)]
+    if hasattr(model, "masks"):
+        parts += [model.masks(X), model.transform(X)]
     if hasattr(model, "predict_interval"):
         parts += [model.predict(X, return_std=True)[1], model.predict_interval(X)]
     return np.hstack([part.reshape(len(X), -1) for part in parts])

@@ -14,6 +14,7 @@ PAGES = [
     if "```python" in page.read_text("utf-8")
 ]
 LAYERS = [
+    ["compat"],
     ["estimators"],
     ["scorers"],
     ["training"],
@@ -21,7 +22,7 @@ LAYERS = [
     ["trees", "tabnet"],
     ["objectives"],
     ["table"],
-    ["settings", "resizable"],
+    ["settings", "resizable", "atomic"],
     ["exact"],
 ]
 
@@ -44,7 +45,7 @@ def test_imports_point_down():
             imported += [each.name for each in node.names] if isinstance(node, ast.Import) else []
             for package, _, rest in (name.partition(".") for name in imported):
                 other = rest.partition(".")[0]
-                assert package != "lightning" or place == "training", path
+                assert package != "lightning" or place in ("training", "compat"), path
                 if package == "tabdet" and other not in ("", place):
                     assert depth[other] > depth[place], f"{path} imports {other}"
 

@@ -104,16 +104,16 @@ class TableEstimator(BaseEstimator):
         settings = values_of(self, self._settings_type)
         module = self._lightning_module(data, self._fit_to_continue(), settings)
         device = torch.device("cpu" if self.device == "auto" else self.device)
-        trainer = Trainer(
-            accelerator=device.type,
-            devices=1 if device.index is None else [device.index],
-            n_jobs=self.n_jobs,
-            seed=getattr(self, "random_state", None) or 0,
-            callbacks=self.callbacks,
-            logger=self.logger or False,
-            enable_progress_bar=self.verbose > 0,
-        )
-        trainer.fit(module, datamodule=data)
+        options = {
+            "accelerator": device.type,
+            "devices": 1 if device.index is None else [device.index],
+            "n_jobs": self.n_jobs,
+            "seed": getattr(self, "random_state", None) or 0,
+            "callbacks": self.callbacks,
+            "logger": self.logger or False,
+            "enable_progress_bar": self.verbose > 0,
+        }
+        Trainer(**options | getattr(self, "_trainer_options", {})).fit(module, datamodule=data)
         self._fitted: Fitted = module.fitted
         return self
 
@@ -136,6 +136,11 @@ class TableEstimator(BaseEstimator):
     def history_(self) -> dict[str, list[float]]:
         """The members' mean losses after each round or epoch of the last fit."""
         return self._result.history
+
+    @property
+    def validation_scores_(self) -> dict[str, float]:
+        """The members' mean scores on the rows that decided their stops; empty without any."""
+        return dict(self._result.scores)
 
     @property
     def settings_(self) -> dict[str, Any]:
@@ -162,6 +167,12 @@ class TableEstimator(BaseEstimator):
         if names is None:
             raise AttributeError("feature_names_in_ exists only after a fit on a data frame.")
         return np.array(names, dtype=object)
+
+    def __sklearn_clone__(self) -> Self:
+        twin = super().__sklearn_clone__()
+        if hasattr(self, "_trainer_options"):  # The command line's --trainer.*, for every fold.
+            twin._trainer_options = self._trainer_options
+        return twin
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_fitted")

@@ -4,18 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
 from numbers import Integral
+from statistics import fmean
 from typing import Any
 
 import numpy as np
 from sklearn import model_selection
-from sklearn.base import clone, is_classifier
+from sklearn.base import clone
 from sklearn.metrics import get_scorer, log_loss, make_scorer
 from sklearn.pipeline import Pipeline
 from tqdm.auto import tqdm
 
 from tabdet.estimators.base import N_JOBS, TableEstimator
 from tabdet.estimators.cv_result import CrossValidation
-from tabdet.estimators.fold_views import fold_view, scoring_labels
+from tabdet.estimators.fold_views import fold_views, responses, scoring_labels
 from tabdet.exact import threads
 from tabdet.scorers import log_likelihood, neg_crps
 from tabdet.table.columns import count_rows, take_rows
@@ -51,7 +52,8 @@ def cross_validate(
         sample_weight: for both training and scoring.
         offset: for both training and scoring.
         scoring: a scikit-learn scorer or its name, or a list or dict of these. The names
-            "neg_crps" and "log_likelihood" score a regressor's distribution.
+            "neg_crps" and "log_likelihood" score a regressor's distribution. Several tasks are
+            scored one by one, and averaged.
         n_jobs: folds that run at once, sharing the threads. The models are the same.
         random_state: the seed of the folds, when `cv` is a number.
     """
@@ -65,29 +67,35 @@ def cross_validate(
     read_offset(offset, n_rows, keep)
     target, encoded = Target.infer(y, final._task, n_rows, keep)
     rows = Rows(X, y, weight, offset, groups)
-    splits = _splits(cv, rows, encoded, keep, is_classifier(final), random_state)
-    labels = scoring_labels(target.classes)
-    scorers, truth = _scorers(scoring, labels), y
-    if labels is not None:  # Rows of weight 0 are never scored.
-        truth = labels[np.zeros(n_rows, int)]
-        truth[keep] = labels[encoded[:, 0].astype(int)]
+    splits = _splits(cv, rows, encoded, keep, target.task == "classification", random_state)
+    classes: Any = [task.classes for task in target.tasks] or target.classes
+    labels = [scoring_labels(task.classes) for task in target.tasks or (target,)]
+    scorers = [_scorers(scoring, own) for own in labels]
+    codes = np.zeros((n_rows, encoded.shape[1]), int)  # Rows of weight 0 are never scored.
+    codes[keep] = 0 if classes is None else encoded
+    truths = [y if own is None else own[codes[:, task]] for task, own in enumerate(labels)]
 
     def run_fold(split: Split) -> tuple[Any, dict[str, float], np.ndarray]:
         model = _fit_fold(clone(estimator), prefix, Rows(*(take_rows(p, split[0]) for p in rows)))
-        test = Rows(*(take_rows(part, split[1]) for part in rows._replace(y=truth)))
-        view = fold_view(model, target.classes, test.offset)
+        test = Rows(*(take_rows(part, split[1]) for part in rows))
         weighted = {} if weight is None else {"sample_weight": test.sample_weight}
-        scores = {name: float(s(view, test.X, test.y, **weighted)) for name, s in scorers.items()}
-        predictions = (view.predict if labels is None else view.predict_proba)(test.X)
+        views = fold_views(model, classes, test.offset)
+        scores = {
+            name: fmean(
+                own[name](view, test.X, take_rows(truth, split[1]), **weighted)
+                for own, view, truth in zip(scorers, views, truths, strict=True)
+            )
+            for name in scorers[0]
+        }
         bar.update()
-        return model, scores, predictions
+        return model, scores, responses(model, classes, test.X, test.offset)
 
     with tqdm(
         desc="Cross-validation", total=len(splits), unit="fold", disable=not final.verbose
     ) as bar:
         finished = threads.side_by_side(run_fold, splits, threads.from_n_jobs(n_jobs) or 1)
     models, scores, predictions = zip(*finished, strict=True)
-    return CrossValidation.gather(models, scores, predictions, splits, n_rows, target.classes)
+    return CrossValidation.gather(models, scores, predictions, splits, n_rows, classes)
 
 
 def _final_step(estimator: Any) -> tuple[str, Any]:

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from tabdet.estimators.fold_views import fold_view
+from tabdet.estimators.fold_views import Classes, responses
+from tabdet.table.labels import by_task, most_probable
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -21,8 +22,8 @@ class CrossValidation:
 
     scores: dict[str, np.ndarray]  # by scorer, a value for each fold
     oof_predictions: np.ndarray  # as from `predict`, each row by a model that did not train on it
-    oof_probabilities: np.ndarray | None  # (rows, classes); None for regression
-    classes: np.ndarray | None
+    oof_probabilities: Any  # as from `predict_proba`; None for regression
+    classes: Classes
     models: list[Any]
     splits: list[tuple[np.ndarray, np.ndarray]]  # each fold's training and test positions
 
@@ -34,7 +35,7 @@ class CrossValidation:
         predictions: Sequence[np.ndarray],
         splits: list[tuple[np.ndarray, np.ndarray]],
         n_rows: int,
-        classes: np.ndarray | None,
+        classes: Classes,
     ) -> CrossValidation:
         total, count = np.zeros((n_rows, *predictions[0].shape[1:])), np.zeros(n_rows)
         for (_, test), predicted in zip(splits, predictions, strict=True):
@@ -44,25 +45,28 @@ class CrossValidation:
         by_scorer = {name: np.array([fold[name] for fold in scores]) for name in scores[0]}
         if classes is None:
             return cls(by_scorer, mean, None, None, list(models), splits)
-        labels = classes[total.argmax(1)]
+        labels = most_probable(classes, total)
         if not count.all():
             labels = labels.astype(object)
             labels[count == 0] = None
-        return cls(by_scorer, labels, mean, classes, list(models), splits)
+        return cls(by_scorer, labels, by_task(classes, mean), classes, list(models), splits)
 
     def predict(self, X: Any, *, offset: Any = None) -> np.ndarray:
         """The fold models' mean prediction, or the class of their highest mean probability."""
-        if self.classes is None:
-            return _mean([fold_view(model, None, offset).predict(X) for model in self.models])
-        return self.classes[self.predict_proba(X, offset=offset).argmax(1)]
+        mean = self._mean(X, offset)
+        return mean if self.classes is None else most_probable(self.classes, mean)
 
-    def predict_proba(self, X: Any, *, offset: Any = None) -> np.ndarray:
+    def predict_proba(self, X: Any, *, offset: Any = None) -> Any:
         if self.classes is None:
             raise AttributeError(
                 "predict_proba needs classifiers, and these models are regressors."
             )
-        views = [fold_view(model, self.classes, offset) for model in self.models]
-        return _mean([view.predict_proba(X) for view in views])
+        return by_task(self.classes, self._mean(X, offset))
+
+    def _mean(self, X: Any, offset: Any) -> np.ndarray:
+        """Added one after another, so that a row's bits do not depend on the array's shape."""
+        first, *others = (responses(model, self.classes, X, offset) for model in self.models)
+        return sum(others, first) / len(self.models)
 
     def __repr__(self) -> str:
         table = [["fold", *map(str, range(1, len(self.models) + 1)), "mean", "std"]]
@@ -70,8 +74,3 @@ class CrossValidation:
             table.append([name, *(f"{v:#.4g}" for v in (*values, values.mean(), values.std()))])
         padded = [[cell.rjust(max(map(len, column))) for cell in column] for column in table]
         return "\n".join("  ".join(row) for row in zip(*padded, strict=True))
-
-
-def _mean(predictions: list[np.ndarray]) -> np.ndarray:
-    """Added one after another, so that a row's bits do not depend on the array's shape."""
-    return sum(predictions[1:], predictions[0]) / len(predictions)

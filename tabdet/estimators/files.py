@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import json
-import os
-import secrets
 import warnings
 from contextlib import suppress
 from os import PathLike
@@ -18,6 +16,7 @@ from sklearn.base import BaseEstimator
 from torch import Tensor
 
 import tabdet
+from tabdet.atomic import replacing
 from tabdet.exact.fingerprint import digest
 from tabdet.table.schema import Schema
 from tabdet.table.table import Encoding
@@ -37,19 +36,8 @@ def save(estimator: TableEstimator, path: str | PathLike[str]) -> None:
     header = {"format": FORMAT, "release": tabdet.__version__, **_describe(estimator, "", tensors)}
     header["checksum"] = digest(header, tensors)
     content = safetensors.torch.save(tensors, {_KEY: json.dumps(header)})
-    target = Path(path).resolve()
-    if not target.parent.is_dir():
-        raise FileNotFoundError(f"Cannot save {path}: the folder {target.parent} does not exist.")
-    # Readers see the old file or the new one, never half of either.
-    temporary = target.with_name(f".{secrets.token_hex(8)}.tmp")
-    try:
-        with temporary.open("xb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        temporary.replace(target)
-    finally:
-        temporary.unlink(missing_ok=True)
+    with replacing(path) as temporary:
+        temporary.write_bytes(content)
 
 
 def load(path: str | PathLike[str]) -> Any:
@@ -103,7 +91,8 @@ def _describe(estimator: Any, prefix: str, tensors: dict[str, Tensor]) -> dict[s
         "settings": _plain_items(fitted.settings),
         "history": fitted.history,
         "n_iter": fitted.n_iter,
-        "rows_digest": fitted.rows_digest,
+        "scores": fitted.scores,
+        "origin": fitted.origin,
     }
 
 
@@ -137,7 +126,8 @@ def _restore(description: dict[str, Any], prefix: str, tensors: dict[str, Tensor
         description["n_iter"],
         tensors[f"{prefix}importances"].clone(),
         uncertainty,
-        description["rows_digest"],
+        description["scores"],
+        description["origin"],
     )
     return estimator
 

@@ -11,6 +11,8 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from tabdet.scorers import last_step
 from tabdet.table.cells import canonical_text
 
+Classes = np.ndarray | list[np.ndarray] | None  # A list has the classes of each task.
+
 
 def scoring_labels(classes: np.ndarray | None) -> np.ndarray | None:
     """The classes, or their indices where scikit-learn's metrics would refuse them."""
@@ -23,12 +25,22 @@ def scoring_labels(classes: np.ndarray | None) -> np.ndarray | None:
     )
 
 
-def fold_view(model: Any, classes: np.ndarray | None, offset: Any) -> Any:
-    """The model itself, if that will do."""
+def fold_views(model: Any, classes: Classes, offset: Any) -> list[Any]:
+    """One for each task. It is the model itself, if that will do."""
     if classes is None:
-        return model if offset is None else _RegressorView(model, offset)
+        return [model if offset is None else _RegressorView(model, offset)]
+    if isinstance(classes, list):
+        return [_ClassifierView(model, own, offset, task) for task, own in enumerate(classes)]
     is_complete = len(model.classes_) == len(classes) and scoring_labels(classes) is classes
-    return model if is_complete and offset is None else _ClassifierView(model, classes, offset)
+    return [model if is_complete and offset is None else _ClassifierView(model, classes, offset)]
+
+
+def responses(model: Any, classes: Classes, X: Any, offset: Any) -> np.ndarray:
+    """A regressor's predictions, or the probabilities of all tasks' classes side by side."""
+    views = fold_views(model, classes, offset)
+    return (
+        views[0].predict(X) if classes is None else np.hstack([v.predict_proba(X) for v in views])
+    )
 
 
 class _RegressorView(RegressorMixin, BaseEstimator):
@@ -47,8 +59,10 @@ class _RegressorView(RegressorMixin, BaseEstimator):
 
 
 class _ClassifierView(ClassifierMixin, BaseEstimator):
-    def __init__(self, model: Any, classes: np.ndarray, offset: Any) -> None:
-        self.model, self.classes, self.offset = model, classes, offset
+    def __init__(
+        self, model: Any, classes: np.ndarray, offset: Any, task: int | None = None
+    ) -> None:
+        self.model, self.classes, self.offset, self.task = model, classes, offset, task
         self.classes_: Any = scoring_labels(classes)
 
     def predict(self, X: Any) -> np.ndarray:
@@ -57,8 +71,10 @@ class _ClassifierView(ClassifierMixin, BaseEstimator):
     def predict_proba(self, X: Any) -> np.ndarray:
         """0 for a class that the fold's training rows lacked."""
         classifier, X = last_step(self.model, X)
-        own = classifier.predict_proba(X, offset=self.offset)
+        own, seen = classifier.predict_proba(X, offset=self.offset), classifier.classes_
+        if self.task is not None:
+            own, seen = own[self.task], seen[self.task]
         position = {canonical_text(label): i for i, label in enumerate(self.classes)}
         probabilities = np.zeros((len(own), len(self.classes)))
-        probabilities[:, [position[canonical_text(label)] for label in classifier.classes_]] = own
+        probabilities[:, [position[canonical_text(label)] for label in seen]] = own
         return probabilities

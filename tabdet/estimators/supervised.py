@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from statistics import fmean
 from typing import Any, ClassVar
 
 import numpy as np
@@ -12,7 +13,7 @@ from torch import Tensor, nn
 
 from tabdet.estimators.base import TableEstimator
 from tabdet.objectives import links
-from tabdet.table.cells import canonical_text
+from tabdet.table import labels
 from tabdet.table.rows import read_offset
 from tabdet.table.target import Target
 
@@ -61,9 +62,46 @@ class Classifier(ClassifierMixin, Supervised):
         return self.classes_[best]
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The accuracy. Labels are compared as text, since scikit-learn refuses some kinds."""
-        predicted = self.predict_proba(X).argmax(1)
-        truth, codes = Target.infer(y, self._task, len(predicted))
-        texts = np.array([canonical_text(label) for label in self.classes_])
-        given = np.array(truth.class_texts())[codes[:, 0].astype(int)]
-        return float(accuracy_score(given, texts[predicted], sample_weight=sample_weight))
+        """The accuracy, or its mean over several tasks."""
+        return _accuracy(self._target, self._predictions(self._encode(X), None), y, sample_weight)
+
+
+class MultiTaskClassifier(Classifier):
+    """y has a column of labels for each task. With a 1-D y, this is a plain classifier."""
+
+    _task = "multitask"
+
+    @property
+    def classes_(self) -> Any:
+        """A list of each task's sorted labels."""
+        return [task.classes for task in self._target.tasks] or super().classes_
+
+    def predict_proba(self, X: Any, *, offset: Any = None) -> Any:
+        """A list with an array (rows, classes) for each task."""
+        return labels.by_task(self.classes_, super().predict_proba(X, offset=offset))
+
+    def predict(self, X: Any, *, offset: Any = None) -> np.ndarray:
+        """(rows, tasks): the most probable labels; objects if the tasks' labels differ in kind."""
+        return labels.most_probable(self.classes_, super().predict_proba(X, offset=offset))
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = tags.classifier_tags.multi_label = True
+        return tags
+
+
+def _accuracy(target: Target, probabilities: Tensor, y: Any, sample_weight: Any) -> float:
+    """Labels are compared as text, since scikit-learn refuses some kinds."""
+    truth, codes = Target.infer(y, target.task, len(probabilities))
+    tasks, given = target.tasks or (target,), truth.tasks or (truth,)
+    if len(given) != len(tasks):
+        raise ValueError(f"y has {len(given)} target(s), but the training data had {len(tasks)}.")
+    shares = probabilities.split([task.n_outputs for task in tasks], 1)
+    return fmean(
+        accuracy_score(
+            np.array(own.class_texts())[column.astype(int)],
+            np.array(task.class_texts())[share.numpy().argmax(1)],
+            sample_weight=sample_weight,
+        )
+        for task, share, own, column in zip(tasks, shares, given, codes.T, strict=True)
+    )

@@ -12,26 +12,50 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin, clon
 
 from tabdet.estimators.base import TableEstimator, documented
 from tabdet.estimators.regressor import Regressor
-from tabdet.estimators.supervised import Classifier, Supervised
-from tabdet.settings import Rule, seeded, setting, values_of
-from tabdet.table.table import Rows, learn_encoding
+from tabdet.estimators.supervised import Classifier, MultiTaskClassifier, Supervised
+from tabdet.settings import Rule, check, seeded, setting, values_of
+from tabdet.table.filling import fill_gaps
+from tabdet.tabnet import pretext
 from tabdet.tabnet.network import TabNet
-from tabdet.tabnet.settings import Architecture, PretrainSettings, TabNetSettings, with_architecture
+from tabdet.tabnet.settings import (
+    Architecture,
+    PretrainSettings,
+    TabNetClassifierSettings,
+    TabNetMultiTaskSettings,
+    TabNetRegressorSettings,
+)
 from tabdet.training.fitted import Fitted
+
+
+class _Network(ClassNamePrefixFeaturesOutMixin, TransformerMixin, TableEstimator):
+    _module_type = TabNet
+
+    def explain(self, X: Any) -> np.ndarray:
+        """(rows, columns): each row's shares of attention, which add up to 1."""
+        return self._apply(self._encode(X), TabNet.attention).numpy()
+
+    def masks(self, X: Any) -> np.ndarray:
+        """(rows, steps, columns): the mask of each step, which adds up to 1."""
+        return self._apply(self._encode(X), TabNet.masks).numpy()
+
+    def transform(self, X: Any) -> np.ndarray:
+        """(rows, n_members * n_d): the learnt representation."""
+        return self._apply(self._encode(X), TabNet.represent).numpy()
+
+    @property
+    def _n_features_out(self) -> int:
+        return self.settings_["n_members"] * self.settings_["n_d"]
 
 
 @documented
 @dataclass(kw_only=True, eq=False, repr=False)
-class TabNetPretrainer(
-    ClassNamePrefixFeaturesOutMixin, TransformerMixin, TableEstimator, PretrainSettings
-):
-    """Trains a TabNet encoder without labels, to restore rows with some cells swapped.
+class TabNetPretrainer(_Network, PretrainSettings):
+    """Trains a TabNet encoder without labels, to restore rows with some cells corrupted.
 
     Pass it as `pretrainer=` to a `TabNetClassifier` or `TabNetRegressor`.
     """
 
     _settings_type = PretrainSettings
-    _module_type = TabNet
 
     def fit(  # type: ignore[override]
         self,
@@ -45,9 +69,13 @@ class TabNetPretrainer(
         """As for the other estimators, but `y` is ignored, and `eval_set` may be `(X,)`."""
         return super().fit(X, None, sample_weight=sample_weight, groups=groups, eval_set=eval_set)
 
-    def transform(self, X: Any) -> np.ndarray:
-        """(rows, n_members * n_d): the learnt representation."""
-        return self._apply(self._encode(X), TabNet.represent).numpy()
+    def impute(self, X: Any) -> Any:
+        """A copy of X in which each missing cell holds an estimate from the rest of its row.
+
+        A data frame stays a data frame of its kind. Anything else becomes an array.
+        """
+        estimates = self._apply(self._encode(X), pretext.reconstruct)
+        return fill_gaps(X, self._result.encoding.schema, estimates.numpy())
 
     def __sklearn_clone__(self) -> Self:
         """A clone stays fitted, so searches and folds fine-tune the encoder they were given."""
@@ -61,10 +89,6 @@ class TabNetPretrainer(
         earlier = super()._fit_to_continue()
         return None if earlier is getattr(self, "_inherited", None) else earlier
 
-    @property
-    def _n_features_out(self) -> int:
-        return self.settings_["n_members"] * self.settings_["n_d"]
-
     def _lightning_module(self, data: Any, earlier: Fitted | None, settings: dict[str, Any]) -> Any:
         from tabdet.training.pretrain import PretrainModule
 
@@ -72,10 +96,7 @@ class TabNetPretrainer(
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class _TabNet(Supervised, TabNetSettings):
-    _settings_type = TabNetSettings
-    _module_type = TabNet
-
+class _TabNet(_Network, Supervised):
     pretrainer: TabNetPretrainer | None = setting(
         None,
         Rule(
@@ -85,10 +106,6 @@ class _TabNet(Supervised, TabNetSettings):
         "changed: of an unfitted one, a copy is first fitted on the training rows.",
     )
 
-    def explain(self, X: Any) -> np.ndarray:
-        """(rows, columns): each row's shares of attention, which add up to 1."""
-        return self._apply(self._encode(X), TabNet.attention).numpy()
-
     def _lightning_module(self, data: Any, earlier: Fitted | None, settings: dict[str, Any]) -> Any:
         from tabdet.training.tabnet import TabNetModule
 
@@ -96,17 +113,16 @@ class _TabNet(Supervised, TabNetSettings):
         if pretrainer is not None and pretrainer.__sklearn_is_fitted__():
             _warn_if_changed(pretrainer)
         elif pretrainer is not None and earlier is None:
-            settings = values_of(seeded(TabNetSettings(**settings)))
-            pretrainer = self._pretrain(
-                pretrainer, data.rows, data.eval_sets, settings["random_state"]
-            )
+            settings = values_of(seeded(self._settings_type(**settings)))
+            pretrainer = self._following(pretrainer, settings["random_state"])
+            self._rehearse(data, settings, pretrainer)
+            rows = data.rows
+            pretrainer.fit(rows.X, sample_weight=rows.sample_weight, groups=rows.groups)
         pretrained = getattr(pretrainer, "_fitted", None)
         return TabNetModule(self._task, pretrained=pretrained, warm_start=earlier, **settings)
 
-    def _pretrain(
-        self, pretrainer: TabNetPretrainer, rows: Rows, eval_sets: dict[str, Rows], seed: int
-    ) -> TabNetPretrainer:
-        """Fit a copy, which follows this estimator where its own settings are at their defaults."""
+    def _following(self, pretrainer: TabNetPretrainer, seed: int) -> TabNetPretrainer:
+        """A copy that follows this estimator where its own settings are at their defaults."""
         shared = [each.name for each in fields(Architecture)]
         shared += ["categorical_features", "validation_fraction", "inner_cv"]
         own = {name: getattr(self, name) for name in [*shared, "device", "n_jobs", "verbose"]}
@@ -115,10 +131,16 @@ class _TabNet(Supervised, TabNetSettings):
         for name, value in (own | {"random_state": seed}).items():
             if _is_default(getattr(twin, name), defaults[name]):
                 setattr(twin, name, value)
-        # Mistakes must show before any training.
-        with_architecture(self, values_of(twin), "pretrainer")
-        learn_encoding(rows, self._task, twin.categorical_features)[0].read_eval_sets(eval_sets)
-        return twin.fit(rows.X, sample_weight=rows.sample_weight, groups=rows.groups)
+        check(twin)
+        return twin
+
+    def _rehearse(self, data: Any, settings: dict[str, Any], pretrainer: TabNetPretrainer) -> None:
+        """Set the fine-tuning up on an untrained encoder, so mistakes show before pretraining."""
+        from tabdet.training.pretrain import PretrainModule
+        from tabdet.training.tabnet import TabNetModule
+
+        untrained = PretrainModule(**values_of(pretrainer, PretrainSettings))._untrained(data.rows)
+        TabNetModule(self._task, pretrained=untrained, **settings)._set_up(data)
 
 
 def _warn_if_changed(pretrainer: TabNetPretrainer) -> None:
@@ -141,10 +163,24 @@ def _is_default(value: Any, default: Any) -> bool:
 
 
 @documented
-class TabNetClassifier(Classifier, _TabNet):
-    """A TabNet for two or more classes, trained on log loss."""
+@dataclass(kw_only=True, eq=False, repr=False)
+class TabNetClassifier(Classifier, _TabNet, TabNetClassifierSettings):
+    """A TabNet for two or more classes."""
+
+    _settings_type = TabNetClassifierSettings
 
 
 @documented
-class TabNetRegressor(Regressor, _TabNet):
-    """A TabNet for one or more real targets, trained on squared error."""
+@dataclass(kw_only=True, eq=False, repr=False)
+class TabNetMultiTaskClassifier(MultiTaskClassifier, _TabNet, TabNetMultiTaskSettings):
+    """One TabNet for several columns of labels, trained on the mean of their losses."""
+
+    _settings_type = TabNetMultiTaskSettings
+
+
+@documented
+@dataclass(kw_only=True, eq=False, repr=False)
+class TabNetRegressor(Regressor, _TabNet, TabNetRegressorSettings):
+    """A TabNet for one or more real targets, with a predictive distribution."""
+
+    _settings_type = TabNetRegressorSettings

@@ -79,6 +79,15 @@ def sqrt(x: Values) -> Values:
     return root + (x - root * root) * (y * 0.5)
 
 
+def cos_pi(u: Values) -> Values:
+    """cos(pi * u) for u in [0, 1], within 2**-51."""
+    x = (0.5 - u) * 3.141592653589793
+    series = 1.0
+    for n in range(22, 0, -2):  # The sine's Taylor series, from its far end.
+        series = 1.0 - series * (x * x) * (1 / (n * (n + 1)))
+    return x * series
+
+
 @formula
 def sigmoid(x: Values) -> Values:
     """Within 3 ulp on [-700, 700], and constant beyond."""

@@ -6,6 +6,8 @@ float64's 53 bits. After that no addition rounds, so any library may do them in 
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -77,6 +79,11 @@ def mean_over_rows(x: Tensor, weight: Tensor | None = None) -> Tensor:
     if weight is None:
         return total_over_rows(x) / x.new_tensor(workers.count(len(x)))
     return total_over_rows(x * weight[:, None]) / total_over_rows(weight[:, None])
+
+
+def mean_in_order(terms: Sequence[Tensor]) -> Tensor:
+    """For a few terms that have a fixed order, such as a model's members."""
+    return sum(terms[1:], terms[0]) * (1 / len(terms))
 
 
 def matmul(a: Tensor, b: Tensor) -> Tensor:

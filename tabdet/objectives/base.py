@@ -49,10 +49,15 @@ class Objective(ABC):
         return high
 
     def slopes(self, raw: Tensor, y: Tensor, weight: Tensor) -> Tensor:
-        """The weighted gradient alone, as float64."""
+        """The gradient of the sum of `losses`, as float64."""
         derivatives = raw.new_empty((2, *raw.shape), dtype=torch.float32)
         self.fill_derivatives(raw, y, weight, derivatives)
         return derivatives[0].double().clamp(-1e38, 1e38)
+
+    @property
+    def typical_loss(self) -> float:
+        """Roughly what a miss of one unit of raw score costs."""
+        return 1.0
 
     def on(self, rows: Tensor) -> Objective:
         """The objective for these rows alone. Most know nothing of rows."""

@@ -95,7 +95,7 @@ def probabilities(raw: Tensor, n_classes: int) -> Tensor:
 
 def log_priors(y: Tensor, weight: Tensor, n_classes: int) -> Tensor:
     totals = [sums.scalar_total_over_rows(weight * (y[0] == k)) for k in range(n_classes)]
-    largest = max(totals)
+    largest = max(totals) or 1.0
     return y.new_tensor([log(max(total / largest, 1e-12)) for total in totals])
 
 

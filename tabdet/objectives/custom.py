@@ -38,6 +38,10 @@ class CustomLoss(Objective):
     unit: Tensor  # (outputs,): the model's raw scores are in this unit
     curvature: Tensor  # (outputs,): divides both derivatives, so that Hessians are near 1
 
+    @cached_property
+    def typical_loss(self) -> float:
+        return (self.unit * self.curvature * self.unit).max().item()
+
     def on(self, rows: Tensor) -> CustomLoss:
         groups = None if self.groups is None else self.groups.to(rows.device)[rows]
         return replace(self, keys=self.keys.to(rows.device)[rows], groups=groups)
@@ -46,11 +50,15 @@ class CustomLoss(Objective):
         with torch.no_grad():
             order = self._order(weight)
             losses = self._call(self._scores(raw, order), y, weight, order)[0]
-        return losses.flatten()
+        if self.groups is not None:  # Its losses need not belong to rows.
+            return losses.flatten()
+        by_row = torch.zeros_like(weight)
+        by_row[order] = sum(losses.T[1:], losses.T[0])
+        return by_row
 
     def slopes(self, raw: Tensor, y: Tensor, weight: Tensor) -> Tensor:
         gradient = self._derivatives(raw, y, weight, with_hessian=False)[0]
-        return gradient.clamp(-1e100, 1e100)
+        return gradient.clamp(-1e100, 1e100) * self.unit.to(raw.device)[:, None]
 
     def fill_derivatives(self, raw: Tensor, y: Tensor, weight: Tensor, out: Tensor) -> None:
         gradient, hessian = self._derivatives(raw, y, weight, with_hessian=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import torch
 from torch import Tensor
 
 from tabdet.exact.elementary import exp
@@ -11,6 +12,9 @@ from tabdet.table.target import Target
 
 def predictions(raw: Tensor, target: Target, link: str) -> Tensor:
     """(outputs, rows) to probabilities (classes, rows), or to values (targets, rows)."""
+    if target.tasks:
+        parts = zip(raw.split([task.n_scores for task in target.tasks]), target.tasks, strict=True)
+        return torch.cat([probabilities(own, task.n_outputs) for own, task in parts])
     if target.task == "classification":
         return probabilities(raw, target.n_outputs)
     return exp(raw) if link == "log" else raw

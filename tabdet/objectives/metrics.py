@@ -5,7 +5,7 @@ Each takes the truth (targets, rows), predictions (targets or classes, rows) and
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from math import fsum
 from typing import Any, NamedTuple
 
@@ -13,7 +13,9 @@ import torch
 from torch import Tensor
 
 from tabdet.exact import sums, workers
-from tabdet.objectives.scale import Scale
+from tabdet.exact.elementary import log
+from tabdet.exact.primitives import maximum
+from tabdet.objectives.scale import root_mean_square
 from tabdet.table.target import Target
 
 
@@ -27,10 +29,22 @@ def _mean(values: Tensor, weight: Tensor) -> float:
     return fsum(sums.mean_over_rows(values.T, weight).tolist()) / len(values)
 
 
+def _root_mean_squares(y: Tensor, predicted: Tensor, weight: Tensor) -> list[float]:
+    return root_mean_square((predicted - y).T, weight).tolist()
+
+
 def _rmse(y: Tensor, predicted: Tensor, weight: Tensor) -> float:
-    errors = (predicted - y).T  # With their mirror images they have mean 0, at any magnitude.
-    units = Scale.of(torch.cat([errors, -errors]), torch.cat([weight, weight])).unit
-    return fsum(units.tolist()) / len(y)
+    return fsum(_root_mean_squares(y, predicted, weight)) / len(y)
+
+
+def _mse(y: Tensor, predicted: Tensor, weight: Tensor) -> float:
+    return fsum(root * root for root in _root_mean_squares(y, predicted, weight)) / len(y)
+
+
+def _rmsle(y: Tensor, predicted: Tensor, weight: Tensor) -> float:
+    if (y < 0).any():
+        raise ValueError(f"'rmsle' needs y to be at least 0, but its least is {y.amin().item()}.")
+    return _rmse(log(y + 1.0), log(maximum(predicted, 0.0) + 1.0), weight)
 
 
 def _mae(y: Tensor, predicted: Tensor, weight: Tensor) -> float:
@@ -39,6 +53,18 @@ def _mae(y: Tensor, predicted: Tensor, weight: Tensor) -> float:
 
 def _accuracy(y: Tensor, predicted: Tensor, weight: Tensor) -> float:
     return _mean((predicted.argmax(0) == y).double(), weight)
+
+
+def _balanced_accuracy(y: Tensor, predicted: Tensor, weight: Tensor) -> float:
+    by_class = (torch.arange(len(predicted), device=y.device) == y.T) * weight[:, None]
+    right = sums.total_over_rows(by_class * (predicted.argmax(0) == y).T).tolist()
+    totals = sums.total_over_rows(by_class).tolist()
+    recalls = [part / total for part, total in zip(right, totals, strict=True) if total]
+    return fsum(recalls) / len(recalls)
+
+
+def _log_loss(y: Tensor, predicted: Tensor, weight: Tensor) -> float:
+    return -_mean(log(maximum(predicted.gather(0, y.long()), 1e-300)), weight)
 
 
 def _auc(y: Tensor, predicted: Tensor, weight: Tensor) -> float:
@@ -56,26 +82,74 @@ def _auc(y: Tensor, predicted: Tensor, weight: Tensor) -> float:
 
 
 _METRICS = {
-    "regression": [Metric("rmse", _rmse, 1), Metric("mae", _mae, 1)],
-    "classification": [Metric("accuracy", _accuracy, -1), Metric("auc", _auc, -1)],
+    "regression": [
+        Metric("rmse", _rmse, 1),
+        Metric("mse", _mse, 1),
+        Metric("mae", _mae, 1),
+        Metric("rmsle", _rmsle, 1),
+    ],
+    "classification": [
+        Metric("log_loss", _log_loss, 1),
+        Metric("accuracy", _accuracy, -1),
+        Metric("balanced_accuracy", _balanced_accuracy, -1),
+        Metric("auc", _auc, -1),
+    ],
 }
 NAMES = [metric.name for metrics in _METRICS.values() for metric in metrics]
 
 
-def choose(choice: Any, target: Target) -> Metric | None:
-    """None stands for the loss."""
+def choose(
+    stopping: Any, others: Sequence[Any], target: Target
+) -> tuple[Metric | None, tuple[Metric, ...]]:
+    """The metric that decides, or None for the loss, and all that are to be recorded."""
+    chosen = [_metric(each, "metrics", target) for each in others if each != stopping]
+    deciding = None if stopping == "loss" else _metric(stopping, "stopping_metric", target)
+    chosen += [deciding] if deciding else []
+    names = ["loss", *(metric.name for metric in chosen)]
+    if repeated := [name for name in names if names.count(name) > 1]:
+        raise ValueError(f"metrics would record two scores named {repeated[0]!r}.")
+    return deciding, tuple(chosen)
+
+
+def usual(target: Target) -> list[Metric]:
+    """What people first ask about a model."""
+    names = ["rmse", "mae"] if target.task == "regression" else ["log_loss", "accuracy"]
+    if all(task.classes is not None and task.n_outputs == 2 for task in target.tasks or (target,)):
+        names.append("auc")
+    return [_metric(name, "metrics", target) for name in names]
+
+
+def _metric(choice: Any, argument: str, target: Target) -> Metric:
+    if target.tasks:
+        return _mean_of([_metric(choice, argument, task) for task in target.tasks], target)
     if callable(choice):
-
-        def score(y: Tensor, predicted: Tensor, weight: Tensor) -> float:
-            if target.task == "classification":
-                return float(choice(y[0].long(), predicted.T, weight))
-            return float(choice(*(t[0] if target.flat else t.T for t in (y, predicted)), weight))
-
-        return Metric("metric", score, 1)
+        return _from_function(choice, target)
     fitting = {metric.name: metric for metric in _METRICS[target.task]}
-    if choice != "loss" and (choice not in fitting or (choice == "auc" and target.n_outputs != 2)):
+    if target.n_outputs != 2:
+        fitting.pop("auc", None)
+    if choice not in fitting:
         raise ValueError(
-            f"stopping_metric={choice!r} does not suit this target: 'rmse' and 'mae' are for "
-            "regression, 'accuracy' for classes, and 'auc' for exactly two classes."
+            f"{choice!r} in {argument} does not suit this target, which takes "
+            f"{', '.join(map(repr, fitting))}. 'auc' is for exactly two classes."
         )
-    return fitting.get(choice)
+    return fitting[choice]
+
+
+def _from_function(function: Any, target: Target) -> Metric:
+    def score(y: Tensor, predicted: Tensor, weight: Tensor) -> float:
+        if target.task == "classification":
+            return float(function(y[0].long(), predicted.T, weight))
+        return float(function(*(t[0] if target.flat else t.T for t in (y, predicted)), weight))
+
+    name = getattr(function, "__name__", "<unnamed>")
+    sign = -1 if getattr(function, "higher_is_better", False) else 1
+    return Metric("metric" if name.startswith("<") else name, score, sign)
+
+
+def _mean_of(metrics: list[Metric], target: Target) -> Metric:
+    def score(y: Tensor, predicted: Tensor, weight: Tensor) -> float:
+        shares = predicted.split([task.n_outputs for task in target.tasks])
+        tasks = zip(metrics, y.split(1), shares, strict=True)
+        return fsum(metric.score(own, p, weight) for metric, own, p in tasks) / len(metrics)
+
+    return metrics[0]._replace(score=score)

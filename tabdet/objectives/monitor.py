@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from math import fsum, inf, isnan
 from typing import NamedTuple
 
@@ -11,6 +12,7 @@ from torch import Tensor
 
 from tabdet.exact import streams
 from tabdet.exact.sums import scalar_total_over_rows
+from tabdet.objectives import metrics
 from tabdet.objectives.base import Objective
 from tabdet.objectives.problem import Problem
 
@@ -38,6 +40,7 @@ class Progress:
         self.best_score = inf  # lower is better
         self.best_raw = torch.empty(0)  # on the deciding rows
         self.scores: dict[str, float] = {}
+        self.best_scores: dict[str, float] = {}
         self.raw: dict[str, Tensor] = {}
 
     @property
@@ -60,19 +63,20 @@ class Progress:
             losses = watched.objective.losses(raw, watched.y, watched.weight)
             score = scalar_total_over_rows(losses) / watched.total_weight
             self.scores[f"{name}_loss"] = score * problem.loss_unit
-            if problem.metric is not None:
-                value = problem.metric.score(
-                    watched.truth, problem.predictions(raw), watched.weight
-                )
-                self.scores[f"{name}_{problem.metric.name}"] = value
-                score = value * problem.metric.sign
             if isnan(score):
-                raise FloatingPointError(f"The score on {name!r} is NaN: training has diverged.")
+                raise FloatingPointError(f"The loss on {name!r} is NaN: training has diverged.")
+            predictions = problem.predictions(raw) if problem.reported else raw
+            for metric in problem.reported:
+                value = metric.score(watched.truth, predictions, watched.weight)
+                self.scores[f"{name}_{metric.name}"] = value
+                score = value * metric.sign if metric is problem.metric else score
             if name == problem.data.decider:
                 deciding = score
+        if isnan(deciding):
+            raise FloatingPointError(f"stopping_metric is NaN on {problem.data.decider!r}.")
         self.n_done += 1
         if deciding < self.best_score or self._patience == inf or self.best_score == inf:
-            self.n_best, self.best_score = self.n_done, deciding
+            self.n_best, self.best_score, self.best_scores = self.n_done, deciding, {**self.scores}
             self.best_raw = self.raw.get(problem.data.decider or "", self.best_raw)
         return self.n_best == self.n_done
 
@@ -87,6 +91,8 @@ def follow(
 ) -> list[Progress]:
     """A `Progress` for each member, which may add up to its limit of rounds or epochs."""
     data = problem.data
+    if only_decider:
+        problem = replace(problem, reported=(problem.metric,) if problem.metric else ())
     weight, truth = data.joined("weight"), data.joined("target").T
 
     def watch(rows: Tensor) -> Watched:
@@ -112,6 +118,24 @@ def follow(
 
 
 def mean_scores(members: Sequence[Progress]) -> dict[str, float]:
-    recorded = [member.scores for member in members if member.scores]
-    names = recorded[0] if recorded else {}
-    return {name: fsum(scores[name] for scores in recorded) / len(recorded) for name in names}
+    return _means([member.scores for member in members if member.scores])
+
+
+def final_scores(problem: Problem, members: Sequence[Progress]) -> dict[str, float]:
+    """The members' mean loss and metrics on the deciding rows, each at the state that it keeps."""
+    name, found = problem.data.decider, []
+    if name is None:
+        return {}
+    for member in [member for member in members if member.best_scores]:
+        names = ["loss", *(metric.name for metric in problem.reported)]
+        found.append({each: member.best_scores[f"{name}_{each}"] for each in names})
+        if problem.target is not None:
+            rows, predictions = member.watched[name], problem.predictions(member.best_raw)
+            for metric in metrics.usual(problem.target):
+                found[-1][metric.name] = metric.score(rows.truth, predictions, rows.weight)
+    return _means(found)
+
+
+def _means(scores: Sequence[dict[str, float]]) -> dict[str, float]:
+    names = scores[0] if scores else {}
+    return {name: fsum(own[name] for own in scores) / len(scores) for name in names}

@@ -56,8 +56,14 @@ class Problem:
     offset: Tensor | None = None  # (outputs, all rows), scaled
     link: str = "identity"
     metric: Metric | None = None  # decides early stops, instead of the loss
+    reported: tuple[Metric, ...] = ()  # all metrics that are recorded
     couples_rows: bool = False
     variance_power: float = 0.0  # the power of the mean that the loss takes the variance to follow
+
+    @property
+    def deciding_score(self) -> str:
+        """Its name in the history."""
+        return f"{self.data.decider or 'train'}_{self.metric.name if self.metric else 'loss'}"
 
     def predictions(self, scaled: Tensor) -> Tensor:
         assert self.target is not None

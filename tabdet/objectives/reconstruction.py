@@ -2,12 +2,24 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 
 from tabdet.exact.compiler import formula
 from tabdet.exact.primitives import Values, where
 from tabdet.objectives.base import Pointwise
+from tabdet.objectives.classification import MulticlassLogLoss
+from tabdet.objectives.composite import Composite, Part
+
+
+def reconstruction(n_numbers: int, n_labels: Sequence[int]) -> Composite:
+    """Squared error on the numbers, then log loss on each category. NaN targets do not count."""
+    parts = [Part(_Numbers(), n_numbers, n_numbers, None)] if n_numbers else []
+    for n in n_labels:
+        parts.append(Part(MulticlassLogLoss(n), n, 1, torch.ones(n, dtype=torch.float64)))
+    return Composite(parts)
 
 
 @formula
@@ -25,9 +37,7 @@ def _derivatives(raw: Values, y: Values, shape: float, size: Values) -> tuple[Va
     return _miss(raw, y), 1.0
 
 
-class Reconstruction(Pointwise):
-    """Half the squared error, over the targets that are not NaN."""
-
+class _Numbers(Pointwise):
     loss, derivatives = _loss, _derivatives
 
     def start(self, y: Tensor, weight: Tensor, offset: Tensor | None = None) -> Tensor:

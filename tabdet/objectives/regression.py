@@ -64,6 +64,9 @@ class Pinball(Pointwise):
     def __init__(self, level: float) -> None:
         self.shape = float(level)
 
+    def slopes(self, raw: Tensor, y: Tensor, weight: Tensor) -> Tensor:
+        return (indicator(raw > y) - self.shape) * indicator(raw != y) * weight
+
     def sizes(self, raw: Tensor, y: Tensor, weight: Tensor | None) -> Tensor:
         return super().sizes(raw, y, weight) if weight is None else typical_size(raw - y, weight)
 

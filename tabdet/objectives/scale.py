@@ -36,3 +36,8 @@ class Scale(NamedTuple):
 
     def standardise(self, x: Tensor) -> Tensor:
         return (x - self.center) / torch.where(self.unit > 0, self.unit, 1.0)
+
+
+def root_mean_square(x: Tensor, weight: Tensor) -> Tensor:
+    """Of each column of x, at any magnitude. With their mirror images, values have mean 0."""
+    return Scale.of(torch.cat([x, -x]), torch.cat([weight, weight])).unit

@@ -6,27 +6,37 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from tabdet.objectives import metrics
-from tabdet.settings import Auto, Rule, number, setting
+from tabdet.objectives.metrics import NAMES
+from tabdet.settings import FUNCTION, Auto, Rule, number, setting
 
 LOG_LINKED = ("poisson", "gamma", "tweedie")
 _FOR_REGRESSION = ("squared_error", "absolute_error", "huber", "quantile", *LOG_LINKED)
-_FUNCTION = Rule(callable, "a function")
+_CLASS_WEIGHT = Rule(
+    lambda value: (
+        isinstance(value, Mapping) and all(map(number("(0, inf)").accepts, value.values()))
+    ),
+    "a dict of positive weights by class",
+).or_one_of("balanced", None)
 
 
 @dataclass(kw_only=True, eq=False)
 class LossSettings:
     loss: Any = setting(
         "auto",
-        _FUNCTION.or_one_of("auto", "log_loss", *_FOR_REGRESSION),
+        FUNCTION.or_one_of("auto", "log_loss", *_FOR_REGRESSION),
         "The name of a loss, or a torch function of (raw scores, y) that gives each row's loss. "
         '"auto" is "squared_error" or "log_loss".',
     )
     stopping_metric: Any = setting(
         "loss",
-        _FUNCTION.or_one_of("loss", *metrics.NAMES),
+        FUNCTION.or_one_of("loss", *NAMES),
         "What decides an early stop. A function takes tensors (y, prediction, weight), and "
         "returns a number that is better when lower.",
+    )
+    metrics: Any = setting(
+        None,
+        FUNCTION.or_one_of(*NAMES).listed().or_one_of(None),
+        "More names or functions like stopping_metric, whose scores go into the history.",
     )
 
 
@@ -50,11 +60,20 @@ class RegressionLossSettings(LossSettings):
 class ClassificationLossSettings(LossSettings):
     class_weight: Any = setting(
         None,
-        Rule(
-            lambda value: (
-                isinstance(value, Mapping) and all(map(number("(0, inf)").accepts, value.values()))
-            ),
-            "a dict of positive weights by class",
-        ).or_one_of("balanced", None),
+        _CLASS_WEIGHT,
         'A factor on the weights of each class\'s rows. "balanced" gives all classes one total.',
+    )
+
+
+@dataclass(kw_only=True, eq=False)
+class MultiTaskLossSettings(LossSettings):
+    loss: Any = setting(
+        "auto",
+        FUNCTION.or_one_of("auto", "log_loss").alone_or_listed(),
+        "As for a classifier: one loss for all tasks, or a list with one for each.",
+    )
+    class_weight: Any = setting(
+        None,
+        _CLASS_WEIGHT.alone_or_listed(),
+        "As for a classifier: one choice for all tasks, or a list with one for each.",
     )

@@ -11,22 +11,21 @@ from torch import Tensor
 
 from tabdet.exact import workers
 from tabdet.exact.elementary import exp, log
-from tabdet.objectives import links, metrics, regression
+from tabdet.objectives import links, metrics, regression, tasks
 from tabdet.objectives.base import Objective
-from tabdet.objectives.classification import log_loss, log_priors
+from tabdet.objectives.classification import log_loss
 from tabdet.objectives.custom import CustomLoss, couples_rows
 from tabdet.objectives.problem import Data, Problem
 from tabdet.objectives.scale import Scale
 from tabdet.objectives.settings import LOG_LINKED
 from tabdet.settings import with_auto
 from tabdet.table import quantiles
-from tabdet.table.cells import canonical_text, show
 from tabdet.table.table import Table
 from tabdet.table.target import Target
 
 
 def resolve_loss(settings: Any, target: Target, table: Table) -> Any:
-    if target.task == "classification":
+    if target.task != "regression":
         return with_auto(settings, loss="log_loss")
     delta = 1.0
     if settings.loss == "huber" and settings.huber_delta == "auto":
@@ -42,29 +41,24 @@ def _without_offset(table: Table) -> Tensor:
     return table.target - table.offset
 
 
-def _weigh_classes(choice: Any, target: Target, table: Table) -> Tensor:
-    """(classes,), from `class_weight`."""
-    texts = target.class_texts()
-    if choice == "balanced":
-        return exp(-log_priors(table.target.T, table.weight, len(texts)))
-    given = {canonical_text(label): float(weight) for label, weight in choice.items()}
-    # A fold may lack a class, so a stray name is an error only if some class is left unnamed.
-    if (strays := sorted(set(given) - set(texts))) and set(texts) - set(given):
-        raise ValueError(f"class_weight names {show(strays)}, but the classes are {show(texts)}.")
-    return table.weight.new_tensor([given.get(text, 1.0) for text in texts])
-
-
 def pose(target: Target, data: Data, settings: Any, earlier: Any = None) -> Problem:
     """`earlier` is the module that a warm start continues, whose scale is kept."""
-    loss, classifies = settings.loss, target.task == "classification"
+    n_outputs = target.n_scores
+    offset = _offset(data, n_outputs)
+    deciding, reported = metrics.choose(settings.stopping_metric, settings.metrics or (), target)
+    if target.tasks:
+        problem = tasks.pose(target, data, settings, offset)
+        return replace(problem, metric=deciding, reported=reported)
+    (loss,), (class_weight,) = tasks.losses_and_class_weights(settings, 1)
+    classifies = target.task == "classification"
+    loss = "log_loss" if loss == "auto" and classifies else loss
     if isinstance(loss, str) and classifies != (loss == "log_loss"):
         raise ValueError(f"loss={loss!r} is not for {target.task}.")
-    if getattr(settings, "class_weight", None) is not None:
-        factors = _weigh_classes(settings.class_weight, target, data.table)
+    if class_weight is not None:
+        factors = tasks.weigh_classes(class_weight, target, data.table)
         eval_sets = {name: table.reweighted(factors) for name, table in data.eval_sets.items()}
         data = Data(data.table.reweighted(factors), eval_sets, data.folds)
-    n_outputs = 1 if classifies and target.n_outputs == 2 else target.n_outputs
-    y, offset = data.joined("target"), _offset(data, n_outputs)
+    y = data.joined("target")
     kept = None if earlier is None else Scale(earlier.center, earlier.unit)
     link = "log" if loss in LOG_LINKED else "identity"
     if link != getattr(earlier, "link", link):
@@ -89,7 +83,6 @@ def pose(target: Target, data: Data, settings: Any, earlier: Any = None) -> Prob
     if start is None:
         own_offset = None if offset is None else offset[:, own]
         start = objective.start(y[:, own].contiguous(), data.table.weight, own_offset)
-    metric = metrics.choose(settings.stopping_metric, target)
     return Problem(
         data,
         target,
@@ -100,7 +93,8 @@ def pose(target: Target, data: Data, settings: Any, earlier: Any = None) -> Prob
         loss_unit,
         offset,
         link,
-        metric,
+        deciding,
+        reported,
         couples_rows(loss),
         _variance_power(settings),
     )

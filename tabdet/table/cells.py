@@ -104,7 +104,7 @@ def _in_ticks(times: np.ndarray) -> tuple[np.ndarray, int]:
     return times.astype(f"{times.dtype.kind}8[{unit}]", copy=False), _TICKS_PER_SECOND[unit]
 
 
-def object_array(cells: Sequence[Any]) -> np.ndarray:
+def object_array(cells: Collection[Any]) -> np.ndarray:
     """A 1-D array of exactly these objects; `np.array` would look inside them."""
     return np.fromiter(cells, object, len(cells))
 

@@ -1,4 +1,4 @@
-"""Any container to columns. No other file knows about pandas, polars, Arrow or sparse input."""
+"""Any container to columns. No other file tells pandas, polars, Arrow and sparse input apart."""
 
 from __future__ import annotations
 
@@ -64,6 +64,24 @@ class Column:
         return cells.show(sorted({cells.canonical_text(cell) for cell in odd}))
 
 
+@dataclass(frozen=True, eq=False)
+class Frame:
+    """Named columns, where no data frame library can be counted on."""
+
+    arrays: dict[str, np.ndarray]
+
+    @property
+    def columns(self) -> list[str]:
+        return list(self.arrays)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(next(iter(self.arrays.values()), ())), len(self.arrays)
+
+    def __getitem__(self, rows: Any) -> Frame:
+        return Frame({name: array[rows] for name, array in self.arrays.items()})
+
+
 class Columns:
     """A table or a single column in any container. Only the columns asked for are read."""
 
@@ -87,6 +105,8 @@ class Columns:
     def read(self, position: int = 0, keep: np.ndarray | None = None) -> Column:
         """One column of the rows in `keep`. Infinity and cells with no meaning are refused."""
         data, declared = self._dense(), False
+        if isinstance(data, Frame) and self.names:
+            data = data.arrays[self.names[position]]
         if isinstance(data, np.ndarray):
             part = data if data.ndim == 1 else data[:, position]
             values, present = np.asarray(part), ~np.ma.getmaskarray(part)
@@ -112,6 +132,10 @@ class Columns:
             if infinite.any():
                 raise _infinity(self.label(int(infinite.any(axis=0).argmax())))
         return data
+
+    def copy(self) -> nw.DataFrame[Any] | np.ndarray:
+        data = self._dense()
+        return data.copy() if self.names is None else nw.from_native(data, eager_only=True).clone()
 
     def _dense(self) -> Any:
         if sparse.issparse(self._data):
@@ -152,7 +176,7 @@ def take_rows(data: Any, rows: np.ndarray) -> Any:
         return data.index_select(0, torch.tensor(np.ascontiguousarray(rows), device=data.device))
     if sparse.issparse(data):
         return data.tocsr()[rows].asformat(data.format)
-    if isinstance(data, np.ndarray) or _is_polars(data):
+    if isinstance(data, np.ndarray | Frame) or _is_polars(data):
         return data[rows]
     return data.take(rows) if hasattr(data, "take") else np.asarray(data)[rows]
 
@@ -194,6 +218,7 @@ def _unwrap(data: Any, argument: str) -> Any:
         or _is_polars(data)
         or _is_arrow(data)
         or sparse.issparse(data)
+        or isinstance(data, Frame)
     ):
         return data
     return np.asarray(data)

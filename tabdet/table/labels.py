@@ -39,6 +39,22 @@ def distinct(parts: Sequence[np.ndarray]) -> np.ndarray:
     return _natural_array(list(by_text.values()), {label_type for label_type, _ in spellings})
 
 
+def by_task(classes: Any, probabilities: np.ndarray) -> Any:
+    """Split the columns into a list, if `classes` is a list with the labels of each task."""
+    if not isinstance(classes, list):
+        return probabilities
+    return np.split(probabilities, np.cumsum([len(own) for own in classes[:-1]], dtype=int), 1)
+
+
+def most_probable(classes: Any, probabilities: np.ndarray) -> np.ndarray:
+    if not isinstance(classes, list):
+        return classes[probabilities.argmax(1)]
+    columns = list(map(most_probable, classes, by_task(classes, probabilities)))
+    # Objects, where NumPy would turn one kind of label into another.
+    is_uniform = len({column.dtype.kind for column in columns}) == 1
+    return np.stack([own if is_uniform else cells.object_array(own) for own in columns], 1)
+
+
 def to_json(labels: np.ndarray) -> dict[str, Any]:
     return {"dtype": labels.dtype.str, "labels": [_write(label) for label in labels]}
 

@@ -124,6 +124,19 @@ class Schema:
                 )
         return replace(self, names=names)
 
+    def positions_in(self, X: Any) -> list[int]:
+        """Where each of the schema's columns is."""
+        return list(self._locate(open_table(X), "the model", allow_extra=True))
+
+    def find_groups(self, groups: Any, X: Any) -> list[list[int]]:
+        """Lists of names or positions in X, as lists of this schema's positions."""
+        table, sources = open_table(X), self.positions_in(X)
+        found = [
+            [_position(entry, "grouped_features", table.names, table.shape[1]) for entry in group]
+            for group in groups
+        ]
+        return [[sources.index(source) for source in group] for group in found]
+
     def to_json(self) -> dict[str, Any]:
         return {
             "names": None if self.names is None else list(self.names),
@@ -223,16 +236,16 @@ def _declared_positions(features: Any, names: tuple[str, ...] | None, n_columns:
                 f"but X has {n_columns} columns."
             )
         return {position for position, entry in enumerate(entries) if entry}
-    positions = set()
-    for entry in entries:
-        is_integer = isinstance(entry, Integral)
-        if is_integer and not isinstance(entry, bool) and 0 <= int(entry) < n_columns:
-            positions.add(int(entry))
-        elif not is_integer and names is not None and str(entry) in names:
-            positions.add(names.index(str(entry)))
-        else:
-            raise ValueError(
-                f"categorical_features holds {entry!r}, which is neither a position from 0 to "
-                f"{n_columns - 1} nor a column name of X{'' if names else ' (it has no names)'}."
-            )
-    return positions
+    return {_position(entry, "categorical_features", names, n_columns) for entry in entries}
+
+
+def _position(entry: Any, argument: str, names: tuple[str, ...] | None, n_columns: int) -> int:
+    is_integer = isinstance(entry, Integral)
+    if is_integer and not isinstance(entry, bool) and 0 <= int(entry) < n_columns:
+        return int(entry)
+    if not is_integer and names is not None and str(entry) in names:
+        return names.index(str(entry))
+    raise ValueError(
+        f"{argument} holds {entry!r}, which is neither a position from 0 to "
+        f"{n_columns - 1} nor a column name of X{'' if names else ' (it has no names)'}."
+    )

@@ -49,9 +49,11 @@ class Table:
         """(rows,), int64. Computed on first use."""
         return self._keys()
 
-    def digest(self) -> int:
-        """Equal for the same rows in any order."""
-        return sum(workers.gather(int((self.keys >> 28).sum())))
+    def digest(self) -> str:
+        """64 bits that are equal for the same rows in any order."""
+        halves = workers.total(torch.stack([self.keys >> 32, self.keys & (2**32 - 1)]).sum(1))
+        high, low = halves.tolist()
+        return f"{((high << 32) + low) % 2**64:016x}"
 
     def reweighted(self, class_weights: Tensor) -> Table:
         return replace(
@@ -101,7 +103,7 @@ def learn_encoding(
     categorical_features: Any = None,
     pretrained_schema: Schema | None = None,
 ) -> tuple[Encoding, Table]:
-    """`task` is "classification", "regression", or None to leave `y` unread."""
+    """A `task` of None leaves `y` unread."""
     n_rows, weight, keep = _weigh(rows)
     if pretrained_schema is None:
         schema, values = Schema.infer(rows.X, keep, categorical_features)

@@ -14,6 +14,7 @@ from tabdet.table import labels
 from tabdet.table.cells import canonical_text, kind_of, show
 from tabdet.table.columns import Column, Columns
 
+TASKS = ("classification", "regression", "multitask")
 # Half-star ratings are classes; more fractions than this are a regression target passed by mistake.
 _MAX_FRACTIONAL_CLASSES = 20
 
@@ -22,47 +23,48 @@ _MAX_FRACTIONAL_CLASSES = 20
 class Target:
     """The target of a fit.
 
-    Encoded y is float64 and C-contiguous: (rows, 1) class indices or (rows, targets). `n_rows` is
-    the number of rows of X before the bool mask `keep` drops any.
+    Encoded y is float64 and C-contiguous, with a column of values or of class indices for each
+    column of y. `n_rows` is the number of rows of X before the bool mask `keep` drops any.
     """
 
-    task: str  # "classification" or "regression".
+    task: str  # One of TASKS.
     classes: np.ndarray | None  # The sorted original labels.
-    n_outputs: int  # The number of classes or of regression targets.
+    n_outputs: int  # The number of classes, of regression targets, or of all tasks' classes.
     flat: bool  # Predictions are 1-D: always for classes, and for regression if y was.
+    tasks: tuple[Target, ...] = ()  # For "multitask", a classification for each column of 2-D y.
+
+    @property
+    def n_scores(self) -> int:
+        """Raw scores for a row. Two classes share one."""
+        if self.tasks:
+            return sum(task.n_scores for task in self.tasks)
+        return 1 if self.task == "classification" and self.n_outputs == 2 else self.n_outputs
 
     @classmethod
     def infer(
         cls, y: Any, task: str, n_rows: int, keep: np.ndarray | None = None
     ) -> tuple[Target, np.ndarray]:
         """The target over all workers, and this worker's encoded y."""
-        if task not in ("classification", "regression"):
-            raise ValueError(f"task must be 'classification' or 'regression', got {task!r}.")
+        if task not in TASKS:
+            raise ValueError(f"task must be one of {show(TASKS)}, got {task!r}.")
         columns, flat = _read(y, task, n_rows, keep)
         if task == "regression":
             return cls(task, None, len(columns), flat), _numbers(columns)
-        (column,) = columns
-        shares = workers.gather((labels.distinct([column.values]), len(column.values)))
-        classes = labels.distinct([share for share, _ in shares])
-        if not column.declared:
-            _refuse_continuous(classes, sum(n_values for _, n_values in shares))
-        target = cls(task, classes, len(classes), True)
-        return target, target._indices(column)
+        tasks = tuple(map(cls._of_labels, columns))
+        n_classes = sum(each.n_outputs for each in tasks)
+        is_single = flat or task == "classification"
+        target = tasks[0] if is_single else cls(task, None, n_classes, False, tasks)
+        return target, target._encode_columns(columns)
 
     def encode(self, y: Any, n_rows: int, keep: np.ndarray | None = None) -> np.ndarray:
         """Encode the y of an evaluation set or of a warm start."""
-        columns, _ = _read(y, self.task, n_rows, keep)
-        if self.task == "classification":
-            return self._indices(columns[0])
-        if len(columns) != self.n_outputs:
-            raise ValueError(
-                f"y has {len(columns)} target(s), but the training data had {self.n_outputs}."
-            )
-        return _numbers(columns)
+        return self._encode_columns(_read(y, self.task, n_rows, keep)[0])
 
-    def class_texts(self) -> list[str]:
-        """The classes in a form that does not depend on their dtype."""
-        return [] if self.classes is None else [canonical_text(label) for label in self.classes]
+    def class_texts(self) -> list[Any]:
+        """The classes in a form that does not depend on their dtype; a list for each task."""
+        if self.classes is None:
+            return [task.class_texts() for task in self.tasks]
+        return [canonical_text(label) for label in self.classes]
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -70,19 +72,40 @@ class Target:
             "classes": None if self.classes is None else labels.to_json(self.classes),
             "n_outputs": self.n_outputs,
             "flat": self.flat,
+            "tasks": [task.to_json() for task in self.tasks],
         }
 
     @classmethod
     def from_json(cls, state: dict[str, Any]) -> Target:
         classes = None if state["classes"] is None else labels.from_json(state["classes"])
-        return cls(state["task"], classes, state["n_outputs"], state["flat"])
+        tasks = tuple(map(cls.from_json, state["tasks"]))
+        return cls(state["task"], classes, state["n_outputs"], state["flat"], tasks)
+
+    @classmethod
+    def _of_labels(cls, column: Column) -> Target:
+        shares = workers.gather((labels.distinct([column.values]), len(column.values)))
+        classes = labels.distinct([share for share, _ in shares])
+        if not column.declared:
+            _refuse_continuous(classes, sum(n_values for _, n_values in shares))
+        return cls("classification", classes, len(classes), True)
+
+    def _encode_columns(self, columns: list[Column]) -> np.ndarray:
+        if self.task == "classification":
+            return self._indices(columns[0])
+        if len(columns) != (expected := len(self.tasks) or self.n_outputs):
+            raise ValueError(
+                f"y has {len(columns)} target(s), but the training data had {expected}."
+            )
+        if not self.tasks:
+            return _numbers(columns)
+        return np.hstack([task._indices(c) for task, c in zip(self.tasks, columns, strict=True)])
 
     def _indices(self, column: Column) -> np.ndarray:
         index = {text: position for position, text in enumerate(self.class_texts())}
         texts, codes = column.factorize()
         if new := sorted(text for text in texts if text not in index):
             raise ValueError(
-                f"y holds classes that the training data did not: {show(new)}. "
+                f"{column.label} holds classes that the training data did not: {show(new)}. "
                 f"The known classes are {show(list(index), 10)}."
             )
         return np.array([index[text] for text in texts], np.float64)[codes].reshape(-1, 1)
@@ -102,7 +125,10 @@ def _read(y: Any, task: str, n_rows: int, keep: np.ndarray | None) -> tuple[list
         raise ValueError(f"X and y have inconsistent numbers of samples: {n_rows} and {shape[0]}.")
     if task == "classification" and not flat:
         if shape[1] > 1:
-            raise ValueError(f"y should be a 1d array of class labels, got shape {shape}.")
+            raise ValueError(
+                f"y should be a 1d array of class labels, got shape {shape}. For several columns "
+                "of labels, use TabNetMultiTaskClassifier."
+            )
         warnings.warn(
             "A column-vector y was passed when a 1d array was expected. Pass y with shape (rows,).",
             DataConversionWarning,

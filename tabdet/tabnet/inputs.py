@@ -10,7 +10,7 @@ from tabdet.exact import sums
 from tabdet.objectives.scale import Scale
 from tabdet.table import quantiles
 from tabdet.tabnet import formulas
-from tabdet.tabnet.program import COLUMN_CONSTANTS, N_PIECES, PIECES, SPREAD, Program
+from tabdet.tabnet.program import COLUMN_CONSTANTS, MEDIAN, N_PIECES, PIECES, SPREAD, Program
 
 _NORMAL_IQR = 1.349
 _NARROWEST_PIECE = 1e-12
@@ -39,13 +39,13 @@ def learn_constants(program: Program, sample: np.ndarray) -> Tensor:
     for position, column in enumerate(program.numbers):
         table = constants[position * COLUMN_CONSTANTS :][:COLUMN_CONSTANTS]
         _describe_numbers(quantiles.sorted_present(sample[column]), table)
-    for column, start in program.known_levels.items():
+    for column, start in program.level_ranks.items():
         codes = quantiles.sorted_present(sample[column]).astype(np.int64)
         counts = np.bincount(codes, minlength=program.n_levels[column])
+        ranks = np.argsort(-counts, kind="stable").argsort() + 1
         # A row of its own lets a rare level be memorised. Pooled, they train the row for unseen.
-        constants[start : start + len(counts)] = torch.from_numpy(
-            counts > min(10, len(codes) // 500)
-        )
+        is_rare = counts <= min(10, len(codes) // 500)
+        constants[start : start + len(counts)] = torch.from_numpy(np.where(is_rare, -ranks, ranks))
     return constants
 
 
@@ -53,6 +53,7 @@ def _describe_numbers(ordered: np.ndarray, table: Tensor) -> None:
     table[:] = 0.0
     if len(ordered) == 0 or ordered[0] == ordered[-1]:
         table[SPREAD] = 1.0  # Nothing can be learnt here, so every value is coded as 0.
+        table[MEDIAN] = float(ordered[0]) + 0.0 if len(ordered) else 0.0
         return
     low, quarter, median, three_quarters, high = (
         float(ordered[(len(ordered) - 1) * i // 4]) for i in range(5)

@@ -74,19 +74,20 @@ class _Member:
 
     def __call__(self, X: Tensor) -> dict[int, Tensor]:
         """Blocks (rows, slots) of results, by their first slot."""
-        program, design, n_columns = self.program, self.program.design, X.shape[1]
+        program, design, size = self.program, self.program.design, self.program.mask_size
         embedded = self._embed(X)
         widths = [program.number_width] * len(program.numbers)
         widths += [program.category_width] * len(program.categories)
-        column_of = torch.repeat_interleave(torch.tensor(widths)).to(X.device)
+        entries = torch.tensor(program.mask_entries)[program.columns]
+        entry_of = entries.repeat_interleave(torch.tensor(widths)).to(X.device)
         normalise = entmax if design.mask_type == "entmax" else sparsemax
         hidden = self._transform(embedded, "start", design.n_independent * (not design.n_shared))
-        prior, blocks = torch.ones_like(X, dtype=torch.float32), {}
+        prior, blocks = embedded.new_ones(len(X), size), {}
         for step in range(design.n_steps):
             scores = self._linear(f"step{step}.attention", hidden[:, design.n_d :])
-            mask = normalise(scores * prior * (3 / n_columns**0.5))
+            mask = normalise(scores * prior * (3 / size**0.5))
             prior = prior * (design.gamma - mask)
-            selected = embedded * (mask * n_columns).index_select(1, column_of)
+            selected = embedded * (mask * size).index_select(1, entry_of)
             hidden = self._transform(selected, f"step{step}", design.n_independent)
             blocks[program.masks[step]] = mask
             blocks[program.decisions[step]] = hidden[:, : design.n_d]
@@ -109,9 +110,9 @@ class _Member:
                 bias = self.biases["numbers"].view(len(code), -1, 1)
                 code = torch.baddbmm(bias, self.matrices["numbers"], code)
             parts.append(code.flatten(0, 1).T)
-        for column, start in program.known_levels.items():
-            known = self.constants[start : start + program.n_levels[column]]
-            rows = reference.table_rows(X[:, column], known)
+        for column, start in program.level_ranks.items():
+            ranks = self.constants[start : start + program.n_levels[column]]
+            rows = reference.table_rows(X[:, column], ranks)
             parts.append(functional.embedding(rows, self.matrices[f"category{column}"][0]))
         return torch.cat(parts, 1)
 

@@ -13,7 +13,7 @@ from tabdet.exact import sums
 from tabdet.exact.compiler import use_kernels
 from tabdet.exact.primitives import maximum
 from tabdet.objectives.scale import Scale
-from tabdet.settings import check, values_of
+from tabdet.settings import check
 from tabdet.tabnet import inputs, native
 from tabdet.tabnet import weights as layout
 from tabdet.tabnet.formulas import Dropout
@@ -35,9 +35,11 @@ class TabNet(nn.Module):
         n_members: networks whose scores are averaged. Each has one flat tensor in `weights`.
         arithmetic: "exact", or "native" for stock float32 operations. Only "native" passes
             gradients on to the inputs.
+        link: "log" says that raw scores are the logarithms of predictions.
         random_state: the seed of the initial weights.
         **architecture: `n_d`, `n_a`, `n_steps`, `gamma`, `n_shared`, `n_independent`, `mask_type`,
-            `numeric_embedding` and `category_embedding`, as for the estimators.
+            `numeric_embedding`, `category_embedding` and `grouped_features` (by position), as for
+            the estimators.
     """
 
     constants: Tensor  # (members, constants): how inputs and the representation are scaled
@@ -51,16 +53,17 @@ class TabNet(nn.Module):
         *,
         n_members: int = 1,
         arithmetic: str = "exact",
+        link: str = "identity",
         random_state: int = 0,
         **architecture: Any,
     ) -> None:
         super().__init__()
-        design = Architecture(**architecture)
-        check(design)
+        given = Architecture(**architecture)
+        check(given)
         if arithmetic not in ("exact", "native"):
             raise ValueError(f"arithmetic must be 'exact' or 'native', not {arithmetic!r}.")
-        self.arithmetic = arithmetic
-        self._program = Program([int(n) for n in n_levels], n_outputs, design)
+        self.arithmetic, self.link = arithmetic, link
+        self._program = Program([int(n) for n in n_levels], n_outputs, given.design())
         self.weights = nn.ParameterList(
             layout.initial(self._program, random_state, member) for member in range(n_members)
         )
@@ -72,13 +75,12 @@ class TabNet(nn.Module):
     @property
     def structure(self) -> dict[str, Any]:
         """The constructor's arguments, with which `load_state_dict` restores this network."""
-        design = self._program.design
-        return values_of(design) | {
-            "gamma": float(design.gamma),
+        return self._program.design._asdict() | {
             "n_levels": list(self._program.n_levels),
             "n_outputs": len(self.center),
             "n_members": len(self.weights),
             "arithmetic": self.arithmetic,
+            "link": self.link,
         }
 
     def extra_repr(self) -> str:
@@ -90,8 +92,7 @@ class TabNet(nn.Module):
 
     def forward(self, X: Tensor) -> Tensor:
         members = self._evaluate(X, self._program.outputs, len(self.center)).unbind(1)
-        mean = sum(members[1:], members[0]).T * (1 / len(members))
-        return (self.center + self.unit * mean).contiguous()
+        return (self.center + self.unit * sums.mean_in_order(members).T).contiguous()
 
     def represent(self, X: Tensor) -> Tensor:
         """(rows, members * n_d): what the output layers see."""
@@ -103,22 +104,38 @@ class TabNet(nn.Module):
         )
 
     @torch.no_grad()
+    def masks(self, X: Tensor) -> Tensor:
+        """(rows, steps, columns): the members' mean mask at each step."""
+        starts, size = self._program.masks, self._program.mask_size
+        members = self._run(self._checked(X)[None], [(start, size) for start in starts]).unbind(1)
+        return self._by_column(sums.mean_in_order(members).T.unflatten(1, (len(starts), size)))
+
+    @torch.no_grad()
     def attention(self, X: Tensor) -> Tensor:
         """(rows, columns): shares that add up to 1. Steps count by the size of their decision."""
-        program, n_columns = self._program, len(self._program.columns)
-        blocks = [(start, n_columns) for start in program.masks]
+        program = self._program
+        blocks = [(start, program.mask_size) for start in program.masks]
         blocks += [(start, program.design.n_d) for start in program.decisions]
         results = self._run(self._checked(X)[None], blocks)
         masks, decisions = (
             part.unflatten(0, (len(program.masks), -1)).transpose(0, 1).flatten(1, 2)
-            for part in results.tensor_split([n_columns * len(program.masks)])
-        )  # (columns or n_d, steps * members, rows)
+            for part in results.tensor_split([program.mask_size * len(program.masks)])
+        )  # (mask entries or n_d, steps * members, rows)
         sizes = sums.total(maximum(decisions, 0.0), 0) + 1e-12
         shares = sums.total(masks * sizes, 1)
-        return (shares / sums.total(shares, 0))[np.argsort(program.columns)].T.contiguous()
+        return self._by_column((shares / sums.total(shares, 0)).T)
+
+    def _by_column(self, shares: Tensor) -> Tensor:
+        """From mask entries to columns, along the last axis. A group's share is split evenly."""
+        entries = torch.tensor(self._program.mask_entries, device=shares.device)
+        return (shares[..., entries] / entries.bincount()[entries].double()).contiguous()
 
     def _adapt(self, sample: np.ndarray) -> None:
         self.constants[:] = inputs.learn_constants(self._program, sample)
+
+    def _start_outputs_at(self, start: Tensor) -> None:
+        for weights in self.weights:
+            weights.detach()[self._program.layers["head"].bias :] = start
 
     @torch.no_grad()
     def _adopt(self, pretrained: TabNet, X: Tensor) -> None:

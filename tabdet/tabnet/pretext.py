@@ -1,4 +1,7 @@
-"""What pretraining reconstructs: each scaled number, and a fixed code of each category."""
+"""What pretraining reconstructs: each scaled number, and the label of each category.
+
+Both are fixed before training. A learnt embedding as the target could shrink to nothing.
+"""
 
 from __future__ import annotations
 
@@ -7,31 +10,67 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from tabdet.exact import streams
+from tabdet.exact.elementary import inverse_sqrt
+from tabdet.exact.primitives import maximum
+from tabdet.tabnet import program as ops
 from tabdet.tabnet import reference
-from tabdet.tabnet.program import Program
+from tabdet.tabnet.network import TabNet
 
-_MOST_FLAGS = 16  # for one column
-
-
-def n_targets(n_levels: Sequence[int]) -> int:
-    return sum(min(n, _MOST_FLAGS) or 1 for n in n_levels)
+_MOST_LABELS = 255  # A column's most frequent levels. Any other is not reconstructed.
+_SCORES_PER_CHUNK = 2**22
 
 
-def targets(program: Program, constants: Tensor, X: Tensor) -> Tensor:
-    """(targets, rows), NaN where the cell is missing. They are fixed, not learnt embeddings."""
+def n_labels(n_levels: Sequence[int]) -> list[int]:
+    """For each category column."""
+    return [min(n, _MOST_LABELS) for n in n_levels if n]
+
+
+def n_scores(n_levels: Sequence[int]) -> int:
+    return list(n_levels).count(0) + sum(n_labels(n_levels))
+
+
+def targets(network: TabNet, X: Tensor) -> Tensor:
+    """(columns, rows), numbers first. NaN is a cell with nothing to reconstruct."""
+    program = network._program
     numbers = X.T[program.numbers]
-    scaled = reference.encode_numbers(numbers, constants, 1)[:, 0]
+    scaled = reference.encode_numbers(numbers, network.constants[0], 1)[:, 0]
     parts = [torch.where(numbers == numbers, scaled, torch.nan)]
     for column in program.categories:
-        levels, n_levels = X[:, column], program.n_levels[column]
-        if n_levels <= _MOST_FLAGS:
-            codes = torch.eye(n_levels, dtype=torch.float64)
-        else:  # Random signs keep many levels apart in few targets, with a flag's total size.
-            cells = torch.arange(_MOST_FLAGS * n_levels).view(_MOST_FLAGS, n_levels)
-            codes = (streams.draw(streams.stream(0, "codes"), cells) & 1).double() * 0.5 - 0.25
-        present = levels == levels
-        parts.append(
-            torch.where(present, codes[:, torch.where(present, levels, 0.0).long()], torch.nan)
-        )
+        levels, present = X[:, column], X[:, column] == X[:, column]
+        labels = _labels(network, column)[torch.where(present, levels, 0.0).long()]
+        parts.append(torch.where(present & (labels < _MOST_LABELS), labels, torch.nan)[None])
     return torch.cat(parts)
+
+
+def reconstruct(network: TabNet, X: Tensor) -> Tensor:
+    """The network's estimate of every cell of encoded X."""
+    chunks = X.split(max(1, _SCORES_PER_CHUNK // len(network.center)))
+    return torch.cat([_decode(network, network(chunk)) for chunk in chunks])
+
+
+def _labels(network: TabNet, column: int) -> Tensor:
+    """(levels,): 0 for the most frequent level, and so on."""
+    program = network._program
+    return network.constants[0, program.level_ranks[column] :][: program.n_levels[column]].abs() - 1
+
+
+def _decode(network: TabNet, scores: Tensor) -> Tensor:
+    program = network._program
+    numbers, *categories = scores.split([len(program.numbers), *n_labels(program.n_levels)], 1)
+    cells = scores.new_empty(len(scores), len(program.columns))
+    cells[:, program.numbers] = _unscaled(numbers, network.constants[0])
+    for column, own in zip(program.categories, categories, strict=True):
+        cells[:, column] = _labels(network, column).argsort(stable=True)[own.argmax(1)].double()
+    return cells
+
+
+def _unscaled(z: Tensor, constants: Tensor) -> Tensor:
+    """The inverse of the numbers' scaling, within about the range of the training rows."""
+    table = constants[: z.shape[1] * ops.COLUMN_CONSTANTS].view(-1, ops.COLUMN_CONSTANTS).T
+    start, inverse_width, _ = table[ops.PIECES :].chunk(3)
+    ends = torch.where(inverse_width > 0, start + inverse_width.reciprocal(), start[0])
+    z = torch.minimum(torch.maximum(z, start[0]), ends.amax(0))
+    inverse_std = table[ops.INVERSE_STD]
+    clipped = torch.where(inverse_std > 0, z / inverse_std + table[ops.MEAN], 0.0)
+    stretch = inverse_sqrt(maximum(1.0 - clipped * clipped * (1 / 9), 1e-12))
+    return table[ops.MEDIAN] + clipped * stretch * table[ops.SPREAD]

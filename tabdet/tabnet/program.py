@@ -11,13 +11,14 @@ There is no normalisation layer, so rows never interact.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import groupby
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tabdet.exact.elementary import inverse_sqrt
 from tabdet.exact.sums import product_bits, sum_bits
-from tabdet.tabnet.settings import Architecture
+from tabdet.tabnet.settings import Design
 
 N_PIECES = 24  # of a number's piecewise-linear code
 # A numeric column's constants: these four, then each piece's start, 1 / width, and mean.
@@ -78,35 +79,41 @@ class Layer(NamedTuple):
 
 
 class Program:
-    """The first slots hold a row's numbers, then its categories, as listed in `columns`."""
+    """The first slots hold a row's numbers, then its categories, as listed in `columns`.
 
-    def __init__(self, n_levels: Sequence[int], n_outputs: int, design: Architecture) -> None:
+    A mask has an entry for each group of columns and for each column outside the groups.
+    """
+
+    def __init__(self, n_levels: Sequence[int], n_outputs: int, design: Design) -> None:
         if design.n_shared + design.n_independent == 0:
             raise ValueError("n_shared and n_independent cannot both be 0.")
         self.design, self.n_levels = design, tuple(n_levels)
         self.numbers = [column for column, n in enumerate(n_levels) if not n]
         self.categories = [column for column, n in enumerate(n_levels) if n]
         self.columns = self.numbers + self.categories
+        self.mask_entries = _mask_entries(self.columns, design.grouped_features or [])
+        self.mask_size = max(self.mask_entries) + 1
         self.ops: list[Op] = []
         self.layers: dict[str, Layer] = {}
         self.n_slots, self.n_weights = len(n_levels), 0
         self.n_constants = len(self.numbers) * COLUMN_CONSTANTS
-        self.known_levels: dict[int, int] = {}  # column: constants that are 0 for a rare level
+        # column: constants that rank its levels by frequency, from 1, and negated for rare ones
+        self.level_ranks: dict[int, int] = {}
         self.masks: list[int] = []
         self.decisions: list[int] = []
 
-        n_columns = len(n_levels)
+        size = self.mask_size
         embedded = self._embed()
         hidden = self._transform(embedded, None)
-        prior = self._add(FILL, n_columns, factor=1.0)
+        prior = self._add(FILL, size, factor=1.0)
         decision, entropy = self._add(FILL, design.n_d), self._add(FILL, 1)
         for step in range(design.n_steps):
             if step:
-                prior = self._add(PRIOR, n_columns, self.masks[-1], prior, factor=design.gamma)
+                prior = self._add(PRIOR, size, self.masks[-1], prior, factor=design.gamma)
             mask = self._mask(step, hidden + design.n_d, prior)
             hidden = self._transform(self._select(embedded, mask), step)
             decision = self._add(ADD_POSITIVE, design.n_d, hidden, decision)
-            spread = {"width": n_columns, "bits": sum_bits(n_columns), "factor": 1 / design.n_steps}
+            spread = {"width": size, "bits": sum_bits(size), "factor": 1 / design.n_steps}
             entropy = self._add(ENTROPY, 1, mask, entropy, **spread)
             self.masks.append(mask)
             self.decisions.append(hidden)
@@ -132,7 +139,7 @@ class Program:
         for position, column in enumerate(self.categories):
             levels = self.n_levels[column]
             table = self._layer(f"category{column}", (1, levels + 1, self.category_width), False)
-            self.known_levels[column] = self._constants(levels)
+            self.level_ranks[column] = self._constants(levels)
             self._add(
                 LOOKUP,
                 self.category_width,
@@ -141,7 +148,7 @@ class Program:
                 width=levels,
                 layer=table.number,
                 weights=table.start,
-                constants=self.known_levels[column],
+                constants=self.level_ranks[column],
             )
         self.n_embedded = self.n_slots - embedded
         return embedded
@@ -161,19 +168,26 @@ class Program:
         return source
 
     def _mask(self, step: int, source: int, prior: int) -> int:
-        size = len(self.columns)
+        size = self.mask_size
         scores = self._linear(f"step{step}.attention", source, self.design.n_a, size)
         kind = ENTMAX if self.design.mask_type == "entmax" else SPARSEMAX
         terms = {"bits": sum_bits(size), "factor": 3 * inverse_sqrt(float(size))}
         return self._add(kind, size, scores, prior, saved=self._slots(size), **terms)
 
     def _select(self, embedded: int, mask: int) -> int:
-        """Scaled by the number of columns, so that a uniform mask changes nothing."""
-        start, n_numbers, factor = self.n_slots, len(self.numbers), float(len(self.columns))
-        self._add(SELECT, self.number_width, embedded, mask, groups=n_numbers, factor=factor)
-        embedded, mask = embedded + n_numbers * self.number_width, mask + n_numbers
-        groups = len(self.categories)
-        self._add(SELECT, self.category_width, embedded, mask, groups=groups, factor=factor)
+        """Scaled by the mask's size, so that a uniform mask changes nothing."""
+        start, factor = self.n_slots, float(self.mask_size)
+
+        def run_of(position: int) -> tuple[int, int]:
+            column = self.columns[position]
+            width = self.category_width if self.n_levels[column] else self.number_width
+            return width, self.mask_entries[column] - position
+
+        # One operation serves neighbours that have one width and consecutive entries.
+        for (width, shift), run in groupby(range(len(self.columns)), run_of):
+            first, *rest = run
+            source, entry = embedded + self.n_slots - start, mask + first + shift
+            self._add(SELECT, width, source, entry, groups=1 + len(rest), factor=factor)
         return start
 
     def _linear(self, name: str, source: int, width: int, size: int, groups: int = 1) -> int:
@@ -210,3 +224,16 @@ class Program:
     def _constants(self, count: int) -> int:
         self.n_constants += count
         return self.n_constants - count
+
+
+def _mask_entries(columns: list[int], groups: list[list[int]]) -> list[int]:
+    """For each column of X, its entry in a mask. Entries are numbered along `columns`."""
+    leaders = {column: group[0] for group in groups for column in group}
+    if strays := sorted(set(leaders) - set(columns)):
+        raise ValueError(
+            f"grouped_features holds {strays[0]}, but there are {len(columns)} columns."
+        )
+    entries: dict[int, int] = {}
+    for column in columns:
+        entries.setdefault(leaders.get(column, column), len(entries))
+    return [entries[leaders.get(column, column)] for column in range(len(columns))]

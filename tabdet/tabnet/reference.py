@@ -40,11 +40,11 @@ def encode_numbers(x: Tensor, constants: Tensor, size: int) -> Tensor:
     return torch.cat([where(present, z, 0.0), indicator(~present), pieces], 1)
 
 
-def table_rows(levels: Tensor, known: Tensor) -> Tensor:
-    """Level i has row i + 1 of its table if `known[i]`. All else has row 0."""
-    in_range = (levels >= 0) & (levels < len(known))
+def table_rows(levels: Tensor, ranks: Tensor) -> Tensor:
+    """Level i has row i + 1 of its table if `ranks[i]` is positive. All else has row 0."""
+    in_range = (levels >= 0) & (levels < len(ranks))
     index = torch.where(in_range, levels, 0.0).long()
-    return (index + 1) * (in_range & (known[index] > 0))
+    return (index + 1) * (in_range & (ranks[index] > 0))
 
 
 def forward(

@@ -2,36 +2,101 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, fields, replace
-from typing import Any, TypeVar
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, TypeVar
 
 from tabdet.exact.elementary import log
 from tabdet.exact.primitives import clamp
-from tabdet.settings import Auto, Settings, integer, number, one_of, setting, with_auto
+from tabdet.objectives.settings import (
+    ClassificationLossSettings,
+    MultiTaskLossSettings,
+    RegressionLossSettings,
+)
+from tabdet.settings import (
+    COLUMN,
+    FUNCTION,
+    Auto,
+    Rule,
+    Settings,
+    integer,
+    number,
+    one_of,
+    setting,
+    values_of,
+    with_auto,
+)
 
 _MOST_ROWS_TO_BAG = 100_000
 
 
+class Design(NamedTuple):
+    """An architecture in which nothing is left open."""
+
+    n_d: int = 48
+    n_a: int = 16
+    n_steps: int = 2
+    gamma: float = 1.5
+    n_shared: int = 1
+    n_independent: int = 1
+    mask_type: str = "entmax"
+    numeric_embedding: int | None = 6
+    category_embedding: int = 6
+    grouped_features: Any = None
+
+
+def _inheritable(name: str, rule: Rule, description: str) -> Any:
+    usual = f'"auto" is the pretrainer\'s value, or else {Design._field_defaults[name]!r}.'
+    return setting("auto", rule.or_one_of("auto"), f"{description} {usual}")
+
+
 @dataclass(kw_only=True, eq=False)
 class Architecture:
-    n_d: int = setting(48, integer(1), "Units that each step gives to the decision.")
-    n_a: int = setting(16, integer(1), "Units from which each step picks the next one's columns.")
-    n_steps: int = setting(2, integer(1), "Steps, each with a mask over the columns.")
-    gamma: float = setting(
-        1.5, number("[1, inf)"), "How freely a later step may use a column again; 1 is least."
+    n_d: int | Auto = _inheritable("n_d", integer(1), "Units that each step gives to the decision.")
+    n_a: int | Auto = _inheritable(
+        "n_a", integer(1), "Units from which each step picks the next one's columns."
     )
-    n_shared: int = setting(1, integer(0), "Gated layers that all steps share.")
-    n_independent: int = setting(1, integer(0), "Gated layers of each step's own.")
-    mask_type: str = setting(
-        "entmax", one_of("entmax", "sparsemax"), "How scores become a mask; sparsemax is sparser."
+    n_steps: int | Auto = _inheritable(
+        "n_steps", integer(1), "Steps, each with a mask over the columns."
     )
-    numeric_embedding: int | None = setting(
-        6,
+    gamma: float | Auto = _inheritable(
+        "gamma", number("[1, inf)"), "How freely a later step may use a column again; 1 is least."
+    )
+    n_shared: int | Auto = _inheritable(
+        "n_shared", integer(0), "Gated layers that all steps share."
+    )
+    n_independent: int | Auto = _inheritable(
+        "n_independent", integer(0), "Gated layers of each step's own."
+    )
+    mask_type: str = _inheritable(
+        "mask_type",
+        one_of("entmax", "sparsemax"),
+        'How scores become a mask: "entmax", or the sparser "sparsemax".',
+    )
+    numeric_embedding: int | Auto | None = _inheritable(
+        "numeric_embedding",
         integer(1).or_one_of(None),
         "Values that each number becomes, by a learnt piecewise-linear map. None passes the "
         "scaled number on, with a missing one at the mean.",
     )
-    category_embedding: int = setting(6, integer(1), "Values that each category becomes.")
+    category_embedding: int | Auto = _inheritable(
+        "category_embedding", integer(1), "Values that each category becomes."
+    )
+    grouped_features: Any = _inheritable(
+        "grouped_features",
+        COLUMN.listed().listed().or_one_of(None),
+        "Lists of columns, by name or position, that each share one weight in the masks.",
+    )
+
+    def design(self) -> Design:
+        """Groups must be given by position. They get one spelling, whatever their order."""
+        chosen = {k: v for k, v in values_of(self, Architecture).items() if v != "auto"}
+        design = Design(**chosen)
+        groups = sorted(sorted(map(int, group)) for group in design.grouped_features or ())
+        columns = [column for group in groups for column in group]
+        if repeated := [column for column in columns if columns.count(column) > 1]:
+            raise ValueError(f"grouped_features lists column {repeated[0]} more than once.")
+        groups = [group for group in groups if len(group) > 1]
+        return design._replace(gamma=float(design.gamma), grouped_features=groups or None)
 
 
 @dataclass(kw_only=True, eq=False)
@@ -46,13 +111,39 @@ class NetworkSettings(Settings, Architecture):
     )
     batch_size: int | Auto = setting("auto", integer(1).or_one_of("auto"), "Rows in a step.")
     learning_rate: float | Auto = setting(
-        "auto", number("(0, inf)").or_one_of("auto"), "AdamW's constant rate."
+        "auto", number("(0, inf)").or_one_of("auto"), "The optimiser's rate."
     )
     weight_decay: float | Auto = setting(
-        "auto", number("[0, inf)").or_one_of("auto"), "AdamW's decay of the weight matrices."
+        "auto", number("[0, inf)").or_one_of("auto"), "The decay of the weight matrices."
     )
     dropout: float | Auto = setting(
         "auto", number("[0, 1)").or_one_of("auto"), "Share of gated units dropped in training."
+    )
+    optimizer: Any = setting(
+        "adamw",
+        FUNCTION.or_one_of("adamw", "adam"),
+        '"adamw"; "adam", whose weight_decay is an L2 penalty; or a function of (parameters, lr=) '
+        "that returns a torch optimiser.",
+    )
+    betas: tuple[float, float] = setting(
+        (0.9, 0.95),
+        Rule(
+            lambda value: number("[0, 1)").listed().accepts(value) and len(value) == 2,
+            "two numbers in [0, 1)",
+        ),
+        'For "adamw" and "adam", how slowly the means of gradients and of their squares move.',
+    )
+    max_gradient_norm: float | None = setting(
+        None, number("(0, inf)").or_one_of(None), "A longer gradient is scaled down to this length."
+    )
+    scheduler: Any = setting(
+        None,
+        FUNCTION.or_one_of("cosine", None),
+        'None keeps the rate constant, and "cosine" takes it to 0 at max_epochs. A function takes '
+        "the optimiser and returns a torch scheduler.",
+    )
+    scheduler_interval: str = setting(
+        "epoch", one_of("epoch", "step"), 'When the scheduler moves: every "epoch" or "step".'
     )
 
 
@@ -66,12 +157,30 @@ class TabNetSettings(NetworkSettings):
         number("[0, 1)").or_one_of("auto"),
         "Share of training cells replaced by another row's, against overfitting.",
     )
+    mixing: float = setting(
+        0.0, number("[0, 1]"), "Share of training rows blended with another row and its target."
+    )
+
+
+@dataclass(kw_only=True, eq=False)
+class TabNetClassifierSettings(TabNetSettings, ClassificationLossSettings):
+    pass
+
+
+@dataclass(kw_only=True, eq=False)
+class TabNetRegressorSettings(TabNetSettings, RegressionLossSettings):
+    pass
+
+
+@dataclass(kw_only=True, eq=False)
+class TabNetMultiTaskSettings(TabNetSettings, MultiTaskLossSettings):
+    pass
 
 
 @dataclass(kw_only=True, eq=False)
 class PretrainSettings(NetworkSettings):
     pretraining_ratio: float = setting(
-        0.15, number("(0, 1)"), "Share of cells replaced by another row's, to be reconstructed."
+        0.15, number("(0, 1)"), "Share of cells that are corrupted, to be reconstructed."
     )
 
 
@@ -95,10 +204,10 @@ def resolve_training(
 
     settings = with_auto(
         settings,
-        learning_rate=blend(0.01, 0.01 if fine_tunes else 0.003),
+        learning_rate=blend(0.01, 0.004 if fine_tunes else 0.003),
         weight_decay=blend(0.3, 1.0),
-        dropout=blend(0.15, 0.2 if fine_tunes else 0.45),
-        resampling=blend(0.0, 0.1),
+        dropout=blend(0.15, 0.25 if fine_tunes else 0.45),
+        resampling=blend(0.0, 0.05 if fine_tunes else 0.1),
         batch_size=64 if n_rows < 1500 else 128 if n_rows < 6000 else 256,
     )
     n_steps = max(3000, n_rows // 4) if stops_early else max(600, n_rows // 8)
@@ -109,7 +218,7 @@ def resolve_pretraining(settings: PretrainSettings, n_rows: int) -> PretrainSett
     settings = with_auto(
         settings, learning_rate=0.01, weight_decay=0.02, dropout=0.0, batch_size=256
     )
-    return _with_schedule(settings, n_rows, n_steps=1500, patience=300)
+    return _with_schedule(settings, n_rows, n_steps=4000, patience=600)
 
 
 def _with_schedule(settings: Network, n_rows: int, n_steps: int, patience: int) -> Network:
@@ -122,16 +231,20 @@ def _with_schedule(settings: Network, n_rows: int, n_steps: int, patience: int) 
     )
 
 
-def with_architecture(settings: Network, inherited: dict[str, Any], source: str) -> Network:
-    """A setting left at its default follows the inherited network. Any other must agree."""
-    for each in fields(Architecture):
-        own, theirs = getattr(settings, each.name), inherited[each.name]
-        if own not in (each.default, theirs):
+def with_architecture(
+    settings: Network, inherited: dict[str, Any] | None = None, source: str = ""
+) -> Network:
+    """Where it is "auto" a setting follows the inherited network, and elsewhere it must agree."""
+    if inherited is None:
+        return replace(settings, **settings.design()._asdict())
+    settings = with_auto(settings, **{name: inherited[name] for name in Design._fields})
+    for name, own in settings.design()._asdict().items():
+        if own != inherited[name]:
             raise ValueError(
-                f"{each.name} is {own!r}, but the network that {source} starts from was built "
-                f"with {theirs!r}."
+                f"{name} is {own!r}, but the network that {source} starts from was built with "
+                f"{inherited[name]!r}."
             )
-    return replace(settings, **{each.name: inherited[each.name] for each in fields(Architecture)})
+    return with_architecture(settings)
 
 
 def scarcity(n_rows: int) -> float:

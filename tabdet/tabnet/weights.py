@@ -21,19 +21,16 @@ class Treatment(NamedTuple):
 
 
 def treatment(program: Program, *, caution: float = 0.0, pretrains: bool = False) -> Treatment:
-    """With `caution` 1, as for few labels, a pretrained encoder moves slowly and is pulled back."""
+    """With `caution` 1, as for few labels, a pretrained encoder is pulled back at every step."""
     rates = torch.ones(program.n_weights, dtype=torch.float64)
     decays, pulls = torch.zeros_like(rates), torch.zeros_like(rates)
     for name, layer in program.layers.items():
         decays[layer.start : layer.bias] = 1.0 if layer.has_bias else 0.3
         if name == "numbers":  # A column's pieces and missing flag overfit first.
             decays[layer.start : layer.bias].view(layer.shape)[..., 1:] *= 0.3
-            slowing = 1.0 if pretrains else caution
-            rates[layer.start : layer.bias].view(layer.shape)[..., 1:] *= 1 - 0.9 * slowing
-    encoder = slice(program.layers["head"].start)
-    rates[encoder] *= 1 - 0.7 * caution
-    decays[encoder] *= 1 - caution
-    pulls[encoder] = 0.02 * caution * caution
+            slowing = 0.9 if pretrains else 0.97 * caution
+            rates[layer.start : layer.bias].view(layer.shape)[..., 1:] *= 1 - slowing
+    pulls[: program.layers["head"].start] = 0.007 * caution * caution
     return Treatment(rates, decays, pulls)
 
 

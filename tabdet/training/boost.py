@@ -11,7 +11,7 @@ from tabdet.exact import workers
 from tabdet.objectives import supervised
 from tabdet.objectives.problem import Data
 from tabdet.training.fitted import Fitted
-from tabdet.training.module import TableModule
+from tabdet.training.module import TableModule, check_task
 from tabdet.trees import settings as defaults
 from tabdet.trees.booster import Booster
 from tabdet.trees.forest import Forest
@@ -36,6 +36,7 @@ class BoostModule(TableModule[BoostSettings]):
     _chosen_by_first_fit = ("loss", "learning_rate", "max_leaf_nodes", "splitter")
 
     def __init__(self, task: str, *, warm_start: Fitted | None = None, **settings: Any) -> None:
+        check_task(task, ("classification", "regression"))
         kind = BoostClassifierSettings if task == "classification" else BoostRegressorSettings
         super().__init__(kind(**settings), task, warm_start)
 
@@ -85,8 +86,9 @@ class BoostModule(TableModule[BoostSettings]):
                     "warm_start cannot add to monotonic_cst: earlier trees ignored it."
                 )
         self.settings = settings
-        is_new = self._earlier is not None and self._earlier.rows_digest != self._rows_digest
-        self._booster = Booster(forest, problem, settings, directions, device, has_new_rows=is_new)
+        self._booster = Booster(
+            forest, problem, settings, directions, device, has_new_rows=self._has_new_rows
+        )
         self._problem, self._members = problem, self._booster.members
 
     def _best_model(self) -> Forest:

@@ -2,12 +2,19 @@
 
 from __future__ import annotations
 
+import platform
 from dataclasses import dataclass
 from typing import Any
 
+import numba
+import numpy as np
+import torch
 from torch import Tensor, nn
 
+import tabdet
+from tabdet.exact import workers
 from tabdet.exact.fingerprint import digest
+from tabdet.objectives.problem import Data
 from tabdet.table.table import Encoding
 from tabdet.uncertainty.spread import Uncertainty
 
@@ -21,7 +28,8 @@ class Fitted:
     n_iter: list[int]  # rounds or epochs that each member kept
     importances: Tensor  # (columns,)
     uncertainty: Uncertainty | None  # of a regressor that held out rows
-    rows_digest: int  # tells a warm start whether it has the same training rows
+    scores: dict[str, float]  # of the members' kept states, on their validation rows
+    origin: dict[str, Any]  # plain values that say what went into the fit
 
     @property
     def fingerprint(self) -> str:
@@ -33,3 +41,18 @@ class Fitted:
         if self.uncertainty is not None:
             modules["uncertainty"] = self.uncertainty
         return modules.state_dict()
+
+
+def origin_of(data: Data, **starts: Fitted | None) -> dict[str, Any]:
+    """`starts` are the models that the fit began with, by argument."""
+    return {
+        "data": data.table.digest(),
+        "n_rows": workers.count(len(data.table)),
+        "eval_sets": [table.digest() for table in data.eval_sets.values()],
+        **{name: start and start.fingerprint for name, start in starts.items()},
+        "versions": {
+            "tabdet": tabdet.__version__,
+            "python": platform.python_version(),
+            **{each.__name__: str(each.__version__) for each in (torch, numba, np)},
+        },
+    }

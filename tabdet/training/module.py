@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import warnings
 from abc import ABC, abstractmethod
+from collections.abc import Collection
 from dataclasses import replace
 from typing import Any, ClassVar, Generic
 
@@ -14,16 +15,17 @@ from torch import Tensor, nn
 
 from tabdet.exact import workers
 from tabdet.exact.compiler import use_kernels
-from tabdet.objectives.monitor import Progress, mean_scores
+from tabdet.objectives.monitor import Progress, final_scores, mean_scores
 from tabdet.objectives.problem import Data, Problem
-from tabdet.settings import AnySettings, check, seed_of, seeded, values_of, with_auto
+from tabdet.settings import AnySettings, check, one_of, seed_of, seeded, values_of, with_auto
 from tabdet.table import folds
-from tabdet.table.schema import Schema
 from tabdet.table.table import Rows, Table, learn_encoding
 from tabdet.training import reports
 from tabdet.training.data import TableDataModule
-from tabdet.training.fitted import Fitted
+from tabdet.training.fitted import Fitted, origin_of
 from tabdet.uncertainty import spread
+
+_CPU = torch.device("cpu")
 
 
 class TableModule(pl.LightningModule, ABC, Generic[AnySettings]):
@@ -40,6 +42,7 @@ class TableModule(pl.LightningModule, ABC, Generic[AnySettings]):
     # A warm start may not change the first kind of setting, and keeps the second if it is "auto".
     _fixed_by_first_fit: ClassVar[tuple[str, ...]] = ("n_members",)
     _chosen_by_first_fit: ClassVar[tuple[str, ...]] = ()
+    _pretrained: Fitted | None = None
     _problem: Problem
     _members: list[Progress]
 
@@ -66,8 +69,9 @@ class TableModule(pl.LightningModule, ABC, Generic[AnySettings]):
     def _finish(self) -> tuple[list[int], Tensor]:
         """Free the training data. Returns `Fitted.n_iter` and `Fitted.importances`."""
 
-    def _inherited_schema(self) -> Schema | None:
-        return None
+    def _resolve_columns(self, rows: Rows) -> AnySettings:
+        """The settings, with any columns that they name turned into positions."""
+        return self.settings
 
     def setup(self, stage: str) -> None:
         source = self.trainer.datamodule  # type: ignore[attr-defined]
@@ -75,6 +79,10 @@ class TableModule(pl.LightningModule, ABC, Generic[AnySettings]):
             raise ValueError(
                 f"Train a {type(self).__name__} with Trainer.fit and a TableDataModule."
             )
+        self._set_up(source, self.trainer.strategy.root_device)
+
+    def _set_up(self, source: TableDataModule, device: torch.device = _CPU) -> None:
+        """All that comes before the first step, including every check of data and settings."""
         vars(self).pop("fitted", None)
         self.settings = seeded(self._with_earlier_settings())
         if self._earlier is None:
@@ -82,7 +90,7 @@ class TableModule(pl.LightningModule, ABC, Generic[AnySettings]):
                 source.rows,
                 self._task,
                 self.settings.categorical_features,
-                self._inherited_schema(),
+                self._pretrained.encoding.schema if self._pretrained else None,
             )
         else:
             encoding, declared = self._earlier.encoding, self.settings.categorical_features
@@ -90,18 +98,19 @@ class TableModule(pl.LightningModule, ABC, Generic[AnySettings]):
                 encoding, schema=encoding.schema.inherited_by(source.rows.X, declared)
             )
             table = self._encoding.read(source.rows, "the model to continue", allow_extra=False)
+        self.settings = self._resolve_columns(source.rows)
         eval_sets = self._encoding.read_eval_sets(source.eval_sets)
         data = Data(table, eval_sets, self._split(table, source.rows, bool(eval_sets)))
-        self._rows_digest = table.digest()
+        self._origin = origin_of(data, warm_start=self._earlier, pretrainer=self._pretrained)
         if self._earlier is not None and data.folds[0].valid is not None:
             self._check_validation_is_unseen(self._earlier)
         self._history: dict[str, list[float]] = {}
-        self._prepare(data, self.trainer.strategy.root_device)
+        self._prepare(data, device)
 
     @property
     def headline(self) -> dict[str, float]:
         """The latest score for a progress bar."""
-        name = f"{self._problem.data.decider or 'train'}_loss"
+        name = self._problem.deciding_score
         return {name: self._history[name][-1]} if self._history else {}
 
     def validation_step(self, batch: int, batch_idx: int) -> None:
@@ -124,7 +133,7 @@ class TableModule(pl.LightningModule, ABC, Generic[AnySettings]):
         if self._task == "regression":
             n_levels, seed = self._encoding.schema.n_levels, seed_of(self.settings)
             uncertainty = spread.learn(self._problem, self._members, n_levels, seed)
-        settings = values_of(self.settings)
+        settings, scores = values_of(self.settings), final_scores(self._problem, self._members)
         self.fitted = Fitted(
             self._encoding,
             self.model,
@@ -133,7 +142,8 @@ class TableModule(pl.LightningModule, ABC, Generic[AnySettings]):
             n_iter,
             importances,
             uncertainty,
-            self._rows_digest,
+            scores,
+            self._origin,
         )
         del self._problem, self._members
 
@@ -166,7 +176,7 @@ class TableModule(pl.LightningModule, ABC, Generic[AnySettings]):
         if all(getattr(self.settings, name) == earlier.settings[name] for name in names):
             return
         advice = "Keep its random_state and validation_fraction, or pass an eval_set."
-        if earlier.rows_digest == self._rows_digest:
+        if not self._has_new_rows:
             raise ValueError(
                 f"warm_start would validate on rows that the last fit trained on. {advice}"
             )
@@ -200,6 +210,10 @@ class TableModule(pl.LightningModule, ABC, Generic[AnySettings]):
         self.settings = replace(settings, validation_fraction=None) if unsplit else settings
         return chosen
 
+    @property
+    def _has_new_rows(self) -> bool:
+        return self._earlier is not None and self._earlier.origin["data"] != self._origin["data"]
+
     def _stops_early(self, data: Data) -> bool:
         return data.decider is not None and self.settings.patience is not None
 
@@ -216,3 +230,8 @@ class TableModule(pl.LightningModule, ABC, Generic[AnySettings]):
             self._history.setdefault(name, []).append(score)
         if not self._active:
             self.trainer.should_stop = True
+
+
+def check_task(task: str, tasks: Collection[str]) -> None:
+    if task not in tasks:
+        raise ValueError(f"task must be {one_of(*tasks).wording}, not {task!r}.")

@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import copy
 from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -12,17 +15,25 @@ from torch import Tensor
 from tabdet.exact import streams, sums, threads
 from tabdet.objectives import monitor
 from tabdet.objectives.problem import Data, Problem
-from tabdet.settings import seed_of, values_of
+from tabdet.settings import seed_of
 from tabdet.table import quantiles
+from tabdet.table.table import Rows
 from tabdet.tabnet import settings as defaults
-from tabdet.tabnet.batches import Batches, resampled
+from tabdet.tabnet.batches import Batches, Blend, resampled
 from tabdet.tabnet.network import TabNet
-from tabdet.tabnet.settings import Architecture, Network
+from tabdet.tabnet.settings import Network
 from tabdet.tabnet.weights import Treatment
+from tabdet.training.descent import Descent
 from tabdet.training.module import TableModule
-from tabdet.training.optimizer import AveragedAdamW
 
 _ROWS_FOR_IMPORTANCES = 5000
+
+
+class Regularisation(NamedTuple):
+    resampling: float
+    blanking: float = 0.0
+    mixing: float = 0.0
+    sparsity: float = 0.0
 
 
 class NetworkModule(TableModule[Network]):
@@ -35,34 +46,33 @@ class NetworkModule(TableModule[Network]):
         return super().runs_on_kernels(device) and self._given.arithmetic == "exact"
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
-        rate, terms = float(self.settings.learning_rate), self._treatment
-        return AveragedAdamW(
-            self.network.weights,
-            rate,
-            float(self.settings.weight_decay),
-            *(term.to(self.device) for term in terms),
+        treatment = Treatment(*(term.to(self.device) for term in self._treatment))
+        self._descent = Descent(
+            self.network.weights, self.settings, treatment, self.steps_per_epoch
         )
+        return self._descent.optimizer
 
     def training_step(self, batch: int, batch_idx: int) -> None:
         threads.stop_if_abandoned()
         active, program = self._active, self.network._program
         rows = self._batches.at(self._step)[active]  # (members, batch size)
         noise = self._batches.noise(self._step, rows, active)
-        X = torch.stack([self._inputs(*each) for each in zip(active, rows, noise, strict=True)])
+        X, blends = zip(*map(self._training_inputs, active, rows, noise), strict=True)
         results = self.network._run(
-            X,
+            torch.stack(X),
             [(program.outputs, len(self._problem.start)), (program.entropy, 1)],
             {member: self.network.weights[member] for member in active},
             noise,
             float(self.settings.dropout),
         )
-        optimizer = self.optimizers()
         self.network.zero_grad()
-        self.manual_backward(results, self._gradient(results.detach(), rows))
-        optimizer.step()  # type: ignore[union-attr]
+        self.manual_backward(results, self._gradient(results.detach(), rows, blends))
+        self._descent.clip_gradients()
+        self.optimizers().step()  # type: ignore[union-attr]
         self._step += 1
         if self._step % self.steps_per_epoch == 0:
             self._close_epoch()
+        self._descent.end_step()
 
     def on_train_end(self) -> None:
         if self._step % self.steps_per_epoch:  # The trainer stopped within an epoch.
@@ -75,17 +85,25 @@ class NetworkModule(TableModule[Network]):
     def _resolve_folds(self, n_rows: int, splits_rows: bool) -> Network:
         return defaults.resolve_folds(self.settings, n_rows)
 
-    def _new_network(self, data: Data, n_outputs: int) -> TabNet:
-        settings, seed = self.settings, seed_of(self.settings)
+    def _resolve_columns(self, rows: Rows) -> Network:
+        groups = self.settings.grouped_features
+        if groups in ("auto", None):
+            return self.settings
+        groups = self._encoding.schema.find_groups(groups, rows.X)
+        return replace(self.settings, grouped_features=groups)
+
+    def _new_network(self, data: Data, n_outputs: int, link: str = "identity") -> TabNet:
+        settings = self.settings = defaults.with_architecture(self.settings)
         network = TabNet(
             self._encoding.schema.n_levels,
             n_outputs,
             n_members=len(data.folds),
             arithmetic=settings.arithmetic,
-            random_state=seed,
-            **values_of(settings, Architecture),
+            link=link,
+            random_state=seed_of(settings),
+            **settings.design()._asdict(),
         )
-        network._adapt(quantiles.sampled_columns(data.table, seed))
+        network._adapt(quantiles.sampled_columns(data.table, seed_of(settings)))
         return network
 
     def _earlier_network(self) -> TabNet | None:
@@ -102,16 +120,16 @@ class NetworkModule(TableModule[Network]):
         network: TabNet,
         problem: Problem,
         treatment: Treatment,
+        regularisation: Regularisation,
         device: torch.device,
-        *,
-        resampling: float,
-        sparsity: float,
     ) -> None:
         settings, seed, data = self.settings, seed_of(self.settings), problem.data
         self._problem = problem
         self._offset = None if problem.offset is None else problem.offset.to(device)
         self.network, self._treatment = network.train().to(device), treatment
-        self._resampling, self._sparsity = resampling, sparsity
+        self._regularisation = regularisation
+        self._groups = torch.tensor(network._program.mask_entries, device=device)
+        self._is_category = torch.tensor(network._program.n_levels, device=device) > 0
         self._X, self._y = data.joined("values").to(device), problem.y.to(device)
         self._weight = data.table.weight.to(device)
         trains = [fold.train.to(device) for fold in data.folds]
@@ -138,37 +156,60 @@ class NetworkModule(TableModule[Network]):
         return (raw if self._offset is None else raw + self._offset[:, rows]).contiguous()
 
     def _inputs(self, member: int, rows: Tensor, noise: Tensor) -> Tensor:
-        if not self._resampling:
+        rate, blanking = self._regularisation.resampling, self._regularisation.blanking
+        if not rate:
             return self._X.index_select(0, rows).double()
-        return resampled(
-            self._X, rows, noise, self._batches.rows[member], self._resampling
-        ).double()
+        donors = self._batches.rows[member]
+        return resampled(self._X, rows, noise, donors, self._groups, rate, blanking)
 
-    def _gradient(self, results: Tensor, rows: Tensor) -> Tensor:
+    def _training_inputs(
+        self, member: int, rows: Tensor, noise: Tensor
+    ) -> tuple[Tensor, Blend | None]:
+        X = self._inputs(member, rows, noise)
+        if not self._regularisation.mixing:
+            return X, None
+        blend = Blend.draw(noise, self._batches.rows[member], self._regularisation.mixing)
+        return blend.inputs(X, self._X, self._is_category, self._groups), blend
+
+    def _gradient(self, results: Tensor, rows: Tensor, blends: Sequence[Blend]) -> Tensor:
         """Of each member's mean loss and penalty, for `results` (outputs + 1, members, rows)."""
-        objective, (n_members, n_rows) = self._problem.objective, rows.shape
-        rows = rows.flatten()
-        raw = self._with_offset(results[:-1].flatten(1), rows)
-        y, weight = self._y[:, rows].contiguous(), self._weight[rows] * (1 / n_rows)
-        derivatives = raw.new_empty((2, *raw.shape), dtype=torch.float32)
-        objective.fill_derivatives(raw, y, weight, derivatives)
+        each = 1 / rows.shape[1]
+        if not self._regularisation.mixing:
+            return self._gradient_towards(results, rows, self._weight[rows] * each)
+        # A mixed row's loss is its two rows' losses, each by its share.
+        partners, shares, _ = map(torch.stack, zip(*blends, strict=True))
+        weight = torch.cat(
+            [self._weight[rows] * (1.0 - shares), self._weight[partners] * shares], 1
+        )
+        both = self._gradient_towards(
+            results.repeat(1, 1, 2), torch.cat([rows, partners], 1), weight * each
+        )
+        return torch.add(*both.chunk(2, 2))
+
+    def _gradient_towards(self, results: Tensor, rows: Tensor, weight: Tensor) -> Tensor:
+        shape, rows = rows.shape, rows.flatten()
+        objective = self._problem.objective.on(rows)
+        raw, y = self._with_offset(results[:-1].flatten(1), rows), self._y[:, rows].contiguous()
+        # Adam's epsilon and the penalty both expect a loss of about 1.
+        scaled = weight.flatten() * (1 / self._problem.objective.typical_loss)
         gradient = torch.zeros_like(results, memory_format=torch.contiguous_format)
-        gradient[:-1] = derivatives[0].view(-1, n_members, n_rows)
-        if self._sparsity:
-            losses = objective.losses(raw, y, weight).view(n_members, n_rows)
-            penalties = [[sums.scalar_total_over_rows(own) * self._sparsity] for own in losses]
-            gradient[-1] = weight.view(n_members, n_rows) * weight.new_tensor(penalties)
+        gradient[:-1] = objective.slopes(raw, y, scaled).unflatten(1, shape)
+        if sparsity := self._regularisation.sparsity:
+            losses = objective.losses(raw, y, scaled).view(shape)
+            penalties = [[abs(sums.scalar_total_over_rows(own)) * sparsity] for own in losses]
+            gradient[-1] = weight * weight.new_tensor(penalties)
         return gradient
 
     @torch.no_grad()
     def _close_epoch(self) -> None:
-        (optimizer,) = self.trainer.optimizers
-        assert isinstance(optimizer, AveragedAdamW)
         for member in self._active:
-            average = optimizer.average(self.network.weights[member])
+            average = self._descent.average(member)
             if self._members[member].record(partial(self._raw_of, member, average)):
                 self._best[member] = average.clone()
         self._close_iteration()
+        if self.settings.scheduler is not None:
+            self._history.setdefault("learning_rate", []).append(self._descent.rate)
+        self._descent.end_epoch(self._history[self._problem.deciding_score][-1])
 
     def _best_model(self) -> TabNet:
         model = copy.deepcopy(self.network).cpu()
@@ -180,4 +221,5 @@ class NetworkModule(TableModule[Network]):
     def _finish(self) -> tuple[list[int], Tensor]:
         importances = sums.total(self.model.attention(self._sample), 0) * (1 / len(self._sample))
         del self.network, self._X, self._y, self._weight, self._batches, self._sample, self._best
+        del self._descent
         return [member.n_best for member in self._members], importances

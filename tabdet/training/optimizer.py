@@ -1,4 +1,4 @@
-"""AdamW with a moving average of the weights, from operations that round alike everywhere."""
+"""Adam from operations that round alike everywhere, and a moving average for any optimiser."""
 
 from __future__ import annotations
 
@@ -9,12 +9,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tabdet.exact import threads
+from tabdet.exact import sums, threads
 from tabdet.exact.compiler import formula, kernel, use_kernels
 from tabdet.exact.elementary import inverse_sqrt
 from tabdet.exact.primitives import Values, absolute, where
+from tabdet.tabnet.weights import Treatment
 
-_BETA1, _BETA2 = 0.9, 0.95
 _EPSILON_SQUARED = 1e-16
 _NEGLIGIBLE = 1e-100  # Decaying values are flushed here, long before they turn denormal.
 _WEIGHTS_PER_THREAD = 2**14
@@ -23,6 +23,9 @@ _WEIGHTS_PER_THREAD = 2**14
 class _Step(NamedTuple):
     rate: float
     decay: float
+    penalty: float
+    beta1: float
+    beta2: float
     first_correction: float
     second_correction: float
     averaging: float
@@ -31,6 +34,14 @@ class _Step(NamedTuple):
 @formula
 def _flushed(x: Values) -> Values:
     return where(absolute(x) > _NEGLIGIBLE, x, 0.0)
+
+
+@formula
+def _settle(
+    weight: Values, average: Values, anchor: Values, pull: Values, averaging: float
+) -> tuple[Values, Values]:
+    weight = _flushed(weight + (anchor - weight) * pull)
+    return weight, _flushed(average + (weight - average) * averaging)
 
 
 @formula
@@ -46,42 +57,35 @@ def _update(
     pull: Values,
     anchor: Values,
 ) -> tuple[Values, Values, Values, Values]:
-    first = _flushed(first * _BETA1 + gradient * (1 - _BETA1))
-    second = _flushed(second * _BETA2 + gradient * gradient * (1 - _BETA2))
+    gradient = gradient + weight * (decay_factor * step.penalty)
+    first = _flushed(first * step.beta1 + gradient * (1 - step.beta1))
+    second = _flushed(second * step.beta2 + gradient * gradient * (1 - step.beta2))
     scale = inverse_sqrt(second * step.second_correction + _EPSILON_SQUARED)
     direction = first * step.first_correction * scale + weight * (decay_factor * step.decay)
     weight = weight - direction * (rate_factor * step.rate)
-    weight = _flushed(weight + (anchor - weight) * pull)
-    return weight, first, second, _flushed(average + (weight - average) * step.averaging)
+    weight, average = _settle(weight, average, anchor, pull, step.averaging)
+    return weight, first, second, average
 
 
-class AveragedAdamW(torch.optim.Optimizer):
-    """For flat float64 parameters of one length.
+def _averaging(n_steps: int) -> float:
+    return max(0.005, 1 / (1 + n_steps / 8))
 
-    `rate_factors`, `decay_factors` and `pulls` have an entry for each weight. A pull moves a weight
-    that share of the way back to its initial value after every step.
-    """
+
+class AveragedAdam(torch.optim.Optimizer):
+    """For flat float64 parameters of one length. Unless `decoupled`, decay is an L2 penalty."""
 
     def __init__(
         self,
         params: Iterable[Tensor],
         lr: float,
         weight_decay: float,
-        rate_factors: Tensor,
-        decay_factors: Tensor,
-        pulls: Tensor,
+        treatment: Treatment,
+        betas: tuple[float, float],
+        *,
+        decoupled: bool = True,
     ) -> None:
-        super().__init__(
-            params,
-            {
-                "lr": lr,
-                "weight_decay": weight_decay,
-                "betas": (_BETA1, _BETA2),
-                "rate_factors": rate_factors,
-                "decay_factors": decay_factors,
-                "pulls": pulls,
-            },
-        )
+        super().__init__(params, {"lr": lr, "weight_decay": weight_decay, "betas": betas})
+        self._treatment, self._decoupled = treatment, decoupled
         for weights in self.param_groups[0]["params"]:
             self.state[weights] = {
                 "first": torch.zeros_like(weights),
@@ -101,29 +105,74 @@ class AveragedAdamW(torch.optim.Optimizer):
         learning = [weights for weights in group["params"] if weights.grad is not None]
         n_threads = sum(map(len, learning)) // _WEIGHTS_PER_THREAD
         with threads.limited_to(max(1, min(n_threads, threads.available()))):
-            threads.each(self._step, learning, group["decay_factors"].device)
+            threads.each(self._step, learning, self._treatment.pulls.device)
         return result
 
     def _step(self, parameter: Tensor) -> None:
         (group,), state = self.param_groups, self.state[parameter]
+        beta1, beta2 = map(float, group["betas"])
+        decay = float(group["weight_decay"])
         state["step"] += 1
-        first, second = state["powers"] = state["powers"][0] * _BETA1, state["powers"][1] * _BETA2
-        averaging = max(0.005, 1 / (1 + state["step"] / 8))
+        first, second = state["powers"] = state["powers"][0] * beta1, state["powers"][1] * beta2
         step = _Step(
             float(group["lr"]),
-            float(group["weight_decay"]),
+            decay * self._decoupled,
+            decay * (not self._decoupled),
+            beta1,
+            beta2,
             1 / (1 - first),
             1 / (1 - second),
-            averaging,
+            _averaging(state["step"]),
         )
         changing = parameter.detach(), state["first"], state["second"], state["average"]
-        fixed = group["rate_factors"], group["decay_factors"], group["pulls"], state["anchor"]
-        tensors: Any = (changing[0], parameter.grad, *changing[1:], *fixed)
+        tensors: Any = (changing[0], parameter.grad, *changing[1:])
+        tensors += (*self._treatment, state["anchor"])
         if use_kernels(parameter.device):
             _update_kernel(step, *(tensor.numpy() for tensor in tensors))
         else:
             for tensor, updated in zip(changing, _update(step, *tensors), strict=True):
                 tensor.copy_(updated)
+
+
+class Averaging:
+    """Gives any optimiser the decay, treatment and moving average of `AveragedAdam`."""
+
+    def __init__(
+        self, optimizer: torch.optim.Optimizer, weight_decay: float, treatment: Treatment
+    ) -> None:
+        self._weight_decay, self._treatment, self._n_steps = weight_decay, treatment, 0
+        parameters = [each for group in optimizer.param_groups for each in group["params"]]
+        self._anchors, self._before, self._averages = (
+            {each: each.detach().clone() for each in parameters} for _ in range(3)
+        )
+        optimizer.register_step_post_hook(self._after_step)
+
+    def average(self, weights: Tensor) -> Tensor:
+        return self._averages[weights]
+
+    @torch.no_grad()
+    def _after_step(self, optimizer: torch.optim.Optimizer, *arguments: Any) -> None:
+        rate_factors, decay_factors, pulls = self._treatment
+        self._n_steps += 1
+        for group in optimizer.param_groups:
+            for each in [each for each in group["params"] if each.grad is not None]:
+                before = self._before[each]
+                decay = before * decay_factors * (float(group["lr"]) * self._weight_decay)
+                self._before[each], self._averages[each] = _settle(
+                    before + (each - before - decay) * rate_factors,
+                    self._averages[each],
+                    self._anchors[each],
+                    pulls,
+                    _averaging(self._n_steps),
+                )
+                each.copy_(self._before[each])
+
+
+def clip(gradient: Tensor, max_norm: float) -> None:
+    """Scale a gradient down to a length, in place."""
+    squared_norm = sums.total(gradient * gradient, 0).item()
+    if squared_norm > max_norm * max_norm:
+        gradient.mul_(max_norm * inverse_sqrt(squared_norm))
 
 
 @kernel

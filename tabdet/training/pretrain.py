@@ -9,18 +9,23 @@ from torch import Tensor
 
 from tabdet.exact import streams
 from tabdet.objectives.problem import Data, Problem
-from tabdet.objectives.reconstruction import Reconstruction
+from tabdet.objectives.reconstruction import reconstruction
 from tabdet.objectives.scale import Scale
 from tabdet.settings import seed_of
+from tabdet.table.table import Rows
 from tabdet.tabnet import pretext, weights
 from tabdet.tabnet import settings as defaults
 from tabdet.tabnet.settings import PretrainSettings
+from tabdet.training.data import TableDataModule
 from tabdet.training.fitted import Fitted
-from tabdet.training.network import NetworkModule
+from tabdet.training.network import NetworkModule, Regularisation
+
+# Of the corrupted cells. Blanks teach the network to fill gaps, and swaps to doubt what it sees.
+_BLANKING = 0.5
 
 
 class PretrainModule(NetworkModule[PretrainSettings]):
-    """Learns to restore rows in which some cells were swapped for another row's.
+    """Learns to restore rows in which some cells were blanked or swapped for another row's.
 
     Args:
         warm_start: the `fitted` of an earlier `PretrainModule`, to train on.
@@ -34,18 +39,26 @@ class PretrainModule(NetworkModule[PretrainSettings]):
 
     def _prepare(self, data: Data, device: torch.device) -> None:
         self.settings = defaults.resolve_pretraining(self.settings, len(data.table))
-        n_targets = pretext.n_targets(self._encoding.schema.n_levels)
-        network = self._earlier_network() or self._new_network(data, n_targets)
-        y = pretext.targets(network._program, network.constants[0], data.joined("values").double())
-        objective = Reconstruction()
-        start = objective.start(y, data.table.weight)
-        problem = Problem(data, None, objective, Scale.identity(n_targets), y, start, 2 / n_targets)
+        n_levels = self._encoding.schema.n_levels
+        earlier, n_scores = self._earlier_network(), pretext.n_scores(n_levels)
+        network = earlier or self._new_network(data, n_scores)
+        y = pretext.targets(network, data.joined("values").double())
+        objective = reconstruction(n_levels.count(0), pretext.n_labels(n_levels))
+        start = objective.start(y[:, : len(data.table)].contiguous(), data.table.weight)
+        if earlier is None:
+            network._start_outputs_at(start)
+        problem = Problem(data, None, objective, Scale.identity(n_scores), y, start, 1 / len(y))
         treatment = weights.treatment(network._program, pretrains=True)
         # Watched rows are corrupted the same way at every epoch, so their losses compare.
         source = streams.stream(seed_of(self.settings), "fixed corruption")
         self._fixed_noise = streams.draw(source, data.joined("keys")).to(device)
-        terms = {"resampling": self.settings.pretraining_ratio, "sparsity": 0.0}
-        self._start(network, problem, treatment, device, **terms)
+        corruption = Regularisation(self.settings.pretraining_ratio, _BLANKING)
+        self._start(network, problem, treatment, corruption, device)
+
+    def _untrained(self, rows: Rows) -> Fitted:
+        """What a fit on these rows would give before its first step."""
+        self._set_up(TableDataModule(rows.X, sample_weight=rows.sample_weight, groups=rows.groups))
+        return Fitted(self._encoding, self.network, {}, {}, [], torch.empty(0), None, {}, {})
 
     def _watched_inputs(self, member: int, rows: Tensor) -> Tensor:
         return self._inputs(member, rows, self._fixed_noise[rows])

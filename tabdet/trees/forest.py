@@ -121,7 +121,7 @@ class Forest(ResizableModule):
         return shares / shares.sum().clamp(min=1e-300)
 
     def _combine(self, members: Tensor) -> Tensor:
-        mean = sum(members[1:], members[0]).T * (1 / len(members))
+        mean = sums.mean_in_order(members.unbind()).T
         return (self.center + self.unit * (mean + self.start)).contiguous()
 
     def _nodes(self) -> Nodes:

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from tabdet.exact import sums
-from tabdet.objectives.scale import Scale
+from tabdet.objectives.scale import root_mean_square
 from tabdet.resizable import ResizableModule
 
 _MOST_KEPT = 2000
@@ -44,7 +44,7 @@ class Calibration(ResizableModule):
         self.residuals = ordered[:, kept].contiguous()
         self.ranks = weight[order].cumsum(1)[:, kept].contiguous()
         self.own_weights = weight[order][:, kept].contiguous()
-        self.root_mean_square = Scale.of(torch.cat([residuals, -residuals]), weight.repeat(2)).unit
+        self.root_mean_square = root_mean_square(residuals, weight)
 
     @property
     def n_rows(self) -> int:

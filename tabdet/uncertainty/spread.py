@@ -116,8 +116,7 @@ def _held_out(problem: Problem, members: Sequence[Progress], seed: int) -> _Held
     table = data.eval_sets.get(data.decider or "", data.table)
     first, second = torch.full((2, *table.target.shape), torch.nan, dtype=torch.float64)
     if data.eval_sets:  # No member saw these rows, so they judge the members' mean.
-        raw = [member.best_raw for member in members]
-        first = problem.predictions(sum(raw[1:], raw[0]) * (1 / len(raw))).T.cpu()
+        first = problem.predictions(sums.mean_in_order([m.best_raw for m in members])).T.cpu()
     else:
         for fold, own in zip(data.folds, predictions, strict=True):
             second[fold.valid], first[fold.valid] = first[fold.valid], own

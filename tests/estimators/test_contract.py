@@ -18,6 +18,7 @@ REASON = (
         tabdet.BoostRegressor(**TREES),
         tabdet.TabNetClassifier(**NETWORK, learning_rate=0.02),
         tabdet.TabNetRegressor(**NETWORK, learning_rate=0.02),
+        tabdet.TabNetMultiTaskClassifier(**NETWORK, learning_rate=0.02),
         tabdet.TabNetPretrainer(**NETWORK),
     ],
     expected_failed_checks=lambda estimator: {

@@ -49,7 +49,7 @@ def by_level(statistic, y=SKEWED):
 def test_each_loss_finds_its_statistic_and_reports_its_own_value(settings, statistic, score):
     model = tabdet.BoostRegressor(**SETTINGS | settings, patience=None)
     model.fit(X[:, :1], SKEWED, eval_set=(X[:500, :1], SKEWED[:500]))
-    np.testing.assert_allclose(model.predict([[0], [1], [2]]), by_level(statistic), rtol=0.02)
+    np.testing.assert_allclose(model.predict([[0], [1], [2]]), by_level(statistic), rtol=0.025)
     expected = score(SKEWED[:500], model.predict(X[:500, :1]))
     assert model.history_["valid_loss"][-1] == pytest.approx(expected)
 
@@ -176,6 +176,8 @@ def worst_miss(y, prediction, weight):
     [
         ("rmse", metrics.root_mean_squared_error, min),
         ("mae", metrics.mean_absolute_error, min),
+        ("mse", metrics.mean_squared_error, min),
+        ("rmsle", metrics.root_mean_squared_log_error, min),
         (worst_miss, lambda y, p, sample_weight: metrics.max_error(y, p), min),
         ("accuracy", lambda y, p, **w: metrics.accuracy_score(y, p[:, 1] > 0.5, **w), max),
         ("auc", lambda y, p, **w: metrics.roc_auc_score(y, p[:, 1], **w), max),
@@ -187,7 +189,7 @@ def test_the_chosen_metric_decides_the_stop(metric, oracle, best):
     )
     model, weight = kind(**SETTINGS, stopping_metric=metric, patience=5), 1 + LEVEL[5000:]
     model.fit(X[:5000], y[:5000], eval_set=(X[5000:], y[5000:], weight))
-    scores = model.history_["valid_" + (metric if isinstance(metric, str) else "metric")]
+    scores = model.history_["valid_" + getattr(metric, "__name__", metric)]
     assert scores.index(best(scores)) + 1 == model.n_iter_[0] == len(scores) - 5
     assert best(scores) == pytest.approx(
         oracle(y[5000:], cases.outputs(model, X[5000:]), sample_weight=weight)

@@ -84,3 +84,8 @@ def test_tensors_floats_scalars_and_lanes_agree_bit_for_bit():
     run(x, scalars, lanes)
     expected = combined(torch.tensor(x)).tolist()
     assert scalars.tolist() == lanes.tolist() == [combined(v) for v in x.tolist()] == expected
+
+
+def test_cosine():
+    for u in np.linspace(0, 1, 1001).tolist():
+        assert abs(elementary.cos_pi(u) - mpmath.cospi(mpmath.mpf(u))) < 2**-51

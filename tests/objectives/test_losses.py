@@ -4,7 +4,7 @@ import torch
 from torch.nn import functional
 
 from tabdet.objectives.classification import log_loss, probabilities
-from tabdet.objectives.reconstruction import Reconstruction
+from tabdet.objectives.reconstruction import reconstruction
 from tabdet.objectives.regression import Gamma, Huber, Pinball, Poisson, SquaredError, Tweedie
 from tabdet.objectives.scale import Scale
 
@@ -53,10 +53,13 @@ LOSSES = {
         lambda raw, y: torch.maximum(0.8 * (y - raw), 0.2 * (raw - y))[0],
     ),
     "reconstruction": (
-        Reconstruction(),
-        normal(3),
-        normal(3).where(normal(3) > -2, torch.nan),
-        lambda raw, y: ((raw - y.nan_to_num()).square() * ~y.isnan()).sum(0) / 2,
+        reconstruction(2, [3]),
+        normal(5),
+        torch.cat([normal(2), classes(3)]).where(normal(3) > -2, torch.nan),
+        lambda raw, y: (
+            ((raw[:2] - y[:2].nan_to_num()).square() * ~y[:2].isnan()).sum(0) / 2
+            + functional.cross_entropy(raw[2:].T, y[2].nan_to_num(-100).long(), reduction="none")
+        ),
     ),
     "binary": (
         log_loss(2),

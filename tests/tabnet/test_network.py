@@ -12,6 +12,7 @@ DESIGNS = {
     "sparsemax": ([0] * 11, {"mask_type": "sparsemax", "n_d": 7, "n_a": 3, "n_steps": 3}),
     "own layers": ([0, 0, 4], {"numeric_embedding": None, "n_shared": 0, "n_independent": 2}),
     "shared layers": ([4, 2], {"n_shared": 3, "n_independent": 0, "n_d": 1, "n_a": 1}),
+    "groups": ([0, 4, 0, 0, 3, 0, 0], {"grouped_features": [[5, 0], [2, 3, 4]]}),
     "one column": ([0], {"n_steps": 1, "gamma": 1}),
 }
 every_design = pytest.mark.parametrize("design", DESIGNS)

@@ -1,0 +1,41 @@
+"""Writing a file so that readers see the old one or the new one, never half of either."""
+
+from __future__ import annotations
+
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from os import PathLike
+from pathlib import Path
+
+
+@contextmanager
+def replacing(path: str | PathLike[str]) -> Iterator[Path]:
+    """Gives an empty file, which takes the place of `path` unless the block raises."""
+    temporary = _create_beside(path)
+    try:
+        yield temporary
+        with temporary.open("ab") as file:
+            os.fsync(file.fileno())
+        temporary.replace(Path(path).resolve())
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+def check_writable(path: str | PathLike[str]) -> None:
+    _create_beside(path).unlink()
+
+
+def _create_beside(path: str | PathLike[str]) -> Path:
+    target = Path(path).resolve()
+    if not target.parent.is_dir():
+        raise FileNotFoundError(f"Cannot write {path}: the folder {target.parent} does not exist.")
+    if os.fspath(path).endswith(("/", os.sep)) or (Path(path).exists() and not target.is_file()):
+        raise OSError(f"Cannot write {path}: it is a folder or a device, not a file.")
+    temporary = target.with_name(f".{secrets.token_hex(8)}.tmp")
+    try:
+        temporary.touch(exist_ok=False)
+    except OSError as error:
+        raise type(error)(f"Cannot write {path}: {error.strerror}.") from error
+    return temporary

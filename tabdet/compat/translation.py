@@ -1,0 +1,142 @@
+"""From pytorch-tabnet's arguments to tabdet's settings."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from sklearn.utils.class_weight import compute_sample_weight
+from torch import Tensor
+
+_NO_NORMALISATION = "there is no batch normalisation"
+_NO_LOADER = "the table stays on the device"
+_ONE_DECODER = "the decoder is one linear layer"
+_FROM_DATA = "it is read from the data"
+_FIXED = "it is fixed"
+MEANINGLESS = {
+    "virtual_batch_size": _NO_NORMALISATION,
+    "momentum": _NO_NORMALISATION,
+    "num_workers": _NO_LOADER,
+    "pin_memory": _NO_LOADER,
+    "drop_last": "the last batch is filled up",
+    "compute_importance": "importances are always computed",
+    "cat_dims": _FROM_DATA,
+    "input_dim": _FROM_DATA,
+    "output_dim": _FROM_DATA,
+    "n_shared_decoder": _ONE_DECODER,
+    "n_indep_decoder": _ONE_DECODER,
+    "epsilon": _FIXED,
+    "eps": _FIXED,
+    "alpha": _FIXED,
+    "beta": _FIXED,
+    "the pretrainer's lambda_sparse": "pretraining has no sparsity penalty",
+    "the pretrainer's loss_fn": _FIXED,
+}
+_EXACT_OPTIMISERS = {torch.optim.Adam: ("adam", 0.0), torch.optim.AdamW: ("adamw", 0.01)}
+_already_named: set[str] = set()
+
+
+def note_meaningless(arguments: Mapping[str, Any]) -> None:
+    """Warn of those that were given, once in a process."""
+    names = [name for name in MEANINGLESS if arguments.get(name) is not None]
+    if new := [name for name in names if name not in _already_named]:
+        _already_named.update(new)
+        reasons = ", ".join(f"{name} ({MEANINGLESS[name]})" for name in new)
+        warnings.warn(f"These have no meaning in tabdet, and are ignored: {reasons}.", stacklevel=4)
+
+
+def optimiser_settings(kind: Any, given: Mapping[str, Any] | None) -> dict[str, Any]:
+    if kind is None and given is None:
+        return {}
+    kind = kind or torch.optim.Adam
+    params: dict[str, Any] = {"lr": 0.02} if given is None else dict(given)
+    rate = params.pop("lr", None) or kind([torch.zeros(1)], **params).defaults["lr"]
+    changes_the_rule = any(params.get(n) for n in ("amsgrad", "maximize", "decoupled_weight_decay"))
+    if kind not in _EXACT_OPTIMISERS or changes_the_rule:
+        return {"optimizer": partial(kind, **params), "learning_rate": rate, "weight_decay": 0.0}
+    note_meaningless(params)
+    name, usual_decay = _EXACT_OPTIMISERS[kind]
+    return {
+        "optimizer": name,
+        "learning_rate": rate,
+        "weight_decay": params.get("weight_decay", usual_decay),
+        "betas": tuple(params.get("betas", (0.9, 0.999))),
+    }
+
+
+def scheduler_settings(kind: Any, given: Mapping[str, Any] | None) -> dict[str, Any]:
+    params = dict(given or {})
+    interval = "step" if params.pop("is_batch_level", False) else "epoch"
+    return {"scheduler": kind and partial(kind, **params), "scheduler_interval": interval}
+
+
+def named_sets(eval_set: Sequence[Any], names: Sequence[str] | None) -> dict[str, Any]:
+    names = names or [f"val_{number}" for number in range(len(eval_set))]
+    if len(set(names)) != len(eval_set) or len(names) != len(eval_set):
+        raise ValueError(f"eval_name must have a name for each of the {len(eval_set)} sets.")
+    return dict(zip(names, eval_set, strict=True))
+
+
+def sample_weight(weights: Any, y: Any) -> Any:
+    """pytorch-tabnet samples rows by these. Here they weigh the loss, which is that on average."""
+    if not isinstance(weights, int | Mapping):
+        return weights
+    if weights == 0:
+        return None
+    if y is None or not (weights == 1 or isinstance(weights, Mapping)):
+        raise ValueError(
+            "weights must be 0, a weight for each row, or for a classifier 1 or a dict by class."
+        )
+    return compute_sample_weight("balanced" if weights == 1 else weights, y)
+
+
+def metric(choice: Any) -> Any:
+    if isinstance(choice, str):
+        return "log_loss" if choice == "logloss" else choice
+    scorer = choice() if isinstance(choice, type) else choice
+
+    def score(y: Tensor, prediction: Tensor, weight: Tensor) -> float:
+        return scorer(y.numpy(force=True), prediction.numpy(force=True))
+
+    score.__name__ = scorer._name
+    vars(score)["higher_is_better"] = scorer._maximize
+    return score
+
+
+def loss(function: Any) -> Any:
+    """From a float32 function that gives a batch's mean loss, and takes a logit for each class."""
+    if isinstance(function, Sequence):
+        return list(map(loss, function))
+    if function is None or _is_built_in(function):
+        return "auto"
+
+    @torch.enable_grad()
+    def with_gradient(raw: Tensor, y: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Weights need each row's own gradient, which the mean's copies would not give."""
+        scores = raw = raw.detach().requires_grad_()
+        if y.is_floating_point():
+            scores, y = raw.view(len(y), -1), y.view(len(y), -1).float()
+        elif raw.ndim == 1:
+            scores = torch.stack([raw * -0.5, raw * 0.5], 1)
+        mean = function(scores.float(), y).mean()
+        (gradient,) = torch.autograd.grad(mean * len(y), raw)
+        return mean.detach().expand(len(y)), gradient, torch.zeros_like(gradient)
+
+    return with_gradient
+
+
+def _is_built_in(function: Callable[..., Any]) -> bool:
+    """The stock forms of the default losses run on the exact ones."""
+    if type(function) is torch.nn.CrossEntropyLoss:
+        return function.weight is None and not function.label_smoothing
+    stock = torch.nn.functional
+    return type(function) is torch.nn.MSELoss or function in (stock.cross_entropy, stock.mse_loss)
+
+
+def widest(widths: Any) -> int | None:
+    """tabdet embeds all categories in one width."""
+    return int(np.max(widths)) if widths is not None and np.size(widths) else None

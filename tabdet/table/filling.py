@@ -1,0 +1,108 @@
+"""Encoded estimates, written into the gaps of a user's table in the form of their columns."""
+
+from __future__ import annotations
+
+import datetime as dt
+from decimal import Decimal
+from numbers import Integral
+from typing import Any
+
+import narwhals as nw
+import numpy as np
+
+from tabdet.table.cells import canonical_text
+from tabdet.table.columns import Column, open_table
+from tabdet.table.schema import Schema
+
+_EPOCH = dt.datetime(1970, 1, 1)
+
+
+def fill_gaps(X: Any, schema: Schema, estimates: np.ndarray) -> Any:
+    """A copy of X. A column that held no value at fit keeps its gaps."""
+    table = open_table(X)
+    result: Any = table.copy()
+    for position, source in enumerate(schema.positions_in(X)):
+        column = table.read(source)
+        rows = np.flatnonzero(~column.present)
+        if not len(rows) or position in schema.blank:
+            continue
+        values, kind = estimates[rows, position].tolist(), schema.kinds[position]
+        series = None if table.names is None else result[:, source]
+        if kind == "category":
+            cells = _levels(column, schema.levels[position], values)
+        else:
+            example = _example(column, series)
+            cells = [_FORMS[kind](value, example) for value in values]
+        if series is not None:
+            result = result.with_columns(_filled(series, rows.tolist(), cells))
+            continue
+        if result.dtype.kind == "f" and not all(isinstance(c, float | int) for c in cells):
+            result = result.astype(object)
+        result[rows, source] = cells
+    return result if table.names is None else result.to_native()
+
+
+def _example(column: Column, series: Any) -> Any:
+    """A cell as its container gives it, with its time zone."""
+    if not len(column.values):
+        return None
+    return column.values[0] if series is None else series[int(column.present.argmax())]
+
+
+def _levels(column: Column, levels: tuple[str, ...], codes: list[float]) -> list[Any]:
+    """Spelt as elsewhere in the column; failing that, as numbers if it holds numbers."""
+    texts, indices = column.factorize()
+    firsts = np.unique(indices, return_index=True)[1]
+    spellings = dict(zip(texts, column.values[firsts], strict=True))
+    example = column.values[0] if len(column.values) else None
+    for text in {levels[int(code)] for code in codes} - set(spellings):
+        is_number = column.kinds <= {"number"} and _is_number(text)
+        spellings[text] = _number(Decimal(text), example) if is_number else text
+    cells = [spellings[levels[int(code)]] for code in codes]
+    return [cell.item() if isinstance(cell, np.number | np.bool_) else cell for cell in cells]
+
+
+def _is_number(text: str) -> bool:
+    try:
+        return canonical_text(Decimal(text)) == text
+    except (ArithmeticError, ValueError):
+        return False
+
+
+def _number(value: Any, example: Any) -> Any:
+    if isinstance(example, bool | np.bool_):
+        return value >= 0.5
+    if isinstance(example, Decimal):
+        return Decimal(value).quantize(example)
+    return round(value) if isinstance(example, Integral) else float(value)
+
+
+def _date(seconds: float, example: Any) -> Any:
+    moment = _EPOCH + dt.timedelta(seconds=seconds)
+    if isinstance(example, np.datetime64):
+        return np.datetime64(moment).astype(example.dtype)
+    if type(example) is dt.date:
+        return (moment + dt.timedelta(hours=12)).date()
+    zone = getattr(example, "tzinfo", None)
+    return moment.replace(tzinfo=dt.UTC).astimezone(zone) if zone else moment
+
+
+def _duration(seconds: float, example: Any) -> Any:
+    span = dt.timedelta(seconds=seconds)
+    return (_EPOCH + span).time() if isinstance(example, dt.time) else span
+
+
+_FORMS = {"number": _number, "datetime": _date, "duration": _duration}
+
+
+def _filled(series: nw.Series[Any], rows: list[int], cells: list[Any]) -> nw.Series[Any]:
+    dtype, backend = series.dtype, series.implementation
+    holds_numbers = all(isinstance(cell, float | int | Decimal) for cell in cells)
+    if dtype.is_temporal() or (holds_numbers and (dtype.is_numeric() or dtype == nw.Boolean)):
+        return series.scatter(rows, nw.new_series(series.name, cells, dtype, backend=backend))
+    # The dtype may not hold the cells: a column of gaps has none, and categories are a fixed set.
+    values = series.to_list()
+    for row, cell in zip(rows, cells, strict=True):
+        values[row] = cell
+    filled = nw.new_series(series.name, values, backend=backend)
+    return filled.cast(nw.Categorical) if dtype in (nw.Categorical, nw.Enum) else filled

@@ -1,0 +1,79 @@
+"""The optimiser and the scheduler that a network's settings ask for."""
+
+from __future__ import annotations
+
+from math import inf
+
+import torch
+from torch import Tensor, nn
+from torch.optim.lr_scheduler import LambdaLR, ReduceLROnPlateau
+
+from tabdet.exact.elementary import cos_pi
+from tabdet.tabnet.settings import NetworkSettings
+from tabdet.tabnet.weights import Treatment
+from tabdet.training.optimizer import AveragedAdam, Averaging, clip
+
+
+class Descent:
+    """All members share one optimiser, and so one learning rate."""
+
+    def __init__(
+        self,
+        members: nn.ParameterList,
+        settings: NetworkSettings,
+        treatment: Treatment,
+        steps_per_epoch: int,
+    ) -> None:
+        self._members, self._settings = members, settings
+        rate, decay = float(settings.learning_rate), float(settings.weight_decay)
+        self._averaging: AveragedAdam | Averaging
+        self.optimizer: torch.optim.Optimizer
+        if callable(settings.optimizer):
+            self.optimizer = settings.optimizer(list(members), lr=rate)
+            if not isinstance(self.optimizer, torch.optim.Optimizer):
+                raise ValueError(f"optimizer returned {self.optimizer!r}, not a torch optimiser.")
+            self._averaging = Averaging(self.optimizer, decay, treatment)
+        else:
+            decoupled = settings.optimizer == "adamw"
+            self.optimizer = self._averaging = AveragedAdam(
+                members, rate, decay, treatment, settings.betas, decoupled=decoupled
+            )
+        self._by_step = settings.scheduler_interval == "step"
+        if settings.scheduler == "cosine":
+            n_moves = int(settings.max_epochs) * (steps_per_epoch if self._by_step else 1)
+            self._scheduler = LambdaLR(self.optimizer, lambda n: 0.5 + 0.5 * cos_pi(n / n_moves))
+        else:
+            self._scheduler = settings.scheduler and settings.scheduler(self.optimizer)
+        if settings.scheduler is not None and not hasattr(self._scheduler, "step"):
+            raise ValueError(f"scheduler returned {self._scheduler!r}, not a torch scheduler.")
+        if self._by_step and isinstance(self._scheduler, ReduceLROnPlateau):
+            raise ValueError('ReduceLROnPlateau needs scores, and so scheduler_interval="epoch".')
+
+    @property
+    def rate(self) -> float:
+        return float(self.optimizer.param_groups[0]["lr"])
+
+    def average(self, member: int) -> Tensor:
+        return self._averaging.average(self._members[member])
+
+    def clip_gradients(self) -> None:
+        if self._settings.max_gradient_norm is not None:
+            for weights in self._members:
+                if weights.grad is not None:
+                    clip(weights.grad, self._settings.max_gradient_norm)
+
+    def end_step(self) -> None:
+        if self._by_step:
+            self._move()
+
+    def end_epoch(self, score: float) -> None:
+        if isinstance(self._scheduler, ReduceLROnPlateau):
+            self._scheduler.step(score)
+        elif not self._by_step:
+            self._move()
+
+    def _move(self) -> None:
+        # OneCycleLR raises past its end, and users seldom count an epoch's last batch as we do.
+        n_moves = getattr(self._scheduler, "last_epoch", 0) + 1
+        if self._scheduler and n_moves < getattr(self._scheduler, "total_steps", inf):
+            self._scheduler.step()
