@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from tabdet import compat, exact, nn, scorers
+    from tabdet import plots as plots
     from tabdet.estimators.boost import BoostClassifier, BoostRegressor
     from tabdet.estimators.cross_validation import cross_validate
     from tabdet.estimators.files import load
@@ -60,7 +61,7 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    if name not in __all__:
+    if name not in (*__all__, "plots"):  # `import *` must not need matplotlib.
         raise AttributeError(f"module 'tabdet' has no attribute {name!r}")
     if name not in _HOMES:
         return _import_module(f"tabdet.{name}")

@@ -14,7 +14,8 @@ PAGES = [
     if "```python" in page.read_text("utf-8")
 ]
 LAYERS = [
-    ["compat"],
+    ["cli"],
+    ["compat", "verify", "plots"],
     ["estimators"],
     ["scorers"],
     ["training"],
@@ -45,7 +46,7 @@ def test_imports_point_down():
             imported += [each.name for each in node.names] if isinstance(node, ast.Import) else []
             for package, _, rest in (name.partition(".") for name in imported):
                 other = rest.partition(".")[0]
-                assert package != "lightning" or place in ("training", "compat"), path
+                assert package != "lightning" or place in ("training", "compat", "cli"), path
                 if package == "tabdet" and other not in ("", place):
                     assert depth[other] > depth[place], f"{path} imports {other}"
 

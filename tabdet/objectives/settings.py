@@ -10,7 +10,7 @@ from tabdet.objectives.metrics import NAMES
 from tabdet.settings import FUNCTION, Auto, Rule, number, setting
 
 LOG_LINKED = ("poisson", "gamma", "tweedie")
-_FOR_REGRESSION = ("squared_error", "absolute_error", "huber", "quantile", *LOG_LINKED)
+FOR_REGRESSION = ("squared_error", "absolute_error", "huber", "quantile", *LOG_LINKED)
 _CLASS_WEIGHT = Rule(
     lambda value: (
         isinstance(value, Mapping) and all(map(number("(0, inf)").accepts, value.values()))
@@ -23,7 +23,7 @@ _CLASS_WEIGHT = Rule(
 class LossSettings:
     loss: Any = setting(
         "auto",
-        FUNCTION.or_one_of("auto", "log_loss", *_FOR_REGRESSION),
+        FUNCTION.or_one_of("auto", "log_loss", *FOR_REGRESSION),
         "The name of a loss, or a torch function of (raw scores, y) that gives each row's loss. "
         '"auto" is "squared_error" or "log_loss".',
     )

@@ -19,7 +19,7 @@ from tabdet.training import process
 from tabdet.training.module import TableModule
 from tabdet.training.progress import OneBar
 
-_DEFAULTS: dict[str, Any] = {
+DEFAULTS: dict[str, Any] = {
     "accelerator": "cpu",
     "devices": 1,
     "logger": False,
@@ -58,7 +58,7 @@ class Trainer(pl.Trainer):
         # Without this, a fit inside a SLURM or MPI job would take that job's tasks for its own.
         arguments.setdefault("plugins", [LightningEnvironment()])
         with process.quiet_and_deterministic():
-            super().__init__(callbacks=callbacks, **_DEFAULTS | arguments)
+            super().__init__(callbacks=callbacks, **DEFAULTS | arguments)
 
     def fit(self, model: pl.LightningModule, *args: Any, **kwargs: Any) -> None:
         if isinstance(model, TableModule):

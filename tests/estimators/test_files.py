@@ -12,8 +12,8 @@ from sklearn.exceptions import NotFittedError
 
 import tabdet
 from tabdet.estimators import files
+from tabdet.verify.checks import identify
 from tests import cases
-from tests.fingerprints import identify
 from tests.processes import run_python
 
 SAVED = Path(__file__).parents[1] / "saved"

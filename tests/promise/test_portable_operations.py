@@ -5,7 +5,8 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from tests import cases, fingerprints
+from tabdet.verify import checks
+from tests import cases
 
 # These move, select or compare values, or round once as IEEE 754 lays down.
 PORTABLE = set(
@@ -61,8 +62,8 @@ class AnotherDevice(TorchDispatchMode):
 def test_fit_and_predict(name, monkeypatch):
     monkeypatch.setenv("TABDET_KERNELS", "torch")
     with AnotherDevice() as device:
-        found = fingerprints.identify(cases.fit(name))
-    assert found == fingerprints.recorded()[name]
+        found = checks.identify(cases.fit(name))
+    assert found == checks.recorded()[name]
     assert device.n_reversed > 20
 
 

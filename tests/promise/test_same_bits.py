@@ -12,13 +12,14 @@ import torch
 from joblib import Parallel, delayed
 from scipy import sparse
 
-from tests import cases, fingerprints
-from tests.fingerprints import identify
+from tabdet.verify import checks
+from tabdet.verify.checks import identify
+from tests import cases
 from tests.processes import run_python
 
 every_model = pytest.mark.parametrize("name", cases.MODELS)
 both_families = pytest.mark.parametrize("name", ["boost-multiclass", "tabnet-fine-tuned"])
-RECORDED = fingerprints.recorded()
+RECORDED = checks.recorded()
 
 
 @every_model
@@ -41,7 +42,7 @@ def test_earlier_fit_and_global_state(name):
 
 @every_model
 def test_another_seed_gives_another_model(name):
-    assert cases.fit(name, random_state=1).fingerprint_ != RECORDED[name][0]
+    assert cases.fit(name, random_state=1).fingerprint_ != RECORDED[name]["fingerprint"]
 
 
 @both_families
@@ -99,7 +100,7 @@ def test_row_order_when_bins_come_from_a_sample():
 def test_containers(name, convert):
     model, X, y, weight = cases.case(name)
     model.fit(convert(X), list(y), sample_weight=pd.Series(weight))
-    assert model.fingerprint_ == RECORDED[name][0]
+    assert model.fingerprint_ == RECORDED[name]["fingerprint"]
     assert np.array_equal(cases.outputs(model, convert(X)), cases.outputs(cases.fit(name), X))
 
 
@@ -123,7 +124,7 @@ def test_other_rows_in_a_prediction(name, kernels):
 def test_fits_in_overlapping_threads():
     with ThreadPoolExecutor(3) as pool:
         found = pool.map(lambda name: identify(cases.fit(name, n_jobs=2)), cases.MODELS)
-        assert list(found) == list(RECORDED.values())
+        assert list(found) == [RECORDED[name] for name in cases.MODELS]
     assert not torch.are_deterministic_algorithms_enabled()
 
 
@@ -141,14 +142,14 @@ def test_joblib_workers(backend):
 @pytest.mark.parametrize("kernel_choice", ["numba", "torch"])
 def test_plain_instruction_set_and_hash_seed(kernel_choice):
     result = run_python(
-        *("-m", "tests.fingerprints"),
+        *("-m", "tabdet", "verify"),
         ATEN_CPU_CAPABILITY="default",
         MKL_CBWR="COMPATIBLE",
         NUMBA_CPU_NAME="generic",
         PYTHONHASHSEED="12345",
         TABDET_KERNELS=kernel_choice,
     )
-    assert result.stdout.count("same") == len(cases.MODELS)
+    assert result.stdout.count("same") == len(RECORDED)
 
 
 def test_install_with_nowhere_to_cache():
@@ -162,4 +163,4 @@ from tabdet.trees.predict_kernels import add_leaf_values
 assert add_leaf_values.stats.cache_path is None
 print(cases.fit("boost-binary").fingerprint_)
 """
-    assert run_python("-c", script).stdout.strip() == RECORDED["boost-binary"][0]
+    assert run_python("-c", script).stdout.strip() == RECORDED["boost-binary"]["fingerprint"]

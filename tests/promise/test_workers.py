@@ -11,7 +11,8 @@ import torch.distributed as dist
 
 from tabdet.exact import workers
 from tabdet.nn import TabNet
-from tests import cases, fingerprints
+from tabdet.verify import checks
+from tests import cases
 
 
 def network_gradient(rows):
@@ -36,7 +37,7 @@ def work(rank, store, whole_gradient):
                 )
                 own = first.to_numpy() == (rank == 0)
                 model.fit(X[own], y[own], sample_weight=weight[own])
-                assert model.fingerprint_ == fingerprints.recorded()[name][0]
+                assert model.fingerprint_ == checks.recorded()[name]["fingerprint"]
     dist.destroy_process_group()
 
 

@@ -7,8 +7,8 @@ import json
 from pathlib import Path
 
 from tabdet.estimators.files import FORMAT
+from tabdet.verify.checks import identify
 from tests import cases
-from tests.fingerprints import identify
 
 HERE = Path(__file__).parent
 

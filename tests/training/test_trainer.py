@@ -11,7 +11,8 @@ from lightning.pytorch.loggers import CSVLogger
 from sklearn.metrics import accuracy_score, log_loss, roc_auc_score, root_mean_squared_error
 
 import tabdet
-from tests import cases, fingerprints
+from tabdet.verify import checks
+from tests import cases
 from tests.processes import run_python
 
 both_families = pytest.mark.parametrize("name", ["boost-binary", "tabnet-multiclass"])
@@ -29,13 +30,13 @@ def train(module, n_classes, **arguments):
 
 
 def test_lightning_and_estimators_are_one_path():
-    recorded, network = fingerprints.recorded(), without_verbose(cases.NETWORK)
+    recorded, network = checks.recorded(), without_verbose(cases.NETWORK)
     module = tabdet.BoostModule("classification", n_members=1, **without_verbose(cases.TREES))
     for _ in range(2):
-        assert train(module, 2).fingerprint == recorded["boost-binary"][0]
+        assert train(module, 2).fingerprint == recorded["boost-binary"]["fingerprint"]
     pretrained = train(tabdet.PretrainModule(**network), 2)
     module = tabdet.TabNetModule("classification", pretrained=pretrained, n_members=2, **network)
-    assert train(module, 2).fingerprint == recorded["tabnet-fine-tuned"][0]
+    assert train(module, 2).fingerprint == recorded["tabnet-fine-tuned"]["fingerprint"]
 
 
 def test_max_steps_counts_rounds_and_batches():
@@ -60,7 +61,7 @@ def test_callbacks_see_every_step_and_change_nothing(name, n_steps):
     model = cases.fit(name, callbacks=given)
     assert len(given) == 1 and given[0].deterministic
     assert given[0].steps == list(range(1, n_steps + 1))
-    assert model.fingerprint_ == fingerprints.recorded()[name][0]
+    assert model.fingerprint_ == checks.recorded()[name]["fingerprint"]
 
 
 @pytest.mark.parametrize("name", ["boost-binary", "tabnet-regressor"])

@@ -1,0 +1,6 @@
+"""`python -m tabdet`."""
+
+from tabdet.cli.main import run
+
+if __name__ == "__main__":
+    run()

@@ -1,0 +1,1 @@
+"""The `tabdet` command. Only `fit`, `pretrain`, `cv` and `verify` import Lightning."""

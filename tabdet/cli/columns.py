@@ -1,0 +1,149 @@
+"""From a sheet's text to arrays, each column by a kind that was settled beforehand."""
+
+from __future__ import annotations
+
+import warnings
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from tabdet.cli.options import DataOptions
+from tabdet.cli.sheet import Sheet, composed
+from tabdet.cli.spelling import Misfit, Spelling, kind_from
+from tabdet.table.cells import show
+
+NOUNS = {
+    "number": "numbers",
+    "flag": "true or false",
+    "datetime": "dates",
+    "duration": "times",
+    "category": "categories",
+    "code": "categories",
+}
+_OF_PARQUET = Spelling(DataOptions(decimal="."))
+
+
+@dataclass(eq=False)
+class Reader:
+    """For one column. Its kind is one of NOUNS, where "code" is a category spelt as a number;
+    "text", for cells as they stand; or "blank", for a column whose cells are of no use."""
+
+    position: int
+    kind: str
+    levels: Sequence[str] | None = None  # of a fitted model's category
+    advice: str = ""  # another way out, if a cell does not fit
+    n_unseen: int = 0
+    unseen: list[str] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        levels = self.levels or ()
+        self._known = {composed(level): level for level in levels} | {each: each for each in levels}
+
+    def read(self, cells: list[str], sheet: Sheet) -> np.ndarray:
+        stored = None if sheet.kinds is None else sheet.kinds[self.position]
+        spelling = spelling_of(sheet, stored)
+        if stored == "nested" and self.kind not in ("text", "blank"):
+            raise ValueError(
+                f"Column {sheet.names[self.position]!r} of {sheet.label} holds lists, records or "
+                "intervals, which no model reads. Leave it out with --data.ignore."
+            )
+        match self.kind:
+            case "text":
+                return np.array(cells, object)
+            case "blank":
+                return np.full(len(cells), np.nan)
+            case "number" | "flag":
+                return spelling.numbers(cells)
+            case "datetime" | "duration":
+                return spelling.times(cells, self.kind)
+        is_typed = stored == "category"  # In Parquet, "NA" is a word and spaces count.
+        found = {text: self._level(text, spelling, is_typed) for text in dict.fromkeys(cells)}
+        if self.levels is not None:
+            gaps = {""} if is_typed else spelling.missing
+            unseen = {text for text, level in found.items() if level is None and text not in gaps}
+            self.n_unseen += sum(map(unseen.__contains__, cells))
+            self.unseen = sorted({*self.unseen, *unseen})[:6]
+        return np.array(list(map(found.get, cells)), object)
+
+    def _level(self, text: str, spelling: Spelling, is_typed: bool) -> str | None:
+        if text in self._known:
+            return self._known[text]
+        if not text or (text in spelling.missing and not is_typed):
+            return None
+        if self.levels is not None:
+            return self._known.get(composed(text)) or self._known.get(spelling.as_code(text) or " ")
+        code = spelling.as_code(text) if self.kind == "code" else None
+        return code or (text if is_typed else composed(text))
+
+
+def spelling_of(sheet: Sheet, kind: str | None) -> Spelling:
+    """Parquet's own numbers and dates have one spelling, whatever the options say."""
+    return sheet.spelling if sheet.kinds is None or kind == "category" else _OF_PARQUET
+
+
+def survey(sheet: Sheet, positions: Sequence[int]) -> dict[int, tuple[str, bool]]:
+    """Each column's kind, and whether all its cells look like that kind."""
+    if sheet.kinds is not None:
+        return {at: (sheet.kinds[at], True) for at in positions}
+    looks: dict[int, Counter[str]] = {at: Counter() for at in positions}
+    for chunk in sheet.chunks(warns=False):
+        for at in positions:
+            looks[at] += sheet.spelling.looks(chunk.columns[at])
+    return {at: (kind_from(own), len(own) <= 1) for at, own in looks.items()}
+
+
+def read_chunks(
+    sheet: Sheet, readers: Mapping[str, Mapping[str, Reader]]
+) -> Iterator[dict[str, dict[str, np.ndarray]]]:
+    """Readers and their arrays are by role, such as "X", and then by name."""
+    for chunk in sheet.chunks():
+        arrays: dict[str, dict[str, np.ndarray]] = {role: {} for role in readers}
+        faults = []
+        for role, own in readers.items():
+            for name, reader in own.items():
+                cells = chunk.columns[reader.position]
+                try:
+                    arrays[role][name] = reader.read(cells, sheet)
+                except Misfit as misfit:
+                    row = chunk.first_row + cells.index(misfit.text)
+                    faults.append(_describe(sheet, reader, row, misfit))
+        if faults:
+            more = [f"{len(faults) - 5} more column(s) have such cells."] * (len(faults) > 5)
+            raise ValueError("\n".join(faults[:5] + more))
+        yield arrays
+
+
+def read_whole(
+    sheet: Sheet, readers: Mapping[str, Mapping[str, Reader]]
+) -> dict[str, dict[str, np.ndarray]]:
+    chunks = list(read_chunks(sheet, readers))
+    return {
+        role: {name: np.concatenate([chunk[role].pop(name) for chunk in chunks]) for name in own}
+        for role, own in readers.items()
+    }
+
+
+def warn_of_unseen(sheet: Sheet, readers: Mapping[str, Reader]) -> None:
+    for name, reader in readers.items():
+        if reader.n_unseen:
+            warnings.warn(
+                f"In {reader.n_unseen} row(s) of {sheet.label}, {name!r} has a category that the "
+                f"model never saw ({show(reader.unseen)}). It is read as missing.",
+                stacklevel=1,
+            )
+
+
+def _describe(sheet: Sheet, reader: Reader, row: int, misfit: Misfit) -> str:
+    parts = [
+        f"Column {sheet.names[reader.position]!r} of {sheet.label} is read as "
+        f"{NOUNS[reader.kind]}, but data row {row} has {show([misfit.text])}.",
+        misfit.advice,
+        reader.advice,
+    ]
+    if row == 1 and sheet.kinds is None and not any(map(str.isdigit, misfit.text)):
+        parts.append(
+            "If this row is the real header, pass --data.skip; if it has units, delete it."
+        )
+    return " ".join(filter(None, parts))

@@ -1,0 +1,152 @@
+"""`tabdet inspect`: what a model file holds, and why two fingerprints differ."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import fields
+from typing import Any
+
+import yaml
+
+import tabdet
+from tabdet.cli import reports
+from tabdet.cli.columns import NOUNS
+from tabdet.cli.options import as_typed
+from tabdet.cli.parsing import Parser, described
+from tabdet.table.cells import show
+
+# These stop a fit early. Lightning's other options are refused, or leave the model as it is.
+_LIMITS = "max_epochs", "max_steps", "max_time", "limit_train_batches", "fast_dev_run", "callbacks"
+_STARTS = {"pretrainer": "pretrainer", "warm_start": "model that the fit continued"}
+
+
+def inspect(arguments: Sequence[str]) -> None:
+    parser = Parser(**described("inspect", "MODEL [OTHER] [--print_config]"))
+    parser.add_argument("model", type=as_typed, help="A model file.")
+    parser.add_argument("other", type=as_typed, nargs="?", help="Another, to compare it with.")
+    parser.add_argument(
+        "--print_config",
+        dest="prints_config",
+        action="store_true",
+        help="Print only the config that trained the model, for `tabdet fit --config`.",
+    )
+    config = parser.parse_args(arguments)
+    model = tabdet.load(config.model)
+    if config.prints_config:
+        if not (record := model._result.origin.get("command_line")):
+            raise ValueError(f"{config.model} was trained in Python, so it holds no config.")
+        print(yaml.safe_dump(record["config"], sort_keys=False, allow_unicode=True), end="")
+    elif config.other is None:
+        print("\n\n".join(_sections(model)))
+    else:
+        print(_comparison(config.model, model, config.other, tabdet.load(config.other)))
+
+
+def _sections(model: Any) -> Iterator[str]:
+    fitted = model._result
+    origin, schema, target = fitted.origin, fitted.encoding.schema, fitted.encoding.target
+    record = origin.get("command_line")
+    facts = [
+        ("fingerprint", model.fingerprint_),
+        ("training data", f"{origin['data']} ({origin['n_rows']:,} rows)"),
+        *(("validation data", digest) for digest in origin["eval_sets"]),
+        *((name, origin[name]) for name in _STARTS if origin[name]),
+        ("versions", ", ".join(f"{name} {number}" for name, number in origin["versions"].items())),
+        ("kept", f"{', '.join(map(str, fitted.n_iter))} rounds or epochs, by member"),
+    ]
+    if record:
+        facts.append(("file", record["config"]["data"]["path"]))
+        facts += [("target", name) for name in record["roles"]["y"]]
+    for task in (target.tasks or (target,)) if target else ():
+        facts += (
+            [("classes", show(list(map(str, task.classes)), 10))]
+            if task.classes is not None
+            else []
+        )
+    yield f"{type(model).__name__}\n{reports.aligned(facts)}"
+    if fitted.scores:
+        yield f"Validation\n{reports.scores(fitted.scores)}"
+    rows = [("column", "read as", "importance", "")]
+    for at, (kind, levels) in enumerate(zip(schema.kinds, schema.levels, strict=True)):
+        name, share = schema.names[at] if schema.names else str(at), fitted.importances[at].item()
+        rows.append(
+            (
+                name,
+                NOUNS[kind],
+                f"{share:.3f}",
+                f"{len(levels):,}: {show(levels, 3)}" * bool(levels),
+            )
+        )
+    yield f"Columns\n{reports.aligned(rows)}"
+    given = model.get_params(deep=False)
+    settings = [
+        (name, f"{value!r}" + " (auto)" * (given[name] == "auto" != value))
+        for name, value in sorted(fitted.settings.items())
+    ]
+    yield f"Settings\n{reports.aligned(settings)}"
+
+
+def _comparison(path: str, first: Any, other_path: str, second: Any) -> str:
+    heading = reports.aligned([(path, first.fingerprint_), (other_path, second.fingerprint_)])
+    if first.fingerprint_ == second.fingerprint_:
+        return f"{heading}\n\nThe fingerprints are equal, and so are all predictions."
+    reasons = list(_differences(first, second)) or list(_outside_the_promise(first))
+    if not reasons:
+        reasons = [
+            "something that the files do not record: their data, settings and release agree.",
+            "A callback, a trainer's limit or an edit of the module may have changed one.",
+            "If not, run `tabdet verify` on both machines.",
+        ]
+    return f"{heading}\n\nThe fingerprints differ because of\n" + "\n".join(
+        f"  {r}" for r in reasons
+    )
+
+
+def _differences(first: Any, second: Any) -> Iterator[str]:
+    a, b = _facts(first), _facts(second)
+    for name in [name for name in a if name in b and a[name] != b[name]]:
+        yield f"{name}: {a[name]} against {b[name]}"
+    schemas = [model._result.encoding.schema for model in (first, second)]
+    if len(schemas[0].kinds) == len(schemas[1].kinds):
+        names = [schema.names or range(len(schema.kinds)) for schema in schemas]
+        if names[0] != names[1] and set(names[0]) == set(names[1]):
+            yield "the order of the columns"
+        else:
+            for at, name in enumerate(map(str, names[0])):
+                kinds = [NOUNS[schema.kinds[at]] for schema in schemas]
+                if kinds[0] != kinds[1]:
+                    yield f"how {name!r} was read: {kinds[0]} against {kinds[1]}"
+                elif schemas[0].levels[at] != schemas[1].levels[at]:
+                    yield f"the categories of {name!r}"
+    # What "auto" became follows from the rest, so it is no cause.
+    asked = [model.get_params(deep=False) for model in (first, second)]
+    for name, value in sorted(first.settings_.items()):
+        other = second.settings_.get(name, value)
+        if value != other and not all(own[name] == "auto" for own in asked):
+            yield f"the setting {name}: {value!r} against {other!r}"
+
+
+def _facts(model: Any) -> dict[str, Any]:
+    fitted = model._result
+    origin, target, spread = fitted.origin, fitted.encoding.target, fitted.uncertainty
+    trainer = origin.get("command_line", {}).get("config", {}).get("trainer", {})
+    usual = {"max_steps": -1, "fast_dev_run": False}
+    return {
+        "the kind of model": type(model).__name__,
+        "the release": origin["versions"]["tabdet"],
+        "the training data": f"{origin['data']} ({origin['n_rows']:,} rows)",
+        "the number of columns": model.n_features_in_,
+        "the classes": target and target.class_texts(),
+        "the validation data": ", ".join(origin["eval_sets"]) or None,
+        **{f"the {noun}": origin[name] and origin[name][:16] for name, noun in _STARTS.items()},
+        "calibration on fresh rows": bool(spread and spread.is_conformal),
+        **{f"--trainer.{name}": trainer.get(name, usual.get(name)) for name in _LIMITS},
+    }
+
+
+def _outside_the_promise(model: Any) -> Iterator[str]:
+    if model.settings_.get("arithmetic") == "native":
+        yield 'arithmetic="native", which differs between machines'
+    for each in fields(model._settings_type):
+        if each.name not in model.settings_:
+            yield f"perhaps {each.name}, which was an object that no model file holds"

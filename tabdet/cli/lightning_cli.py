@@ -1,0 +1,142 @@
+"""The `LightningCLI` behind `fit`, `pretrain` and `cv`."""
+
+from __future__ import annotations
+
+import inspect
+import re
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import lightning.pytorch as pl
+import yaml
+from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
+
+from tabdet.cli import families
+from tabdet.cli.options import DataOptions, add_data_options
+from tabdet.cli.parsing import Parser, described, listing
+from tabdet.training.trainer import DEFAULTS
+
+_MAIN_TRAINER_OPTIONS = {
+    "--trainer.accelerator": "cpu or gpu. The model is the same on either.",
+    "--trainer.n_jobs": "Threads. By default torch's number, with -1 all cores.",
+    "--trainer.logger": "A Lightning logger, such as CSVLogger, with --trainer.logger.save_dir.",
+    "--trainer.callbacks+": "Adds a Lightning callback, such as EarlyStopping.",
+    "--trainer.enable_progress_bar": "true or false. By default there is one in a terminal.",
+}
+_USAGE = {
+    "fit": "--model Boost|TabNet --data.path FILE --data.target COLUMN --output FILE [options]",
+    "pretrain": "--data.path FILE --output FILE [options]",
+    "cv": "--model Boost|TabNet --data.path FILE --data.target COLUMN [options]",
+}
+
+
+class _LightningParser(Parser, LightningArgumentParser):
+    unlisted = ("trainer", "model", "print_")
+
+
+class TrainingCLI(LightningCLI):
+    """Parses and instantiates. Running is left to the estimators, so there is one training path."""
+
+    def __init__(self, command: str, arguments: Sequence[str]) -> None:
+        self._command, self._arguments = command, list(arguments)
+        super().__init__(
+            run=False,
+            save_config_callback=None,
+            auto_configure_optimizers=False,
+            parser_kwargs=described(command, _USAGE[command], _epilog(command)),
+        )
+
+    def init_parser(self, **kwargs: Any) -> LightningArgumentParser:
+        parser = _LightningParser(**kwargs)
+        parser.add_argument(
+            "-c",
+            "--config",
+            action="config",
+            help="A YAML file of options. --print_config prints one with every default.",
+        )
+        return parser
+
+    def add_default_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
+        if self._command != "cv":
+            parser.add_argument("--output", type=str | None, help="The model file to write.")
+            return
+        parser.add_argument("--folds", type=int, default=5, help="Shuffled folds; by default 5.")
+        parser.add_argument("--seed", type=int, default=0, help="The seed of the folds.")
+        parser.add_argument(
+            "--scoring", type=Any, help="scikit-learn scorers, such as roc_auc,f1_macro."
+        )
+
+    def add_core_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
+        if self._command == "pretrain":
+            parser.add_class_arguments(families.Pretrainer, "model")
+        else:
+            parser.add_subclass_arguments(families.Family, "model")
+        unused = {"pretrain": {"target", "task", "offset", "drop_unlabelled"}, "cv": {"valid_path"}}
+        add_data_options(parser, set(vars(DataOptions())) - unused.get(self._command, set()))
+        parser.add_class_arguments(
+            pl.Trainer, "trainer", fail_untyped=False, instantiate=False, sub_configs=True
+        )
+        parser.add_argument("--trainer.n_jobs", type=int | None)
+        parser.set_defaults({f"trainer.{name}": value for name, value in DEFAULTS.items()})
+
+    def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
+        _answer_model_questions(self._command, self._arguments, parser)
+        self.config = parser.parse_args(self._arguments)
+        self.resolved = yaml.safe_load(parser.dump(self.config, skip_none=False))
+        self.config["seed_everything"] = False  # Models take their seed from random_state alone.
+
+    def _add_instantiators(self) -> None:
+        """Lightning's record hyperparameters in a module, which an estimator builds later."""
+
+    def instantiate_classes(self) -> None:
+        if self.config.get("model") is None:
+            self.parser.error(f"Pass --model {' or --model '.join(families.FAMILIES)}")
+        try:
+            self.config_init = self.parser.instantiate_classes(self.config)
+        except Exception as error:  # A logger's or callback's constructor may raise anything.
+            raise ValueError(str(error)) from error
+        self.data = DataOptions.of(self.config_init["data"].as_dict())
+        self.family, self.settings = (
+            type(self.config_init["model"]),
+            self.config_init["model"].settings,
+        )
+        usual = {
+            n: p.default for n, p in inspect.signature(pl.Trainer).parameters.items()
+        } | DEFAULTS
+        self.trainer_options = {
+            name: value
+            for name, value in vars(self.config_init["trainer"]).items()
+            if value != usual.get(name) and not name.startswith("__")
+        }
+
+
+def _answer_model_questions(command: str, arguments: list[str], parser: Any) -> None:
+    """jsonargparse would answer these at great length."""
+    words = [part for each in arguments for part in each.split("=", 1 if each[:2] == "--" else 0)]
+    values = dict(zip(words, [*words[1:], ""], strict=False))
+    chosen = values.get("--model.help") or values.get("--model") or ""
+    family: Any = families.Pretrainer if command == "pretrain" else families.FAMILIES.get(chosen)
+    if "--model.help" in values:
+        for each in [family] if family else families.FAMILIES.values():
+            print(f"{each.__name__}: {each.__doc__}\n{each.help()}\n")
+        sys.exit(0)
+    if family is None and re.fullmatch(r"\w+", chosen):
+        parser.error(f"--model must be {' or '.join(families.FAMILIES)}, not {chosen!r}")
+    for word in words if family else ():
+        name = re.fullmatch(r"--model\.(?:init_args\.)?(\w+)", word)
+        if name and name[1] not in family.fields():
+            raise ValueError(
+                f"{family.__name__} has no setting {name[1]!r}. `tabdet {command} --model.help` "
+                "lists the settings."
+            )
+
+
+def _epilog(command: str) -> str:
+    models = [("--model.NAME", "A setting, such as --model.random_state 1.")]
+    if command != "pretrain":
+        models.insert(0, ("--model", " or ".join(families.FAMILIES) + "."))
+    models.append(("--model.help", "Lists the settings."))
+    others = ("--trainer.NAME", "Any other argument of Lightning's Trainer; see --print_config.")
+    trainer = listing([*_MAIN_TRAINER_OPTIONS.items(), others])
+    return f"the model:\n{listing(models)}\n\nthe trainer:\n{trainer}"

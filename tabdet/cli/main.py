@@ -1,0 +1,101 @@
+"""Picks the command, and turns a user's mistake into a short message and an exit status."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+from importlib import import_module
+from typing import Any
+
+import tabdet
+
+# name: (module, summary)
+COMMANDS = {
+    "fit": ("training", "Train a model on a table, and save it."),
+    "pretrain": ("training", "Train a TabNet encoder on a table without labels, and save it."),
+    "cv": ("training", "Cross-validate a model on a table."),
+    "test": ("applying", "Score a saved model on a table that has the target."),
+    "predict": ("applying", "Write a saved model's prediction for each row of a table."),
+    "inspect": ("inspection", "Show what is in a model file, or why two models differ."),
+    "verify": ("verifying", "Check that this machine trains the reference models bit for bit."),
+}
+_EXAMPLE = """example:
+  tabdet fit --model Boost --data.path train.csv --data.target churn --output churn.tabdet
+  tabdet predict churn.tabdet new.csv --output out.csv
+
+`tabdet COMMAND --help` lists a command's options."""
+# The library's messages name Python's arguments.
+_IN_OPTIONS = {
+    " of X": "",
+    " categorical_features to": " --model.categorical_features to",
+    "Drop or convert it, or list": "Leave it out with --data.ignore, or list",
+    "In eval_set 'valid'": "In --data.valid_path",
+}
+_MISTAKES = ValueError, OSError, FloatingPointError, MemoryError
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    arguments = list(sys.argv[1:] if arguments is None else arguments)
+    command = _parser().parse_args(arguments[:1] or ["--help"]).command
+    with warnings.catch_warnings():
+        warnings.showwarning = _show_warning
+        try:
+            module = _import(COMMANDS[command][0])
+            status = getattr(module, command)(arguments[1:])
+            sys.stdout.flush()
+        except BrokenPipeError:  # The reader, such as `head`, has seen enough.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            return 141
+        except KeyboardInterrupt:
+            print("\ntabdet: interrupted.", file=sys.stderr)
+            return 130
+        except _MISTAKES as error:
+            _say("error", str(error) or "there is not enough memory.")
+            return 1
+    return status or 0
+
+
+def run() -> None:
+    """The entry point. Output is UTF-8 with plain line ends, whatever the platform."""
+    for stream in (sys.stdout, sys.stderr):
+        stream.reconfigure(encoding="utf-8", errors="replace", newline="\n")  # type: ignore[union-attr]
+    sys.exit(main())
+
+
+def _parser() -> argparse.ArgumentParser:
+    """Knows only the commands' names, so `tabdet --help` waits for no import."""
+    summaries = "\n".join(f"  {name:10}{summary}" for name, (_, summary) in COMMANDS.items())
+    parser = argparse.ArgumentParser(
+        prog="tabdet",
+        usage="tabdet COMMAND [options]",
+        description=f"{tabdet.__doc__}\n\ncommands:\n{summaries}",
+        epilog=_EXAMPLE,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument(
+        "command", choices=list(COMMANDS), metavar="COMMAND", help=argparse.SUPPRESS
+    )
+    parser.add_argument("--version", action="version", version=f"tabdet {tabdet.__version__}")
+    return parser
+
+
+def _import(module: str) -> Any:
+    if module == "training":
+        import_module("tabdet.training.process").import_lightning()
+    return import_module(f"tabdet.cli.{module}")
+
+
+def _show_warning(
+    message: Warning | str, category: type[Warning], *args: Any, **kwargs: Any
+) -> None:
+    if not issubclass(category, DeprecationWarning | FutureWarning):
+        _say("warning", str(message))
+
+
+def _say(kind: str, message: str) -> None:
+    for python, option in _IN_OPTIONS.items():
+        message = message.replace(python, option)
+    print(f"tabdet: {kind}: {message}", file=sys.stderr)

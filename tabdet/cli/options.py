@@ -1,0 +1,95 @@
+"""The `--data.*` options: how a file is written, and what its columns are for."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, fields
+from typing import Any
+
+from tabdet.settings import BOOLEAN, CHECKED_LATER, Rule, check, integer, one_of, setting
+
+_CHARACTER = Rule(lambda value: isinstance(value, str) and len(value) == 1, "one character")
+_TEXT = Rule(lambda value: isinstance(value, str), "text")
+LAYOUT = ("delimiter", "encoding", "header", "skip")
+SPELLING = ("missing", "not_missing", "decimal", "thousands", "date_format")
+
+
+@dataclass(kw_only=True)
+class DataOptions:
+    path: Any = setting(None, _TEXT.or_one_of(None), "The table: a CSV, TSV or Parquet file.")
+    target: Any = setting(None, CHECKED_LATER, "The column to predict, or several, as a,b.")
+    task: Any = setting(
+        "auto",
+        one_of("auto", "classification", "regression"),
+        "classification or regression. By default, text or up to 20 whole numbers are classes.",
+    )
+    ignore: Any = setting(None, CHECKED_LATER, "Columns to leave out, as a,b.")
+    weight: Any = setting(None, CHECKED_LATER, "The column with each row's weight.")
+    groups: Any = setting(None, CHECKED_LATER, "The column whose groups validation keeps whole.")
+    offset: Any = setting(None, CHECKED_LATER, "The column that is added to raw scores.")
+    valid_path: Any = setting(
+        None, _TEXT.or_one_of(None), "A table to stop early on, instead of held-out rows."
+    )
+    drop_unlabelled: Any = setting(False, BOOLEAN, "true leaves out rows that have no target.")
+    delimiter: Any = setting(
+        None, _CHARACTER.or_one_of("tab", None), "What separates fields. By default it is detected."
+    )
+    encoding: Any = setting(
+        None, _TEXT.or_one_of(None), "Such as cp1252 or utf-16, if the file is not UTF-8."
+    )
+    header: Any = setting(
+        None,
+        BOOLEAN.or_one_of(None),
+        "true or false: whether the first line has names. By default it has, unless it has "
+        "numbers wherever the next lines do.",
+    )
+    skip: Any = setting(0, integer(0), "Lines above the table.")
+    missing: Any = setting(
+        None, CHECKED_LATER, "What else stands for no value, beside NA, NaN, NULL, ? and the like."
+    )
+    not_missing: Any = setting(None, CHECKED_LATER, "Any of those that are values after all.")
+    decimal: Any = setting(None, one_of(".", ",", None), "The decimal mark, if it is not a point.")
+    thousands: Any = setting(
+        None, one_of(",", ".", " ", "'", None), "What separates thousands, if anything."
+    )
+    date_format: Any = setting(
+        None, CHECKED_LATER, "Such as %d/%m/%Y, for dates that do not start with the year."
+    )
+
+    @classmethod
+    def of(cls, values: Mapping[str, Any]) -> DataOptions:
+        options = cls(**values)
+        try:
+            check(options)
+        except ValueError as error:
+            raise ValueError(f"--data.{error}") from None
+        return options
+
+
+def add_data_options(parser: Any, names: Collection[str] | None = None) -> None:
+    group = parser.add_argument_group("the data")
+    for each in fields(DataOptions):
+        if names is None or each.name in names:
+            kinds = {"header": bool | None, "drop_unlabelled": bool, "skip": int}
+            group.add_argument(
+                f"--data.{each.name}",
+                type=kinds.get(each.name, as_typed),
+                default=each.default,
+                help=each.metadata["description"].replace("%", "%%"),
+            )
+
+
+def as_typed(value: Any) -> Any:
+    """Keeps the parser from reading a name such as `no` or `1.0` as YAML."""
+    return value
+
+
+def as_list(value: Any, whole: Collection[str] = ()) -> list[str]:
+    """From a YAML list, `a,b` or `[a, b]`. One of `whole` is not split, whatever it holds."""
+    if value is None or isinstance(value, list | tuple):
+        return [str(each) for each in value or ()]
+    text = str(value)
+    if text in whole:
+        return [text]
+    text = text[1:-1] if text.startswith("[") and text.endswith("]") else text
+    return [each.strip().strip("'\"") for each in text.split(",") if each.strip()]

@@ -1,0 +1,75 @@
+"""What the parsers of all commands share: a plain help page, and short errors."""
+
+from __future__ import annotations
+
+import argparse
+import difflib
+import re
+import sys
+import textwrap
+from collections.abc import Iterable
+from typing import Any, NoReturn
+
+from jsonargparse import ArgumentParser
+
+from tabdet.cli.main import COMMANDS
+
+_COLUMN, _WIDTH = 27, 100
+
+
+class Parser(ArgumentParser):
+    """Options whose names start with one of `unlisted` are left to the epilog to explain."""
+
+    unlisted: tuple[str, ...] = ()
+
+    def format_help(self, formatter: Any = None) -> str:
+        parts = [f"usage: {self.usage}", self.description]
+        for group in self._action_groups:
+            rows = [
+                (", ".join(action.option_strings) or action.dest.upper(), _explain(action))
+                for action in group._group_actions
+                if action.help not in (None, argparse.SUPPRESS)
+                and not action.dest.startswith(self.unlisted)
+            ]
+            parts += [f"{group.title}:\n{listing(rows)}"] if rows else []
+        return "\n\n".join(filter(None, [*parts, self.epilog])) + "\n"
+
+    def error(self, message: str, ex: Exception | None = None) -> NoReturn:
+        if not self.exit_on_error:  # jsonargparse is trying a value out.
+            super().error(message, ex)
+        known = [name for action in self._actions for name in action.option_strings]
+        typed = [name for name in re.findall(r"--[\w.-]+", message) if name not in known]
+        close = difflib.get_close_matches(typed[0], known, 1) if typed else []
+        hint = f"Is it {close[0]}?" if close else f"See `{self.prog} --help`."
+        lines = [line.strip() for line in message.splitlines() if line.strip()]
+        print(f"tabdet: error: {' '.join(lines[:6]).rstrip('.')}. {hint}", file=sys.stderr)
+        raise SystemExit(2)
+
+
+def described(command: str, usage: str, epilog: str | None = None) -> dict[str, Any]:
+    """A parser's arguments."""
+    return {
+        "prog": f"tabdet {command}",
+        "usage": f"tabdet {command} {usage}",
+        "description": COMMANDS[command][1],
+        "epilog": epilog,
+        "allow_abbrev": False,
+    }
+
+
+def listing(rows: Iterable[tuple[str, str]]) -> str:
+    """Names on the left, and their wrapped descriptions on the right."""
+    lines = []
+    for name, description in rows:
+        wrapped = textwrap.wrap(description, _WIDTH - _COLUMN, break_on_hyphens=False)
+        if len(name) > _COLUMN - 4:
+            lines.append(f"  {name}")
+            name = ""
+        for line in wrapped:
+            lines.append(f"  {name:{_COLUMN - 2}}{line}")
+            name = ""
+    return "\n".join(lines)
+
+
+def _explain(action: argparse.Action) -> str:
+    return (action.help or "").replace("%%", "%")

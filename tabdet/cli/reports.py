@@ -1,0 +1,78 @@
+"""Tables and summaries for a person to read."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from tabdet.cli.columns import NOUNS
+from tabdet.cli.tables import TrainingTable
+from tabdet.table.cells import canonical_text, show
+from tabdet.table.columns import Columns
+
+_ROLES = {"y": "target", "weight": "weights", "offset": "offset", "groups": "groups"}
+
+
+def aligned(rows: Sequence[Sequence[str]]) -> str:
+    widths = [min(max(map(len, column)), 40) for column in zip(*rows, strict=True)]
+    return "\n".join(("  " + "  ".join(map(str.ljust, row, widths))).rstrip() for row in rows)
+
+
+def scores(values: Mapping[str, float]) -> str:
+    """The loss is left out where another score says the same."""
+    squared = values.get("rmse", np.nan) ** 2
+    is_repeat = np.isclose(
+        values.get("loss", np.nan), [values.get("log_loss", np.nan), squared], 0.01, 0
+    )
+    shown = {name: v for name, v in values.items() if name != "loss" or not is_repeat.any()}
+    return aligned([(name, f"{value:.5g}") for name, value in shown.items()])
+
+
+def training_table(table: TrainingTable, is_inferred: bool) -> str:
+    sheet, X = table.sheet, Columns(table.rows.X, "X")
+    rows = {at: (name, "left out", "", "") for at, name in enumerate(sheet.names)}
+    for role, noun in _ROLES.items():
+        for name, reader in table.readers.get(role, {}).items():
+            rows[reader.position] = (name, noun, "", "")
+    for position, (name, reader) in enumerate(table.readers["X"].items()):
+        column = X.read(position)
+        if not len(column.values):
+            content = "no value"
+        elif NOUNS.get(reader.kind) == "categories":
+            levels = [level for level, _ in Counter(column.values).most_common()]
+            content = f"{len(levels):,}: {show(levels, 3)}"
+        else:
+            numbers = column.numbers()[column.present]
+            content = " to ".join(map(_brief, column.values[[numbers.argmin(), numbers.argmax()]]))
+        gaps = f"{column.n_missing:,}" if column.n_missing else ""
+        rows[reader.position] = (name, NOUNS.get(reader.kind, "left out"), gaps, content)
+    lines = [f"Read {X.shape[0]:,} rows of {sheet.label}"]
+    if not sheet.has_header:
+        lines[0] += ", whose first line is data and not a header"
+    shown = [row for at, row in rows.items() if at not in sheet.unused]
+    lines += [aligned([("column", "read as", "missing", "values"), *shown])]
+    if table.task is not None:
+        lines += ["", _task(table, is_inferred)]
+    return "\n".join(lines)
+
+
+def _task(table: TrainingTable, is_inferred: bool) -> str:
+    kind = "regression" if table.task == "regression" else "classification"
+    lines = [f"Task: {kind}" + (" (inferred; --data.task overrides it)" if is_inferred else "")]
+    y = Columns(table.rows.y, "y")
+    for position, name in enumerate(table.readers["y"]):
+        values = y.read(position).values
+        if kind == "regression":
+            lines.append(f"  {name}: {_brief(values.min())} to {_brief(values.max())}")
+            continue
+        counts = Counter(map(canonical_text, values)).most_common()
+        classes = [f"{table.spellings[name][text]!r} ({count:,})" for text, count in counts[:8]]
+        more = f" and {len(counts) - 8:,} more" if len(counts) > 8 else ""
+        lines.append(f"  {name}: {', '.join(classes)}{more}")
+    return "\n".join(lines)
+
+
+def _brief(value: object) -> str:
+    return f"{value:.7g}" if isinstance(value, float) else str(value).removesuffix(" 00:00:00")

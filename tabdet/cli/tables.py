@@ -1,0 +1,251 @@
+"""Which column of a file plays which part: learnt from a training file, or given by a model."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Mapping
+from dataclasses import replace
+from shlex import quote
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tabdet.cli import columns
+from tabdet.cli.columns import Reader
+from tabdet.cli.options import DataOptions, as_list
+from tabdet.cli.sheet import Sheet, composed, numbered
+from tabdet.cli.source import Source
+from tabdet.table.cells import show
+from tabdet.table.columns import Frame
+from tabdet.table.schema import Schema
+from tabdet.table.table import Rows
+
+_MOST_CLASSES_TO_INFER = 20
+Arrays = dict[str, dict[str, np.ndarray]]
+
+
+class TrainingTable(NamedTuple):
+    rows: Rows
+    task: str | None
+    declared: list[str]  # the columns that categorical_features names
+    spellings: dict[str, dict[str, str]]  # for each target, how the file spells each class
+    sheet: Sheet
+    readers: dict[str, dict[str, Reader]]
+
+
+def read_training(
+    source: Source, options: DataOptions, categorical: Any, schema: Schema | None
+) -> TrainingTable:
+    """`schema` is a pretrainer's. With no target, the task is None."""
+    names = [name for name in as_list(options.target) if any(map(str.isalpha, name))]
+    sheet = Sheet(source, options, [*names, *((schema and schema.names) or ())])
+    readers = extra_readers(sheet, options, ("weight", "offset", "groups"))
+    targets = sheet.find_all(options.target, "--data.target")
+    taken = [*targets, *(each.position for own in readers.values() for each in own.values())]
+    if repeated := [at for at in targets if taken.count(at) > 1]:
+        raise ValueError(f"Column {sheet.names[repeated[0]]!r} is given for two purposes.")
+    taken += sheet.find_all(options.ignore, "--data.ignore")
+    features = [at for at in range(len(sheet.names)) if at not in {*taken, *sheet.unused}]
+    if not features:
+        raise ValueError(f"{sheet.label} has no column to learn from, only {show(sheet.names)}.")
+    declared = sheet.find_all(categorical, "--model.categorical_features")
+    if strays := [sheet.names[at] for at in declared if at not in features]:
+        raise ValueError(f"--model.categorical_features names {strays[0]!r}, which is no input.")
+    found = columns.survey(sheet, targets + features * (schema is None))
+    if schema is None:
+        readers["X"] = {
+            sheet.names[sheet.find(sheet.names[at], "the model")]: _reader(
+                sheet, at, *found[at], declared
+            )
+            for at in features
+        }
+    else:
+        readers["X"] = model_readers(sheet, schema, features)
+        if extra := sorted(set(features) - {each.position for each in readers["X"].values()}):
+            raise ValueError(
+                f"The pretrainer was not fitted on {show([sheet.names[at] for at in extra])}. "
+                "Leave such columns out with --data.ignore."
+            )
+    readers["y"] = {sheet.names[at]: Reader(at, "category") for at in targets}
+    has_numbers = all(found[at][0] == "number" for at in targets)
+    if options.task == "regression" or (options.task == "auto" and has_numbers):
+        advice = "If the column holds classes, pass --data.task classification."
+        readers["numbers"] = {sheet.names[at]: Reader(at, "number", None, advice) for at in targets}
+    arrays = columns.read_whole(sheet, readers)
+    columns.warn_of_unseen(sheet, readers["X"])
+    arrays = labelled(arrays, sheet, options)
+    task, spellings = _task(options.task, arrays), {}
+    if task == "regression":
+        arrays["y"], readers["y"] = arrays["numbers"], readers["numbers"]
+    elif task is not None:
+        for name, at in zip(arrays["y"], targets, strict=True):
+            kind = found[at][0] if found[at][1] else "category"
+            arrays["y"][name], spellings[name] = _labels(arrays["y"][name], kind, sheet)
+    readers.pop("numbers", None)
+    inputs = {reader.position: name for name, reader in readers["X"].items()}
+    return TrainingTable(
+        as_rows(arrays), task, [inputs[at] for at in declared], spellings, sheet, readers
+    )
+
+
+def read_like(table: TrainingTable, source: Source, options: DataOptions) -> Rows:
+    """A validation file, with the kinds of the training file."""
+    sheet = Sheet(source, options, table.sheet.names if table.sheet.has_header else ())
+    readers = {
+        role: {
+            name: replace(each, position=sheet.find(table.sheet.names[each.position], "the model"))
+            for name, each in own.items()
+        }
+        for role, own in table.readers.items()
+    }
+    for name, spellings in table.spellings.items():
+        readers["y"][name] = replace(readers["y"][name], kind="category", levels=list(spellings))
+    arrays = columns.read_whole(sheet, readers)
+    refuse_new_classes(sheet, readers["y"])
+    return as_rows(labelled(arrays, sheet, options))
+
+
+def sheet_for_model(source: Source, options: DataOptions, schema: Schema, record: Any) -> Sheet:
+    """A file without a header takes the names of the training file, or of the model's inputs."""
+    was_headerless = not record.get("has_header", True)
+    sheet = Sheet(source, options, () if was_headerless else schema.names or ())
+    if was_headerless and options.header is None and sheet.kinds is None:
+        is_named = set(sheet.names) >= set(schema.names or ()) and sheet.has_header
+        sheet = Sheet(source, replace(options, header=is_named))
+    if sheet.has_header or schema.names is None:
+        return sheet
+    if not was_headerless and options.header is None:
+        raise ValueError(
+            f"The first line of {sheet.label} has none of the model's columns "
+            f"({show(schema.names)}). If the file has them all in that order, without their "
+            "names, pass --data.header false."
+        )
+    layouts = {len(names): list(names) for names in (schema.names, record.get("columns", ()))}
+    if len(sheet.names) not in layouts:
+        raise ValueError(
+            f"{sheet.label} has no header, so it needs the model's {len(schema.names)} input "
+            f"columns or all those of the training file, but it has {len(sheet.names)}."
+        )
+    sheet.names = layouts[len(sheet.names)]
+    return sheet
+
+
+def model_readers(sheet: Sheet, schema: Schema, free: list[int]) -> dict[str, Reader]:
+    """A model that was fitted on an array takes the `free` columns, in order."""
+    if schema.names is not None:
+        names = list(schema.names)
+        positions = [sheet.find(name, "the model") for name in names]
+    elif len(free) == len(schema.kinds):
+        names, positions = list(map(numbered, range(len(free)))), free
+    else:
+        raise ValueError(
+            f"The model was fitted on an array of {len(schema.kinds)} columns without names, but "
+            f"{sheet.label} has {len(free)} to offer. Leave others out with --data.ignore."
+        )
+    return {
+        name: Reader(
+            at,
+            "blank" if column in schema.blank else schema.kinds[column],
+            schema.levels[column] or None,
+        )
+        for column, (name, at) in enumerate(zip(names, positions, strict=True))
+    }
+
+
+def extra_readers(
+    sheet: Sheet, options: DataOptions, roles: tuple[str, ...]
+) -> dict[str, dict[str, Reader]]:
+    readers = {}
+    for role in roles:
+        positions = sheet.find_all(getattr(options, role), f"--data.{role}")
+        if len(positions) > 1 and role != "offset":
+            raise ValueError(f"--data.{role} takes one column, not {len(positions)}.")
+        kind = "code" if role == "groups" else "number"
+        readers[role] = {sheet.names[at]: Reader(at, kind) for at in positions}
+    return readers
+
+
+def labelled(arrays: Arrays, sheet: Sheet, options: DataOptions) -> Arrays:
+    """Rows of weight 0 need no target, since they are as if absent."""
+    counts = next(iter(arrays.get("weight", {}).values()), np.float64(1)) != 0
+    for name, values in [*arrays.get("numbers", {}).items(), *arrays["y"].items()]:
+        gaps = np.array([value is None or value != value for value in values]) & counts
+        if gaps.any() and not options.drop_unlabelled:
+            raise ValueError(
+                f"The target {name!r} is missing in {gaps.sum()} row(s) of {sheet.label}, first in "
+                f"data row {gaps.argmax() + 1}. To leave those out, pass --data.drop_unlabelled "
+                "true. If a word such as NA is a class, pass --data.not_missing NA."
+            )
+        counts = counts & ~gaps
+    if np.all(counts):
+        return arrays
+    if not np.any(counts):
+        raise ValueError(f"No row of {sheet.label} has both a target and a weight above 0.")
+    return {role: {name: a[counts] for name, a in own.items()} for role, own in arrays.items()}
+
+
+def refuse_new_classes(sheet: Sheet, readers: Mapping[str, Reader]) -> None:
+    for name, reader in readers.items():
+        if reader.n_unseen:
+            raise ValueError(
+                f"{name!r} in {sheet.label} has classes that training did not: "
+                f"{show(reader.unseen)}. The classes are {show(reader.levels or (), 10)}."
+            )
+
+
+def as_rows(arrays: Arrays) -> Rows:
+    def part(role: str) -> Any:
+        own = arrays.get(role, {})
+        if len(own) > 1:
+            return Frame(own) if role == "y" else np.column_stack(list(own.values()))
+        return next(iter(own.values()), None)
+
+    return Rows(Frame(arrays["X"]), *map(part, ("y", "weight", "offset", "groups")))
+
+
+def _reader(sheet: Sheet, at: int, kind: str, is_pure: bool, declared: list[int]) -> Reader:
+    if at in declared:
+        return Reader(at, "code" if is_pure and kind in ("number", "flag") else "category")
+    name = quote(sheet.names[at])
+    advice = f"To read the column as categories, pass --model.categorical_features {name}."
+    return Reader(at, kind, None, advice)
+
+
+def _task(choice: str, arrays: Arrays) -> str | None:
+    if not arrays["y"]:
+        return None
+    if choice == "auto" and "numbers" in arrays:
+        distinct = map(np.unique, arrays["numbers"].values())
+        are_classes = all(len(v) <= _MOST_CLASSES_TO_INFER and not (v % 1).any() for v in distinct)
+        choice = "classification" if are_classes else "regression"
+    if choice == "regression":
+        return choice
+    return "classification" if len(arrays["y"]) == 1 else "multitask"
+
+
+def _labels(texts: np.ndarray, kind: str, sheet: Sheet) -> tuple[np.ndarray, dict[str, str]]:
+    """Numbers and flags become what Python would hold, so the fingerprint is Python's too.
+
+    Also gives the file's spelling of each class, by its canonical text.
+    """
+    distinct = sorted(set(texts))
+    codes = {text: columns.spelling_of(sheet, kind).as_code(text) for text in distinct}
+    if kind not in ("number", "flag") or None in codes.values():
+        folded = [composed(text).casefold() for text in distinct]
+        if twins := [
+            text for text, own in zip(distinct, folded, strict=True) if folded.count(own) > 1
+        ]:
+            warnings.warn(f"The labels {show(twins)} are read as different classes.", stacklevel=1)
+        return texts, {text: text for text in distinct}
+    spellings = {str(code): text for text, code in reversed(codes.items())}
+    if merged := [text for text in distinct if text not in spellings.values()]:
+        twin = spellings[str(codes[merged[0]])]
+        warnings.warn(f"The labels {twin!r} and {merged[0]!r} are read as one class.", stacklevel=1)
+    values = {text: _value(str(code), kind) for text, code in codes.items()}
+    return np.array([values[text] for text in texts], object), spellings
+
+
+def _value(code: str, kind: str) -> Any:
+    if kind == "flag":
+        return code == "1"
+    return int(code) if code.lstrip("-").isdigit() else float(code)

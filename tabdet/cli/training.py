@@ -1,0 +1,165 @@
+"""`tabdet fit`, `tabdet pretrain` and `tabdet cv`."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+from lightning.fabric.utilities.exceptions import MisconfigurationException
+
+import tabdet
+from tabdet.cli import families, reports, tables
+from tabdet.cli.lightning_cli import TrainingCLI
+from tabdet.cli.options import as_list
+from tabdet.cli.source import opened
+from tabdet.cli.tables import TrainingTable
+from tabdet.cli.writing import check_output
+from tabdet.objectives.settings import FOR_REGRESSION
+from tabdet.settings import check, seeded
+from tabdet.training.trainer import Trainer
+
+
+def fit(arguments: Sequence[str], command: str = "fit") -> None:
+    cli = TrainingCLI(command, arguments)
+    output, data = cli.config["output"], cli.data
+    if output is None:
+        cli.parser.error("Pass --output, the model file to write")
+    check_output(output, [data.path, data.valid_path, cli.settings.get("pretrainer")])
+    table, model = _prepare(cli)
+    eval_set = None
+    if data.valid_path is not None:
+        with opened(data.valid_path, data) as source:
+            eval_set = tuple(tables.read_like(table, source, data))
+    rows = table.rows
+    extras = {"offset": rows.offset} if table.task else {}
+    with _lightning_refusals():
+        model.fit(
+            *rows[:2],
+            sample_weight=rows.sample_weight,
+            groups=rows.groups,
+            eval_set=eval_set,
+            **extras,
+        )
+    record = {
+        "command": command,
+        "config": _resolved_config(cli, table, model),
+        "columns": table.sheet.names,
+        "has_header": table.sheet.has_header,
+        "roles": {role: list(readers) for role, readers in table.readers.items() if role != "X"},
+        "spellings": table.spellings,
+    }
+    model._fitted = replace(model._fitted, origin=model._fitted.origin | {"command_line": record})
+    model.set_params(callbacks=None, logger=None, verbose=1).save(output)
+    if model.validation_scores_:
+        source_of_rows = data.valid_path or "held-out training rows"
+        print(f"\nValidation on {source_of_rows}, as the mean of {len(model.n_iter_)} member(s)")
+        print(reports.scores(model.validation_scores_))
+    print(f"\nFingerprint {model.fingerprint_}\nSaved {output}")
+
+
+def pretrain(arguments: Sequence[str]) -> None:
+    fit(arguments, "pretrain")
+
+
+def cv(arguments: Sequence[str]) -> None:
+    cli = TrainingCLI("cv", arguments)
+    if cli.config["folds"] < 2:
+        cli.parser.error("--folds must be at least 2")
+    table, model = _prepare(cli)
+    with _lightning_refusals():
+        result = tabdet.cross_validate(
+            model,
+            **table.rows._asdict(),
+            cv=cli.config["folds"],
+            scoring=as_list(cli.config["scoring"]) or None,
+            random_state=cli.config["seed"],
+        )
+    print(f"\n{result}")
+
+
+def _prepare(cli: TrainingCLI) -> tuple[TrainingTable, Any]:
+    """Settings are checked before the data is read, and that is shown before training."""
+    data, settings = cli.data, dict(cli.settings)
+    for name in ["path"] + ["target"] * (cli.family is not families.Pretrainer):
+        if not as_list(getattr(data, name)):
+            cli.parser.error(f"Pass --data.{name}")
+    if settings.get("pretrainer") is not None:
+        path = str(settings["pretrainer"])
+        settings["pretrainer"] = tabdet.load(path)
+        if not isinstance(settings["pretrainer"], tabdet.TabNetPretrainer):
+            raise ValueError(f"{path} is a trained model, not an encoder from `tabdet pretrain`.")
+    if settings.get("metrics") is not None:
+        settings["metrics"] = as_list(settings["metrics"])
+    running, trainer_options = _split_trainer_options(cli.trainer_options)
+    if data.task == "auto" and settings.get("loss") in (*FOR_REGRESSION, "log_loss"):
+        data = replace(
+            data, task="classification" if settings["loss"] == "log_loss" else "regression"
+        )
+    _check_settings(cli.family, settings)
+
+    schema = settings.get("pretrainer") and settings["pretrainer"]._result.encoding.schema
+    with opened(data.path, data) as source:
+        table = tables.read_training(source, data, settings["categorical_features"], schema)
+    settings["categorical_features"] = table.declared or None
+    model = families.build(cli.family, table.task, settings).set_params(**running)
+    model.random_state, model._trainer_options = seeded(model).random_state, trainer_options
+    print(reports.training_table(table, is_inferred=data.task == "auto"), flush=True)
+    return table, model
+
+
+def _check_settings(family: Any, settings: dict[str, Any]) -> None:
+    """A value is wrong if none of the family's estimators takes it."""
+    for name, value in settings.items():
+        errors = []
+        kinds = [kind for kind in family.estimators.values() if name in kind.__dataclass_fields__]
+        for kind in kinds:
+            try:
+                check(kind(**{name: value}))
+            except ValueError as error:
+                errors.append(error)
+        if len(errors) == len(kinds):
+            raise ValueError(f"--model.{errors[0]}")
+
+
+def _split_trainer_options(given: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Those that estimators have arguments for, so that each fold gets its copy; and the rest."""
+    options = dict(given)
+    shows_bar = options.pop("enable_progress_bar", None)
+    accelerator = options.pop("accelerator", "cpu")
+    if accelerator not in ("auto", "cpu", "gpu", "cuda"):
+        raise ValueError(f"--trainer.accelerator must be cpu or gpu, not {accelerator!r}.")
+    running = {
+        "device": "cuda" if accelerator == "gpu" else accelerator,
+        "verbose": int(sys.stderr.isatty() if shows_bar is None else shows_bar),
+        "n_jobs": options.pop("n_jobs", None),
+        "callbacks": options.pop("callbacks", None),
+    }
+    if not isinstance(options.get("logger"), bool):
+        running["logger"] = options.pop("logger", None)
+    with _lightning_refusals():
+        Trainer(**options | {"devices": 1} if running["device"] == "cuda" else options)
+    return running, options
+
+
+@contextmanager
+def _lightning_refusals() -> Iterator[None]:
+    try:
+        yield
+    except MisconfigurationException as error:
+        raise ValueError(str(error)) from error
+    except RuntimeError as error:
+        if "Early stopping conditioned on" not in str(error):
+            raise
+        raise ValueError(str(error)) from error
+
+
+def _resolved_config(cli: TrainingCLI, table: TrainingTable, model: Any) -> dict[str, Any]:
+    """With the seed that was drawn, and the task that was inferred."""
+    config = cli.resolved
+    config["model"].get("init_args", config["model"])["random_state"] = model.random_state
+    if table.task is not None:
+        config["data"]["task"] = "regression" if table.task == "regression" else "classification"
+    return config

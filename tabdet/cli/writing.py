@@ -1,0 +1,82 @@
+"""Predictions, chunk by chunk, to standard output or to a CSV, TSV or Parquet file."""
+
+from __future__ import annotations
+
+import csv
+import glob
+import re
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
+from pathlib import Path
+from typing import Any, TextIO
+
+import duckdb
+import numpy as np
+
+from tabdet.atomic import check_writable, replacing
+
+Chunks = Iterable[dict[str, np.ndarray]]
+
+_FORMULA = re.compile(r"\s*[-+=@]\s*\S|[\t\r]")
+_NUMBER = re.compile(r"[-+](\d[\d.,]*|[.,]\d+)([eE][-+]?\d+)?")
+
+
+def check_output(output: str, inputs: Sequence[Any]) -> None:
+    check_writable(output)
+    for each in filter(None, inputs):
+        if Path(output).exists() and Path(each).exists() and Path(output).samefile(each):
+            raise ValueError(f"--output {output} is also an input, which it would overwrite.")
+
+
+def write(chunks: Chunks, output: str | None) -> int:
+    """Gives the number of rows. An existing file stays whole unless all are written."""
+    if output is None:
+        return _write_text(chunks, sys.stdout, ",")
+    suffix = Path(output).suffix.lower()
+    with replacing(output) as temporary:
+        if suffix in (".parquet", ".pq"):
+            return _write_parquet(iter(chunks), temporary)
+        with temporary.open("w", encoding="utf-8", newline="") as file:
+            return _write_text(chunks, file, "\t" if suffix == ".tsv" else ",")
+
+
+def _write_text(chunks: Chunks, file: TextIO, delimiter: str, *, guards: bool = True) -> int:
+    writer, n_rows = csv.writer(file, delimiter=delimiter, lineterminator="\n"), 0
+    as_text = _not_a_formula if guards else str
+    for chunk in chunks:
+        if not n_rows:
+            writer.writerow(map(as_text, chunk))
+        columns = [
+            list(map(as_text, values)) if values.dtype == object else values.tolist()
+            for values in chunk.values()
+        ]
+        writer.writerows(zip(*columns, strict=True))
+        n_rows += len(columns[0])
+    return n_rows
+
+
+def _write_parquet(chunks: Iterator[dict[str, np.ndarray]], path: Path) -> int:
+    """By way of a CSV file, from which DuckDB streams."""
+    first, staging = next(chunks), path.with_suffix(".csv")
+    types = {name: "VARCHAR" if own.dtype == object else "DOUBLE" for name, own in first.items()}
+    try:
+        with staging.open("w", encoding="utf-8", newline="") as file:
+            n_rows = _write_text(chain([first], chunks), file, ",", guards=False)
+        with duckdb.connect() as connection:
+            table = connection.read_csv(
+                glob.escape(str(staging)),
+                header=True,
+                columns=types,
+                auto_detect=False,
+                hive_partitioning=False,
+            )
+            table.write_parquet(str(path))
+    finally:
+        staging.unlink(missing_ok=True)
+    return n_rows
+
+
+def _not_a_formula(text: str) -> str:
+    """A spreadsheet would run =1+1, and shows '=1+1 as text. A number such as -5 is harmless."""
+    return f"'{text}" if _FORMULA.match(text) and not _NUMBER.fullmatch(text) else text

@@ -1,0 +1,226 @@
+"""Pictures of a fitted model. They need matplotlib, which the extra `plots` installs.
+
+Each function draws on the axes `ax`, or on a new figure, and returns the axes.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+try:
+    from matplotlib import pyplot
+except ImportError as error:
+    raise ImportError("tabdet.plots needs matplotlib: pip install matplotlib") from error
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+
+from tabdet.table.table import Rows
+
+__all__ = ["calibration", "importances", "intervals", "learning_curves", "masks"]
+
+_BLUE, _ORANGE, _GREY = "#0072b2", "#d55e00", "#8a8a8a"  # told apart by colour-blind eyes too
+_COLOURS = _BLUE, _ORANGE, "#009e73", "#cc79a7", "#e69f00", "#56b4e9"
+
+
+def learning_curves(model: Any, score: str = "loss", *, ax: Axes | None = None) -> Axes:
+    """A score from `history_` on the training rows and on each validation set."""
+    curves = {
+        name.removesuffix(f"_{score}"): values
+        for name, values in model.history_.items()
+        if name.endswith(f"_{score}") and not name.endswith((f"_log_{score}", f"_balanced_{score}"))
+    }
+    if not curves:
+        raise ValueError(f"history_ has no score {score!r}, only {', '.join(model.history_)}.")
+    ax = _axes(ax, 6, 3.6)
+    for number, (name, values) in enumerate(curves.items()):
+        colour = _GREY if name == "train" else _COLOURS[(number - 1) % len(_COLOURS)]
+        ax.plot(
+            np.arange(len(values)) + 1,
+            values,
+            color=colour,
+            label=name,
+            marker="o" * (len(values) == 1),
+        )
+    everything = np.concatenate(list(curves.values()))
+    if not model._result.origin["warm_start"]:
+        for number, kept in enumerate(model.n_iter_):
+            ax.axvline(kept, ymax=0.05, color=_ORANGE, label=None if number else "kept by a member")
+    if everything.min() > 0 and everything.max() > 30 * everything.min():
+        ax.set_yscale("log")
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+    ax.set(xlabel="epoch" if hasattr(model, "masks") else "round", ylabel=score.replace("_", " "))
+    ax.legend(frameon=False)
+    return ax
+
+
+def importances(model: Any, top: int = 15, *, ax: Axes | None = None) -> Axes:
+    """The `top` columns by `feature_importances_`."""
+    shares, names = model.feature_importances_, _names(model)
+    order = np.argsort(-shares, kind="stable")[:top]
+    ax = _axes(ax, 6, 1 + 0.25 * len(order))
+    bars = ax.barh(np.arange(len(order)), shares[order], color=_BLUE, tick_label=names[order])
+    ax.bar_label(bars, fmt="{:.1%}", padding=3, fontsize="small")
+    ax.xaxis.set_major_formatter(PercentFormatter(1))
+    ax.set_xlabel("share of attention" if hasattr(model, "masks") else "share of the splits' gain")
+    ax.set_ylim(len(order) - 0.4, -0.6)
+    ax.margins(x=0.12)
+    ax.tick_params(left=False)
+    return ax
+
+
+def masks(model: Any, X: Any, top: int = 20, *, ax: Any = None) -> np.ndarray:
+    """A TabNet's mask at each step, and its overall attention, for the rows of X in their order.
+
+    It shows the `top` columns that get most attention, and takes and returns a row of axes.
+    """
+    if not hasattr(model, "masks"):
+        raise ValueError(f"A {type(model).__name__} has no masks. They belong to TabNet.")
+    steps, overall = model.masks(X), model.explain(X)
+    shown = np.sort(np.argsort(-overall.mean(0), kind="stable")[:top])
+    panels = {f"step {n + 1}": steps[:, n] for n in range(steps.shape[1])} | {"overall": overall}
+    if ax is None:
+        size = 1.8 + 2.6 * len(panels), 1.4 + 0.22 * len(shown)
+        ax = pyplot.subplots(1, len(panels), figsize=size, sharey=True, layout="constrained")[1]
+    axes = np.ravel(ax)
+    if len(axes) != len(panels):
+        raise ValueError(f"ax must hold {len(panels)} axes: one for each step, and one more.")
+    highest = np.quantile(steps[..., shown].max(2), 0.95)
+    for own, (title, shares) in zip(axes, panels.items(), strict=True):
+        image = own.imshow(
+            shares[:, shown].T,
+            cmap="Blues",
+            vmin=0,
+            vmax=highest,
+            aspect="auto",
+            interpolation="nearest",
+        )
+        own.set(title=title, xlabel="row", yticks=range(len(shown)))
+        own.xaxis.set_major_locator(MaxNLocator(4, integer=True))
+        own.tick_params(left=False, labelleft=own is axes[0])
+    axes[0].set_yticklabels(_names(model)[shown])
+    axes[0].figure.colorbar(
+        image, ax=axes, label="share of attention", format=PercentFormatter(1), pad=0.02
+    )
+    return axes
+
+
+def intervals(
+    model: Any,
+    X: Any,
+    y: Any = None,
+    coverage: float = 0.9,
+    *,
+    along: Any = None,
+    target: int = 0,
+    offset: Any = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """A regressor's predictions and intervals, with the true values if they are given.
+
+    Rows stand in the order of their predictions, or at the values `along`, one for each row.
+    """
+    if not hasattr(model, "predict_interval"):
+        raise ValueError(f"A {type(model).__name__} has no intervals. They belong to regressors.")
+    ends = model.predict_interval(X, coverage, offset=offset)
+    low, high = ends.reshape(len(ends), -1, 2)[:, target].T
+    predicted = model.predict(X, offset=offset).reshape(len(ends), -1)[:, target]
+    x = predicted.argsort().argsort() if along is None else np.asarray(along)
+    if x.shape != predicted.shape:
+        raise ValueError(f"along must have a value for each of the {len(ends)} rows.")
+    order, ax = np.argsort(x), _axes(ax, 6.4, 4)
+    band = {"color": _BLUE, "alpha": 0.2, "linewidth": 0, "label": f"{100 * coverage:g}% interval"}
+    ax.fill_between(x[order], low[order], high[order], **band)  # type: ignore[arg-type]
+    ax.plot(x[order], predicted[order], color=_BLUE, label="prediction")
+    if y is not None:
+        truth = _truth(model, X, y)[:, target]
+        inside, size = (low <= truth) & (truth <= high), np.clip(3000 / len(x), 1.5, 14)
+        for rows, colour, name in ((inside, "#333333", "inside"), (~inside, _ORANGE, "outside")):
+            label = f"{name} ({rows.mean():.0%})"
+            ax.scatter(x[rows], truth[rows], size, colour, linewidths=0, label=label, zorder=1.5)
+    ax.set_xlabel("rows, by prediction" if along is None else getattr(along, "name", None) or "")
+    ax.set_ylabel(getattr(y, "name", None) or "target")
+    _legend_above(ax, markerscale=2)
+    return ax
+
+
+def calibration(model: Any, X: Any, y: Any, *, offset: Any = None, ax: Axes | None = None) -> Axes:
+    """How often what the model claims is true, on rows that it did not train on.
+
+    The claim is an interval's coverage; the second of two classes; or else the likeliest class.
+    Bars are two standard errors.
+    """
+    truth, fitted = _truth(model, X, y), model._target
+    if fitted.task == "regression":
+        levels = np.array([0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95])
+        ends = model.predict_quantiles(X, [*(1 - levels) / 2, *(1 + levels) / 2], offset=offset)
+        low, high = np.split(ends.reshape(*truth.shape, -1), 2, 2)
+        inside = (low <= truth[..., None]) & (truth[..., None] <= high)
+        curves = [(levels, own.mean(0), len(truth)) for own in inside.swapaxes(0, 1)]
+        names = "coverage that was asked for", "share of targets inside the interval"
+    else:
+        probabilities = model.predict_proba(X, offset=offset)
+        tasks = probabilities if fitted.tasks else [probabilities]
+        curves = list(map(_reliability, tasks, truth.T))
+        names = "predicted probability", "observed frequency"
+    ax = _axes(ax, 4.4, 4.4)
+    ax.plot([0, 1], [0, 1], color=_GREY, linestyle=":", label="ideal")
+    for number, (claimed, observed, n_rows) in enumerate(curves):
+        bars = 2 * np.sqrt(claimed * (1 - claimed) / n_rows)
+        label = f"target {number}" if len(curves) > 1 else "model"
+        colour = _COLOURS[number % len(_COLOURS)]
+        ax.errorbar(
+            claimed,
+            observed,
+            bars,
+            fmt="o-",
+            markersize=4,
+            elinewidth=0.8,
+            color=colour,
+            label=label,
+        )
+    ax.set(xlabel=names[0], ylabel=names[1], xlim=(-0.02, 1.02), ylim=(-0.02, 1.02), aspect="equal")
+    for axis in (ax.xaxis, ax.yaxis):
+        axis.set_major_formatter(PercentFormatter(1))
+    ax.legend(frameon=False, loc="upper left")
+    return ax
+
+
+def _reliability(probabilities: np.ndarray, labels: np.ndarray) -> tuple[Any, Any, Any]:
+    """Mean claims, hit rates and counts, in up to ten groups of equally many rows."""
+    claims = np.ones(len(labels), int) if probabilities.shape[1] == 2 else probabilities.argmax(1)
+    chances, hits = probabilities[np.arange(len(labels)), claims], labels == claims
+    groups = np.array_split(chances.argsort(), min(10, max(1, len(labels) // 25)))
+    return tuple(np.array([(chances[g].mean(), hits[g].mean(), len(g)) for g in groups]).T)
+
+
+def _truth(model: Any, X: Any, y: Any) -> np.ndarray:
+    return model._result.encoding.read(Rows(X, y), type(model).__name__).target.numpy()
+
+
+def _names(model: Any) -> np.ndarray:
+    """A dollar sign would start a formula."""
+    names = getattr(
+        model, "feature_names_in_", [f"column {n}" for n in range(model.n_features_in_)]
+    )
+    return np.array([(n if len(n) <= 32 else n[:31] + "…").replace("$", r"\$") for n in names])
+
+
+def _axes(ax: Axes | None, width: float, height: float) -> Axes:
+    ax = ax or pyplot.subplots(figsize=(width, height), layout="constrained")[1]
+    ax.spines[["top", "right"]].set_visible(False)
+    return ax
+
+
+def _legend_above(ax: Axes, **options: Any) -> None:
+    ax.legend(
+        frameon=False,
+        loc="lower left",
+        bbox_to_anchor=(0, 1),
+        ncols=4,
+        handlelength=1.2,
+        columnspacing=1.2,
+        borderaxespad=0,
+        **options,
+    )

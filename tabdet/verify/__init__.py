@@ -1,0 +1,1 @@
+"""Small reference models, and the bits that they have on every machine."""

@@ -1,0 +1,123 @@
+"""A small awkward table, and a small model of every kind.
+
+The data comes from integer arithmetic, so that it is the same on every machine.
+"""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from torch import Tensor
+
+import tabdet
+from tabdet.table.columns import Frame
+
+NETWORK = {"n_d": 5, "n_a": 4, "max_epochs": 2, "batch_size": 100, "verbose": 0}
+UNTRIED = {"n_pairs": 0, "splitter": "best", "max_subset_levels": 32}
+TREES = {"n_estimators": 6, "max_leaf_nodes": 7, "learning_rate": 0.3, "verbose": 0} | UNTRIED
+ALL_FEATURES = {"n_pairs": 3, "splitter": "random", "max_subset_levels": 2}
+ALL_OPTIONS = {
+    "grouped_features": [[0, 2], [3, 4]],
+    "loss": "tweedie",
+    "stopping_metric": "rmsle",
+    "n_members": 2,
+    "mixing": 0.5,
+    "resampling": 0.1,
+    "optimizer": "adam",
+    "weight_decay": 0.001,
+    "max_gradient_norm": 0.1,
+    "scheduler": "cosine",
+    "scheduler_interval": "step",
+}
+
+
+class Case(NamedTuple):
+    kind: str
+    settings: dict[str, Any]
+    classes: int | tuple[int, ...] | None = None  # how many, for each task
+
+
+def pseudo_random(n_rows: int, n_columns: int, seed: int = 0) -> np.ndarray:
+    """Uniform on [-1, 1). NumPy never changes this generator."""
+    whole = np.random.RandomState(seed).randint(-(2**20), 2**20, (n_rows, n_columns), np.int64)
+    return whole / 2**20
+
+
+def table(n_rows: int = 400) -> tuple[Frame, np.ndarray, np.ndarray]:
+    """Columns with text, dates, booleans, gaps and repeated rows; a target; and weights."""
+    u = pseudo_random(n_rows, 8)
+    u[-20:] = u[0]
+    town = ((u[:, 2] + 1) * 3).astype(int)
+    columns = {
+        "size": np.where(u[:, 5] > 0.8, np.nan, u[:, 0] * 1000),
+        "ratio": u[:, 1],
+        "town": np.array(["Ayr", "Bath", "Cork", "Diss", "Ely", None], object)[town],
+        "day": np.datetime64("2024-01-01") + (u[:, 3] * 300).astype(int),
+        "flag": u[:, 4] > 0,
+    }
+    signal = u[:, 0] + u[:, 1] * u[:, 1] + town % 2 + u[:, 6] * 0.25
+    return Frame(columns), signal, np.floor((u[:, 7] + 1) * 4) * 0.3
+
+
+def labels(signal: np.ndarray, n_classes: int | tuple[int, ...]) -> np.ndarray:
+    if isinstance(n_classes, tuple):
+        return np.column_stack([labels(signal, n) for n in n_classes])
+    edges = [0.8] if n_classes == 2 else [0.3, 1.2]
+    return np.array(["low", "mid", "top"])[np.searchsorted(edges, signal)]
+
+
+def log_cosh(raw: Tensor, y: Tensor) -> Tensor:
+    miss = raw - y
+    return tabdet.exact.log(tabdet.exact.exp(miss) + tabdet.exact.exp(-miss))
+
+
+_ONE, _TWO = TREES | {"n_members": 1}, TREES | {"n_members": 2}
+_QUANTILE = {"loss": "quantile", "quantile": 0.8, "monotonic_cst": [1, 0, 0, -1, 0]}
+_TRIALS = {"n_members": 1, "stopping_metric": "auc", "n_estimators": 3, "verbose": 0}
+_BALANCED = {"class_weight": "balanced", "stopping_metric": "balanced_accuracy"}
+MODELS = {
+    "boost-regressor": Case("BoostRegressor", _TWO),
+    "boost-binary": Case("BoostClassifier", _ONE, 2),
+    "boost-multiclass": Case("BoostClassifier", _TWO, 3),
+    "boost-features": Case(
+        "BoostClassifier", _TWO | ALL_FEATURES | {"class_weight": "balanced"}, 3
+    ),
+    "boost-trials": Case("BoostClassifier", _TRIALS, 2),
+    "boost-quantile": Case("BoostRegressor", _TWO | _QUANTILE | {"validation_fraction": 0.6}),
+    "boost-tweedie": Case("BoostRegressor", _ONE | {"loss": "tweedie", "stopping_metric": "rmse"}),
+    "boost-own-loss": Case("BoostRegressor", _ONE | {"loss": log_cosh}),
+    "tabnet-regressor": Case("TabNetRegressor", NETWORK | {"mask_type": "sparsemax"}),
+    "tabnet-multiclass": Case("TabNetClassifier", NETWORK | {"n_members": 1}, 3),
+    "tabnet-fine-tuned": Case(
+        "TabNetClassifier", NETWORK | {"n_members": 2, "pretrainer": NETWORK}, 2
+    ),
+    "tabnet-options": Case("TabNetRegressor", NETWORK | ALL_OPTIONS),
+    "tabnet-multitask": Case("TabNetMultiTaskClassifier", NETWORK | _BALANCED, (2, 3)),
+}
+
+
+def case(name: str, n_rows: int = 400, **changes: Any) -> tuple[Any, Frame, np.ndarray, np.ndarray]:
+    """An unfitted estimator, X, y and weights."""
+    kind, settings, classes = MODELS[name]
+    if "pretrainer" in settings:
+        settings = settings | {"pretrainer": tabdet.TabNetPretrainer(**settings["pretrainer"])}
+    X, y, weight = table(n_rows)
+    y = np.maximum(y, 0) if settings.get("loss") == "tweedie" else y
+    model = getattr(tabdet, kind)(**settings | changes)
+    return model, X, y if classes is None else labels(y, classes), weight
+
+
+def outputs(model: Any, X: Any) -> np.ndarray:
+    result = getattr(model, "predict_proba", model.predict)(X)
+    return np.hstack(result) if isinstance(result, list) else result
+
+
+def all_outputs(model: Any, X: Any) -> np.ndarray:
+    """(rows, any): everything that is promised to be the same."""
+    parts = [outputs(model, X), model.explain(X)]
+    if hasattr(model, "masks"):
+        parts += [model.masks(X), model.transform(X)]
+    if hasattr(model, "predict_interval"):
+        parts += [model.predict(X, return_std=True)[1], model.predict_interval(X)]
+    return np.hstack([part.reshape(len(parts[0]), -1) for part in parts])
