@@ -14,7 +14,7 @@ try:
 except ImportError as error:
     raise ImportError("tabdet.plots needs matplotlib: pip install matplotlib") from error
 from matplotlib.axes import Axes
-from matplotlib.ticker import MaxNLocator, PercentFormatter
+from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from tabdet.table.table import Rows
 
@@ -45,11 +45,11 @@ def learning_curves(model: Any, score: str = "loss", *, ax: Axes | None = None) 
         )
     everything = np.concatenate(list(curves.values()))
     if not model._result.origin["warm_start"]:
-        for number, kept in enumerate(model.n_iter_):
-            ax.axvline(kept, ymax=0.05, color=_ORANGE, label=None if number else "kept by a member")
+        along_the_axis = {"transform": ax.get_xaxis_transform(), "label": "kept by a member"}
+        ax.scatter(model.n_iter_, [0.02] * len(model.n_iter_), 80, "#333333", "|", **along_the_axis)
     if everything.min() > 0 and everything.max() > 30 * everything.min():
         ax.set_yscale("log")
-    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+    ax.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
     ax.set(xlabel="epoch" if hasattr(model, "masks") else "round", ylabel=score.replace("_", " "))
     ax.legend(frameon=False)
     return ax
@@ -62,7 +62,7 @@ def importances(model: Any, top: int = 15, *, ax: Axes | None = None) -> Axes:
     ax = _axes(ax, 6, 1 + 0.25 * len(order))
     bars = ax.barh(np.arange(len(order)), shares[order], color=_BLUE, tick_label=names[order])
     ax.bar_label(bars, fmt="{:.1%}", padding=3, fontsize="small")
-    ax.xaxis.set_major_formatter(PercentFormatter(1))
+    ax.xaxis.set_major_formatter(FuncFormatter(_percent))
     ax.set_xlabel("share of attention" if hasattr(model, "masks") else "share of the splits' gain")
     ax.set_ylim(len(order) - 0.4, -0.6)
     ax.margins(x=0.12)
@@ -101,7 +101,7 @@ def masks(model: Any, X: Any, top: int = 20, *, ax: Any = None) -> np.ndarray:
         own.tick_params(left=False, labelleft=own is axes[0])
     axes[0].set_yticklabels(_names(model)[shown])
     axes[0].figure.colorbar(
-        image, ax=axes, label="share of attention", format=PercentFormatter(1), pad=0.02
+        image, ax=axes, label="share of attention", format=FuncFormatter(_percent), pad=0.02
     )
     return axes
 
@@ -135,13 +135,13 @@ def intervals(
     ax.plot(x[order], predicted[order], color=_BLUE, label="prediction")
     if y is not None:
         truth = _truth(model, X, y)[:, target]
-        inside, size = (low <= truth) & (truth <= high), np.clip(3000 / len(x), 1.5, 14)
+        inside, size = (low <= truth) & (truth <= high), np.clip(5000 / len(x), 2, 14)
         for rows, colour, name in ((inside, "#333333", "inside"), (~inside, _ORANGE, "outside")):
             label = f"{name} ({rows.mean():.0%})"
             ax.scatter(x[rows], truth[rows], size, colour, linewidths=0, label=label, zorder=1.5)
     ax.set_xlabel("rows, by prediction" if along is None else getattr(along, "name", None) or "")
     ax.set_ylabel(getattr(y, "name", None) or "target")
-    _legend_above(ax, markerscale=2)
+    _legend_above(ax, markerscale=(25 / size) ** 0.5)
     return ax
 
 
@@ -182,17 +182,24 @@ def calibration(model: Any, X: Any, y: Any, *, offset: Any = None, ax: Axes | No
         )
     ax.set(xlabel=names[0], ylabel=names[1], xlim=(-0.02, 1.02), ylim=(-0.02, 1.02), aspect="equal")
     for axis in (ax.xaxis, ax.yaxis):
-        axis.set_major_formatter(PercentFormatter(1))
+        axis.set_major_formatter(FuncFormatter(_percent))
     ax.legend(frameon=False, loc="upper left")
     return ax
 
 
 def _reliability(probabilities: np.ndarray, labels: np.ndarray) -> tuple[Any, Any, Any]:
-    """Mean claims, hit rates and counts, in up to ten groups of equally many rows."""
+    """Mean claims, hit rates and counts, in up to ten groups of rows with like claims."""
     claims = np.ones(len(labels), int) if probabilities.shape[1] == 2 else probabilities.argmax(1)
     chances, hits = probabilities[np.arange(len(labels)), claims], labels == claims
-    groups = np.array_split(chances.argsort(), min(10, max(1, len(labels) // 25)))
+    # Halfway between equal widths and equal counts, since claims often crowd at one end.
+    place = (chances + np.searchsorted(np.sort(chances), chances) / len(chances)) / 2
+    numbers = (place * np.clip(len(labels) // 40, 2, 10)).astype(int)
+    groups = [np.flatnonzero(numbers == number) for number in np.unique(numbers)]
     return tuple(np.array([(chances[g].mean(), hits[g].mean(), len(g)) for g in groups]).T)
+
+
+def _percent(share: float, position: int) -> str:
+    return f"{100 * share:g}%"
 
 
 def _truth(model: Any, X: Any, y: Any) -> np.ndarray:

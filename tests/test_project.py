@@ -1,12 +1,13 @@
-"""The manual's code runs, and the layers of the package hold."""
+"""The manual's code runs, the layers of the package hold, and a wheel is complete."""
 
 import ast
 import re
-import runpy
+import shutil
+import zipfile
 
 import pytest
 
-from tests.processes import ROOT
+from tests.processes import ROOT, run_python
 
 PAGES = [
     page
@@ -39,8 +40,8 @@ def test_code_in_the_manual_runs(page, tmp_path, monkeypatch):
 
 def test_imports_point_down():
     depth = {name: level for level, names in enumerate(LAYERS) for name in names}
-    for path in ROOT.glob("tabdet/*/*.py"):
-        place = path.parent.name
+    for path in ROOT.glob("tabdet/**/[!_]*.py"):
+        place = path.relative_to(ROOT / "tabdet").parts[0].removesuffix(".py")
         for node in ast.walk(ast.parse(path.read_text("utf-8"))):
             imported = [node.module] if isinstance(node, ast.ImportFrom) else []
             imported += [each.name for each in node.names] if isinstance(node, ast.Import) else []
@@ -51,7 +52,14 @@ def test_imports_point_down():
                     assert depth[other] > depth[place], f"{path} imports {other}"
 
 
-def test_the_hierarchical_loss_improves_store_totals(capsys):
-    runpy.run_path(str(ROOT / "examples/hierarchical_sales.py"))
-    plain, coupled = (float(line.split()[-1]) for line in capsys.readouterr().out.splitlines())
-    assert coupled < 0.97 * plain
+def test_a_wheel_holds_the_whole_package(tmp_path):
+    ignored = shutil.ignore_patterns("__pycache__")
+    shutil.copytree(ROOT / "tabdet", tmp_path / "tabdet", ignore=ignored)
+    for name in ("pyproject.toml", "README.md", "LICENSE"):
+        shutil.copy(ROOT / name, tmp_path)
+    files = {str(p.relative_to(tmp_path)) for p in tmp_path.glob("tabdet/**/*") if p.is_file()}
+    run_python("-c", "from setuptools.build_meta import build_wheel as b; b('.')", cwd=tmp_path)
+    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
+        assert files <= set(wheel.namelist())
+        (entries,) = [name for name in wheel.namelist() if name.endswith("entry_points.txt")]
+        assert b"tabdet = tabdet.cli.main:run" in wheel.read(entries)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import fields
 from typing import Any
@@ -21,7 +22,7 @@ _STARTS = {"pretrainer": "pretrainer", "warm_start": "model that the fit continu
 
 
 def inspect(arguments: Sequence[str]) -> None:
-    parser = Parser(**described("inspect", "MODEL [OTHER] [--print_config]"))
+    parser = Parser(**described("inspect", "MODEL [OTHER] [--print_config]"), print_config=None)
     parser.add_argument("model", type=as_typed, help="A model file.")
     parser.add_argument("other", type=as_typed, nargs="?", help="Another, to compare it with.")
     parser.add_argument(
@@ -130,7 +131,9 @@ def _facts(model: Any) -> dict[str, Any]:
     fitted = model._result
     origin, target, spread = fitted.origin, fitted.encoding.target, fitted.uncertainty
     trainer = origin.get("command_line", {}).get("config", {}).get("trainer", {})
-    usual = {"max_steps": -1, "fast_dev_run": False}
+    trainer = trainer | {
+        "callbacks": re.findall(r"'class_path': '.*?(\w+)'", str(trainer.get("callbacks")))
+    }
     return {
         "the kind of model": type(model).__name__,
         "the release": origin["versions"]["tabdet"],
@@ -140,7 +143,7 @@ def _facts(model: Any) -> dict[str, Any]:
         "the validation data": ", ".join(origin["eval_sets"]) or None,
         **{f"the {noun}": origin[name] and origin[name][:16] for name, noun in _STARTS.items()},
         "calibration on fresh rows": bool(spread and spread.is_conformal),
-        **{f"--trainer.{name}": trainer.get(name, usual.get(name)) for name in _LIMITS},
+        **{f"--trainer.{name}": trainer.get(name) for name in _LIMITS},
     }
 
 

@@ -34,6 +34,14 @@ _USAGE = {
 class _LightningParser(Parser, LightningArgumentParser):
     unlisted = ("trainer", "model", "print_")
 
+    def dump(self, *args: Any, **kwargs: Any) -> str:
+        """Configs name a family alone, so they outlast any move of its class."""
+        return (
+            super()
+            .dump(*args, **kwargs)
+            .replace(f"class_path: {families.__name__}.", "class_path: ")
+        )
+
 
 class TrainingCLI(LightningCLI):
     """Parses and instantiates. Running is left to the estimators, so there is one training path."""

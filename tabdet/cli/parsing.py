@@ -15,6 +15,9 @@ from jsonargparse import ArgumentParser
 from tabdet.cli.main import COMMANDS
 
 _COLUMN, _WIDTH = 27, 100
+_NOISE = re.compile(
+    r"Does not validate|Subtypes:|Errors:|Given value type|Expected a (path|<class 'NoneType)"
+)
 
 
 class Parser(ArgumentParser):
@@ -41,8 +44,7 @@ class Parser(ArgumentParser):
         typed = [name for name in re.findall(r"--[\w.-]+", message) if name not in known]
         close = difflib.get_close_matches(typed[0], known, 1) if typed else []
         hint = f"Is it {close[0]}?" if close else f"See `{self.prog} --help`."
-        lines = [line.strip() for line in message.splitlines() if line.strip()]
-        print(f"tabdet: error: {' '.join(lines[:6]).rstrip('.')}. {hint}", file=sys.stderr)
+        print(f"tabdet: error: {_shortened(message)}. {hint}", file=sys.stderr)
         raise SystemExit(2)
 
 
@@ -73,3 +75,14 @@ def listing(rows: Iterable[tuple[str, str]]) -> str:
 
 def _explain(action: argparse.Action) -> str:
     return (action.help or "").replace("%%", "%")
+
+
+def _shortened(message: str) -> str:
+    """jsonargparse tells how a value failed each type that it might have had."""
+    key = re.match(r'Parser key "(.+?)":', message)
+    lines = dict.fromkeys(
+        line.strip(" .").removeprefix("- ")
+        for line in message[key.end() if key else 0 :].splitlines()
+    )
+    telling = "; ".join([line for line in lines if line and not _NOISE.match(line)][:4])
+    return f"--{key[1]} has a wrong value. {telling}".rstrip(". ") if key else telling

@@ -10,7 +10,7 @@ import tempfile
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -83,7 +83,7 @@ class Source:
             start = list(islice(file, 200))
             delimiter = self._delimiter or max(
                 _DELIMITERS,
-                key=lambda each: (sum(each in line for line in start), each in start[0]),
+                key=lambda each: (sum(each in line for line in start), each in "".join(start[:1])),
             )
             file.seek(0)
             reader = csv.reader(file, delimiter=delimiter, skipinitialspace=True, strict=True)
@@ -144,6 +144,12 @@ def _copy_as_utf8(path: Path, copy: Path, options: DataOptions) -> None:
             copy.open("w", encoding="utf-8", newline="") as out,
         ):
             out.writelines("\n" for _ in islice(lines, options.skip))
-            out.writelines("\n" if line.isspace() else line for line in lines)
+            first = lines.readline(2**24)
+            if "\0" in first:
+                raise ValueError(
+                    f"{path} is not UTF-8 text. If it is UTF-16, pass --data.encoding utf-16. "
+                    "The name of a Parquet file must end in .parquet."
+                )
+            out.writelines("\n" if line.isspace() else line for line in chain([first], lines))
     except (LookupError, UnicodeError, EOFError) as error:
         raise ValueError(f"Cannot read {path} as {options.encoding or 'text'}: {error}.") from None

@@ -28,8 +28,8 @@ _LIKE_A_DATE = re.compile(
     re.IGNORECASE,
 )
 _LIKE_A_NUMBER = re.compile(
-    r"[-+\N{MINUS SIGN}($€£¥\s]*[.,]?\d[\d.,'\N{RIGHT SINGLE QUOTATION MARK}\s]*"
-    r"([eE][-+]?\d+)?[%$€£¥)]?"
+    r"[-+\N{MINUS SIGN}($€£¥\s]*[.,]?\d"
+    r"[\d.,'\N{RIGHT SINGLE QUOTATION MARK}\N{FULLWIDTH FULL STOP}\s]*([eE][-+]?\d+)?[%$€£¥)]?"
 )
 # 870 beside 1.250: a program that writes decimals puts a point in both, or ends neither in 0.
 _GROUPED_BY_POINTS = re.compile(r"(?:[-+]?(?:[1-9]\d{0,2}\.\d{3}|\d{1,3})\n)++")

@@ -61,6 +61,11 @@ def read_training(
         }
     else:
         readers["X"] = model_readers(sheet, schema, features)
+        if clash := [name for name, each in readers["X"].items() if each.position not in features]:
+            raise ValueError(
+                f"The pretrainer has {clash[0]!r} among its inputs, so here it can be neither a "
+                "target nor left out. Pretrain again, with --data.ignore."
+            )
         if extra := sorted(set(features) - {each.position for each in readers["X"].values()}):
             raise ValueError(
                 f"The pretrainer was not fitted on {show([sheet.names[at] for at in extra])}. "

@@ -159,6 +159,8 @@ def _lightning_refusals() -> Iterator[None]:
 def _resolved_config(cli: TrainingCLI, table: TrainingTable, model: Any) -> dict[str, Any]:
     """With the seed that was drawn, and the task that was inferred."""
     config = cli.resolved
+    # Lightning's defaults are left out, as its next release may not have their options.
+    config["trainer"] = {name: config["trainer"][name] for name in cli.trainer_options}
     config["model"].get("init_args", config["model"])["random_state"] = model.random_state
     if table.task is not None:
         config["data"]["task"] = "regression" if table.task == "regression" else "classification"

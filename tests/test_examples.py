@@ -1,0 +1,89 @@
+"""Every example, config and notebook runs, and shows what it says it does."""
+
+import re
+import runpy
+import shlex
+import shutil
+from pathlib import Path
+
+import nbclient
+import nbformat
+import pytest
+
+import tabdet
+from tabdet.cli.main import main
+from tests.processes import ROOT
+
+
+@pytest.fixture
+def example(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+
+    def run(name):
+        runpy.run_path(str(ROOT / "examples" / name), run_name="__main__")
+        return capsys.readouterr().out
+
+    return run
+
+
+def last_numbers(output):
+    return [float(number) for number in re.findall(r" ([\d.]+)$", output, re.MULTILINE)]
+
+
+def test_every_example_is_run_here():
+    tests = Path(__file__).read_text("utf-8")
+    assert all(f'"{path.name}"' in tests for path in ROOT.glob("examples/*.py"))
+
+
+def test_demo(example):
+    assert example("demo.py").count("The fingerprints are equal.") == 2
+
+
+def test_the_hierarchical_loss_improves_store_totals(example):
+    plain, coupled = last_numbers(example("hierarchical_sales.py"))
+    assert coupled < 0.97 * plain
+
+
+@pytest.mark.parametrize("name", ["plain_lightning.py", "from_pytorch_tabnet.py"])
+def test_networks_learn(name, example):
+    assert last_numbers(example(name))[-1] > 0.92
+
+
+def test_picture(example):
+    example("picture.py")
+    assert Path("picture.png").stat().st_size > 20_000
+
+
+def test_configs(example):
+    example("make_tables.py")
+    configs = {"boost": "fit", "pretrain": "pretrain", "finetune": "fit"}
+    assert {path.stem for path in ROOT.glob("examples/configs/*")} == set(configs)
+    for name, command in configs.items():
+        assert main([command, "--config", str(ROOT / f"examples/configs/{name}.yaml")]) == 0
+        assert tabdet.load("churn.tabdet").validation_scores_["auc"] > 0.8
+
+
+def test_commands_in_the_manual(example, tmp_path):
+    """Networks get two epochs, and `verify` has tests of its own."""
+    example("make_tables.py")
+    shutil.copytree(ROOT / "examples/configs", tmp_path / "examples/configs")
+    pages = (ROOT / "README.md").read_text("utf-8") + (ROOT / "docs/cli.md").read_text("utf-8")
+    lines = dict.fromkeys(re.findall(r"^tabdet ((?!verify)[^#>\n]*)$", pages, re.MULTILINE))
+    assert len(lines) >= 7
+    for line in lines:
+        is_long = re.search("^pretrain|TabNet|finetune", line)
+        assert main(shlex.split(line + " --trainer.max_epochs 2" * bool(is_long))) == 0, line
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.stem)
+def test_notebook(path, tmp_path, monkeypatch):
+    def n_plots(notebook):
+        outputs = [each for cell in notebook.cells for each in cell.get("outputs", [])]
+        return sum("image/png" in each.get("data", {}) for each in outputs)
+
+    monkeypatch.delenv("MPLBACKEND")
+    monkeypatch.setenv("PIP_NO_INDEX", "1")
+    notebook = nbformat.read(path, 4)
+    n_kept = n_plots(notebook)
+    nbclient.NotebookClient(notebook, resources={"metadata": {"path": tmp_path}}).execute()
+    assert n_plots(notebook) == n_kept > 0

@@ -1,0 +1,80 @@
+"""What is drawn is what the model says."""
+
+import numpy as np
+import pytest
+from matplotlib import pyplot
+
+import tabdet
+from tabdet import plots
+from tests import cases
+
+X, SIGNAL, _ = cases.table()
+
+
+@pytest.fixture(autouse=True)
+def figures_render_and_close():
+    yield
+    for number in pyplot.get_fignums():
+        pyplot.figure(number).canvas.draw()
+    pyplot.close("all")
+
+
+@pytest.mark.parametrize("name", ["boost-trials", "tabnet-multitask"])
+def test_learning_curves(name):
+    model = cases.fit(name, metrics=["log_loss"])
+    for score in ("loss", "log_loss"):
+        drawn = {line.get_label(): line for line in plots.learning_curves(model, score).lines}
+        assert list(drawn) == ["train", "valid"]
+        assert drawn["valid"].get_ydata().tolist() == model.history_[f"valid_{score}"]
+    with pytest.raises(ValueError, match="no score 'rmse'"):
+        plots.learning_curves(model, "rmse")
+
+
+def test_importances_are_sorted_and_named():
+    frame = X.rename(columns={"size": "$\\size$"})
+    model = tabdet.BoostRegressor(**cases.TREES).fit(frame, SIGNAL)
+    given = pyplot.subplots()[1]
+    ax = plots.importances(model, top=3, ax=given)
+    order = np.argsort(-model.feature_importances_)[:3]
+    assert ax is given and [bar.get_width() for bar in ax.patches] == list(
+        model.feature_importances_[order]
+    )
+    labels = [label.get_text().replace("\\$", "$") for label in ax.get_yticklabels()]
+    assert labels == list(frame.columns[order])
+
+
+def test_masks():
+    model = cases.fit("tabnet-regressor")
+    first, second, overall = (ax.images[0].get_array().T for ax in plots.masks(model, X[:30]))
+    assert np.array_equal(np.stack([first, second], 1), model.masks(X[:30]))
+    assert np.array_equal(overall, model.explain(X[:30]))
+    with pytest.raises(ValueError, match="no masks"):
+        plots.masks(cases.fit("boost-binary"), X)
+
+
+def test_intervals_mark_the_rows_outside():
+    model = tabdet.BoostRegressor(**cases.TREES).fit(X, np.column_stack([SIGNAL, -SIGNAL]))
+    ax = plots.intervals(
+        model, X, np.column_stack([SIGNAL, -SIGNAL]), 0.5, along=X["ratio"], target=1
+    )
+    low, high = model.predict_interval(X, 0.5)[:, 1].T
+    outside = (low > -SIGNAL) | (high < -SIGNAL)
+    assert np.array_equal(ax.collections[-1].get_offsets(), np.c_[X["ratio"], -SIGNAL][outside])
+    assert np.array_equal(np.sort(ax.lines[0].get_ydata()), np.sort(model.predict(X)[:, 1]))
+
+
+def test_calibration_of_a_regressor():
+    model = cases.fit("boost-regressor")
+    asked, found = plots.calibration(model, X, SIGNAL).containers[0].lines[0].get_data()
+    for coverage, share in zip(asked, found, strict=True):
+        low, high = model.predict_interval(X, coverage).T
+        assert share == np.mean((low <= SIGNAL) & (high >= SIGNAL))
+
+
+@pytest.mark.parametrize("name", ["boost-binary", "boost-multiclass"])
+def test_labels_drawn_from_the_model_lie_on_the_diagonal(name):
+    model, rows = cases.fit(name), cases.table(20_000)[0]
+    chances = np.random.default_rng(0).random((len(rows), 1))
+    y = model.classes_[(model.predict_proba(rows).cumsum(1) < chances).sum(1)]
+    claimed, observed = plots.calibration(model, rows, y).containers[0].lines[0].get_data()
+    assert len(claimed) > 3 and np.abs(claimed - observed).max() < 0.04
