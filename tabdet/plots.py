@@ -45,7 +45,7 @@ def learning_curves(model: Any, score: str = "loss", *, ax: Axes | None = None) 
         )
     everything = np.concatenate(list(curves.values()))
     if not model._result.origin["warm_start"]:
-        along_the_axis = {"transform": ax.get_xaxis_transform(), "label": "kept by a member"}
+        along_the_axis: Any = {"transform": ax.get_xaxis_transform(), "label": "kept by a member"}
         ax.scatter(model.n_iter_, [0.02] * len(model.n_iter_), 80, "#333333", "|", **along_the_axis)
     if everything.min() > 0 and everything.max() > 30 * everything.min():
         ax.set_yscale("log")
