@@ -46,7 +46,9 @@ def learning_curves(model: Any, score: str = "loss", *, ax: Axes | None = None) 
     everything = np.concatenate(list(curves.values()))
     if not model._result.origin["warm_start"]:
         along_the_axis: Any = {"transform": ax.get_xaxis_transform(), "label": "kept by a member"}
-        ax.scatter(model.n_iter_, [0.02] * len(model.n_iter_), 80, "#333333", "|", **along_the_axis)
+        ax.scatter(
+            model.n_iter_, [0.02] * len(model.n_iter_), 80, "#333333", marker="|", **along_the_axis
+        )
     if everything.min() > 0 and everything.max() > 30 * everything.min():
         ax.set_yscale("log")
     ax.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
@@ -133,9 +135,10 @@ def intervals(
     band = {"color": _BLUE, "alpha": 0.2, "linewidth": 0, "label": f"{100 * coverage:g}% interval"}
     ax.fill_between(x[order], low[order], high[order], **band)  # type: ignore[arg-type]
     ax.plot(x[order], predicted[order], color=_BLUE, label="prediction")
+    size = np.clip(5000 / len(x), 2, 14)
     if y is not None:
         truth = _truth(model, X, y)[:, target]
-        inside, size = (low <= truth) & (truth <= high), np.clip(5000 / len(x), 2, 14)
+        inside = (low <= truth) & (truth <= high)
         for rows, colour, name in ((inside, "#333333", "inside"), (~inside, _ORANGE, "outside")):
             label = f"{name} ({rows.mean():.0%})"
             ax.scatter(x[rows], truth[rows], size, colour, linewidths=0, label=label, zorder=1.5)

@@ -1,10 +1,13 @@
 """Scripts as people write them for pytorch-tabnet."""
 
+import pickle
+
 import numpy as np
 import pandas as pd
 import pytest
 import torch
 from sklearn import metrics
+from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import StratifiedKFold, cross_val_score
 from torch.optim.lr_scheduler import OneCycleLR, ReduceLROnPlateau, StepLR
 
@@ -69,6 +72,26 @@ def test_the_usual_script():
     messages = [str(each.message) for each in said]
     assert sum("num_workers" in each for each in messages) == 1
     assert any("mask_type is 'sparsemax'" in each for each in messages)
+    model.fit(X, Y, max_epochs=1, warm_start=True)
+    assert model.estimator_.settings_["mask_type"] == "entmax"
+
+
+def test_a_cycle_counted_in_the_peers_batches_spans_the_fit():
+    cycle = {"is_batch_level": True, "max_lr": 0.05, "steps_per_epoch": 1, "epochs": 10}
+    model = compat.TabNetClassifier(scheduler_fn=OneCycleLR, scheduler_params=cycle, **SMALL)
+    assert np.argmax(model.fit(X, Y, max_epochs=10).history["lr"]) == 2
+
+
+def test_a_callback_cannot_predict_with_the_last_fit():
+    class Peek(compat.Callback):
+        def on_epoch_end(self, epoch, logs=None):
+            self.trainer.predict(X)
+
+    model = compat.TabNetClassifier(**SMALL).fit(X, Y, max_epochs=1)
+    before = model.predict_proba(X)
+    with pytest.raises(NotFittedError):
+        model.fit(X, 1 - Y, max_epochs=1, callbacks=[Peek()])
+    assert np.array_equal(model.predict_proba(X), before)
 
 
 @pytest.mark.filterwarnings("ignore")
@@ -86,6 +109,8 @@ def test_categories_augmentation_explanations_and_files(tmp_path):
         cat_dims=[4],
         cat_emb_dim=[2],
         grouped_features=[[1, 2]],
+        lambda_sparse=1e-3,
+        optimizer_params={"lr": 0.03},
         scheduler_fn=OneCycleLR,
         scheduler_params=cycle,
         **SMALL,
@@ -110,8 +135,10 @@ def test_categories_augmentation_explanations_and_files(tmp_path):
         loaded.load_model(model.save_model(tmp_path / "models/census"))
     assert np.array_equal(loaded.predict(X), model.predict(X)) and loaded.history == model.history
     loaded.fit(X[:700], Y[:700], VALID, max_epochs=1, warm_start=True)
+    for name in ("learning_rate", "weight_decay", "lambda_sparse"):
+        assert loaded.estimator_.settings_[name] == model.estimator_.settings_[name]
     auc = metrics.roc_auc_score(Y[700:], loaded.predict_proba(X[700:])[:, 1])
-    assert auc > model.best_cost - 1e-9
+    assert auc > model.best_cost - 1e-9 and loaded.best_cost == pytest.approx(auc)
     with pytest.raises(ValueError, match="holds a TabNetClassifier"), pytest.warns(UserWarning):
         compat.TabNetRegressor().load_model(tmp_path / "models/census.zip")
 
@@ -147,6 +174,7 @@ def test_own_metric_loss_optimiser_and_callback(weights):
     assert stopper.last[0] == 2 and stopper.last[1]["val_0_gini"] == gini[-1]
     assert max(gini) == pytest.approx(Gini()(Y[700:], model.predict_proba(X[700:])))
     assert max(gini) > 0.6
+    assert np.array_equal(pickle.loads(pickle.dumps(model)).predict(X), model.predict(X))
 
 
 @pytest.mark.parametrize("loss", [None, torch.nn.L1Loss()])

@@ -57,6 +57,7 @@ def test_intervals_mark_the_rows_outside():
     ax = plots.intervals(
         model, X, np.column_stack([SIGNAL, -SIGNAL]), 0.5, along=X["ratio"], target=1
     )
+    assert len(plots.intervals(model, X).collections) == 1
     low, high = model.predict_interval(X, 0.5)[:, 1].T
     outside = (low > -SIGNAL) | (high < -SIGNAL)
     assert np.array_equal(ax.collections[-1].get_offsets(), np.c_[X["ratio"], -SIGNAL][outside])
@@ -76,5 +77,9 @@ def test_labels_drawn_from_the_model_lie_on_the_diagonal(name):
     model, rows = cases.fit(name), cases.table(20_000)[0]
     chances = np.random.default_rng(0).random((len(rows), 1))
     y = model.classes_[(model.predict_proba(rows).cumsum(1) < chances).sum(1)]
-    claimed, observed = plots.calibration(model, rows, y).containers[0].lines[0].get_data()
-    assert len(claimed) > 3 and np.abs(claimed - observed).max() < 0.04
+    line, _, (bars,) = plots.calibration(model, rows, y).containers[0].lines
+    claimed, observed = line.get_data()
+    errors = np.array([high - low for (_, low), (_, high) in bars.get_segments()]) / 4
+    assert (
+        len(claimed) > 3 and (abs(claimed - observed) < 3.5 * errors).all() and errors.max() < 0.05
+    )

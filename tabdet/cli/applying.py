@@ -13,7 +13,15 @@ import numpy as np
 import tabdet
 from tabdet.cli import columns, reports, tables, writing
 from tabdet.cli.columns import Reader
-from tabdet.cli.options import LAYOUT, SPELLING, DataOptions, add_data_options, as_typed
+from tabdet.cli.options import (
+    LAYOUT,
+    SPELLING,
+    DataOptions,
+    add_data_options,
+    as_gathered,
+    as_typed,
+    entries,
+)
 from tabdet.cli.parsing import Parser, described
 from tabdet.cli.sheet import Sheet
 from tabdet.cli.source import opened
@@ -36,8 +44,8 @@ class _Job(NamedTuple):
 
     def with_inputs(self, readers: dict[str, dict[str, Reader]]) -> dict[str, dict[str, Reader]]:
         taken = {each.position for own in readers.values() for each in own.values()}
-        taken |= {*self.sheet.find_all(self.options.ignore, "--data.ignore"), *self.sheet.unused}
-        free = [at for at in range(len(self.sheet.names)) if at not in taken]
+        taken |= set(self.sheet.find_all(self.options.ignore, "--data.ignore"))
+        free = [at for at in self.sheet.possible_inputs if at not in taken]
         schema = self.model._result.encoding.schema
         return readers | {"X": tables.model_readers(self.sheet, schema, free)}
 
@@ -47,18 +55,20 @@ def predict(arguments: Sequence[str]) -> None:
     parser.add_argument(
         "--output", type=str | None, help="A .csv, .tsv or .parquet file; by default, print CSV."
     )
-    parser.add_argument("--keep", type=as_typed, help="Columns to copy to the output, as a,b.")
+    parser.add_argument("--keep", type=as_gathered, help="Columns to copy to the output, as a,b.")
     parser.add_argument(
         "--coverage", type=float | None, help="Of a regressor's intervals; by default 0.9."
     )
-    config = parser.parse_args(arguments)
+    config = parser.read(arguments)
     if config.coverage is not None and not number("(0, 1)").accepts(config.coverage):
         parser.error("--coverage must lie between 0 and 1")
     if config.output is not None:
+        writing.check_format(config.output)
         writing.check_output(config.output, [config.model, config.file])
     with _opened_job(config) as job:
         if config.coverage is not None and job.target.task != "regression":
             raise ValueError(f"--coverage is for regression, but {config.model} predicts classes.")
+        job.sheet.writes_every_row = True
         readers = tables.extra_readers(job.sheet, job.options, ("offset",))
         kept = job.sheet.find_all(config.keep, "--keep")
         readers = job.with_inputs(
@@ -75,7 +85,7 @@ def predict(arguments: Sequence[str]) -> None:
 
 def test(arguments: Sequence[str]) -> None:
     roles = "target", "ignore", "weight", "offset", "drop_unlabelled"
-    with _opened_job(_parser("test", roles).parse_args(arguments)) as job:
+    with _opened_job(_parser("test", roles).read(arguments)) as job:
         sheet, target, model = job.sheet, job.target, job.model
         if job.options.target is None:
             raise ValueError("This model was trained in Python: pass --data.target.")
@@ -96,7 +106,8 @@ def test(arguments: Sequence[str]) -> None:
         rows = tables.as_rows(tables.labelled(arrays, sheet, job.options))
     table = model._result.encoding.read(rows, "the model")
     predictions = model._predictions(table.values, table.offset).T
-    usual = metrics.usual(target)
+    is_varied = bool((table.target.amax(0) > table.target.amin(0)).all())
+    usual = [each for each in metrics.usual(target) if each.name != "auc" or is_varied]
     scores = {each.name: each.score(table.target.T, predictions, table.weight) for each in usual}
     if model._result.uncertainty is not None:
         extras = {"sample_weight": rows.sample_weight, "offset": rows.offset}
@@ -138,6 +149,8 @@ def _inherit(options: DataOptions, record: dict[str, Any]) -> DataOptions:
         return options
     roles, used = record["roles"], record["config"]["data"]
     names = [name for name in SPELLING if used[name] and getattr(options, name) is None]
+    if options.missing and used["missing"]:
+        options = replace(options, missing=entries(options.missing) + entries(used["missing"]))
     if options.decimal or options.thousands:  # The two only make sense together.
         names = [name for name in names if name not in ("decimal", "thousands")]
     if names:
@@ -165,7 +178,7 @@ def _output(job: _Job, arrays: tables.Arrays, coverage: float | None) -> dict[st
         for name, own in zip(names, parts, strict=True)
         for key, values in own.items()
     }
-    if clash := [name for name in arrays["kept"] if name in found]:
+    if clash := [name for name in arrays["kept"] if name.lower() in map(str.lower, found)]:
         raise ValueError(f"--keep {clash[0]} has the name of a column that the model writes.")
     return arrays["kept"] | found
 

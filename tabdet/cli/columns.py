@@ -38,7 +38,8 @@ class Reader:
     unseen: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        levels = self.levels or ()
+        levels, self._has_warned = self.levels or (), False
+        self._spellings: dict[str, str] = {}
         self._known = {composed(level): level for level in levels} | {each: each for each in levels}
 
     def read(self, cells: list[str], sheet: Sheet) -> np.ndarray:
@@ -75,6 +76,9 @@ class Reader:
         if self.levels is not None:
             return self._known.get(composed(text)) or self._known.get(spelling.as_code(text) or " ")
         code = spelling.as_code(text) if self.kind == "code" else None
+        if code and self._spellings.setdefault(code, text) != text and not self._has_warned:
+            self._has_warned, twin = True, self._spellings[code]
+            warnings.warn(f"{twin!r} and {text!r} are read as one category.", stacklevel=1)
         return code or (text if is_typed else composed(text))
 
 

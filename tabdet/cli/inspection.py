@@ -29,7 +29,7 @@ def inspect(arguments: Sequence[str]) -> None:
         "--print_config",
         dest="prints_config",
         action="store_true",
-        help="Print only the config that trained the model, for `tabdet fit --config`.",
+        help="Print only the config that trained the model, for the --config of fit or pretrain.",
     )
     config = parser.parse_args(arguments)
     model = tabdet.load(config.model)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import argparse
 import inspect
 import re
 import sys
@@ -10,6 +11,7 @@ from typing import Any
 
 import lightning.pytorch as pl
 import yaml
+from jsonargparse import Namespace
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 
 from tabdet.cli import families
@@ -66,8 +68,10 @@ class TrainingCLI(LightningCLI):
         return parser
 
     def add_default_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
+        # cv writes no model, but takes the config of a fit.
+        purpose = argparse.SUPPRESS if self._command == "cv" else "The model file to write."
+        parser.add_argument("--output", type=str | None, help=purpose)
         if self._command != "cv":
-            parser.add_argument("--output", type=str | None, help="The model file to write.")
             return
         parser.add_argument("--folds", type=int, default=5, help="Shuffled folds; by default 5.")
         parser.add_argument("--seed", type=int, default=0, help="The seed of the folds.")
@@ -80,17 +84,24 @@ class TrainingCLI(LightningCLI):
             parser.add_class_arguments(families.Pretrainer, "model")
         else:
             parser.add_subclass_arguments(families.Family, "model")
-        unused = {"pretrain": {"target", "task", "offset", "drop_unlabelled"}, "cv": {"valid_path"}}
-        add_data_options(parser, set(vars(DataOptions())) - unused.get(self._command, set()))
+        unused = {"target", "task", "offset", "drop_unlabelled"}
+        add_data_options(
+            parser, set(vars(DataOptions())) - unused if self._command == "pretrain" else None
+        )
         parser.add_class_arguments(
             pl.Trainer, "trainer", fail_untyped=False, instantiate=False, sub_configs=True
         )
         parser.add_argument("--trainer.n_jobs", type=int | None)
         parser.set_defaults({f"trainer.{name}": value for name, value in DEFAULTS.items()})
 
-    def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
+    def parse_arguments(self, parser: Any, args: Any) -> None:
         _answer_model_questions(self._command, self._arguments, parser)
-        self.config = parser.parse_args(self._arguments)
+        self.config = parser.read(self._arguments)
+        for name in ("data", "trainer", *["model"] * (self._command == "pretrain")):
+            if self.config[name] is None:  # as when all its lines are comments
+                self.config[name] = parser.get_defaults()[name]
+            if not isinstance(self.config[name], Namespace):
+                parser.error(f"In a config, {name} must hold names with their values")
         self.resolved = yaml.safe_load(parser.dump(self.config, skip_none=False))
         self.config["seed_everything"] = False  # Models take their seed from random_state alone.
 
@@ -103,7 +114,9 @@ class TrainingCLI(LightningCLI):
         try:
             self.config_init = self.parser.instantiate_classes(self.config)
         except Exception as error:  # A logger's or callback's constructor may raise anything.
-            raise ValueError(str(error)) from error
+            while error.__cause__ is not None and isinstance(error.__cause__, Exception):
+                error = error.__cause__
+            raise ValueError(" ".join(str(error).splitlines()[:2])) from None
         self.data = DataOptions.of(self.config_init["data"].as_dict())
         self.family, self.settings = (
             type(self.config_init["model"]),

@@ -32,6 +32,11 @@ _IN_OPTIONS = {
     " of X": "",
     " categorical_features to": " --model.categorical_features to",
     "Drop or convert it, or list": "Leave it out with --data.ignore, or list",
+    "Replace those with NaN": "Pass those as --data.missing",
+    "an eval_set or": "--data.valid_path or",
+    " validation_fraction=None": " --model.validation_fraction null",
+    "that X lacks": "that the table lacks",
+    "sample_weight": "--data.weight",
     "In eval_set 'valid'": "In --data.valid_path",
 }
 _MISTAKES = ValueError, OSError, FloatingPointError, MemoryError

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, fields
 from typing import Any
@@ -12,6 +13,10 @@ _CHARACTER = Rule(lambda value: isinstance(value, str) and len(value) == 1, "one
 _TEXT = Rule(lambda value: isinstance(value, str), "text")
 LAYOUT = ("delimiter", "encoding", "header", "skip")
 SPELLING = ("missing", "not_missing", "decimal", "thousands", "date_format")
+REPEATABLE = [
+    *(f"--data.{name}" for name in ("ignore", "missing", "not_missing", "date_format")),
+    *("--keep", "--model.categorical_features"),
+]
 
 
 @dataclass(kw_only=True)
@@ -32,7 +37,9 @@ class DataOptions:
     )
     drop_unlabelled: Any = setting(False, BOOLEAN, "true leaves out rows that have no target.")
     delimiter: Any = setting(
-        None, _CHARACTER.or_one_of("tab", None), "What separates fields. By default it is detected."
+        None,
+        _CHARACTER.or_one_of("tab", r"\t", None),
+        "What separates fields. By default it is detected.",
     )
     encoding: Any = setting(
         None, _TEXT.or_one_of(None), "Such as cp1252 or utf-16, if the file is not UTF-8."
@@ -73,7 +80,9 @@ def add_data_options(parser: Any, names: Collection[str] | None = None) -> None:
             kinds = {"header": bool | None, "drop_unlabelled": bool, "skip": int}
             group.add_argument(
                 f"--data.{each.name}",
-                type=kinds.get(each.name, as_typed),
+                type=kinds.get(
+                    each.name, as_gathered if f"--data.{each.name}" in REPEATABLE else as_typed
+                ),
                 default=each.default,
                 help=each.metadata["description"].replace("%", "%%"),
             )
@@ -84,12 +93,23 @@ def as_typed(value: Any) -> Any:
     return value
 
 
+def as_gathered(value: Any) -> Any:
+    """Undoes the JSON in which the parser gathers the values of a repeated option."""
+    return json.loads(value) if isinstance(value, str) and value.startswith('["') else value
+
+
+def entries(value: Any) -> list[Any]:
+    values = [] if value is None else list(value) if isinstance(value, list | tuple) else [value]
+    if any(isinstance(each, bool) for each in values):
+        raise ValueError(f"YAML has read a word such as yes, no, on or off as {value}: quote it.")
+    return values
+
+
 def as_list(value: Any, whole: Collection[str] = ()) -> list[str]:
-    """From a YAML list, `a,b` or `[a, b]`. One of `whole` is not split, whatever it holds."""
-    if value is None or isinstance(value, list | tuple):
-        return [str(each) for each in value or ()]
-    text = str(value)
-    if text in whole:
-        return [text]
-    text = text[1:-1] if text.startswith("[") and text.endswith("]") else text
-    return [each.strip().strip("'\"") for each in text.split(",") if each.strip()]
+    """From one or more of `a`, `a,b` and `[a, b]`. One of `whole` is not split."""
+    found = []
+    for text in map(str, entries(value)):
+        inner = text[1:-1] if text.startswith("[") and text.endswith("]") else text
+        parts = [each.strip().strip("'\"") for each in inner.split(",") if each.strip()]
+        found += [text] if text in whole else parts
+    return found

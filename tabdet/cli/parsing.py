@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import argparse
 import difflib
+import json
 import re
 import sys
 import textwrap
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, NoReturn
 
 from jsonargparse import ArgumentParser
 
 from tabdet.cli.main import COMMANDS
+from tabdet.cli.options import REPEATABLE
 
 _COLUMN, _WIDTH = 27, 100
 _NOISE = re.compile(
@@ -36,6 +38,20 @@ class Parser(ArgumentParser):
             ]
             parts += [f"{group.title}:\n{listing(rows)}"] if rows else []
         return "\n\n".join(filter(None, [*parts, self.epilog])) + "\n"
+
+    def read(self, arguments: Sequence[str]) -> Any:
+        """`parse_args`, but an option that takes a list adds up its values when it is repeated."""
+        words: list[str] = []
+        gathered: dict[str, list[str]] = {}
+        remaining = iter(arguments)
+        for word in remaining:
+            name, equals, value = word.partition("=")
+            if name in REPEATABLE:
+                gathered.setdefault(name, []).append(value if equals else next(remaining, ""))
+            else:
+                words.append(word)
+        words += [f"{name}={json.dumps(values)}" for name, values in gathered.items()]
+        return self.parse_args(words)
 
     def error(self, message: str, ex: Exception | None = None) -> NoReturn:
         if not self.exit_on_error:  # jsonargparse is trying a value out.

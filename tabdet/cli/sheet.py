@@ -7,7 +7,6 @@ import re
 import unicodedata
 import warnings
 from collections.abc import Collection, Iterator, Sequence
-from itertools import compress
 from typing import NamedTuple
 
 from tabdet.cli.options import DataOptions, as_list
@@ -15,7 +14,8 @@ from tabdet.cli.source import Source
 from tabdet.cli.spelling import Spelling, kind_from
 from tabdet.table.cells import show
 
-_TOTAL = re.compile(r"(grand )?(totals?|sum):?", re.IGNORECASE)
+_TOTAL = re.compile(r"(grand )?(totals?|sum)\b.*", re.IGNORECASE)
+_PANDAS_INDEX = re.compile(r"__index_level_\d+__|Unnamed: 0")
 _UNDECODED = "\N{REPLACEMENT CHARACTER}"
 
 
@@ -35,6 +35,8 @@ class Sheet:
         self.spelling = Spelling(options)
         self.names, self.has_header = source.names or [], True
         self.unused: set[int] = set()  # Columns with no name and no value, as after a last comma.
+        self.writes_every_row = False  # At prediction, a row of gaps has an answer too.
+        self._has_row_labels = False
         if source.names is not None:
             return
         columns = next(self._without_blank_rows(warns=False), None)
@@ -43,11 +45,13 @@ class Sheet:
         first = [cells[0] for cells in columns]
         self.has_header = options.header
         if options.header is None:
-            self.has_header = not set(map(_folded, expected)).isdisjoint(map(_folded, first))
+            names = set(expected) - set(map(str, range(-len(first), len(first))))
+            self.has_header = not set(map(_folded, names)).isdisjoint(map(_folded, first))
             self.has_header = self.has_header or not self._is_data(columns)
         given = first if self.has_header else [""] * len(first)
         self.unused = {at for at, cells in enumerate(columns) if not any(cells) and self.has_header}
         self.names = [name or numbered(at) for at, name in enumerate(given)]
+        self._has_row_labels = self.has_header and not first[0]
         self._check_encoding(Chunk(0, [[name] for name in given]))
         unnamed = [at for at, name in enumerate(given) if not name and at not in self.unused]
         if self.has_header and 2 * len(unnamed) >= max(len(given), 3):
@@ -56,6 +60,17 @@ class Sheet:
                 f"{len(unnamed)} columns without a name. If it is a title, pass --data.skip with "
                 "the number of lines above the header."
             )
+
+    @property
+    def possible_inputs(self) -> list[int]:
+        """A data frame's index is not among them: it would leak the order of the rows."""
+        return [
+            at
+            for at, name in enumerate(self.names)
+            if at not in self.unused
+            and not _PANDAS_INDEX.fullmatch(name)
+            and not (at == 0 and self._has_row_labels)
+        ]
 
     def find(self, name: str, purpose: str) -> int:
         """By name in any letter case; failing that, by position."""
@@ -74,7 +89,9 @@ class Sheet:
                 " Its first line was read as data; if it has the names, pass --data.header true."
             )
         elif not close and self.kinds is None:
-            hint += " If those are not the names, pass --data.skip or --data.header false."
+            hint += (
+                " If those are not the names, see --data.skip, --data.header and --data.delimiter."
+            )
         raise ValueError(f"{self.label} has no column {name!r}, which {purpose} needs. {hint}")
 
     def find_all(self, names: object, purpose: str) -> list[int]:
@@ -95,35 +112,39 @@ class Sheet:
         self._refuse_totals(last)
 
     def _without_blank_rows(self, warns: bool) -> Iterator[list[list[str]]]:
-        n_blank = 0
+        """With `writes_every_row`, only those above the first value and below the last go."""
+        n_blank, has_begun = 0, False
+        waiting: list[list[str]] = []
         for rows in self._source.chunks():
             if self.kinds is not None:  # Parquet holds values, not typing.
                 yield [[cell or "" for cell in cells] for cells in zip(*rows, strict=True)]
                 continue
-            columns = [
-                [cell.strip() if cell else "" for cell in cells]
-                for cells in zip(*rows, strict=True)
-            ]
-            has_values = list(map(any, zip(*columns, strict=True)))
-            if not all(has_values):
-                n_blank += has_values.count(False) * (len(columns) > 1)
-                columns = [list(compress(cells, has_values)) for cells in columns]
-            if columns[0]:
-                yield columns
-        if n_blank and warns:
+            kept = []
+            for row in ([cell.strip() if cell else "" for cell in row] for row in rows):
+                if any(row):
+                    kept += [*waiting, row]
+                    has_begun, waiting = True, []
+                elif has_begun and self.writes_every_row:
+                    waiting.append(row)
+                else:
+                    n_blank += has_begun and len(row) > 1
+            if kept:
+                yield list(map(list, zip(*kept, strict=True)))
+        if (n_blank := n_blank + len(waiting)) and warns:
             warnings.warn(f"Skipped {n_blank} row(s) of {self.label} with no value.", stacklevel=1)
 
     def _is_data(self, columns: Sequence[list[str]]) -> bool:
-        """Whether the first row has numbers or dates, and no name above any."""
+        """Whether the first row is like the next ones, with no name above numbers or dates."""
         first = [cells[0] for cells in columns]
         if first == [str(at) for at in range(len(first))] and len(first) > 1:
             return False  # pandas numbers the columns of an array like this.
         looks = [self.spelling.looks([cell]) for cell in first]
         below = [self.spelling.looks(cells[1:1000]) for cells in columns]
-        return any(own and "category" not in own for own in looks) and not any(
-            "category" in own and rest and kind_from(rest) != "category"
-            for own, rest in zip(looks, below, strict=True)
-        )
+        for own, rest in zip(looks, below, strict=True):
+            if "category" in own and rest and kind_from(rest) != "category":
+                return False
+        n_recurring = sum(bool(cells[0]) and cells[0] in cells[1:] for cells in columns)
+        return any(own and "category" not in own for own in looks) or 2 * n_recurring > len(first)
 
     def _check_encoding(self, chunk: Chunk) -> None:
         for name, cells in zip(self.names, chunk.columns, strict=True):
@@ -139,10 +160,12 @@ class Sheet:
         cells = next((cells for cells in chunk.columns if cells[-1]), [""])
         is_odd = len(cells) > 2 and cells.count(cells[-1]) == 1
         if self.kinds is None and is_odd and _TOTAL.fullmatch(cells[-1]):
-            raise ValueError(
-                f"The last row of {self.label} starts with {cells[-1]!r}, so it seems to hold "
-                "totals. Delete it."
+            finding = (
+                f"The last row of {self.label} starts with {cells[-1]!r}, like a row of totals."
             )
+            if not self.writes_every_row:
+                raise ValueError(f"{finding} Delete it, or if it is data, move it up.")
+            warnings.warn(finding, stacklevel=1)
 
 
 def numbered(position: int) -> str:

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from tabdet.cli.options import DataOptions, as_list
+from tabdet.cli.options import DataOptions, as_list, entries
 from tabdet.table.cells import canonical_text
 
 MISSING = frozenset(["NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NaT", "NULL", "null", "?"])
@@ -33,6 +33,7 @@ _LIKE_A_NUMBER = re.compile(
 )
 # 870 beside 1.250: a program that writes decimals puts a point in both, or ends neither in 0.
 _GROUPED_BY_POINTS = re.compile(r"(?:[-+]?(?:[1-9]\d{0,2}\.\d{3}|\d{1,3})\n)++")
+_ON_TIMES = "Write a time as 13:45:00. A duration of a day or more has no form in a file."
 _NUMBER_STYLES = [(",", None), (".", ","), (",", "."), (".", " "), (",", " "), (".", "'")]
 _DATE_STYLES = [
     date + time
@@ -58,8 +59,8 @@ class Misfit(Exception):
 
 class Spelling:
     def __init__(self, options: DataOptions) -> None:
-        self.missing = (MISSING | set(as_list(options.missing))) - set(as_list(options.not_missing))
-        self.missing |= {""}
+        given = [*map(str, entries(options.missing)), *as_list(options.missing)]
+        self.missing = (MISSING | set(given)) - set(as_list(options.not_missing)) | {""}
         self._is_stated = bool(options.decimal or options.thousands)
         decimal = options.decimal or ("," if options.thousands == "." else ".")
         if decimal == options.thousands:
@@ -70,14 +71,20 @@ class Spelling:
         number = rf"[-+]?(?:{whole}(?:[{decimal}]\d*)?|[{decimal}]\d+)(?:[eE][-+]?\d{{1,3}})?"
         self._lines_of_numbers = re.compile(rf"(?:{number}\n)*+", re.ASCII)
         self._to_plain = str.maketrans({decimal: "."} | dict.fromkeys(marks))
-        formats = options.date_format
-        self._date_formats = [formats] if isinstance(formats, str) else as_list(formats)
+        self._date_formats = list(map(str, entries(options.date_format)))
+        self._missing_numbers = [  # -999 also stands for -999.0
+            float(text.translate(self._to_plain)) for text in given if self._are_numbers([text])
+        ]
 
     def looks(self, cells: Sequence[str]) -> Counter[str]:
         """How many of the cells that are not missing look like each kind."""
         present = [cell for cell in cells if cell not in self.missing]
         if self._are_numbers(present):
-            return +Counter(number=len(present))
+            are_dates = any(  # such as 20240131
+                all((day := _parsed(text, each)) and f"{day:{each}}" == text for text in present)
+                for each in self._date_formats
+            )
+            return +Counter({"datetime" if are_dates else "number": len(present)})
         looks: Counter[str] = Counter()
         for text, count in Counter(present).items():
             looks[self._look(text)] += count
@@ -100,6 +107,7 @@ class Spelling:
                 )
         values = np.full(len(cells), np.nan)
         values[is_present] = list(map(float, lines.translate(self._to_plain).split()))
+        values[np.isin(values, self._missing_numbers)] = np.nan
         return values
 
     def times(self, cells: Sequence[str], kind: str) -> np.ndarray:
@@ -107,7 +115,7 @@ class Spelling:
         read = self._date if kind == "datetime" else _time_of_day
         found = {text: read(text) for text in dict.fromkeys(cells) if text not in self.missing}
         if odd := [text for text, value in found.items() if value is None]:
-            raise Misfit(odd[0], _advice_on_date(odd[0], odd))
+            raise Misfit(odd[0], _advice_on_date(odd[0], odd) if kind == "datetime" else _ON_TIMES)
         return np.array(list(map(found.get, cells)), object)
 
     def as_code(self, text: str) -> str | None:

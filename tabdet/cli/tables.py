@@ -37,15 +37,14 @@ def read_training(
     source: Source, options: DataOptions, categorical: Any, schema: Schema | None
 ) -> TrainingTable:
     """`schema` is a pretrainer's. With no target, the task is None."""
-    names = [name for name in as_list(options.target) if any(map(str.isalpha, name))]
-    sheet = Sheet(source, options, [*names, *((schema and schema.names) or ())])
+    sheet = Sheet(source, options, [*as_list(options.target), *((schema and schema.names) or ())])
     readers = extra_readers(sheet, options, ("weight", "offset", "groups"))
     targets = sheet.find_all(options.target, "--data.target")
     taken = [*targets, *(each.position for own in readers.values() for each in own.values())]
     if repeated := [at for at in targets if taken.count(at) > 1]:
         raise ValueError(f"Column {sheet.names[repeated[0]]!r} is given for two purposes.")
     taken += sheet.find_all(options.ignore, "--data.ignore")
-    features = [at for at in range(len(sheet.names)) if at not in {*taken, *sheet.unused}]
+    features = [at for at in sheet.possible_inputs if at not in taken]
     if not features:
         raise ValueError(f"{sheet.label} has no column to learn from, only {show(sheet.names)}.")
     declared = sheet.find_all(categorical, "--model.categorical_features")
@@ -85,6 +84,8 @@ def read_training(
     elif task is not None:
         for name, at in zip(arrays["y"], targets, strict=True):
             kind = found[at][0] if found[at][1] else "category"
+            if options.task == "auto":
+                _refuse_numbers_as_labels(name, arrays["y"][name], sheet)
             arrays["y"][name], spellings[name] = _labels(arrays["y"][name], kind, sheet)
     readers.pop("numbers", None)
     inputs = {reader.position: name for name, reader in readers["X"].items()}
@@ -103,10 +104,15 @@ def read_like(table: TrainingTable, source: Source, options: DataOptions) -> Row
         }
         for role, own in table.readers.items()
     }
+    for name, each in readers["X"].items():
+        if each.kind in ("category", "code"):
+            levels = list(set(table.rows.X.arrays[name]) - {None})
+            readers["X"][name] = replace(each, levels=levels, n_unseen=0)
     for name, spellings in table.spellings.items():
         readers["y"][name] = replace(readers["y"][name], kind="category", levels=list(spellings))
     arrays = columns.read_whole(sheet, readers)
     refuse_new_classes(sheet, readers["y"])
+    columns.warn_of_unseen(sheet, readers["X"])
     return as_rows(labelled(arrays, sheet, options))
 
 
@@ -173,8 +179,15 @@ def extra_readers(
 def labelled(arrays: Arrays, sheet: Sheet, options: DataOptions) -> Arrays:
     """Rows of weight 0 need no target, since they are as if absent."""
     counts = next(iter(arrays.get("weight", {}).values()), np.float64(1)) != 0
+    for role in ("weight", "offset", "groups"):
+        for name, values in arrays.get(role, {}).items():
+            if (gaps := _gaps(values) & counts).any():
+                raise ValueError(
+                    f"Column {name!r} of {sheet.label}, for --data.{role}, has no value in data "
+                    f"row {gaps.argmax() + 1}."
+                )
     for name, values in [*arrays.get("numbers", {}).items(), *arrays["y"].items()]:
-        gaps = np.array([value is None or value != value for value in values]) & counts
+        gaps = _gaps(values) & counts
         if gaps.any() and not options.drop_unlabelled:
             raise ValueError(
                 f"The target {name!r} is missing in {gaps.sum()} row(s) of {sheet.label}, first in "
@@ -208,6 +221,10 @@ def as_rows(arrays: Arrays) -> Rows:
     return Rows(Frame(arrays["X"]), *map(part, ("y", "weight", "offset", "groups")))
 
 
+def _gaps(values: np.ndarray) -> np.ndarray:
+    return np.equal(values, np.array(None)) if values.dtype == object else np.isnan(values)
+
+
 def _reader(sheet: Sheet, at: int, kind: str, is_pure: bool, declared: list[int]) -> Reader:
     if at in declared:
         return Reader(at, "code" if is_pure and kind in ("number", "flag") else "category")
@@ -226,6 +243,15 @@ def _task(choice: str, arrays: Arrays) -> str | None:
     if choice == "regression":
         return choice
     return "classification" if len(arrays["y"]) == 1 else "multitask"
+
+
+def _refuse_numbers_as_labels(name: str, texts: np.ndarray, sheet: Sheet) -> None:
+    distinct = sorted(set(texts))
+    if (n_numbers := sheet.spelling.looks(distinct)["number"]) > _MOST_CLASSES_TO_INFER:
+        raise ValueError(
+            f"The target {name!r} is text, yet holds {n_numbers} different numbers "
+            f"({show([distinct[0], distinct[-1]])}). Pass --data.task regression or classification."
+        )
 
 
 def _labels(texts: np.ndarray, kind: str, sheet: Sheet) -> tuple[np.ndarray, dict[str, str]]:

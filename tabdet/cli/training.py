@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -27,7 +28,8 @@ def fit(arguments: Sequence[str], command: str = "fit") -> None:
     output, data = cli.config["output"], cli.data
     if output is None:
         cli.parser.error("Pass --output, the model file to write")
-    check_output(output, [data.path, data.valid_path, cli.settings.get("pretrainer")])
+    configs = map(str, cli.config["config"] or ())
+    check_output(output, [data.path, data.valid_path, cli.settings.get("pretrainer"), *configs])
     table, model = _prepare(cli)
     eval_set = None
     if data.valid_path is not None:
@@ -68,6 +70,8 @@ def cv(arguments: Sequence[str]) -> None:
     cli = TrainingCLI("cv", arguments)
     if cli.config["folds"] < 2:
         cli.parser.error("--folds must be at least 2")
+    if cli.data.valid_path is not None:
+        cli.parser.error("cv validates within each fold, so it takes no --data.valid_path")
     table, model = _prepare(cli)
     with _lightning_refusals():
         result = tabdet.cross_validate(
@@ -91,6 +95,13 @@ def _prepare(cli: TrainingCLI) -> tuple[TrainingTable, Any]:
         settings["pretrainer"] = tabdet.load(path)
         if not isinstance(settings["pretrainer"], tabdet.TabNetPretrainer):
             raise ValueError(f"{path} is a trained model, not an encoder from `tabdet pretrain`.")
+    weights = settings.get("class_weight")
+    if isinstance(weights, dict) and any(isinstance(label, bool) for label in weights):
+        warnings.warn(
+            "In --model.class_weight, a bare yes or no is read as true or false: "
+            "quote it if it is a word.",
+            stacklevel=1,
+        )
     if settings.get("metrics") is not None:
         settings["metrics"] = as_list(settings["metrics"])
     running, trainer_options = _split_trainer_options(cli.trainer_options)
@@ -139,8 +150,10 @@ def _split_trainer_options(given: dict[str, Any]) -> tuple[dict[str, Any], dict[
     }
     if not isinstance(options.get("logger"), bool):
         running["logger"] = options.pop("logger", None)
-    with _lightning_refusals():
+    try:
         Trainer(**options | {"devices": 1} if running["device"] == "cuda" else options)
+    except (MisconfigurationException, RuntimeError, TypeError, ImportError) as error:
+        raise ValueError(f"In the --trainer options: {error}") from error
     return running, options
 
 

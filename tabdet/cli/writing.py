@@ -15,11 +15,17 @@ import duckdb
 import numpy as np
 
 from tabdet.atomic import check_writable, replacing
+from tabdet.cli.source import OTHER_SUFFIXES, PARQUET_SUFFIXES
 
 Chunks = Iterable[dict[str, np.ndarray]]
 
 _FORMULA = re.compile(r"\s*[-+=@]\s*\S|[\t\r]")
 _NUMBER = re.compile(r"[-+](\d[\d.,]*|[.,]\d+)([eE][-+]?\d+)?")
+
+
+def check_format(output: str) -> None:
+    if output.lower().endswith((*OTHER_SUFFIXES, ".gz")):
+        raise ValueError(f"--output {output} must be a .csv, .tsv or .parquet file.")
 
 
 def check_output(output: str, inputs: Sequence[Any]) -> None:
@@ -35,7 +41,7 @@ def write(chunks: Chunks, output: str | None) -> int:
         return _write_text(chunks, sys.stdout, ",")
     suffix = Path(output).suffix.lower()
     with replacing(output) as temporary:
-        if suffix in (".parquet", ".pq"):
+        if suffix in PARQUET_SUFFIXES:
             return _write_parquet(iter(chunks), temporary)
         with temporary.open("w", encoding="utf-8", newline="") as file:
             return _write_text(chunks, file, "\t" if suffix == ".tsv" else ",")
@@ -72,6 +78,8 @@ def _write_parquet(chunks: Iterator[dict[str, np.ndarray]], path: Path) -> int:
                 hive_partitioning=False,
             )
             table.write_parquet(str(path))
+    except duckdb.Error as error:
+        raise ValueError(f"Cannot write Parquet: {str(error).splitlines()[0]}") from None
     finally:
         staging.unlink(missing_ok=True)
     return n_rows

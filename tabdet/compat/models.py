@@ -24,7 +24,7 @@ from tabdet.tabnet.settings import Design
 from tabdet.training.process import import_lightning
 
 _SAME_NAMES = ("n_d", "n_a", "n_steps", "gamma", "n_independent", "n_shared", "mask_type")
-_LOADER_ARGUMENTS = {"virtual_batch_size", "num_workers", "drop_last", "pin_memory"}
+_LOADER_ARGUMENTS = {"num_workers", "drop_last", "pin_memory"}
 
 
 @dataclass(eq=False, repr=False)
@@ -77,7 +77,9 @@ class _Model(BaseEstimator):
         used = model.settings_
         self.set_params(**{name: used[name] for name in (*_SAME_NAMES, "grouped_features")})
         self.set_params(cat_idxs=model.categorical_features, seed=used["random_state"])
-        self.cat_emb_dim = used["category_embedding"]
+        self.set_params(**translation.optimiser_arguments(used))
+        self.cat_emb_dim, self.clip_value = used["category_embedding"], used["max_gradient_norm"]
+        self.lambda_sparse = used.get("lambda_sparse")
         self._keep(model)
 
     @property
@@ -95,8 +97,14 @@ class _Model(BaseEstimator):
     @property
     def best_cost(self) -> float:
         """The score that decided the stop: the last metric on the last set."""
-        scores = [values for name, values in self.history.items() if name != "lr"]
-        return scores[-1][self.best_epoch]
+        metric = self._model.stopping_metric if hasattr(self._model, "stopping_metric") else "loss"
+        scores = self._model.validation_scores_ or {"loss": self.history["loss"][-1]}
+        return scores[getattr(metric, "__name__", metric)]
+
+    @property
+    def device(self) -> torch.device:
+        is_on_gpu = str(self.device_name).startswith("cuda") and torch.cuda.is_available()
+        return torch.device(self.device_name if is_on_gpu else "cpu")
 
     @property
     def _model(self) -> Any:
@@ -105,18 +113,19 @@ class _Model(BaseEstimator):
 
     def _settings(self, max_epochs: int, patience: int, batch_size: int | None) -> dict[str, Any]:
         """Those that all four models share."""
+        if batch_size is None and (self.scheduler_params or {}).get("is_batch_level"):
+            batch_size = 1024  # The script has counted its steps with pytorch-tabnet's default.
         given = {name: getattr(self, name) for name in _SAME_NAMES} | {
             "grouped_features": self.grouped_features or None,
             "category_embedding": translation.widest(self.cat_emb_dim),
-            "categorical_features": self.cat_idxs,
+            "categorical_features": None if self.cat_idxs is None else list(self.cat_idxs) or None,
             "max_gradient_norm": self.clip_value or None,
             "batch_size": batch_size,
         }
-        has_device = torch.cuda.is_available() or not self.device_name.startswith("cuda")
         return {name: value for name, value in given.items() if value is not None} | {
             "random_state": self.seed,
             "verbose": int(self.verbose > 0),
-            "device": self.device_name if has_device else "cpu",
+            "device": "auto" if self.device_name == "auto" else str(self.device),
             "n_members": 1,
             "validation_fraction": None,
             "max_epochs": max_epochs,
@@ -125,18 +134,24 @@ class _Model(BaseEstimator):
             **translation.scheduler_settings(self.scheduler_fn, self.scheduler_params),
         }
 
-    def _estimator(self, settings: dict[str, Any], callbacks: Any, warm_start: bool) -> Any:
-        model = getattr(tabdet, self._kind)(**settings)
-        if warm_start and hasattr(self, "estimator_"):
-            model = copy.copy(self.estimator_).set_params(
-                **model.get_params(deep=False) | {"warm_start": True}
-            )
+    def _fit(self, settings: dict[str, Any], callbacks: Any, warm_start: bool, **data: Any) -> Self:
+        model, earlier = getattr(tabdet, self._kind)(**settings), vars(self).get("estimator_")
+        if warm_start and earlier is not None:
+            kept = {name: earlier.settings_[name] for name in Design._fields}
+            kept |= {"categorical_features": earlier.categorical_features, "warm_start": True}
+            model = copy.copy(earlier).set_params(**model.get_params(deep=False) | kept)
         if callbacks:
             import_lightning()
             from tabdet.compat.callbacks import Relay
 
             model.callbacks = [Relay(self, callbacks)]
-        return model
+        self.__dict__.pop("estimator_", None)  # A callback must not predict with the last fold's.
+        try:
+            earlier = model.fit(**data)
+        finally:
+            if earlier is not None:
+                self._keep(earlier)
+        return self
 
     def _note_meaningless(self, allowed: set[str], arguments: dict[str, Any], **more: Any) -> None:
         if unknown := sorted(set(arguments) - allowed):
@@ -172,6 +187,7 @@ class _Supervised(_Model):
         max_epochs: int = 100,
         patience: int = 10,
         batch_size: int | None = None,
+        virtual_batch_size: int | None = None,
         *,
         callbacks: Any = None,
         from_unsupervised: TabNetPretrainer | None = None,
@@ -185,7 +201,12 @@ class _Supervised(_Model):
                 "augmentations must be tabdet.compat's ClassificationSMOTE or RegressionSMOTE."
             )
         shape = {name: getattr(augmentations, name, None) for name in ("alpha", "beta")}
-        self._note_meaningless(_LOADER_ARGUMENTS | {"compute_importance"}, loader, **shape)
+        self._note_meaningless(
+            _LOADER_ARGUMENTS | {"compute_importance"},
+            loader,
+            virtual_batch_size=virtual_batch_size,
+            **shape,
+        )
         weight = translation.sample_weight(weights, None if is_regressor(self) else y_train)
         sets = translation.named_sets(eval_set or [], eval_name)
         metrics = list(map(translation.metric, eval_metric or [self._usual_metric(y_train)]))
@@ -199,9 +220,8 @@ class _Supervised(_Model):
             settings["lambda_sparse"] = self.lambda_sparse
         if from_unsupervised is not None:
             settings = _on_pretrainer(settings, from_unsupervised._model)
-        model = self._estimator(settings, callbacks, warm_start and from_unsupervised is None)
-        self._keep(model.fit(X_train, y_train, sample_weight=weight, eval_set=sets))
-        return self
+        data = {"X": X_train, "y": y_train, "sample_weight": weight, "eval_set": sets}
+        return self._fit(settings, callbacks, warm_start and from_unsupervised is None, **data)
 
     def _usual_metric(self, y: Any) -> str:
         raise NotImplementedError
@@ -210,13 +230,15 @@ class _Supervised(_Model):
 def _on_pretrainer(settings: dict[str, Any], pretrainer: Any) -> dict[str, Any]:
     """Its architecture wins, as scripts expect, where tabdet's own estimators would refuse."""
     theirs = {name: pretrainer.settings_[name] for name in Design._fields}
-    for name in [name for name in theirs if settings.get(name, theirs[name]) != theirs[name]]:
+    theirs["categorical_features"] = pretrainer.categorical_features
+    for name in [
+        name for name in theirs if str(settings.get(name, theirs[name])) != str(theirs[name])
+    ]:
         warnings.warn(
             f"{name} is {settings[name]!r}, but the pretrainer's {theirs[name]!r} is used.",
             stacklevel=3,
         )
-    columns = {"categorical_features": pretrainer.categorical_features}
-    return settings | theirs | columns | {"pretrainer": pretrainer}
+    return settings | theirs | {"pretrainer": pretrainer}
 
 
 class TabNetClassifier(ClassifierMixin, _Supervised):
@@ -287,6 +309,7 @@ class TabNetPretrainer(_Model):
         max_epochs: int = 100,
         patience: int = 10,
         batch_size: int | None = None,
+        virtual_batch_size: int | None = None,
         *,
         callbacks: Any = None,
         warm_start: bool = False,
@@ -295,15 +318,15 @@ class TabNetPretrainer(_Model):
         """`eval_set` is a list of tables."""
         own = {"lambda_sparse": self.lambda_sparse, "loss_fn": loss_fn}
         own = {f"the pretrainer's {name}": value for name, value in own.items()}
-        self._note_meaningless(_LOADER_ARGUMENTS, loader, **own)
+        self._note_meaningless(
+            _LOADER_ARGUMENTS, loader, virtual_batch_size=virtual_batch_size, **own
+        )
         settings = self._settings(max_epochs, patience, batch_size)
         if pretraining_ratio is not None:
             settings["pretraining_ratio"] = pretraining_ratio
         sets = translation.named_sets([(X,) for X in eval_set or []], eval_name)
-        model = self._estimator(settings, callbacks, warm_start)
-        weight = translation.sample_weight(weights, None)
-        self._keep(model.fit(X_train, sample_weight=weight, eval_set=sets))
-        return self
+        data = {"X": X_train, "sample_weight": translation.sample_weight(weights, None)}
+        return self._fit(settings, callbacks, warm_start, eval_set=sets, **data)
 
     def predict(self, X: Any) -> tuple[np.ndarray, np.ndarray]:
         """The reconstruction of X, and X itself. In both, a category is its level's index."""

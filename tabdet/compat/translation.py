@@ -5,6 +5,7 @@ from __future__ import annotations
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -68,6 +69,21 @@ def optimiser_settings(kind: Any, given: Mapping[str, Any] | None) -> dict[str, 
     }
 
 
+def optimiser_arguments(used: Mapping[str, Any]) -> dict[str, Any]:
+    """The inverse, for a model that was loaded. A file holds only the exact optimisers."""
+    kinds = {name: kind for kind, (name, _) in _EXACT_OPTIMISERS.items()}
+    params = {
+        "lr": used["learning_rate"],
+        "weight_decay": used["weight_decay"],
+        "betas": used["betas"],
+    }
+    return (
+        {"optimizer_fn": kinds[used["optimizer"]], "optimizer_params": params}
+        if "optimizer" in used
+        else {}
+    )
+
+
 def scheduler_settings(kind: Any, given: Mapping[str, Any] | None) -> dict[str, Any]:
     params = dict(given or {})
     interval = "step" if params.pop("is_batch_level", False) else "epoch"
@@ -83,7 +99,7 @@ def named_sets(eval_set: Sequence[Any], names: Sequence[str] | None) -> dict[str
 
 def sample_weight(weights: Any, y: Any) -> Any:
     """pytorch-tabnet samples rows by these. Here they weigh the loss, which is that on average."""
-    if not isinstance(weights, int | Mapping):
+    if not isinstance(weights, Integral | Mapping):
         return weights
     if weights == 0:
         return None
@@ -97,26 +113,29 @@ def sample_weight(weights: Any, y: Any) -> Any:
 def metric(choice: Any) -> Any:
     if isinstance(choice, str):
         return "log_loss" if choice == "logloss" else choice
-    scorer = choice() if isinstance(choice, type) else choice
-
-    def score(y: Tensor, prediction: Tensor, weight: Tensor) -> float:
-        return scorer(y.numpy(force=True), prediction.numpy(force=True))
-
-    score.__name__ = scorer._name
-    vars(score)["higher_is_better"] = scorer._maximize
-    return score
+    return _Score(choice() if isinstance(choice, type) else choice)
 
 
 def loss(function: Any) -> Any:
-    """From a float32 function that gives a batch's mean loss, and takes a logit for each class."""
     if isinstance(function, Sequence):
         return list(map(loss, function))
-    if function is None or _is_built_in(function):
-        return "auto"
+    return "auto" if function is None or _is_built_in(function) else partial(_losses, function)
 
-    @torch.enable_grad()
-    def with_gradient(raw: Tensor, y: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Weights need each row's own gradient, which the mean's copies would not give."""
+
+class _Score:
+    def __init__(self, scorer: Any) -> None:
+        self._scorer, self.__name__, self.higher_is_better = scorer, scorer._name, scorer._maximize
+
+    def __call__(self, y: Tensor, prediction: Tensor, weight: Tensor) -> float:
+        return self._scorer(y.numpy(force=True), prediction.numpy(force=True))
+
+
+def _losses(function: Any, raw: Tensor, y: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """From a float32 function that gives a batch's mean loss, and takes a logit for each class.
+
+    Weights need each row's own gradient, which the mean's copies would not give.
+    """
+    with torch.enable_grad():
         scores = raw = raw.detach().requires_grad_()
         if y.is_floating_point():
             scores, y = raw.view(len(y), -1), y.view(len(y), -1).float()
@@ -124,9 +143,7 @@ def loss(function: Any) -> Any:
             scores = torch.stack([raw * -0.5, raw * 0.5], 1)
         mean = function(scores.float(), y).mean()
         (gradient,) = torch.autograd.grad(mean * len(y), raw)
-        return mean.detach().expand(len(y)), gradient, torch.zeros_like(gradient)
-
-    return with_gradient
+    return mean.detach().expand(len(y)), gradient, torch.zeros_like(gradient)
 
 
 def _is_built_in(function: Callable[..., Any]) -> bool:

@@ -6,6 +6,7 @@ import inspect
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
+from math import isnan
 from typing import Any
 
 import torch
@@ -45,6 +46,17 @@ class CustomLoss(Objective):
     def on(self, rows: Tensor) -> CustomLoss:
         groups = None if self.groups is None else self.groups.to(rows.device)[rows]
         return replace(self, keys=self.keys.to(rows.device)[rows], groups=groups)
+
+    def start(self, y: Tensor, weight: Tensor, offset: Tensor | None = None) -> Tensor:
+        """The mean, unless the search finds better. It runs away where a loss is flat or NaN."""
+        shift = torch.zeros_like(y) if offset is None else offset
+        found, mean = super().start(y, weight, offset), sums.mean_over_rows((y - shift).T, weight)
+        at_found, at_mean = (
+            sums.total_over_rows(self.losses(each[:, None] + shift, y, weight)).item()
+            for each in (found, mean)
+        )
+        has_run_away = not (found.abs() < 1e29 + 1e3 * mean.abs()).all()
+        return mean if has_run_away or isnan(at_found) or at_mean < at_found else found
 
     def losses(self, raw: Tensor, y: Tensor, weight: Tensor) -> Tensor:
         with torch.no_grad():

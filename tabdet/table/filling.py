@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import datetime as dt
+from contextlib import suppress
 from decimal import Decimal
 from numbers import Integral
 from typing import Any
@@ -28,10 +29,10 @@ def fill_gaps(X: Any, schema: Schema, estimates: np.ndarray) -> Any:
             continue
         values, kind = estimates[rows, position].tolist(), schema.kinds[position]
         series = None if table.names is None else result[:, source]
+        example = _example(column, series)
         if kind == "category":
-            cells = _levels(column, schema.levels[position], values)
+            cells = _levels(column, schema.levels[position], values, example)
         else:
-            example = _example(column, series)
             cells = [_FORMS[kind](value, example) for value in values]
         if series is not None:
             result = result.with_columns(_filled(series, rows.tolist(), cells))
@@ -43,18 +44,25 @@ def fill_gaps(X: Any, schema: Schema, estimates: np.ndarray) -> Any:
 
 
 def _example(column: Column, series: Any) -> Any:
-    """A cell as its container gives it, with its time zone."""
-    if not len(column.values):
-        return None
-    return column.values[0] if series is None else series[int(column.present.argmax())]
+    """A cell as its container would give it, with its time zone."""
+    if len(column.values):
+        return column.values[0] if series is None else series[int(column.present.argmax())]
+    dtype = getattr(series, "dtype", nw.Unknown())
+    if isinstance(dtype, nw.Datetime):
+        return _EPOCH.replace(tzinfo=dt.UTC if dtype.time_zone else None)
+    if isinstance(dtype, nw.Decimal):
+        return Decimal(1).scaleb(-getattr(dtype, "scale", 0))
+    examples = [(nw.Boolean, False), (nw.Date, _EPOCH.date()), (nw.Time, _EPOCH.time())]
+    return (
+        0 if dtype.is_integer() else next((cell for kind, cell in examples if dtype == kind), None)
+    )
 
 
-def _levels(column: Column, levels: tuple[str, ...], codes: list[float]) -> list[Any]:
+def _levels(column: Column, levels: tuple[str, ...], codes: list[float], example: Any) -> list[Any]:
     """Spelt as elsewhere in the column; failing that, as numbers if it holds numbers."""
     texts, indices = column.factorize()
     firsts = np.unique(indices, return_index=True)[1]
     spellings = dict(zip(texts, column.values[firsts], strict=True))
-    example = column.values[0] if len(column.values) else None
     for text in {levels[int(code)] for code in codes} - set(spellings):
         is_number = column.kinds <= {"number"} and _is_number(text)
         spellings[text] = _number(Decimal(text), example) if is_number else text
@@ -81,6 +89,8 @@ def _date(seconds: float, example: Any) -> Any:
     moment = _EPOCH + dt.timedelta(seconds=seconds)
     if isinstance(example, np.datetime64):
         return np.datetime64(moment).astype(example.dtype)
+    if hasattr(example, "freq") and hasattr(example, "start_time"):  # a pandas Period
+        return type(example)(moment, example.freq)
     if type(example) is dt.date:
         return (moment + dt.timedelta(hours=12)).date()
     zone = getattr(example, "tzinfo", None)
@@ -97,10 +107,15 @@ _FORMS = {"number": _number, "datetime": _date, "duration": _duration}
 
 def _filled(series: nw.Series[Any], rows: list[int], cells: list[Any]) -> nw.Series[Any]:
     dtype, backend = series.dtype, series.implementation
-    holds_numbers = all(isinstance(cell, float | int | Decimal) for cell in cells)
-    if dtype.is_temporal() or (holds_numbers and (dtype.is_numeric() or dtype == nw.Boolean)):
+    has_text = any(isinstance(cell, str) for cell in cells)
+    if not has_text and (dtype.is_temporal() or dtype.is_numeric() or dtype == nw.Boolean):
         return series.scatter(rows, nw.new_series(series.name, cells, dtype, backend=backend))
-    # The dtype may not hold the cells: a column of gaps has none, and categories are a fixed set.
+    if dtype in (nw.Categorical, nw.Enum) and set(cells) <= set(series.cat.get_categories()):
+        with suppress(NotImplementedError):  # Arrow cannot write into a dictionary.
+            return series.scatter(rows, cells)
+    if dtype == nw.String and has_text:
+        return series.scatter(rows, cells)
+    # The dtype cannot hold the cells: a column of gaps has none, and categories are a fixed set.
     values = series.to_list()
     for row, cell in zip(rows, cells, strict=True):
         values[row] = cell

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from math import inf
 
 import torch
@@ -23,12 +24,15 @@ class Descent:
         settings: NetworkSettings,
         treatment: Treatment,
         steps_per_epoch: int,
+        higher_is_better: bool,
     ) -> None:
         self._members, self._settings = members, settings
         rate, decay = float(settings.learning_rate), float(settings.weight_decay)
         self._averaging: AveragedAdam | Averaging
         self.optimizer: torch.optim.Optimizer
         if callable(settings.optimizer):
+            if "lr" in getattr(settings.optimizer, "keywords", ()):
+                raise ValueError("Give the rate as learning_rate, not as the optimizer's lr.")
             self.optimizer = settings.optimizer(list(members), lr=rate)
             if not isinstance(self.optimizer, torch.optim.Optimizer):
                 raise ValueError(f"optimizer returned {self.optimizer!r}, not a torch optimiser.")
@@ -46,8 +50,15 @@ class Descent:
             self._scheduler = settings.scheduler and settings.scheduler(self.optimizer)
         if settings.scheduler is not None and not hasattr(self._scheduler, "step"):
             raise ValueError(f"scheduler returned {self._scheduler!r}, not a torch scheduler.")
-        if self._by_step and isinstance(self._scheduler, ReduceLROnPlateau):
-            raise ValueError('ReduceLROnPlateau needs scores, and so scheduler_interval="epoch".')
+        if isinstance(self._scheduler, ReduceLROnPlateau):
+            if self._by_step:
+                raise ValueError('ReduceLROnPlateau needs scheduler_interval="epoch".')
+            if (self._scheduler.mode == "max") != higher_is_better:
+                warnings.warn(
+                    f"ReduceLROnPlateau has mode={self._scheduler.mode!r}, so it lowers the rate "
+                    "whenever the score that decides the stop improves.",
+                    stacklevel=1,
+                )
 
     @property
     def rate(self) -> float:

@@ -47,8 +47,13 @@ class NetworkModule(TableModule[Network]):
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         treatment = Treatment(*(term.to(self.device) for term in self._treatment))
+        metric = self._problem.metric
         self._descent = Descent(
-            self.network.weights, self.settings, treatment, self.steps_per_epoch
+            self.network.weights,
+            self.settings,
+            treatment,
+            self.steps_per_epoch,
+            metric is not None and metric.sign < 0,
         )
         return self._descent.optimizer
 

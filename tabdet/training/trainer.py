@@ -12,6 +12,7 @@ import lightning.pytorch as pl
 import torch
 from lightning.pytorch.callbacks import Checkpoint, ProgressBar, Timer
 from lightning.pytorch.plugins.environments import LightningEnvironment
+from lightning.pytorch.strategies import ParallelStrategy
 from lightning.pytorch.utilities.exceptions import SIGTERMException
 
 from tabdet.exact import threads
@@ -107,8 +108,12 @@ class Trainer(pl.Trainer):
                 f"precision={self.precision!r} is not supported: tabdet's models choose their own "
                 'number formats. For a float32 network, pass arithmetic="native".'
             )
-        if self.world_size > 1:
-            raise ValueError("tabdet's models train on one device: pass devices=1.")
+        if isinstance(self.strategy, ParallelStrategy):
+            raise ValueError(
+                "tabdet's models train on one device: pass devices=1, and no strategy."
+            )
+        if 0 in (self.max_epochs, self.max_steps, self.limit_train_batches):
+            raise ValueError("The trainer's limits allow no step, so there would be no model.")
         if self.global_step:
             raise ValueError("This Trainer has counted the steps of another fit: make a new one.")
         if self.min_epochs or self.min_steps:

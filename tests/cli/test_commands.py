@@ -132,6 +132,17 @@ def test_a_printed_config_runs(run, frame):
     assert run("fit --config fit.yaml").fingerprint == run(FIT).fingerprint
 
 
+def test_configs_as_people_write_them(run, frame):
+    Path("c.yaml").write_text("trainer:\n  # max_steps: 3\n")
+    assert run(f"{FIT} --config c.yaml").fingerprint == run(FIT).fingerprint
+    assert "also an input" in run(f"{FIT} --config c.yaml --output c.yaml", fails=True).err
+    Path("c.yaml").write_text(run("inspect m.tabdet --print_config").out)
+    assert "accuracy" in run("cv --config c.yaml --folds 2").out
+    for content, message in (("data: 3", "data"), ("data: {missing: [NO]}", "quote it")):
+        Path("c.yaml").write_text(content)
+        assert message in run(f"{FIT} --config c.yaml", fails=True).err
+
+
 def test_loggers_callbacks_and_splitters(run, frame):
     logger = "--trainer.logger CSVLogger --trainer.logger.save_dir logs"
     stopper = "--trainer.callbacks+ EarlyStopping --trainer.callbacks.monitor"
@@ -221,6 +232,11 @@ def test_verify_names_what_differs(run, monkeypatch, tmp_path):
         (f"{FIT} --trainer.max_epochs many", "--trainer.max_epochs has a wrong value"),
         (f"{FIT} --trainer.precision 64", "precision"),
         (f"{FIT} --trainer.strategy nonsense", "nonsense"),
+        (f"{FIT} --trainer.strategy ddp", "strateg"),
+        (f"{FIT} --trainer.devices many", "devices"),
+        (f"{FIT} --trainer.max_steps 0", "no step"),
+        (f"{FIT} --data.weight size", "for --data.weight, has no value in data row"),
+        ("predict m.tabdet train.csv --output out.xlsx", "must be a .csv"),
         (f"{FIT} --output nowhere/m", "the folder"),
         (f"{FIT} --output .", "not a file"),
         (f"{FIT} --output train.csv", "also an input"),

@@ -52,6 +52,8 @@ SAME = {
     "mixed line ends": lambda f: text(f).replace("\n", "\r\n", 50),
     "all quoted": lambda f: text(f, quoting=1),
     "spaces": lambda f: text(f, sep=";").replace(";", " ; "),
+    "spaces around quotes": lambda f: text(f, sep=";", quoting=1).replace(";", "  ;  "),
+    "pandas' index": lambda f: f.to_csv(lineterminator="\n"),
     "blank lines": lambda f: "\n" + text(f).replace("\n", "\n\n  \n", 3) + ",,,,,,\n\n",
     "last comma": lambda f: text(f).replace("\n", ",\n"),
     "NA": lambda f: text(f, na_rep="NA"),
@@ -265,3 +267,53 @@ def test_faults_beyond_what_duckdb_samples(run):
         assert (
             "Line 40002" in run(f"cv {BOOST} --data.path train.csv --data.target churn", True).err
         )
+
+
+def test_a_delimiter_that_is_in_doubt(run):
+    Path("train.csv").write_text("4,5;2,0;setosa\n1,5;3,5;virginica\n" * 9)
+    assert "--data.delimiter" in run(f"{FIT} --data.target -1", fails=True).err
+    assert "1.5 to 4.5" in run(f"{FIT} --data.target -1 --data.decimal ,").out
+
+
+def test_first_lines_that_are_hard_to_place(run):
+    Path("train.csv").write_text("low,small,no\nhigh,small,yes\nlow,big,no\n")
+    assert "Read 3 rows" in run(f"{FIT} --data.target -1").out
+    Path("train.csv").write_text("town,2019,2020\nAyr,1.5,2.5\nEly,2,3\n")
+    assert "Read 2 rows" in run(f"{FIT} --data.target 2020").out
+
+
+def test_a_parquet_index_is_no_input(run, frame):
+    frame.sort_values("churn").to_parquet("sorted.parquet")
+    assert run(f"{FIT} --data.path sorted.parquet").fingerprint == python_model(frame).fingerprint_
+
+
+def test_repeated_options_add_up(run, frame):
+    gaps = frame.assign(visits=frame["visits"].mask(frame.index < 4))
+    odd = gaps.assign(
+        visits=["--", "[null]", "-999.0", "-nan", *frame["visits"][4:]], a=1, b=2, c=3
+    )
+    odd.to_csv("train.csv", index=False, date_format="%Y%m%d")
+    options = "--data.missing -- --data.missing [null] --data.missing=-999,-nan --data.ignore a,b"
+    found = run(f"{FIT} {options} --data.ignore c --data.date_format %Y%m%d").fingerprint
+    assert found == python_model(gaps).fingerprint_
+    expected = run("predict m.tabdet train.csv").out
+    assert run("predict m.tabdet train.csv --data.missing none").out == expected
+
+
+def test_a_row_of_gaps_gets_a_prediction(run):
+    Path("train.csv").write_text("a,b,churn\n" + "1,2,no\n3,4,yes\n" * 9)
+    for options, rows in (("", "a,b\n1,2\n,\n\n3,4\n,\n"), ("--data.ignore b", 'a\n1\n""\n3\n\n')):
+        Path("new.csv").write_text(rows)
+        run(f"{FIT} {options}")
+        out = run("predict m.tabdet new.csv --keep a").out
+        assert [line.split(",")[0] for line in out.splitlines()] == ["a", "1", "", "3"]
+
+
+def test_what_is_merged_or_unseen_is_said(run, frame):
+    frame.assign(code=["0211", "211"] * 100).to_csv("codes.csv", index=False)
+    result = run(f"{FIT} --data.path codes.csv --model.categorical_features code")
+    assert "'0211' and '211'" in result.err
+    frame.assign(town=frame["town"].str.upper()).to_csv("valid.csv", index=False)
+    assert "never saw" in run(f"{FIT} --data.valid_path valid.csv").err
+    frame.assign(churn=frame["ratio"].astype(str)).to_parquet("text.parquet")
+    assert "--data.task" in run(f"{FIT} --data.path text.parquet", fails=True).err

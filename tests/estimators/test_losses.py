@@ -225,3 +225,17 @@ def test_spread_follows_exposure_beyond_the_training_range():
 def test_a_target_that_its_offset_explains_has_no_spread():
     model = tabdet.BoostRegressor(**cases.TREES).fit(X, LEVEL + 2.0, offset=LEVEL)
     np.testing.assert_allclose(model.predict_interval(PROBES), 2, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "loss",
+    [
+        lambda raw, y: (raw.clamp(min=0).log1p() - y.log1p()) ** 2,
+        lambda raw, y: (raw.relu() - y) ** 2,
+        lambda raw, y: raw - y * raw.log(),
+    ],
+)
+def test_a_function_that_is_flat_or_undefined_below_zero(loss):
+    y = 100.0 + 10 * LEVEL
+    model = tabdet.BoostRegressor(**SETTINGS | {"n_estimators": 40}, loss=loss).fit(X, y)
+    np.testing.assert_allclose(model.predict(PROBES), [100, 110, 120], rtol=0.01)

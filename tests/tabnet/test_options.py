@@ -105,6 +105,7 @@ def test_metrics_are_recorded_for_every_named_set():
         ({"grouped_features": [[0, 1], [1, 2]]}, "column 1 more than once"),
         ({"grouped_features": [[0, 9]]}, "grouped_features holds 9"),
         ({"grouped_features": [0, 1]}, "grouped_features must be"),
+        ({"optimizer": partial(torch.optim.SGD, lr=0.5)}, "as learning_rate"),
         ({"betas": (0.9,)}, "betas must be"),
         ({"optimizer": lambda parameters, lr: None}, "not a torch optimiser"),
         ({"scheduler": lambda optimizer: 3}, "not a torch scheduler"),

@@ -133,3 +133,23 @@ def test_mistakes_show_before_any_pretraining():
     endless = tabdet.TabNetPretrainer(max_epochs=10**9, patience=None)
     with pytest.raises(ValueError, match="needs y to be positive"):
         tabdet.TabNetRegressor(pretrainer=endless, loss="gamma").fit(PEOPLE, -AGE)
+
+
+@pytest.mark.parametrize("convert", [lambda frame: frame, pl.from_pandas, pa.Table.from_pandas])
+@pytest.mark.parametrize("name", ["visits", "retired", "born", "wait", "stage"])
+def test_a_typed_column_of_gaps_is_filled_as_it_would_be_among_values(name, convert):
+    rows = PEOPLE[:2].astype({"decade": "Int64"})
+    rows[name] = rows[name].mask([True, False])
+    alone, beside = (pretrained().impute(convert(each)) for each in (rows[:1], rows))
+    assert pretrained()._encode(alone).equal(pretrained()._encode(beside)[:1])
+
+
+def test_categories_keep_their_order():
+    order = ["child", "adult", "elder", "unused"]
+    frame = GAPPY[:200].astype(
+        {"stage": pd.CategoricalDtype(order, ordered=True), "decade": "Int64"}
+    )
+    assert pretrained().impute(frame)["stage"].dtype == frame["stage"].dtype
+    frame = pl.from_pandas(frame).with_columns(pl.col("stage").cast(pl.String).cast(pl.Enum(order)))
+    filled = pretrained().impute(frame)["stage"]
+    assert filled.dtype == pl.Enum(order) and not filled.null_count()
