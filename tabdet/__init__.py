@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from tabdet import compat, exact, nn, scorers
+    from tabdet import dask as dask
     from tabdet import plots as plots
     from tabdet.estimators.boost import BoostClassifier, BoostRegressor
     from tabdet.estimators.cross_validation import cross_validate
@@ -61,7 +62,7 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    if name not in (*__all__, "plots"):  # `import *` must not need matplotlib.
+    if name not in (*__all__, "dask", "plots"):  # `import *` must not need the extras.
         raise AttributeError(f"module 'tabdet' has no attribute {name!r}")
     if name not in _HOMES:
         return _import_module(f"tabdet.{name}")

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import os
 import secrets
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from os import PathLike
 from pathlib import Path
 
@@ -25,6 +26,14 @@ def replacing(path: str | PathLike[str]) -> Iterator[Path]:
 
 def check_writable(path: str | PathLike[str]) -> None:
     _create_beside(path).unlink()
+
+
+def remove_leftovers(folder: Path) -> None:
+    """The halves that killed writers left. A recent one may have a live writer."""
+    for path in folder.glob(".*.tmp"):
+        with suppress(FileNotFoundError):
+            if time.time() - path.stat().st_mtime > 3600:
+                path.unlink()
 
 
 def _create_beside(path: str | PathLike[str]) -> Path:

@@ -12,7 +12,7 @@ import pytest
 
 import tabdet
 from tabdet.cli.main import main
-from tests.processes import ROOT
+from tests.processes import ROOT, run_python
 
 
 @pytest.fixture
@@ -47,6 +47,10 @@ def test_the_hierarchical_loss_improves_store_totals(example):
 @pytest.mark.parametrize("name", ["plain_lightning.py", "from_pytorch_tabnet.py"])
 def test_networks_learn(name, example):
     assert last_numbers(example(name))[-1] > 0.92
+
+
+def test_dask():
+    assert last_numbers(run_python(ROOT / "examples" / "on_dask.py").stdout)[-1] > 0.92
 
 
 def test_picture(example):

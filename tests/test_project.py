@@ -16,7 +16,7 @@ PAGES = [
 ]
 LAYERS = [
     ["cli"],
-    ["compat", "verify", "plots"],
+    ["compat", "verify", "plots", "dask"],
     ["estimators"],
     ["scorers"],
     ["training"],

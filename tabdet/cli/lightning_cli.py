@@ -21,7 +21,9 @@ from tabdet.training.trainer import DEFAULTS
 
 _MAIN_TRAINER_OPTIONS = {
     "--trainer.accelerator": "cpu or gpu. The model is the same on either.",
-    "--trainer.n_jobs": "Threads. By default torch's number, with -1 all cores.",
+    "--trainer.devices": "Worker processes on this machine, or GPUs.",
+    "--trainer.n_jobs": "Threads for each worker; -1 is all cores.",
+    "--trainer.checkpoint_dir": "A folder from which the same command goes on after a crash.",
     "--trainer.logger": "A Lightning logger, such as CSVLogger, with --trainer.logger.save_dir.",
     "--trainer.callbacks+": "Adds a Lightning callback, such as EarlyStopping.",
     "--trainer.enable_progress_bar": "true or false. By default there is one in a terminal.",
@@ -92,6 +94,8 @@ class TrainingCLI(LightningCLI):
             pl.Trainer, "trainer", fail_untyped=False, instantiate=False, sub_configs=True
         )
         parser.add_argument("--trainer.n_jobs", type=int | None)
+        parser.add_argument("--trainer.checkpoint_dir", type=str | None)
+        parser.add_argument("--trainer.checkpoint_interval", type=float | None)
         parser.set_defaults({f"trainer.{name}": value for name, value in DEFAULTS.items()})
 
     def parse_arguments(self, parser: Any, args: Any) -> None:

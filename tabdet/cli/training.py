@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 import warnings
 from collections.abc import Iterator, Sequence
@@ -18,9 +19,12 @@ from tabdet.cli.options import as_list
 from tabdet.cli.source import opened
 from tabdet.cli.tables import TrainingTable
 from tabdet.cli.writing import check_output
+from tabdet.exact.team import WorkerError
 from tabdet.objectives.settings import FOR_REGRESSION
-from tabdet.settings import check, seeded
+from tabdet.settings import check
 from tabdet.training.trainer import Trainer
+
+_PLACES = "accelerator", "devices", "num_nodes", "checkpoint_dir", "checkpoint_interval"
 
 
 def fit(arguments: Sequence[str], command: str = "fit") -> None:
@@ -45,6 +49,8 @@ def fit(arguments: Sequence[str], command: str = "fit") -> None:
             eval_set=eval_set,
             **extras,
         )
+    if not _is_first_worker(cli):
+        return
     record = {
         "command": command,
         "config": _resolved_config(cli, table, model),
@@ -81,7 +87,8 @@ def cv(arguments: Sequence[str]) -> None:
             scoring=as_list(cli.config["scoring"]) or None,
             random_state=cli.config["seed"],
         )
-    print(f"\n{result}")
+    if _is_first_worker(cli):
+        print(f"\n{result}")
 
 
 def _prepare(cli: TrainingCLI) -> tuple[TrainingTable, Any]:
@@ -116,9 +123,16 @@ def _prepare(cli: TrainingCLI) -> tuple[TrainingTable, Any]:
         table = tables.read_training(source, data, settings["categorical_features"], schema)
     settings["categorical_features"] = table.declared or None
     model = families.build(cli.family, table.task, settings).set_params(**running)
-    model.random_state, model._trainer_options = seeded(model).random_state, trainer_options
-    print(reports.training_table(table, is_inferred=data.task == "auto"), flush=True)
+    model._trainer_options = trainer_options
+    if _is_first_worker(cli):
+        print(reports.training_table(table, is_inferred=data.task == "auto"), flush=True)
     return table, model
+
+
+def _is_first_worker(cli: TrainingCLI) -> bool:
+    """Under torchrun, or on several machines, the others run this command too."""
+    is_team = not {"devices", "num_nodes"}.isdisjoint(cli.trainer_options)
+    return not is_team or os.environ.get("RANK", os.environ.get("NODE_RANK", "0")) == "0"
 
 
 def _check_settings(family: Any, settings: dict[str, Any]) -> None:
@@ -151,7 +165,8 @@ def _split_trainer_options(given: dict[str, Any]) -> tuple[dict[str, Any], dict[
     if not isinstance(options.get("logger"), bool):
         running["logger"] = options.pop("logger", None)
     try:
-        Trainer(**options | {"devices": 1} if running["device"] == "cuda" else options)
+        is_on_gpu = running["device"] == "cuda"  # Whether there are enough shows at the fit.
+        Trainer(**options | {"devices": 1, "num_nodes": 1} if is_on_gpu else options)
     except (MisconfigurationException, RuntimeError, TypeError, ImportError) as error:
         raise ValueError(f"In the --trainer options: {error}") from error
     return running, options
@@ -164,7 +179,7 @@ def _lightning_refusals() -> Iterator[None]:
     except MisconfigurationException as error:
         raise ValueError(str(error)) from error
     except RuntimeError as error:
-        if "Early stopping conditioned on" not in str(error):
+        if "Early stopping conditioned on" not in str(error) and not isinstance(error, WorkerError):
             raise
         raise ValueError(str(error)) from error
 
@@ -173,8 +188,12 @@ def _resolved_config(cli: TrainingCLI, table: TrainingTable, model: Any) -> dict
     """With the seed that was drawn, and the task that was inferred."""
     config = cli.resolved
     # Lightning's defaults are left out, as its next release may not have their options.
-    config["trainer"] = {name: config["trainer"][name] for name in cli.trainer_options}
-    config["model"].get("init_args", config["model"])["random_state"] = model.random_state
+    # So is where the fit ran, which has no bearing on the model.
+    kept = [name for name in cli.trainer_options if name not in _PLACES]
+    config["trainer"] = {name: config["trainer"][name] for name in kept}
+    config["model"].get("init_args", config["model"])["random_state"] = model.settings_[
+        "random_state"
+    ]
     if table.task is not None:
         config["data"]["task"] = "regression" if table.task == "regression" else "classification"
     return config

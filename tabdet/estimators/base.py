@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import inspect
+import os
 import re
 import textwrap
 from collections.abc import Callable
@@ -20,7 +21,16 @@ from torch import Tensor, nn
 
 from tabdet.estimators import files
 from tabdet.exact import threads
-from tabdet.settings import BOOLEAN, Rule, check, integer, setting, values_of
+from tabdet.settings import (
+    BOOLEAN,
+    CHECKPOINT_INTERVAL,
+    Rule,
+    check,
+    integer,
+    number,
+    setting,
+    values_of,
+)
 from tabdet.training import process
 from tabdet.training.fitted import Fitted
 
@@ -55,7 +65,20 @@ class TableEstimator(BaseEstimator):
     _module_type: ClassVar[Any]
 
     device: str = setting("auto", _DEVICE, 'Where to train and predict. "auto" is the CPU.')
-    n_jobs: int | None = setting(None, N_JOBS, "Threads. None takes torch's number, -1 all cores.")
+    n_jobs: int | None = setting(
+        None, N_JOBS, "Threads for each worker. None shares out torch's number; -1 is all cores."
+    )
+    n_workers: int = setting(
+        1, integer(1, 2**16), "Processes to train in; on CUDA, a GPU for each."
+    )
+    checkpoint_dir: Any = setting(
+        None,
+        Rule(lambda value: isinstance(value, str | PathLike), "a path").or_one_of(None),
+        "A folder for checkpoints. After a crash, the same fit goes on from the last one.",
+    )
+    checkpoint_interval: float = setting(
+        CHECKPOINT_INTERVAL, number("[0, inf)"), "Seconds between checkpoints."
+    )
     verbose: int = setting(
         1,
         Rule(lambda value: BOOLEAN.accepts(value) or integer(-1).accepts(value), "an integer"),
@@ -80,6 +103,7 @@ class TableEstimator(BaseEstimator):
         groups: Any = None,
         offset: Any = None,
         eval_set: Any = None,
+        sharded: bool = False,
     ) -> Self:
         """Train a model. If that fails, the estimator stays as it was.
 
@@ -91,6 +115,7 @@ class TableEstimator(BaseEstimator):
             offset: added to each row's raw score, such as the logarithm of its exposure.
             eval_set: `(X, y)`, `(X, y, weight)`, or a dict of these by name, to validate on
                 instead of an internal split. The last one decides when to stop.
+            sharded: under torchrun, says that each process passes only its own rows.
         """
         check(self)
         self._check_device()
@@ -98,15 +123,19 @@ class TableEstimator(BaseEstimator):
         from tabdet.training.data import TableDataModule
         from tabdet.training.trainer import Trainer
 
-        data = TableDataModule(
-            X, y, sample_weight=sample_weight, groups=groups, offset=offset, eval_set=eval_set
-        )
+        extras = {"sample_weight": sample_weight, "groups": groups, "offset": offset}
+        data = TableDataModule(X, y, **extras, eval_set=eval_set, sharded=sharded)
         settings = values_of(self, self._settings_type)
         module = self._lightning_module(data, self._fit_to_continue(), settings)
-        device = torch.device("cpu" if self.device == "auto" else self.device)
+        devices = self._devices(self.n_workers)
         options = {
-            "accelerator": device.type,
-            "devices": 1 if device.index is None else [device.index],
+            "accelerator": devices[0].type,
+            "devices": [each.index for each in devices]
+            if devices[0].type == "cuda"
+            else len(devices),
+            "num_nodes": self.n_workers // len(devices),
+            "checkpoint_dir": self.checkpoint_dir,
+            "checkpoint_interval": self.checkpoint_interval,
             "n_jobs": self.n_jobs,
             "seed": getattr(self, "random_state", None) or 0,
             "callbacks": self.callbacks,
@@ -195,6 +224,21 @@ class TableEstimator(BaseEstimator):
         if not hasattr(self, "_fitted"):
             check_is_fitted(self)
         return self._fitted
+
+    def _devices(self, n_workers: int) -> list[torch.device]:
+        """Those of this machine. torchrun says how many of the workers are here."""
+        device = torch.device("cpu" if self.device == "auto" else self.device)
+        n_here = int(os.environ.get("LOCAL_WORLD_SIZE", n_workers))
+        n_here = n_workers if n_workers % n_here else n_here
+        if device.type == "cpu":
+            return [device] * n_here
+        first = device.index or 0
+        if first + n_here > torch.cuda.device_count():
+            raise ValueError(
+                f"n_workers={n_workers} needs a GPU for each worker, "
+                f"but torch finds {torch.cuda.device_count()}."
+            )
+        return [torch.device("cuda", first + number) for number in range(n_here)]
 
     def _check_device(self) -> None:
         if str(self.device).startswith("cuda") and not self._has_its_gpu():

@@ -6,7 +6,7 @@ import json
 import warnings
 from contextlib import suppress
 from os import PathLike
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import TYPE_CHECKING, Any
 
 import safetensors
@@ -150,7 +150,7 @@ def _plain_items(values: dict[str, Any]) -> dict[str, Any]:
 
 
 def _to_plain(value: Any) -> Any:
-    if isinstance(value, torch.device):
+    if isinstance(value, torch.device | PurePath):
         return str(value)
     if hasattr(value, "tolist"):  # NumPy and pandas
         value = value.tolist()

@@ -125,7 +125,15 @@ class _TabNet(_Network, Supervised):
         """A copy that follows this estimator where its own settings are at their defaults."""
         shared = [each.name for each in fields(Architecture)]
         shared += ["categorical_features", "validation_fraction", "inner_cv"]
-        own = {name: getattr(self, name) for name in [*shared, "device", "n_jobs", "verbose"]}
+        shared += [
+            "device",
+            "n_jobs",
+            "n_workers",
+            "verbose",
+            "checkpoint_dir",
+            "checkpoint_interval",
+        ]
+        own = {name: getattr(self, name) for name in shared}
         defaults = {each.name: each.default for each in fields(self)}
         twin = clone(pretrainer)
         for name, value in (own | {"random_state": seed}).items():

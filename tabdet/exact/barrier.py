@@ -1,4 +1,4 @@
-"""A meeting point inside a kernel, for threads that sync too often to go through Python."""
+"""Meeting points for threads or processes that sync too often to sleep in between."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numba import types
 
-from tabdet.exact.compiler import intrinsic, routine
+from tabdet.exact.compiler import intrinsic, kernel, routine
 
 _ARRIVALS, _ABORTED = 0, 1
 _SPINS_BEFORE_YIELDING = 2000
@@ -40,6 +40,22 @@ def meet(barrier: np.ndarray, team_size: int) -> bool:
                 return False
             _yield_core()
     return True
+
+
+@kernel
+def count_up(counter: np.ndarray) -> None:
+    """Whoever sees the new count also sees all that was written before."""
+    _fetch_and_add_one(counter, 0)
+
+
+@kernel
+def reaches(counter: np.ndarray, goal: int, n_spins: int) -> bool:
+    for spin in range(n_spins):
+        if _read(counter, 0) >= goal:
+            return True
+        if spin > _SPINS_BEFORE_YIELDING:
+            _yield_core()
+    return False
 
 
 def _slot(context: Any, builder: Any, signature: Any, values: Any) -> Any:

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from tabdet.exact import sums
+from tabdet.exact import sums, workers
 from tabdet.exact.elementary import power_of_two
 from tabdet.objectives.base import Objective
 from tabdet.objectives.regression import typical_size
@@ -59,12 +59,13 @@ class CustomLoss(Objective):
         return mean if has_run_away or isnan(at_found) or at_mean < at_found else found
 
     def losses(self, raw: Tensor, y: Tensor, weight: Tensor) -> Tensor:
+        order, by_row = self._order(weight), torch.zeros_like(weight)
+        if not len(order):
+            return by_row
         with torch.no_grad():
-            order = self._order(weight)
             losses = self._call(self._scores(raw, order), y, weight, order)[0]
         if self.groups is not None:  # Its losses need not belong to rows.
             return losses.flatten()
-        by_row = torch.zeros_like(weight)
         by_row[order] = sum(losses.T[1:], losses.T[0])
         return by_row
 
@@ -100,7 +101,7 @@ class CustomLoss(Objective):
     ) -> Tensor:
         """Negative curvature counts by its size. A row with none is treated as in `Pinball`."""
         hessian = hessian.abs()
-        if not ((hessian == 0) & (gradient != 0)).any():
+        if not workers.count(int(((hessian == 0) & (gradient != 0)).any())):
             return hessian
         unit = self.unit.to(raw.device)[:, None]
         if self.classifies:
@@ -115,7 +116,9 @@ class CustomLoss(Objective):
         """Weighted, as (outputs, rows). The Hessian is each row's sum of second derivatives
         within one output: the diagonal if rows are independent, else the curvature that a row
         meets when all rows move together, as those of a leaf do."""
-        order = self._order(weight)
+        order, result = self._order(weight), raw.new_zeros(2, *raw.shape)
+        if not len(order):
+            return result[0], result[1]
         scores = self._scores(raw, order).requires_grad_()
         with torch.enable_grad():
             losses, *supplied = self._call(scores, y, weight, order)
@@ -130,7 +133,6 @@ class CustomLoss(Objective):
                 hessian = torch.zeros_like(scores)
                 for k in range(scores.shape[1] * with_hessian):
                     hessian[:, k] = _derivative(gradient[:, k], scores, retain_graph=True)[:, k]
-        result = raw.new_zeros(2, *raw.shape)
         result[:, :, order] = torch.stack([gradient, hessian]).detach().transpose(1, 2)
         return result[0], result[1]
 

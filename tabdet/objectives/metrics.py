@@ -137,6 +137,8 @@ def _metric(choice: Any, argument: str, target: Target) -> Metric:
 
 def _from_function(function: Any, target: Target) -> Metric:
     def score(y: Tensor, predicted: Tensor, weight: Tensor) -> float:
+        y, predicted = workers.concatenate(y.T).T, workers.concatenate(predicted.T).T
+        weight = workers.concatenate(weight)
         if target.task == "classification":
             return float(function(y[0].long(), predicted.T, weight))
         return float(function(*(t[0] if target.flat else t.T for t in (y, predicted)), weight))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from math import fsum, inf, isnan
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -46,6 +46,19 @@ class Progress:
     @property
     def is_active(self) -> bool:
         return self.n_done < self._limit and self.n_done - self.n_best < self._patience
+
+    def state(self) -> dict[str, Any]:
+        """All but the raw scores, which belong to one worker's rows."""
+        names = "n_done", "n_best", "best_score", "scores", "best_scores"
+        return {name: getattr(self, name) for name in names}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+
+    def recall_best(self, raw_of: Callable[[Tensor], Tensor]) -> None:
+        """After `restore`, given the raw scores of the state that was kept."""
+        if self.best_scores and (name := self._problem.data.decider):
+            self.best_raw = raw_of(self.watched[name].rows).contiguous()
 
     def record_start(self, raw_of: Callable[[Tensor], Tensor]) -> None:
         """The state that a warm start inherits is a candidate too."""

@@ -24,7 +24,7 @@ class Scale(NamedTuple):
     @classmethod
     def of(cls, x: Tensor, weight: Tensor | None = None) -> Scale:
         """The mean and standard deviation of finite x (rows, columns), at any magnitude."""
-        high, low = workers.largest(x.amax(0)), -workers.largest(-x.amin(0))
+        high, low = workers.highest(x), -workers.highest(-x)
         middle = torch.where(high == low, high, high * 0.5 + low * 0.5)
         # Within [-1, 1] squares cannot overflow, and a large offset costs no precision.
         size = power_of_two(sums.exponent_above(clamp(high - middle, 1e-307, 4e307)))

@@ -11,6 +11,7 @@ import torch
 from narwhals import dependencies as libraries
 from scipy import sparse
 
+from tabdet.exact import workers
 from tabdet.table import cells
 
 
@@ -154,7 +155,7 @@ def open_table(X: Any) -> Columns:
             f"{found}. Reshape your data: X.reshape(-1, 1) is one column, X.reshape(1, -1) one row."
         )
     for size, noun in zip(table.shape, ("sample", "feature"), strict=True):
-        if size == 0:
+        if size == 0 and (noun == "feature" or workers.alone()):  # A worker may hold no row.
             raise ValueError(
                 f"X has 0 {noun}(s) (shape={table.shape}) while a minimum of 1 is required."
             )

@@ -55,8 +55,14 @@ def by_keys(table: Table, seed: int, n_members: int, share: float, stratify: boo
 
 def by_splitter(splitter: Any, table: Table, rows: Rows, n_members: int | None) -> list[Fold]:
     """The last `n_members` splits; by default, those with nearly the most training rows."""
-    y = table.target.squeeze(1).numpy() if table.target.shape[1] else None
-    splits = split_kept_rows(splitter, table.values.numpy(), y, rows.groups, table.kept)
+    X, y, groups, kept = table.values, table.target, rows.groups, table.kept
+    shares = workers.gather(len(table))
+    if not workers.alone():  # A splitter goes by position, so it must see all rows, in order.
+        X, y = workers.concatenate(X), workers.concatenate(y)
+        kept = np.concatenate(workers.gather(np.ones(len(table), bool) if kept is None else kept))
+        groups = None if groups is None else np.concatenate(workers.gather(np.asarray(groups)))
+    labels = y.squeeze(1).numpy() if y.shape[1] else None
+    splits = split_kept_rows(splitter, X.numpy(), labels, groups, kept)
     if not splits or not all(len(train) and len(valid) for train, valid in splits):
         raise ValueError("inner_cv must give splits that have training and validation rows.")
     if n_members is None:
@@ -66,7 +72,9 @@ def by_splitter(splitter: Any, table: Table, rows: Rows, n_members: int | None) 
         raise ValueError(f"n_members is {n_members}, but inner_cv gives {len(splits)} splits.")
     else:
         splits = splits[-n_members:]
-    return [Fold(_mask(train, len(table)), _mask(valid, len(table))) for train, valid in splits]
+    return [
+        Fold(*(_mask(part, len(X)).split(shares)[workers.rank()] for part in s)) for s in splits
+    ]
 
 
 def split_kept_rows(
@@ -82,16 +90,23 @@ def split_kept_rows(
 
 def _rank_in_stratum(units: Tensor, strata: Tensor) -> tuple[Tensor, Tensor]:
     """For each row, its unit's rank among the distinct units of its stratum, and their number."""
-    shards = workers.gather((units.numpy(), strata.numpy()))
-    start = sum(len(shard[0]) for shard in shards[: workers.rank()])
-    all_units, all_strata = (np.concatenate(part) for part in zip(*shards, strict=True))
-    rank, size = np.empty_like(all_units), np.empty_like(all_units)
-    for stratum in np.flatnonzero(np.bincount(all_strata)):
-        inside = all_strata == stratum
-        distinct, rank[inside] = np.unique(all_units[inside], return_inverse=True)
-        size[inside] = len(distinct)
-    own = slice(start, start + len(units))
-    return torch.from_numpy(rank[own]), torch.from_numpy(size[own])
+    n_strata = int(workers.highest(torch.cat([strata, strata.new_zeros(1)]))) + 1
+    sizes = torch.zeros(n_strata, dtype=torch.int64)
+
+    def rank_range(rows: Tensor) -> Tensor:
+        own_units, own_strata = rows.numpy().T
+        rank, counts = np.empty_like(own_units), np.zeros(n_strata, np.int64)
+        for stratum in np.flatnonzero(np.bincount(own_strata)):
+            inside = own_strata == stratum
+            distinct, rank[inside] = np.unique(own_units[inside], return_inverse=True)
+            counts[stratum] = len(distinct)
+        by_worker = np.array(workers.gather(counts))
+        sizes[:] = torch.from_numpy(by_worker.sum(0))
+        return torch.from_numpy(rank + by_worker[: workers.rank()].sum(0)[own_strata])
+
+    return workers.among_equal_hashes(units, torch.stack([units, strata], 1), rank_range), sizes[
+        strata
+    ]
 
 
 def _mask(positions: np.ndarray, n_rows: int) -> Tensor:

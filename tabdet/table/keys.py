@@ -28,10 +28,7 @@ def row_keys(parts: Mapping[str, Tensor | None], groups: Tensor | None = None) -
     for name, cells in present.items():
         salts = streams.draw(streams.stream(0, name), torch.arange(cells.shape[1]))
         _absorb(hashes, cells, salts)
-    shards = workers.gather(hashes.numpy())
-    start = sum(map(len, shards[: workers.rank()]))
-    everyone = shards[0] if len(shards) == 1 else np.concatenate(shards)
-    return torch.from_numpy(_tell_copies_apart(everyone)[start : start + n_rows])
+    return workers.among_equal_hashes(hashes, hashes, _tell_copies_apart)
 
 
 def with_level_hashes(values: Tensor, levels: Sequence[Sequence[str]]) -> Tensor:
@@ -72,11 +69,12 @@ def _absorb_kernel(
         hashes[row] = mix(combined)
 
 
-def _tell_copies_apart(hashes: np.ndarray) -> np.ndarray:
+def _tell_copies_apart(keys: Tensor) -> Tensor:
     """Number identical rows. Which copy gets which number cannot matter, as they are alike."""
+    hashes = keys.numpy()
     ordered = np.sort(hashes)
     repeats = np.flatnonzero(ordered[1:] == ordered[:-1]) + 1
     if len(repeats):
         copy_number = repeats - np.searchsorted(ordered, ordered[repeats])
         hashes[np.argsort(hashes)[repeats]] = streams.draw(ordered[repeats], copy_number)
-    return hashes
+    return keys

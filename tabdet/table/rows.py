@@ -62,7 +62,7 @@ def read_offset(offset: Any, n_rows: int, keep: np.ndarray | None = None) -> np.
     if offset is None:
         return None
     table = Columns(offset, "offset")
-    if len(table.shape) not in (1, 2) or table.shape[0] != n_rows or 0 in table.shape:
+    if len(table.shape) not in (1, 2) or table.shape[0] != n_rows or 0 in table.shape[1:]:
         raise ValueError(
             f"offset must have a row for each of {n_rows} rows, not shape {table.shape}."
         )

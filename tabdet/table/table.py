@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any, NamedTuple
@@ -17,6 +17,10 @@ from tabdet.table.keys import row_keys, with_level_hashes
 from tabdet.table.rows import read_groups, read_offset, read_weights
 from tabdet.table.schema import Schema
 from tabdet.table.target import Target
+
+_EVAL_SET_FORMS = (
+    "eval_set must be (X, y), (X, y, weight[, offset[, groups]]), or a dict or list of these"
+)
 
 
 class Rows(NamedTuple):
@@ -49,9 +53,10 @@ class Table:
         """(rows,), int64. Computed on first use."""
         return self._keys()
 
-    def digest(self) -> str:
+    def digest(self, among: Tensor | None = None) -> str:
         """64 bits that are equal for the same rows in any order."""
-        halves = workers.total(torch.stack([self.keys >> 32, self.keys & (2**32 - 1)]).sum(1))
+        keys = self.keys if among is None else self.keys[among]
+        halves = workers.total(torch.stack([(keys >> 32).sum(), (keys & (2**32 - 1)).sum()]))
         high, low = halves.tolist()
         return f"{((high << 32) + low) % 2**64:016x}"
 
@@ -114,9 +119,33 @@ def learn_encoding(
     return Encoding(schema, target), _assemble(schema, values, y, weight, rows, n_rows, keep)
 
 
+def named_eval_sets(eval_set: Any) -> dict[str, Rows]:
+    if eval_set is None:
+        return {}
+    if isinstance(eval_set, Mapping):
+        named = dict(eval_set)
+    elif isinstance(eval_set, list | tuple) and all(map(_is_one_set, eval_set)):
+        named = {f"valid{i or ''}": each for i, each in enumerate(eval_set)}
+    else:
+        named = {"valid": eval_set}
+    for each in named.values():
+        if not isinstance(each, tuple | list) or not 1 <= len(each) <= len(Rows._fields):
+            raise ValueError(f"{_EVAL_SET_FORMS}, but holds a {type(each).__name__}.")
+    return {str(name): Rows(*each) for name, each in named.items()}
+
+
+def _is_one_set(item: Any) -> bool:
+    """A sequence that starts with a table, unlike an X given as a list of rows."""
+    return isinstance(item, tuple) or (
+        isinstance(item, list) and bool(item) and len(getattr(item[0], "shape", ())) == 2
+    )
+
+
 def _weigh(rows: Rows) -> tuple[int, np.ndarray | None, np.ndarray | None]:
     """The number of rows, their weights, and a mask if some have none."""
     n_rows = count_rows(rows.X)
+    if not workers.count(n_rows):
+        raise ValueError("No worker holds any row of X.")
     weight = read_weights(rows.sample_weight, n_rows)
     if weight is None or weight.all():
         return n_rows, weight, None
@@ -155,5 +184,5 @@ def _tensor(array: np.ndarray) -> Tensor:
 
 def _mean_one(weight: Tensor) -> Tensor:
     """Rescale, so that penalties mean the same whatever unit the weights are in."""
-    weight = weight / workers.largest(weight.amax(0, keepdim=True))
+    weight = weight / workers.highest(weight[:, None])
     return weight.mul_(workers.count(len(weight)) / sums.scalar_total_over_rows(weight))

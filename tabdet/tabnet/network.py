@@ -12,13 +12,14 @@ from torch import Tensor, nn
 from tabdet.exact import sums
 from tabdet.exact.compiler import use_kernels
 from tabdet.exact.primitives import maximum
+from tabdet.exact.team import Team
 from tabdet.objectives.scale import Scale
 from tabdet.settings import check
 from tabdet.tabnet import inputs, native
 from tabdet.tabnet import weights as layout
 from tabdet.tabnet.formulas import Dropout
 from tabdet.tabnet.kernel_pass import KernelPass
-from tabdet.tabnet.passes import Batch, Run, TorchPass
+from tabdet.tabnet.passes import Batch, Run, SharedPass, TorchPass
 from tabdet.tabnet.program import Program
 from tabdet.tabnet.settings import Architecture
 
@@ -174,11 +175,12 @@ class TabNet(nn.Module):
         weights: dict[int, Tensor] | None = None,
         noise: Tensor | None = None,
         dropout: float = 0.0,
+        team: Team | None = None,
     ) -> Tensor:
         """(slots, members, rows) for blocks of (first slot, count).
 
         X is (members or 1, rows, columns). `weights` picks the members, and may stand in for
-        their own weights.
+        their own weights. The workers of a `team` must all be given the same rows.
         """
         weights = dict(enumerate(self.weights)) if weights is None else weights
         slots = torch.tensor([start + i for start, n in blocks for i in range(n)], device=X.device)
@@ -196,7 +198,8 @@ class TabNet(nn.Module):
             parts = [batch._replace(X=rows, noise=words) for rows, words in chunks]
             return torch.cat([native.run(self._program, part, tensors) for part in parts], 2)
         batch = batch._replace(X=batch.X.detach())
-        run = (KernelPass if use_kernels(X.device) else TorchPass)(self._program, batch)
+        kind = KernelPass if use_kernels(X.device) else TorchPass
+        run = SharedPass(kind, self._program, batch, team) if team else kind(self._program, batch)
         if learns:
             return Run.apply(run, *tensors)
         return run.forward(torch.stack(tensors).detach(), keeps_tape=False)

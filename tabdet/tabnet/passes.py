@@ -14,6 +14,7 @@ from torch import Tensor
 
 from tabdet.exact import workers
 from tabdet.exact.sums import product_bits, rounder
+from tabdet.exact.team import Team
 from tabdet.tabnet import reference
 from tabdet.tabnet.formulas import Dropout
 from tabdet.tabnet.program import Program
@@ -47,9 +48,39 @@ class Pass(ABC):
         """(members, weights), given the rounding constants for those magnitudes."""
 
     def backward(self, gradient: Tensor) -> Tensor:
-        peaks = workers.largest(self.propagate(gradient))
-        n_products = workers.count(gradient.shape[2]) * (self.program.design.n_steps + 1)
-        return workers.total(self.weight_gradient(rounder(peaks, product_bits(n_products))))
+        peaks = self.propagate(gradient)
+        n_products = gradient.shape[2] * (self.program.design.n_steps + 1)
+        return self.weight_gradient(rounder(peaks, product_bits(n_products)))
+
+
+class SharedPass(Pass):
+    """Each worker of a team runs some rows of the batch, and all get the whole result."""
+
+    def __init__(self, kind: type[Pass], program: Program, batch: Batch, team: Team) -> None:
+        super().__init__(program, batch)
+        n_rows, self._team = batch.X.shape[1], team
+        self._own = slice(n_rows * team.rank // team.size, n_rows * (team.rank + 1) // team.size)
+        X, noise = (part[:, self._own].contiguous() for part in (batch.X, batch.noise))
+        self._part = kind(program, batch._replace(X=X, noise=noise)) if X.shape[1] else None
+
+    def forward(self, weights: Tensor, keeps_tape: bool) -> Tensor:
+        results = weights.new_zeros(len(self.batch.slots), len(weights), self.batch.X.shape[1])
+        if self._part:
+            results[..., self._own] = self._part.forward(weights, keeps_tape)
+        with workers.joined(self._team):
+            return workers.total(results)
+
+    def propagate(self, gradient: Tensor) -> Tensor:
+        peaks = gradient.new_zeros(gradient.shape[1], len(self.program.layers), 2)
+        if self._part:
+            peaks = self._part.propagate(gradient[..., self._own].contiguous())
+        with workers.joined(self._team):
+            return workers.largest(peaks)
+
+    def weight_gradient(self, grids: Tensor) -> Tensor:
+        nothing = grids.new_zeros(len(grids), self.program.n_weights)
+        with workers.joined(self._team):
+            return workers.total(self._part.weight_gradient(grids) if self._part else nothing)
 
 
 class Run(torch.autograd.Function):

@@ -31,6 +31,7 @@ class BoostModule(TableModule[BoostSettings]):
 
     title = "Boosting"
     steps_per_epoch = 10  # Reporting through Lightning costs as much as a round on a small table.
+    shards_rows = True
     model: Forest
     _fixed_by_first_fit = ("n_members", "max_bins", "n_pairs", "max_subset_levels")
     _chosen_by_first_fit = ("loss", "learning_rate", "max_leaf_nodes", "splitter")
@@ -46,7 +47,7 @@ class BoostModule(TableModule[BoostSettings]):
             [torch.zeros(1)], {"lr": self.settings.learning_rate, "weight_decay": 0}
         )
 
-    def training_step(self, batch: int, batch_idx: int) -> None:
+    def _step(self) -> None:
         self._booster.step()
         self.optimizers().step()  # type: ignore[union-attr]
         self._close_iteration()
@@ -90,6 +91,13 @@ class BoostModule(TableModule[BoostSettings]):
             forest, problem, settings, directions, device, has_new_rows=self._has_new_rows
         )
         self._problem, self._members = problem, self._booster.members
+
+    def _state(self) -> dict[str, Any]:
+        return super()._state() | {"trees": self._booster.state()}
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        super()._restore(state)
+        self._booster.restore(state["trees"])
 
     def _best_model(self) -> Forest:
         return self._booster.forest()

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import copy
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import lightning.pytorch as pl
+import numpy as np
 
-from tabdet.table.table import Rows
-
-_EVAL_SET_FORMS = (
-    "eval_set must be (X, y), (X, y, weight[, offset[, groups]]), or a dict or list of these"
-)
+from tabdet.table.columns import Columns, count_rows, open_table, take_rows
+from tabdet.table.table import Rows, named_eval_sets
 
 
 class TableDataModule(pl.LightningDataModule):
@@ -30,14 +29,17 @@ class TableDataModule(pl.LightningDataModule):
         groups: Any = None,
         offset: Any = None,
         eval_set: Any = None,
+        sharded: bool = False,
     ) -> None:
         super().__init__()
         self.rows = Rows(X, y, sample_weight, offset, groups)
-        self.eval_sets = _by_name(eval_set)
+        self.eval_sets, self.sharded = named_eval_sets(eval_set), sharded
 
-    def train_dataloader(self) -> range:
+    def train_dataloader(self) -> Iterable[int]:
         assert self.trainer is not None
         module: Any = self.trainer.lightning_module
+        if self.trainer.global_step % module.steps_per_epoch:
+            return _Resumed(self.trainer, module.steps_per_epoch)
         return range(module.steps_per_epoch)
 
     def val_dataloader(self) -> range:
@@ -46,24 +48,48 @@ class TableDataModule(pl.LightningDataModule):
     def transfer_batch_to_device(self, batch: int, device: Any, dataloader_idx: int) -> int:
         return batch
 
+    def share(self, rank: int, n_workers: int) -> TableDataModule:
+        """One worker's consecutive rows of every table."""
+        share = copy.copy(self)
+        share.rows, share.sharded = _share(self.rows, rank, n_workers), True
+        share.eval_sets = {n: _share(rows, rank, n_workers) for n, rows in self.eval_sets.items()}
+        return share
 
-def _by_name(eval_set: Any) -> dict[str, Rows]:
-    if eval_set is None:
-        return {}
-    if isinstance(eval_set, Mapping):
-        named = dict(eval_set)
-    elif isinstance(eval_set, list | tuple) and all(map(_is_one_set, eval_set)):
-        named = {f"valid{i or ''}": each for i, each in enumerate(eval_set)}
-    else:
-        named = {"valid": eval_set}
-    for each in named.values():
-        if not isinstance(each, tuple | list) or not 1 <= len(each) <= len(Rows._fields):
-            raise ValueError(f"{_EVAL_SET_FORMS}, but holds a {type(each).__name__}.")
-    return {str(name): Rows(*each) for name, each in named.items()}
+    def sketch(self) -> str:
+        """The sizes and some rows of the tables, which tell different ones apart."""
+        parts: list[Any] = []
+        for rows in (self.rows, *self.eval_sets.values()):
+            n_rows = count_rows(rows.X)
+            few = open_table(take_rows(rows.X, np.linspace(0, n_rows - 1, 50).astype(int)))
+            parts += [n_rows, *(few.read(at).values.tolist() for at in range(few.shape[1]))]
+        return repr(parts)
 
 
-def _is_one_set(item: Any) -> bool:
-    """A sequence that starts with a table, unlike an X given as a list of rows."""
-    return isinstance(item, tuple) or (
-        isinstance(item, list) and bool(item) and len(getattr(item[0], "shape", ())) == 2
-    )
+class _Resumed:
+    """Epochs of which the first is short. It has no length, so Lightning watches for each end."""
+
+    def __init__(self, trainer: pl.Trainer, steps_per_epoch: int) -> None:
+        self._trainer, self._length = trainer, steps_per_epoch
+
+    def __iter__(self) -> Iterator[int]:
+        return iter(range(self._trainer.global_step % self._length, self._length))
+
+
+def _share(rows: Rows, rank: int, n_workers: int) -> Rows:
+    n_rows = count_rows(rows.X)
+    for name, part in rows._asdict().items():
+        if part is not None and (shape := Columns(part, name).shape)[:1] != (n_rows,):
+            raise ValueError(f"X has {n_rows} rows, but {name} has shape {shape}.")
+    start, stop = n_rows * rank // n_workers, n_rows * (rank + 1) // n_workers
+
+    def cut(part: Any) -> Any:
+        if isinstance(part, list | tuple):  # An empty list would forget its columns.
+            part = Columns(part, "X").copy()
+        # A slice of an array is a view, which costs no memory.
+        return (
+            part[start:stop]
+            if isinstance(part, np.ndarray)
+            else take_rows(part, np.arange(start, stop))
+        )
+
+    return Rows(*map(cut, rows))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import warnings
 from math import inf
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -66,6 +67,19 @@ class Descent:
 
     def average(self, member: int) -> Tensor:
         return self._averaging.average(self._members[member])
+
+    def state(self) -> dict[str, Any]:
+        own = self._averaging.state() if isinstance(self._averaging, Averaging) else None
+        schedule = self._scheduler and self._scheduler.state_dict()
+        return {"optimizer": self.optimizer.state_dict(), "averaging": own, "scheduler": schedule}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        """Once the members have their weights back."""
+        self.optimizer.load_state_dict(state["optimizer"])
+        if isinstance(self._averaging, Averaging):
+            self._averaging.restore(state["averaging"])
+        if self._scheduler:
+            self._scheduler.load_state_dict(state["scheduler"])
 
     def clip_gradients(self) -> None:
         if self._settings.max_gradient_norm is not None:

@@ -13,8 +13,9 @@ import lightning.pytorch as pl
 import torch
 from torch import Tensor, nn
 
-from tabdet.exact import workers
+from tabdet.exact import threads, workers
 from tabdet.exact.compiler import use_kernels
+from tabdet.exact.team import Team
 from tabdet.objectives.monitor import Progress, final_scores, mean_scores
 from tabdet.objectives.problem import Data, Problem
 from tabdet.settings import AnySettings, check, one_of, seed_of, seeded, values_of, with_auto
@@ -26,6 +27,7 @@ from tabdet.training.fitted import Fitted, origin_of
 from tabdet.uncertainty import spread
 
 _CPU = torch.device("cpu")
+_STEP, _STOP, _REPORT = range(3)  # Of the workers' wishes, the highest comes first.
 
 
 class TableModule(pl.LightningModule, ABC, Generic[AnySettings]):
@@ -39,6 +41,9 @@ class TableModule(pl.LightningModule, ABC, Generic[AnySettings]):
     model: nn.Module
     steps_per_epoch: int
     most_steps: int
+    shards_rows: ClassVar[bool] = False  # or else every worker holds the whole table
+    _team: Team | None = None
+    _is_within_step = False
     # A warm start may not change the first kind of setting, and keeps the second if it is "auto".
     _fixed_by_first_fit: ClassVar[tuple[str, ...]] = ("n_members",)
     _chosen_by_first_fit: ClassVar[tuple[str, ...]] = ()
@@ -60,6 +65,10 @@ class TableModule(pl.LightningModule, ABC, Generic[AnySettings]):
     @abstractmethod
     def _prepare(self, data: Data, device: torch.device) -> None:
         """Resolve the other settings, build the model, and set `_problem` and `_members`."""
+
+    @abstractmethod
+    def _step(self) -> None:
+        """A round or a batch, for every member that is active."""
 
     @abstractmethod
     def _best_model(self) -> nn.Module:
@@ -84,7 +93,10 @@ class TableModule(pl.LightningModule, ABC, Generic[AnySettings]):
     def _set_up(self, source: TableDataModule, device: torch.device = _CPU) -> None:
         """All that comes before the first step, including every check of data and settings."""
         vars(self).pop("fitted", None)
-        self.settings = seeded(self._with_earlier_settings())
+        self.settings, self._was_told_to_stop = seeded(self._with_earlier_settings()), False
+        if self._team is not None:  # Each would draw a seed of its own.
+            seed = self._team.gather(self.settings.random_state)[0]
+            self.settings = replace(self.settings, random_state=seed)
         if self._earlier is None:
             self._encoding, table = learn_encoding(
                 source.rows,
@@ -113,8 +125,21 @@ class TableModule(pl.LightningModule, ABC, Generic[AnySettings]):
         name = self._problem.deciding_score
         return {name: self._history[name][-1]} if self._history else {}
 
+    def on_train_batch_start(self, batch: int, batch_idx: int) -> int | None:
+        threads.stop_if_abandoned()
+        if self._agree_on(_STEP) == _STEP:
+            return None
+        self.trainer.should_stop = self._was_told_to_stop = True
+        return -1
+
+    def training_step(self, batch: int, batch_idx: int) -> None:
+        self._is_within_step = True
+        self._step()
+        self._is_within_step = False
+
     def validation_step(self, batch: int, batch_idx: int) -> None:
         """Only reports. What decides anything is computed while training, with exact sums."""
+        self._agree_on(_REPORT)
         scores = reports.metrics(self._problem, self._members)
         scores |= {name: values[-1] for name, values in self._history.items()}
         for name, score in scores.items():
@@ -127,6 +152,9 @@ class TableModule(pl.LightningModule, ABC, Generic[AnySettings]):
             checkpoint["state_dict"] = self.state_dict()
 
     def on_train_end(self) -> None:
+        if not self._was_told_to_stop:
+            self._agree_on(_STOP)
+        self._close_last_step()
         self.model = self._best_model().eval()
         n_iter, importances = self._finish()
         uncertainty = None
@@ -146,6 +174,29 @@ class TableModule(pl.LightningModule, ABC, Generic[AnySettings]):
             self._origin,
         )
         del self._problem, self._members
+
+    def _close_last_step(self) -> None:
+        """Record what was learnt since the last record, if the trainer stopped in between."""
+
+    def _agree_on(self, wish: int) -> int:
+        """What all workers do next. Only some have callbacks, which may want a report or a stop."""
+        while self._team is not None:
+            with workers.joined(self._team):
+                agreed = int(workers.largest(torch.tensor([wish])))
+            if agreed != _REPORT or wish == _REPORT:
+                return agreed
+            if self.shards_rows:
+                reports.metrics(self._problem, self._members)
+        return wish
+
+    def _state(self) -> dict[str, Any]:
+        """What the steps so far have changed, as tensors and plain values."""
+        return {"history": self._history, "members": [each.state() for each in self._members]}
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        self._history = state["history"]
+        for member, own in zip(self._members, state["members"], strict=True):
+            member.restore(own)
 
     def _with_earlier_settings(self) -> AnySettings:
         if self._earlier is None:
@@ -194,7 +245,9 @@ class TableModule(pl.LightningModule, ABC, Generic[AnySettings]):
                 raise ValueError("inner_cv cannot go with an eval_set or validation_fraction=None.")
             n_members = None if settings.n_members == "auto" else int(settings.n_members)
             chosen = folds.by_splitter(settings.inner_cv, table, rows, n_members)
-            self.settings = replace(self._resolve_folds(len(table), True), n_members=len(chosen))
+            self.settings = replace(
+                self._resolve_folds(workers.count(len(table)), True), n_members=len(chosen)
+            )
             return chosen
         settings = self._resolve_folds(workers.count(len(table)), splits_rows)
         n_members = int(settings.n_members)

@@ -7,12 +7,12 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from tabdet.exact import streams, sums, threads
+from tabdet.exact import streams, sums
 from tabdet.objectives import monitor
 from tabdet.objectives.problem import Data, Problem
 from tabdet.settings import seed_of
@@ -57,11 +57,10 @@ class NetworkModule(TableModule[Network]):
         )
         return self._descent.optimizer
 
-    def training_step(self, batch: int, batch_idx: int) -> None:
-        threads.stop_if_abandoned()
+    def _step(self) -> None:
         active, program = self._active, self.network._program
-        rows = self._batches.at(self._step)[active]  # (members, batch size)
-        noise = self._batches.noise(self._step, rows, active)
+        rows = self._batches.at(self._n_steps)[active]  # (members, batch size)
+        noise = self._batches.noise(self._n_steps, rows, active)
         X, blends = zip(*map(self._training_inputs, active, rows, noise), strict=True)
         results = self.network._run(
             torch.stack(X),
@@ -69,20 +68,38 @@ class NetworkModule(TableModule[Network]):
             {member: self.network.weights[member] for member in active},
             noise,
             float(self.settings.dropout),
+            self._team,
         )
         self.network.zero_grad()
         self.manual_backward(results, self._gradient(results.detach(), rows, blends))
         self._descent.clip_gradients()
         self.optimizers().step()  # type: ignore[union-attr]
-        self._step += 1
-        if self._step % self.steps_per_epoch == 0:
+        self._n_steps += 1
+        if self._n_steps % self.steps_per_epoch == 0:
             self._close_epoch()
         self._descent.end_step()
 
-    def on_train_end(self) -> None:
-        if self._step % self.steps_per_epoch:  # The trainer stopped within an epoch.
+    def _close_last_step(self) -> None:
+        if self._n_steps % self.steps_per_epoch:
             self._close_epoch()
-        super().on_train_end()
+
+    def _state(self) -> dict[str, Any]:
+        return super()._state() | {
+            "n_steps": self._n_steps,
+            "weights": [weights.detach() for weights in self.network.weights],
+            "best": self._best,
+            "descent": self._descent.state(),
+        }
+
+    @torch.no_grad()
+    def _restore(self, state: dict[str, Any]) -> None:
+        super()._restore(state)
+        self._n_steps = state["n_steps"]
+        for member, weights in enumerate(self.network.weights):
+            weights.copy_(state["weights"][member])
+            best = self._best[member].copy_(state["best"][member])
+            self._members[member].recall_best(partial(self._raw_of, member, best))
+        self._descent.restore(state["descent"])
 
     @abstractmethod
     def _watched_inputs(self, member: int, rows: Tensor) -> Tensor: ...
@@ -129,6 +146,8 @@ class NetworkModule(TableModule[Network]):
         device: torch.device,
     ) -> None:
         settings, seed, data = self.settings, seed_of(self.settings), problem.data
+        if self._team is not None and settings.arithmetic == "native":
+            raise ValueError('arithmetic="native" trains on one worker: its sums are not exact.')
         self._problem = problem
         self._offset = None if problem.offset is None else problem.offset.to(device)
         self.network, self._treatment = network.train().to(device), treatment
@@ -143,7 +162,7 @@ class NetworkModule(TableModule[Network]):
         self._sample = data.table.values[
             data.table.sample(streams.stream(seed, "importances"), _ROWS_FOR_IMPORTANCES)
         ]
-        self._step, self.steps_per_epoch = 0, self._batches.per_epoch
+        self._n_steps, self.steps_per_epoch = 0, self._batches.per_epoch
         self.most_steps = int(settings.max_epochs) * self.steps_per_epoch
         patience = None if settings.patience is None else int(settings.patience)
         self._members = monitor.follow(
@@ -155,7 +174,8 @@ class NetworkModule(TableModule[Network]):
     def _raw_of(self, member: int, weights: Tensor, rows: Tensor) -> Tensor:
         outputs = [(self.network._program.outputs, len(self._problem.start))]
         X = self._watched_inputs(member, rows)[None]
-        return self._with_offset(self.network._run(X, outputs, {member: weights})[:, 0], rows)
+        raw = self.network._run(X, outputs, {member: weights}, team=self._team)
+        return self._with_offset(raw[:, 0], rows)
 
     def _with_offset(self, raw: Tensor, rows: Tensor) -> Tensor:
         return (raw if self._offset is None else raw + self._offset[:, rows]).contiguous()

@@ -150,6 +150,16 @@ class Averaging:
     def average(self, weights: Tensor) -> Tensor:
         return self._averages[weights]
 
+    def state(self) -> tuple[int, list[Tensor]]:
+        return self._n_steps, list(self._averages.values())
+
+    @torch.no_grad()
+    def restore(self, state: tuple[int, list[Tensor]]) -> None:
+        self._n_steps = state[0]
+        for each, average in zip(self._before, state[1], strict=True):
+            self._before[each].copy_(each)
+            self._averages[each].copy_(average)
+
     @torch.no_grad()
     def _after_step(self, optimizer: torch.optim.Optimizer, *arguments: Any) -> None:
         rate_factors, decay_factors, pulls = self._treatment

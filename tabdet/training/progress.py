@@ -28,6 +28,7 @@ class OneBar(ProgressBar):
         self._bar = tqdm(
             desc=getattr(pl_module, "title", "Training"),
             total=min((limit for limit in limits if 0 < limit < float("inf")), default=None),
+            initial=trainer.global_step,
             unit="step",
             dynamic_ncols=True,
             disable=not self._enabled,

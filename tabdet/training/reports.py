@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torchmetrics.functional import classification, regression
 
+from tabdet.exact import workers
 from tabdet.objectives.monitor import Progress
 from tabdet.objectives.problem import Problem
 from tabdet.table.target import Target
@@ -21,10 +22,9 @@ def metrics(problem: Problem, members: Sequence[Progress]) -> dict[str, float]:
         return {}
     scores = {}
     for name in [name for name in members[0].raw if name != "train"]:
-        predicted = problem.predictions(
-            torch.cat([member.raw[name] for member in members], 1).cpu()
-        )
-        y = torch.cat([member.watched[name].truth for member in members], 1).cpu()
+        raw = workers.concatenate(torch.cat([member.raw[name].T for member in members]).cpu()).T
+        truths = [member.watched[name].truth.T for member in members]
+        predicted, y = problem.predictions(raw), workers.concatenate(torch.cat(truths).cpu()).T
         tasks = target.tasks or (target,)
         shares = predicted.split([task.n_outputs for task in tasks])
         found = list(map(_scores, tasks, shares, y.split(1) if target.tasks else [y]))

@@ -6,19 +6,25 @@ import signal
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from os import PathLike
 from typing import Any
 
 import lightning.pytorch as pl
 import torch
+from lightning.pytorch.accelerators import CPUAccelerator, CUDAAccelerator
 from lightning.pytorch.callbacks import Checkpoint, ProgressBar, Timer
 from lightning.pytorch.plugins.environments import LightningEnvironment
 from lightning.pytorch.strategies import ParallelStrategy
 from lightning.pytorch.utilities.exceptions import SIGTERMException
 
-from tabdet.exact import threads
+from tabdet.exact import threads, workers
+from tabdet.settings import CHECKPOINT_INTERVAL
 from tabdet.training import process
+from tabdet.training.data import TableDataModule
 from tabdet.training.module import TableModule
 from tabdet.training.progress import OneBar
+from tabdet.training.resumption import Resumption
+from tabdet.training.strategy import Workers
 
 DEFAULTS: dict[str, Any] = {
     "accelerator": "cpu",
@@ -37,12 +43,22 @@ class Trainer(pl.Trainer):
     It takes all of Lightning's arguments, but by default runs on the CPU and writes no file.
 
     Args:
-        n_jobs: threads. None takes torch's number, and -1 all cores.
+        n_jobs: threads for each worker. None shares out torch's number, and -1 is all cores.
         seed: for the global generators and loader workers while your own modules or callbacks
             run. tabdet's models do not use those: their seed is `random_state`.
+        checkpoint_dir: where tabdet's models write checkpoints, and go on from the last one.
+        checkpoint_interval: seconds between checkpoints.
     """
 
-    def __init__(self, *, n_jobs: int | None = None, seed: int = 0, **arguments: Any) -> None:
+    def __init__(
+        self,
+        *,
+        n_jobs: int | None = None,
+        seed: int = 0,
+        checkpoint_dir: str | PathLike[str] | None = None,
+        checkpoint_interval: float = CHECKPOINT_INTERVAL,
+        **arguments: Any,
+    ) -> None:
         given = arguments.pop("callbacks", None) or []
         callbacks = [given] if isinstance(given, pl.Callback) else list(given)
         self._runs_user_code, self._seed = bool(callbacks), seed
@@ -58,12 +74,15 @@ class Trainer(pl.Trainer):
             raise ValueError("tabdet.Trainer is always deterministic.")
         # Without this, a fit inside a SLURM or MPI job would take that job's tasks for its own.
         arguments.setdefault("plugins", [LightningEnvironment()])
+        self._checkpoint_dir = checkpoint_dir
+        if checkpoint_dir is not None:
+            callbacks.append(Resumption(checkpoint_dir, checkpoint_interval))
         with process.quiet_and_deterministic():
-            super().__init__(callbacks=callbacks, **DEFAULTS | arguments)
+            super().__init__(callbacks=callbacks, **_with_strategy(DEFAULTS | arguments))
 
     def fit(self, model: pl.LightningModule, *args: Any, **kwargs: Any) -> None:
         if isinstance(model, TableModule):
-            self._refuse_what_changes_bits(kwargs.get("ckpt_path"))
+            self._refuse_what_changes_bits(model, kwargs.get("ckpt_path"))
             if not self._runs_user_code and not self.loggers:
                 self.limit_val_batches = 0  # That loop only reports, and nobody listens.
             for stopper in self.early_stopping_callbacks:  # It must not recall an earlier fit.
@@ -71,7 +90,17 @@ class Trainer(pl.Trainer):
                 stopper.best_score, stopper.wait_count, stopper.stopped_epoch = best, 0, 0
             if self.max_epochs is None:  # The module knows when it is done.
                 self.fit_loop.max_epochs = -1
-        with self._running(model):
+        elif isinstance(self.strategy, Workers) or self._checkpoint_dir is not None:
+            raise ValueError(
+                'For a module of your own, several devices need a strategy such as "ddp", and '
+                "checkpoints need Lightning's ModelCheckpoint."
+            )
+        with self._running(model) as n_threads, ExitStack() as scope:
+            scope.enter_context(workers.joined(None))
+            if isinstance(self.strategy, Workers):
+                data = kwargs.get("datamodule") or next(iter(args), None)
+                share = scope.enter_context(self._in_team(self.strategy, model, data, n_threads))
+                args, kwargs = (), {"datamodule": share}
             try:
                 super().fit(model, *args, **kwargs)
             except SIGTERMException:  # Lightning's own would exit with status 0.
@@ -83,10 +112,35 @@ class Trainer(pl.Trainer):
                 raise
 
     @contextmanager
-    def _running(self, model: pl.LightningModule) -> Iterator[None]:
+    def _in_team(self, strategy: Workers, model: Any, data: Any, n_threads: int) -> Iterator[Any]:
+        """Gives this worker's data."""
+        if not isinstance(data, TableDataModule):
+            raise ValueError(f"Train a {type(model).__name__} with a TableDataModule.")
+        if data.sharded and not model.shards_rows:
+            raise ValueError(
+                "A network needs the whole table on each worker: sharded must be False."
+            )
+        options = {
+            "n_jobs": n_threads,
+            "checkpoint_dir": self._checkpoint_dir,
+            "enable_progress_bar": False,
+        }
+        if self.progress_bar_callback and not strategy.is_global_zero:
+            self.progress_bar_callback.disable()
+        with strategy.assembled(model, data, options) as (model._team, share):
+            try:
+                with workers.joined(model._team if model.shards_rows else None):
+                    yield share
+            finally:
+                del model._team
+
+    @contextmanager
+    def _running(self, model: pl.LightningModule) -> Iterator[int]:
+        """Gives the number of threads."""
         with ExitStack() as scope:
             torch_threads = scope.enter_context(process.quiet_and_deterministic())
-            n_threads = self._n_threads or threads.available(torch_threads)
+            n_local = getattr(self.strategy, "n_local_workers", 1)
+            n_threads = self._n_threads or max(1, threads.available(torch_threads) // n_local)
             scope.enter_context(threads.limited_to(n_threads))
             # Between its operations torch's idle threads spin, on cores that the kernels need.
             on_kernels = isinstance(model, TableModule) and model.runs_on_kernels(
@@ -99,9 +153,9 @@ class Trainer(pl.Trainer):
             if self._runs_user_code or not isinstance(model, TableModule):
                 scope.enter_context(process.restoring_generators())
                 pl.seed_everything(self._seed % 2**32, workers=True, verbose=False)
-            yield
+            yield n_threads
 
-    def _refuse_what_changes_bits(self, checkpoint: Any) -> None:
+    def _refuse_what_changes_bits(self, model: TableModule[Any], checkpoint: Any) -> None:
         """Lightning itself refuses gradient clipping and accumulation for these modules."""
         if self.precision != "32-true":
             raise ValueError(
@@ -110,8 +164,12 @@ class Trainer(pl.Trainer):
             )
         if isinstance(self.strategy, ParallelStrategy):
             raise ValueError(
-                "tabdet's models train on one device: pass devices=1, and no strategy."
+                "Lightning's strategies average floats: pass devices, and no strategy."
             )
+        if self._checkpoint_dir is not None and model._given.random_state is None:
+            raise ValueError("checkpoint_dir needs a random_state, or each fit would be a new run.")
+        if self._checkpoint_dir is not None and self.limit_train_batches != 1.0:
+            raise ValueError("checkpoint_dir cannot go with limit_train_batches.")
         if 0 in (self.max_epochs, self.max_steps, self.limit_train_batches):
             raise ValueError("The trainer's limits allow no step, so there would be no model.")
         if self.global_step:
@@ -121,7 +179,7 @@ class Trainer(pl.Trainer):
                 "min_epochs and min_steps are not supported: set the model's patience."
             )
         if checkpoint is not None:
-            raise ValueError("tabdet's models cannot resume from a ckpt_path. Use a warm start.")
+            raise ValueError("tabdet's models resume from a checkpoint_dir, not from a ckpt_path.")
         for callback in self.callbacks:  # type: ignore[attr-defined]
             if _AVERAGING_CALLBACKS & {kind.__name__ for kind in type(callback).__mro__}:
                 raise ValueError(
@@ -132,3 +190,37 @@ class Trainer(pl.Trainer):
                 warnings.warn(
                     "With max_time, the model depends on the speed of the machine.", stacklevel=3
                 )
+
+
+def _with_strategy(arguments: dict[str, Any]) -> dict[str, Any]:
+    """Several devices or machines mean tabdet's own strategy, unless another is named."""
+    strategy = arguments.get("strategy", "auto")
+    if strategy == "auto":
+        accelerator, n_nodes = arguments["accelerator"], arguments.get("num_nodes", 1)
+        if accelerator == "auto":  # Lightning might pick MPS, which has no float64.
+            accelerator = "cuda" if torch.cuda.is_available() else "cpu"
+        devices = _devices(accelerator, arguments["devices"])
+        if len(devices) * n_nodes <= 1:
+            return arguments | {"accelerator": accelerator}
+        strategy = Workers(devices, n_nodes)
+    if not isinstance(strategy, Workers):
+        return arguments
+    device = strategy.root_device
+    one = 1 if device.index is None else [device.index]
+    return arguments | {
+        "strategy": strategy,
+        "accelerator": device.type,
+        "devices": one,
+        "num_nodes": 1,
+    }
+
+
+def _devices(accelerator: Any, devices: Any) -> list[torch.device]:
+    if accelerator == "cpu":
+        return [torch.device("cpu")] * (
+            1 if devices == "auto" else CPUAccelerator.parse_devices(devices)
+        )
+    if accelerator not in ("cuda", "gpu") or not torch.cuda.is_available():
+        return []
+    indices = CUDAAccelerator.parse_devices(1 if devices == "auto" else devices)
+    return [torch.device("cuda", index) for index in indices or ()]

@@ -7,6 +7,7 @@ import struct
 from functools import partial
 from itertools import islice
 from math import isfinite
+from typing import Any
 
 import numpy as np
 import torch
@@ -25,6 +26,7 @@ from tabdet.trees.forest import Forest
 from tabdet.trees.grower import BinnedRows, TorchGrower
 from tabdet.trees.growth import LEAF_GRID, MAX_ROWS, Growth, Tree, fixed_point
 from tabdet.trees.kernel_grower import KernelGrower
+from tabdet.trees.packing import pack, unpack
 from tabdet.trees.row_kernels import largest_magnitude
 from tabdet.trees.settings import BoostSettings
 
@@ -73,10 +75,7 @@ class Booster:
         self._raw = forest.start.to(device)[:, None].repeat(len(folds), 1, len(self._weight))
         if problem.offset is not None:
             self._raw += snap(problem.offset, LEAF_GRID).to(device)
-        grown = copy.deepcopy(forest).to(device)
-        for member in range(len(forest.n_rounds)):
-            bins, trees = versions[member % len(versions)], (grown.member == member).nonzero()[:, 0]
-            self._raw[member] += grown._leaf_sums(bins, len(folds), trees)[member]
+        self._add_to_raw(forest, 0)
         self._earlier_rounds = forest.n_rounds or [0] * len(folds)
         limits = [int(settings.n_estimators) - n_rounds for n_rounds in self._earlier_rounds]
         patience = None if settings.patience is None else int(settings.patience)
@@ -118,12 +117,36 @@ class Booster:
 
     def forest(self) -> Forest:
         """The forest with each member's new rounds, up to its best."""
+        return self._with_rounds([range(member.n_best) for member in self.members])
+
+    def state(self) -> list[dict[str, Any]]:
+        """Each member's new trees, as tensors and plain values."""
+        return [pack([tree for trees in own for tree in trees]) for own in self._rounds]
+
+    def restore(self, state: list[dict[str, Any]]) -> None:
+        """For a new booster, whose members have their progress back."""
+        n_outputs, n_earlier = self._raw.shape[1], len(self._forest.root)
+        for own, trees in zip(self._rounds, map(unpack, state), strict=True):
+            own += [trees[i : i + n_outputs] for i in range(0, len(trees), n_outputs)]
+        self._add_to_raw(self.forest(), n_earlier)
+        for index, member in enumerate(self.members):
+            member.recall_best(partial(self._raw_of, index))
+        later = [range(member.n_best, member.n_done) for member in self.members]
+        self._add_to_raw(self._with_rounds(later), n_earlier)
+
+    def _with_rounds(self, wanted: list[range]) -> Forest:
         forest = copy.deepcopy(self._forest)
-        order = sorted(
-            (i, m) for m, member in enumerate(self.members) for i in range(member.n_best)
-        )
+        order = sorted((i, member) for member, own in enumerate(wanted) for i in own)
         forest._append([(member, self._rounds[member][i]) for i, member in order])
         return forest
+
+    def _add_to_raw(self, forest: Forest, first_tree: int) -> None:
+        """Leaf values share a grid, so this equals adding the trees one by one."""
+        forest, n_members = copy.deepcopy(forest).to(self._raw.device), len(self._raw)
+        for member in range(len(forest.n_rounds)):
+            trees = (forest.member[first_tree:] == member).nonzero()[:, 0] + first_tree
+            bins = self._data[member % len(self._data)].by_column
+            self._raw[member] += forest._leaf_sums(bins, n_members, trees)[member]
 
     def _grow(self, task: tuple[int, Tensor, Tensor, Growth, Tensor]) -> Tree:
         version = task[0] % len(self._data)
@@ -197,8 +220,7 @@ def _peaks(derivatives: Tensor) -> list[float]:
         bits = [largest_magnitude(part) for part in derivatives.numpy().view(np.int32)]
         own = struct.unpack("2f", struct.pack("2i", *bits))
     else:
-        own = tuple(derivatives.abs().amax(1).tolist())
-    shares = workers.gather(own)
-    if not all(isfinite(peak) for share in shares for peak in share):
+        own = tuple(derivatives.abs().amax(1).tolist()) if derivatives.numel() else (0.0, 0.0)
+    if not all(map(isfinite, own)):
         raise FloatingPointError("The loss has diverged: try a lower learning_rate.")
-    return [max(peaks) for peaks in zip(*shares, strict=True)]
+    return list(own) if workers.alone() else workers.largest(torch.tensor(own).float()).tolist()

@@ -37,9 +37,7 @@ class Statistics:
         y = problem.y[:, own].contiguous()
         problem.objective.on(own).fill_derivatives(raw, y, table.weight, derivatives)
         terms = derivatives.double().permute(2, 0, 1)  # (rows, 2, outputs)
-        self._terms = snap(
-            terms, rounder(workers.largest(terms.abs().amax(0)), sums.sum_bits(n_rows))
-        )
+        self._terms = snap(terms, rounder(workers.highest(terms.abs()), sums.sum_bits(n_rows)))
         self._prior = workers.total(self._terms[:, 1].sum(0)) * (_PRIOR_ROWS / n_rows) + 1e-30
 
     def lookups(self, column: int, n_levels: int) -> list[Lookup]:

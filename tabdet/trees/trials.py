@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
 from math import fsum
 from typing import Any, Generic
 
@@ -34,6 +33,7 @@ class Trials(Generic[Boost]):
     ) -> None:
         self._problem, self._n_levels, self._given = problem, n_levels, settings
         self._directions, self._device = directions, device
+        self._ranking: list[Pair] | None = None
         self._n_rows, self._n_outputs = workers.count(len(problem.data.table)), len(problem.start)
 
     def choose(self) -> Boost:
@@ -87,8 +87,14 @@ class Trials(Generic[Boost]):
         booster.run()
         return booster
 
-    @cached_property
+    @property
     def _ranked_pairs(self) -> list[Pair]:
+        # Not a cached_property, whose one lock on Python 3.11 would make all fits take turns.
+        if self._ranking is None:
+            self._ranking = self._rank_pairs()
+        return self._ranking
+
+    def _rank_pairs(self) -> list[Pair]:
         """Pairs of the most important free numbers, by their gain in a run that has them all.
 
         No setting but the seed has a say, so `n_pairs` alone decides which pairs a model gets.

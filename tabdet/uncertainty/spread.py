@@ -92,7 +92,7 @@ def learn(
     problem: Problem, members: Sequence[Progress], n_levels: Sequence[int], seed: int
 ) -> Uncertainty | None:
     """From each member's best predictions for its validation rows; None if there are none."""
-    if problem.data.decider is None or not all(len(member.best_raw) for member in members):
+    if problem.data.decider is None or not all(member.best_scores for member in members):
         return None
     table, second_residuals = _held_out(problem, members, seed)
     with workers.joined(None):

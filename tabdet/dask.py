@@ -1,0 +1,259 @@
+"""Training and prediction on Dask collections. They need the extra `dask`."""
+
+from __future__ import annotations
+
+import copy
+import itertools
+import uuid
+from collections import defaultdict
+from concurrent.futures import CancelledError
+from contextlib import closing, suppress
+from typing import Any
+from urllib.parse import urlsplit
+
+import numpy as np
+
+try:
+    import dask
+    import distributed
+except ImportError as error:
+    raise ImportError('tabdet.dask needs Dask: pip install "dask[distributed]"') from error
+
+from tabdet.estimators.base import TableEstimator
+from tabdet.estimators.boost import BoostClassifier, BoostRegressor
+from tabdet.exact.team import WorkerError
+from tabdet.settings import check
+from tabdet.table.table import Rows, named_eval_sets
+from tabdet.training.process import import_lightning
+
+__all__ = ["fit", "predict"]
+
+_stores: dict[str, Any] = {}  # on a fit's first worker, by the fit's name
+
+
+def fit(
+    client: distributed.Client,
+    estimator: BoostClassifier | BoostRegressor,
+    X: Any,
+    y: Any,
+    *,
+    sample_weight: Any = None,
+    groups: Any = None,
+    offset: Any = None,
+    eval_set: Any = None,
+) -> Any:
+    """Fit boosted trees where the partitions lie, and return the estimator, now fitted.
+
+    The arguments are those of `estimator.fit`, as Dask arrays, frames or series with matching
+    partitions. The model is the one that a single process would give.
+    """
+    if not isinstance(estimator, BoostClassifier | BoostRegressor):
+        raise ValueError(
+            f"tabdet.dask.fit trains boosted trees, not a {type(estimator).__name__}. "
+            "A network needs the whole table on each worker: see n_workers."
+        )
+    check(estimator)
+    if estimator.n_workers != 1:
+        raise ValueError("On Dask the cluster decides the workers, so n_workers must be 1.")
+    tables: dict[Any, Rows] = {None: Rows(X, y, sample_weight, offset, groups)}
+    tables.update(named_eval_sets(eval_set))
+    parts = {name: client.compute(_partitions(rows)) for name, rows in tables.items()}
+    shards = _by_worker(client, parts)
+    empty = {name: Rows(*map(_no_rows, rows)) for name, rows in tables.items()}
+    template = copy.copy(estimator).set_params(verbose=0)
+    name, addresses = uuid.uuid4().hex, sorted(shards)
+    # Two fits that each held some of the other's workers would wait for ever.
+    with distributed.MultiLock(addresses, client=client):
+        try:
+            port = client.run(_open_store, name, workers=addresses[:1])[addresses[0]]
+            meeting = len(addresses), urlsplit(addresses[0]).hostname, port, name
+            tasks = [
+                client.submit(
+                    _train,
+                    _Opaque((template, meeting, rank, empty)),
+                    shards[address],
+                    workers=[address],
+                    pure=False,
+                )
+                for rank, address in enumerate(addresses)
+            ]
+            estimator._fitted = _outcome(client, tasks, addresses)
+        finally:
+            if addresses[0] in client.nthreads():
+                client.run(_close_store, name, workers=addresses[:1], on_error="ignore")
+    return estimator
+
+
+def predict(
+    estimator: TableEstimator,
+    X: Any,
+    method: str = "predict",
+    *,
+    offset: Any = None,
+    **options: Any,
+) -> Any:
+    """A lazy Dask array of `estimator.predict`, or of another method such as "predict_proba",
+    "predict_interval", "explain" or "transform", which is given `options`.
+
+    The probabilities of several tasks stand side by side.
+    """
+    import dask.array
+
+    sample = _call(estimator, method, _blank_row(estimator), None, options)
+    model = dask.delayed(
+        estimator, traverse=False, name=f"model-{estimator.fingerprint_}-{uuid.uuid4().hex}"
+    )
+    lengths = X.chunks[0] if hasattr(X, "chunks") else itertools.repeat(np.nan)
+    blocks = [
+        dask.array.from_delayed(
+            dask.delayed(_predict_part)(model, method, part, options, sample[:0]),
+            (length, *sample.shape[1:]),
+            meta=sample[:0],
+        )
+        for part, length in zip(_partitions(Rows(X, offset=offset)), lengths, strict=False)
+    ]
+    return dask.array.concatenate(blocks, allow_unknown_chunksizes=True)
+
+
+class _Opaque:
+    """Keeps Dask from searching a value for tasks."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+
+def _partitions(rows: Rows) -> list[Any]:
+    """A delayed `Rows` for each partition, which brings its parts together on one worker."""
+    columns: list[list[Any]] = []
+    for name, part in rows._asdict().items():
+        if part is not None and not hasattr(part, "to_delayed"):
+            raise ValueError(
+                f"{name} must be a Dask array, frame or series, not a {type(part).__name__}."
+            )
+        if hasattr(part, "chunks") and part.ndim == 2 and part.numblocks[1] > 1:
+            part = part.rechunk({1: -1})
+        blocks = (
+            None
+            if part is None
+            else np.ravel(part.to_delayed())
+            if hasattr(part, "chunks")
+            else part.to_delayed()
+        )
+        if columns and blocks is not None and len(blocks) != len(columns[0]):
+            raise ValueError(f"{name} has {len(blocks)} partitions, but X has {len(columns[0])}.")
+        columns.append([None] * len(columns[0]) if blocks is None else list(blocks))
+    return [dask.delayed(_checked)(*parts) for parts in zip(*columns, strict=True)]
+
+
+def _checked(*parts: Any) -> Rows:
+    """Lengths that only agreed in total would pair rows wrongly."""
+    lengths = {
+        name: p.shape[0] for name, p in zip(Rows._fields, parts, strict=True) if p is not None
+    }
+    if len(set(lengths.values())) > 1:
+        raise ValueError(f"The partitions do not match: one has these numbers of rows: {lengths}.")
+    return Rows(*parts)
+
+
+def _no_rows(part: Any) -> Any:
+    if part is None or not hasattr(part, "chunks"):
+        return getattr(part, "_meta", None)
+    return np.empty((0, *part.shape[1:]), part.dtype)
+
+
+def _by_worker(client: Any, parts: dict[Any, list[Any]]) -> dict[str, list[tuple[Any, Any]]]:
+    """For each worker that holds data: its partitions, each with its table's name."""
+    futures = [future for own in parts.values() for future in own]
+    distributed.wait(futures)
+    for future in futures:
+        if future.status != "finished":
+            future.result()
+    holders, shards = client.who_has(futures), defaultdict(list)
+    for name, own in parts.items():
+        for future in own:
+            shards[min(holders[future.key])].append((_Opaque(name), future))
+    return shards
+
+
+def _open_store(name: str, dask_worker: Any) -> int:
+    import_lightning()
+    from tabdet.training.strategy import serve_store
+
+    _stores[name] = serve_store(urlsplit(dask_worker.address).hostname or "", 0)
+    return _stores[name].port
+
+
+def _close_store(name: str) -> None:
+    _stores.pop(name, None)
+
+
+def _train(job: _Opaque, parts: list[tuple[_Opaque, Rows]]) -> Any:
+    import_lightning()
+    from tabdet.training.strategy import Meeting, Workers
+
+    template, meeting, rank, empty = job.value
+    worker = distributed.get_worker()
+    model = copy.copy(template).set_params(n_jobs=template.n_jobs or worker.state.nthreads)
+    if rank:
+        model.set_params(callbacks=None, logger=None)
+    with closing(Meeting(*meeting).join(rank, urlsplit(worker.address).hostname)) as team:
+        tables = {
+            name: _joined([rows for own, rows in parts if own.value == name] or [blank])
+            for name, blank in empty.items()
+        }
+        model._trainer_options = {"strategy": Workers(model._devices(1), team=team)}
+        rows = tables.pop(None)
+        model.fit(**rows._asdict(), eval_set=tables, sharded=True)
+    return None if rank else model._fitted
+
+
+def _joined(parts: list[Rows]) -> Rows:
+    def join(blocks: list[Any]) -> Any:
+        if blocks[0] is None or len(blocks) == 1:
+            return blocks[0]
+        if hasattr(blocks[0], "iloc"):
+            from dask.dataframe.dispatch import concat  # It unites the categories.
+
+            return concat(blocks, ignore_order=True)
+        from dask.array.core import concatenate_lookup
+
+        return concatenate_lookup.dispatch(type(blocks[0]))(blocks)
+
+    return Rows(*(join(list(blocks)) for blocks in zip(*parts, strict=True)))
+
+
+def _outcome(client: Any, tasks: list[Any], addresses: list[str]) -> Any:
+    """Dask would wait for ever to run a dead worker's task again, so the workers are watched."""
+    try:
+        while not all(task.done() for task in tasks):
+            with suppress(TimeoutError, CancelledError):
+                distributed.wait(tasks, timeout=1)
+            if gone := sorted(set(addresses) - set(client.nthreads())):
+                raise WorkerError(f"The Dask worker at {gone[0]} died during the fit.")
+        errors = [task.exception() for task in tasks if task.status == "error"]
+        errors += [
+            WorkerError("A Dask worker died, or the fit's tasks were cancelled.")
+            for task in tasks
+            if task.status not in ("finished", "error")
+        ]
+        if errors:
+            raise min(errors, key=lambda error: isinstance(error, WorkerError))
+        return tasks[0].result()
+    finally:
+        client.cancel(tasks)
+
+
+def _blank_row(estimator: Any) -> np.ndarray:
+    return np.full((1, estimator.n_features_in_), np.nan)
+
+
+def _call(estimator: Any, method: str, X: Any, offset: Any, options: dict[str, Any]) -> np.ndarray:
+    extras = {} if offset is None else {"offset": offset}
+    result = getattr(estimator, method)(X, **options | extras)
+    if isinstance(result, tuple):
+        return np.stack(result, -1)
+    return np.hstack(result) if isinstance(result, list) else np.asarray(result)
+
+
+def _predict_part(estimator: Any, method: str, rows: Rows, options: Any, nothing: Any) -> Any:
+    return _call(estimator, method, rows.X, rows.offset, options) if rows.X.shape[0] else nothing

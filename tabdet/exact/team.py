@@ -1,0 +1,115 @@
+"""The processes of one fit, joined by torch.distributed.
+
+A team owns its process groups, and never touches torch's default one. So it disturbs neither a
+user's distributed program nor another fit in the same process.
+"""
+
+from __future__ import annotations
+
+import os
+import pickle
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from datetime import timedelta
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from tabdet.exact.board import CAPACITY, Board
+
+T = TypeVar("T")
+
+
+class WorkerError(RuntimeError):
+    """Another worker has died, failed or fallen silent."""
+
+
+def timeout() -> timedelta:
+    """How long a worker waits for the others."""
+    seconds = os.environ.get("TABDET_TIMEOUT") or "600"
+    if not seconds.isdigit() or not int(seconds):
+        raise ValueError(f"TABDET_TIMEOUT must be a whole number of seconds, not {seconds!r}.")
+    return timedelta(seconds=int(seconds))
+
+
+class Team:
+    """All workers must make the same calls in the same order."""
+
+    def __init__(self, store: Any, rank: int, size: int, host: str | None) -> None:
+        """`host` is the address to listen on. With None, gloo chooses."""
+        self.rank, self.size, self._store = rank, size, store
+        self.n_bytes = self.n_calls = 0  # what this worker has handed to collectives
+        gloo: Any = dist.ProcessGroupGloo
+        self._groups: dict[str, Any] = {}
+        with self._reporting_losses():
+            if host is None:
+                self._groups["cpu"] = gloo(store, rank, size, timeout())
+            else:
+                options = gloo._Options()
+                options._devices, options._timeout = [gloo.create_device(host)], timeout()
+                self._groups["cpu"] = gloo(store, rank, size, options)
+        self._board: Board | None = None
+        self._board, self._seconds = (
+            Board.shared_by_all(rank, self.gather),
+            timeout().total_seconds(),
+        )
+
+    def close(self) -> None:
+        """Dropping the connections ends any wait of the others at once."""
+        if self._board is not None:
+            self._board.close()
+        for kind in list(self._groups):
+            self._groups.pop(kind).abort()
+
+    def reduce(self, partial: Tensor, *, takes_maximum: bool = False) -> Tensor:
+        """The sum of all workers' parts, or their maximum."""
+        result = partial.clone(memory_format=torch.contiguous_format)
+        if self._board is not None and result.is_cpu and result.nbytes <= CAPACITY:
+            self.n_bytes, self.n_calls = self.n_bytes + result.nbytes, self.n_calls + 1
+            combine = np.maximum if takes_maximum else np.add
+            with self._reporting_losses():
+                self._board.reduce(result.numpy().reshape(-1), combine, self._seconds)
+            return result
+        operation = dist.ReduceOp.MAX if takes_maximum else dist.ReduceOp.SUM
+        if result.is_cuda and not dist.is_nccl_available():
+            result = result.cpu()
+        self._run("allreduce", result, result, operation)
+        return result.to(partial.device)
+
+    def exchange(self, rows: Tensor, sent: Sequence[int], received: Sequence[int]) -> Tensor:
+        """Consecutive runs of `rows` go to each rank in turn, and arrive in order of rank."""
+        result = rows.new_empty(sum(received), *rows.shape[1:])
+        self._run("alltoall_base", rows, result, rows.contiguous(), list(received), list(sent))
+        return result
+
+    def gather(self, value: T) -> list[T]:
+        content = torch.from_numpy(np.frombuffer(pickle.dumps(value), np.uint8).copy())
+        lengths = torch.zeros(self.size, dtype=torch.int64)
+        lengths[self.rank] = len(content)
+        sizes = self.reduce(lengths).tolist()
+        parts = self.exchange(content.repeat(self.size), [len(content)] * self.size, sizes)
+        return [pickle.loads(part.numpy().data) for part in parts.split(sizes)]
+
+    def _run(self, collective: str, sent: Tensor, *arguments: Any) -> None:
+        self.n_bytes, self.n_calls = self.n_bytes + sent.nbytes, self.n_calls + 1
+        with self._reporting_losses():
+            if sent.is_cuda and "cuda" not in self._groups:
+                nccl: Any = dist.ProcessGroupNCCL
+                options = nccl.Options()
+                options._timeout = timeout()
+                store = dist.PrefixStore("nccl", self._store)
+                self._groups["cuda"] = nccl(store, self.rank, self.size, options)
+            getattr(self._groups[sent.device.type], collective)(*arguments).wait()
+
+    @contextmanager
+    def _reporting_losses(self) -> Iterator[None]:
+        try:
+            yield
+        except RuntimeError as error:
+            raise WorkerError(
+                f"Worker {self.rank} of {self.size} has lost the others: one has died or failed, "
+                f"or was silent for {timeout().total_seconds():g} s (TABDET_TIMEOUT)."
+            ) from error

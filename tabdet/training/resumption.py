@@ -1,0 +1,144 @@
+"""Checkpoints from which a fit goes on to the very model of an unbroken run.
+
+They hold nothing about rows, devices or workers, so any of these may differ on the next attempt.
+"""
+
+from __future__ import annotations
+
+import pickle
+import signal
+import threading
+import time
+import warnings
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import lightning.pytorch as pl
+import torch
+
+from tabdet.atomic import check_writable, remove_leftovers, replacing
+from tabdet.exact import workers
+from tabdet.training.identity import run_name
+
+_FILE = "last.ckpt"
+_STOPPER_SETTINGS = "monitor", "mode", "min_delta", "patience", "stopping_threshold"
+
+
+class Resumption(pl.Callback):
+    """Loads and writes between steps, when the state is whole. Only rank 0 touches the disk."""
+
+    def __init__(self, folder: str | PathLike[str], interval: float) -> None:
+        self._folder, self._interval = Path(folder).expanduser(), interval
+        self._handler: Any = None  # the one that Ctrl-C had before
+        self._is_interrupted = self._is_whole = False
+
+    def on_fit_start(self, trainer: Any, module: Any) -> None:
+        stoppers = [
+            [getattr(each, name) for name in _STOPPER_SETTINGS]
+            for each in trainer.early_stopping_callbacks
+        ]
+        limits = trainer.max_epochs, trainer.max_steps, stoppers
+        self._path = self._folder / run_name(module, limits) / _FILE
+        saved = self._read() if trainer.is_global_zero else None
+        with workers.joined(module._team):
+            saved = workers.gather(saved)[0]
+        self._written_at, self._next_write = 0, time.monotonic() + self._interval
+        if saved is None:
+            return
+        module._restore(saved["module"])
+        for stopper, state in zip(
+            trainer.early_stopping_callbacks, saved["stoppers"], strict=False
+        ):
+            stopper.best_score, stopper.wait_count = state
+        self._written_at = saved["step"]
+        _count_from(trainer, saved["step"], module.steps_per_epoch)
+        if saved["is_final"]:  # Lightning skips a finished loop, and with it this hook.
+            trainer.should_stop = True
+            module.on_train_end()
+
+    def on_train_start(self, trainer: pl.Trainer, module: Any) -> None:
+        is_main = threading.current_thread() is threading.main_thread()
+        if is_main and callable(signal.getsignal(signal.SIGINT)):
+            self._handler = signal.signal(signal.SIGINT, self._interrupt_after_step)
+
+    def on_train_batch_start(self, trainer: pl.Trainer, module: Any, *_: Any) -> None:
+        self._is_whole = True
+        if self._is_interrupted or time.monotonic() >= self._next_write:
+            self._write(trainer, module)
+        self._pass_on_interrupt()
+
+    def on_train_end(self, trainer: pl.Trainer, module: Any) -> None:
+        # A callback that stops a fit may be gone next time, and a time limit starts anew.
+        is_at_limit = 0 < trainer.max_steps <= trainer.global_step
+        is_at_limit |= 0 < (trainer.max_epochs or 0) * module.steps_per_epoch <= trainer.global_step
+        has_converged = trainer.should_stop and any(
+            each.stopped_epoch or each.wait_count >= each.patience
+            for each in trainer.early_stopping_callbacks
+        )
+        self._write(trainer, module, is_at_limit or has_converged or not module._active)
+        self._is_whole = False
+        self._restore_handler()
+        self._pass_on_interrupt()
+
+    def on_exception(self, trainer: pl.Trainer, module: Any, exception: BaseException) -> None:
+        self._restore_handler()
+        # At an epoch's end, a stopper may not have seen that epoch yet.
+        is_unsure = trainer.early_stopping_callbacks and not trainer.global_step % getattr(
+            module, "steps_per_epoch", 1
+        )
+        if self._is_whole and not module._is_within_step and not is_unsure:
+            self._write(trainer, module, not module._active)
+
+    def _read(self) -> Any:
+        self._path.parent.mkdir(parents=True, exist_ok=True)
+        check_writable(self._path)
+        remove_leftovers(self._path.parent)
+        if not self._path.exists():
+            return None
+        try:
+            return torch.load(self._path, map_location="cpu", weights_only=True)
+        except (pickle.UnpicklingError, RuntimeError, EOFError, OSError):
+            warnings.warn(f"{self._path} cannot be read, so the fit starts afresh.", stacklevel=1)
+            return None
+
+    def _write(self, trainer: pl.Trainer, module: Any, is_final: bool = False) -> None:
+        if not trainer.is_global_zero or (trainer.global_step == self._written_at and not is_final):
+            return
+        started = time.monotonic()
+        state = {
+            "step": trainer.global_step,
+            "is_final": is_final,
+            "module": module._state(),
+            "stoppers": [
+                (each.best_score, each.wait_count) for each in trainer.early_stopping_callbacks
+            ],
+        }
+        with replacing(self._path) as temporary:
+            torch.save(state, temporary)
+        self._written_at, self._next_write = trainer.global_step, started + self._interval
+
+    def _interrupt_after_step(self, number: int, frame: Any) -> None:
+        """A second Ctrl-C does not wait."""
+        if self._is_interrupted:
+            self._handler(number, frame)
+        self._is_interrupted = True
+
+    def _pass_on_interrupt(self) -> None:
+        if self._is_interrupted:
+            self._is_interrupted = False
+            self._handler(signal.SIGINT, None)
+
+    def _restore_handler(self) -> None:
+        if self._handler is not None:
+            signal.signal(signal.SIGINT, self._handler)
+
+
+def _count_from(trainer: Any, step: int, steps_per_epoch: int) -> None:
+    """Lightning's limits, loggers and callbacks then count on from the first attempt."""
+    loop = trainer.fit_loop
+    for tracker in (loop.epoch_progress.current, loop.epoch_progress.total):
+        tracker.ready = tracker.started = step // steps_per_epoch
+        tracker.processed = tracker.completed = step // steps_per_epoch
+    loop.epoch_loop.manual_optimization.optim_step_progress.total.completed = step
+    loop.epoch_loop._batches_that_stepped = step

@@ -1,0 +1,153 @@
+"""The Lightning strategy that trains one of tabdet's models on several workers.
+
+Lightning's DDP averages float gradients and re-runs the user's script, so it is not used. Here the
+calling process is a worker itself, and starts the others on its machine unless torchrun has.
+"""
+
+from __future__ import annotations
+
+import itertools
+import os
+import socket
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from functools import cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+import torch.distributed as dist
+from lightning.pytorch.strategies import SingleDeviceStrategy
+
+from tabdet.exact.team import Team, timeout
+from tabdet.training import helpers
+from tabdet.training.data import TableDataModule
+
+LOOPBACK = "127.0.0.1"
+
+_fit_numbers = itertools.count()
+
+
+class Meeting(NamedTuple):
+    """Where workers find each other: at a file if they share a machine, else at a TCP store."""
+
+    size: int
+    place: str  # the file's path, or the store's host
+    port: int | None = None
+    name: str = ""
+
+    def join(self, rank: int, host: str | None = None) -> Team:
+        store: Any
+        if self.port is None:
+            store = dist.FileStore(self.place, -1)
+            store.set_timeout(timeout())
+        else:
+            store = dist.TCPStore(self.place, self.port, timeout=timeout())
+        is_local = self.port is None or self.place in (LOOPBACK, "localhost")
+        store = dist.PrefixStore(f"tabdet/{self.name}", store)
+        return Team(store, rank, self.size, LOOPBACK if is_local else host)
+
+
+def serve_store(host: str, port: int) -> Any:
+    """A TCP store that listens on this address alone, for as long as it is kept."""
+    with socket.create_server((host, port)) as listener:
+        port = listener.getsockname()[1]
+        descriptor = listener.detach()
+    return dist.TCPStore(
+        host, port, is_master=True, wait_for_workers=False, master_listen_fd=descriptor
+    )
+
+
+class Workers(SingleDeviceStrategy):
+    """`devices` are one machine's. A worker that was started for a fit is given its `team`."""
+
+    def __init__(
+        self, devices: Sequence[torch.device], n_nodes: int = 1, team: Team | None = None
+    ) -> None:
+        self._devices, self._size, self._team = devices, len(devices) * n_nodes, team
+        self._is_under_torchrun = (
+            team is None and "LOCAL_RANK" in os.environ and "RANK" in os.environ
+        )
+        local_rank, rank = 0, 0 if team is None else team.rank
+        if self._is_under_torchrun:
+            local_rank, rank = int(os.environ["LOCAL_RANK"]), int(os.environ["RANK"])
+            if (size := int(_variable("WORLD_SIZE"))) != self._size:
+                raise ValueError(
+                    f"torchrun started {size} processes, but {self._size} workers were asked for."
+                )
+        elif n_nodes > 1:
+            rank = int(_variable("NODE_RANK")) * len(devices)
+        super().__init__(devices[local_rank % len(devices)])
+        self.global_rank, self.local_rank = rank, local_rank
+
+    @property
+    def is_global_zero(self) -> bool:
+        return self.global_rank == 0
+
+    @property
+    def n_local_workers(self) -> int:
+        """Those among which this process shares out its threads."""
+        return 1 if self._is_under_torchrun else len(self._devices)
+
+    @contextmanager
+    def assembled(
+        self, module: Any, data: TableDataModule, options: dict[str, Any]
+    ) -> Iterator[tuple[Team, TableDataModule]]:
+        """Gives the team and this worker's data. `options` are for the others' trainers."""
+        if self._team is not None:
+            _check_same_table(self._team, None)
+            yield self._team, data
+            return
+        first, stop = self.global_rank, self.global_rank + self.n_local_workers
+        if data.sharded and stop - first > 1:
+            raise ValueError(
+                "sharded=True needs a process for each shard, as torchrun starts them."
+            )
+        splits = module.shards_rows and not data.sharded
+        shares = [data.share(rank, self._size) if splits else data for rank in range(first, stop)]
+        with ExitStack() as scope:
+            meeting = self._meeting(scope)
+            sketch = None if meeting.port is None or data.sharded else data.sketch()
+            jobs = [
+                helpers.Job(meeting, rank, device, module, share, options)
+                for rank, device, share in zip(
+                    range(first + 1, stop), self._devices[1:], shares[1:], strict=False
+                )
+            ]
+            scope.enter_context(helpers.running(jobs))
+            del jobs, shares[1:]
+            team = scope.enter_context(closing(meeting.join(first)))
+            _check_same_table(team, sketch)
+            yield team, shares[0]
+
+    def _meeting(self, scope: ExitStack) -> Meeting:
+        if not self._is_under_torchrun and self._size == len(self._devices):
+            folder = scope.enter_context(tempfile.TemporaryDirectory(prefix="tabdet-"))
+            return Meeting(self._size, str(Path(folder, "store")))
+        host, port = _variable("MASTER_ADDR"), int(_variable("MASTER_PORT"))
+        is_served = (
+            os.environ.get("TORCHELASTIC_USE_AGENT_STORE") == "True" or dist.is_initialized()
+        )
+        if self.is_global_zero and not is_served:
+            _shared_store(LOOPBACK if host in (LOOPBACK, "localhost") else "0.0.0.0", port)
+        attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
+        return Meeting(self._size, host, port, f"{attempt}/{next(_fit_numbers)}")
+
+
+_shared_store = cache(serve_store)
+
+
+def _check_same_table(team: Team, sketch: Any) -> None:
+    """Processes that were started apart might each have read their own part of the rows."""
+    if len(set(team.gather(sketch)) - {None}) > 1:
+        raise ValueError(
+            "The workers were given different tables. Give each the whole table in the same "
+            "order, or pass sharded=True if each holds its own rows."
+        )
+
+
+def _variable(name: str) -> str:
+    if name not in os.environ:
+        raise ValueError(f"Training on several machines needs torchrun, or the variable {name}.")
+    return os.environ[name]

@@ -1,0 +1,182 @@
+"""However a fit is broken off, the next one ends at the unbroken run's model."""
+
+import multiprocessing
+import os
+import random
+import signal
+import time
+from functools import partial
+
+import pytest
+import torch
+from lightning.pytorch import Callback
+from lightning.pytorch.callbacks import EarlyStopping
+
+import tabdet
+from tabdet.verify import checks
+from tests import cases
+
+LONGER = {
+    "boost-quantile": {"n_estimators": 40, "patience": 4},
+    "boost-features": {"n_estimators": 12},
+    "tabnet-options": {"max_epochs": 6, "patience": 2},
+    "tabnet-fine-tuned": {"max_epochs": 4},
+}
+
+
+class Crash(Exception):
+    pass
+
+
+class Counter(Callback):
+    """Counts steps, and acts after one of them."""
+
+    def __init__(self, at=None, action=None):
+        self.at, self.action, self.steps = at, action, []
+
+    def on_train_batch_end(self, trainer, *_):
+        self.steps.append(trainer.global_step)
+        if trainer.global_step == self.at:
+            self.action()
+
+
+def crash():
+    raise Crash
+
+
+def outcome(model):
+    return checks.identify(model), model.history_, model.validation_scores_, list(model.n_iter_)
+
+
+@pytest.mark.parametrize("name", LONGER)
+def test_after_every_step(name, tmp_path):
+    whole = Counter()
+    expected = outcome(cases.fit(name, callbacks=[whole], **LONGER[name]))
+    for step in whole.steps[:: 1 + len(whole.steps) // 14]:
+        with pytest.raises(Crash):
+            cases.fit(
+                name, checkpoint_dir=tmp_path, callbacks=[Counter(step, crash)], **LONGER[name]
+            )
+    last = Counter()
+    assert (
+        outcome(cases.fit(name, checkpoint_dir=tmp_path, callbacks=[last], **LONGER[name]))
+        == expected
+    )
+    assert last.steps == whole.steps[step:]
+    again = Counter()
+    assert (
+        outcome(cases.fit(name, checkpoint_dir=tmp_path, callbacks=[again], **LONGER[name]))
+        == expected
+    )
+    assert not again.steps
+    for path in tmp_path.glob("*/*"):
+        assert torch.load(path, weights_only=True)["is_final"]
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+@pytest.mark.parametrize("name", ["boost-quantile", "tabnet-fine-tuned"])
+def test_twenty_kills_at_random_moments(name, tmp_path):
+    """A checkpoint is written at every step, so many a kill lands within a write."""
+    fit = partial(cases.fit, name, n_jobs=1, **LONGER[name])
+    expected, moments = outcome(fit()), random.Random(0)
+    start = time.perf_counter()
+    fit(checkpoint_dir=tmp_path / "timed", checkpoint_interval=0)
+    duration, n_killed, attempt = time.perf_counter() - start, 0, 0
+    while n_killed < 20:
+        folder, attempt = tmp_path / str(attempt), attempt + 1
+        for _ in range(4):
+            options = {"checkpoint_dir": folder, "checkpoint_interval": 0}
+            child = multiprocessing.get_context("fork").Process(target=fit, kwargs=options)
+            child.start()
+            child.join(moments.uniform(0.1, 0.6) * duration)
+            child.kill(), child.join()
+            assert child.exitcode in (0, -signal.SIGKILL)
+            n_killed += bool(child.exitcode)
+        assert outcome(fit(checkpoint_dir=folder)) == expected
+
+
+def test_ctrl_c_within_a_step_waits_for_its_end(tmp_path):
+    def loss(raw, y):
+        if raw.requires_grad and os.environ.pop("INTERRUPT", None):
+            signal.raise_signal(signal.SIGINT)
+        return (raw - y) * (raw - y)
+
+    fit = partial(cases.fit, "tabnet-regressor", loss=loss)
+    with pytest.raises(KeyboardInterrupt):
+        fit(
+            checkpoint_dir=tmp_path,
+            callbacks=[Counter(4, lambda: os.environ.update(INTERRUPT="1"))],
+        )
+    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    last = Counter()
+    assert outcome(fit(checkpoint_dir=tmp_path, callbacks=[last])) == outcome(fit())
+    assert last.steps[0] == 6
+
+
+def test_with_other_workers_and_other_kernels(tmp_path, monkeypatch):
+    with pytest.raises(Crash):
+        cases.fit(
+            "boost-features", checkpoint_dir=tmp_path, n_workers=2, callbacks=[Counter(3, crash)]
+        )
+    monkeypatch.setenv("TABDET_KERNELS", "torch")
+    last = Counter()
+    model, X, y, weight = cases.case("boost-features", checkpoint_dir=tmp_path, callbacks=[last])
+    model.fit(X[::-1], y[::-1], sample_weight=weight[::-1])
+    assert checks.identify(model) == checks.recorded()["boost-features"] and last.steps == [4, 5, 6]
+
+
+def test_a_stock_optimiser_and_scheduler(tmp_path):
+    plateau = partial(torch.optim.lr_scheduler.ReduceLROnPlateau, patience=1, threshold=0.9)
+    own = {"optimizer": torch.optim.RMSprop, "scheduler": plateau, "max_epochs": 6}
+    fit = partial(cases.fit, "tabnet-regressor", **own)
+    with pytest.raises(Crash):
+        fit(checkpoint_dir=tmp_path, callbacks=[Counter(8, crash)])
+    last = Counter()
+    assert outcome(fit(checkpoint_dir=tmp_path, callbacks=[last])) == outcome(fit())
+    assert last.steps[0] == 9
+
+
+@pytest.mark.parametrize("limit", [{"max_epochs": 3}, {"max_steps": 25}, {}])
+@pytest.mark.parametrize("step", [10, 13])
+def test_the_trainers_limits_count_from_the_first_attempt(limit, step, tmp_path):
+    def fit(*callbacks, **options):
+        stopper = [] if limit else [EarlyStopping("valid_loss", min_delta=9, patience=2)]
+        module = tabdet.BoostModule("regression", n_estimators=60, n_members=1, patience=None)
+        trainer = tabdet.Trainer(
+            callbacks=[*callbacks, *stopper], enable_progress_bar=False, **options | limit
+        )
+        trainer.fit(module, tabdet.TableDataModule(*cases.table()[:2]))
+        return module.fitted.fingerprint, module.fitted.n_iter
+
+    with pytest.raises(Crash):
+        fit(Counter(step, crash), checkpoint_dir=tmp_path)
+    assert fit() == fit(checkpoint_dir=tmp_path) == fit(checkpoint_dir=tmp_path)
+    assert fit()[1] == [limit.get("max_steps", 30)]
+
+
+def test_runs_never_load_each_others_state(tmp_path):
+    model, X, y, _ = cases.case("boost-regressor", checkpoint_dir=tmp_path)
+    found = tabdet.cross_validate(model, X, y, cv=3)
+    expected = tabdet.cross_validate(cases.case("boost-regressor")[0], X, y, cv=3)
+    assert [m.fingerprint_ for m in found.models] == [m.fingerprint_ for m in expected.models]
+
+    def power(n):
+        return lambda raw, y: (raw - y).abs() ** n
+
+    losses = [power(2), power(3), lambda raw, y: (raw - y) ** 4, power(2)]
+    for change in [{"learning_rate": 0.1}, {"n_jobs": 1}, *({"loss": each} for each in losses)]:
+        model.set_params(**change).fit(X, y)
+    model.fit(X, y, eval_set=(X, y)), model.fit(X, y, eval_set=(X, -y))
+    assert len(list(tmp_path.iterdir())) == 3 + 1 + 3 + 2
+
+
+def test_a_damaged_checkpoint_and_bad_settings(tmp_path):
+    expected = cases.fit("boost-binary", checkpoint_dir=tmp_path).fingerprint_
+    (path,) = tmp_path.glob("*/*")
+    path.write_bytes(path.read_bytes()[:500])
+    with pytest.warns(UserWarning, match="starts afresh"):
+        assert cases.fit("boost-binary", checkpoint_dir=tmp_path).fingerprint_ == expected
+    with pytest.raises(ValueError, match="needs a random_state"):
+        cases.fit("boost-binary", checkpoint_dir=tmp_path, random_state=None)
+    with pytest.raises(OSError, match="Not a directory"):
+        cases.fit("boost-binary", checkpoint_dir=path)

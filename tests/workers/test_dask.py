@@ -1,0 +1,95 @@
+import os
+
+import dask.array as da
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import pytest
+from distributed import Client
+
+import tabdet
+from tabdet.exact.team import WorkerError
+from tabdet.verify import checks
+from tests import cases
+
+pytestmark = pytest.mark.xdist_group("dask")
+
+
+@pytest.fixture(scope="module")
+def client():
+    with Client(
+        n_workers=3, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
+    ) as client:
+        yield client
+
+
+def scattered(client, frame, n_workers, seed):
+    """Shuffled rows in uneven partitions, one of them empty, dealt out to some of the workers."""
+    random, workers = np.random.default_rng(seed), sorted(client.nthreads())[:n_workers]
+    ends = [0, 0, *np.sort(random.integers(len(frame), size=5)), len(frame)]
+    frame = frame.iloc[random.permutation(len(frame))]
+    parts = [
+        client.scatter(frame[ends[i] : ends[i + 1]], workers=workers[i % n_workers], hash=False)
+        for i in range(7)
+    ]
+    return dd.from_delayed(parts, meta=frame[:0], verify_meta=False)
+
+
+@pytest.mark.parametrize("n_workers", [2, 3])
+@pytest.mark.parametrize("name", ["boost-features", "boost-quantile"])
+def test_any_partitions_give_one_model(name, n_workers, client):
+    model, X, y, weight = cases.case(name)
+    table = scattered(client, X.assign(y=y, w=weight), n_workers, seed=n_workers)
+    fitted = tabdet.dask.fit(client, model, table[list(X)], table["y"], sample_weight=table["w"])
+    assert fitted is model and checks.identify(model) == checks.recorded()[name]
+
+
+def test_arrays_an_eval_set_and_lazy_predictions(client):
+    X = cases.pseudo_random(500, 3)
+    y, lazy = X[:, 0] * X[:, 1], da.from_array(X, (90, 2))
+    target = da.from_array(y, 90)
+    model = tabdet.BoostRegressor(**cases.TREES)
+    tabdet.dask.fit(client, model, lazy[:450], target[:450], eval_set=(lazy[450:], target[450:]))
+    alone = tabdet.BoostRegressor(**cases.TREES).fit(X[:450], y[:450], eval_set=(X[450:], y[450:]))
+    assert model.fingerprint_ == alone.fingerprint_
+    ends = tabdet.dask.predict(model, lazy, "predict_interval", coverage=0.5)
+    assert ends.shape == (500, 2) and np.array_equal(ends, alone.predict_interval(X, 0.5))
+
+
+@pytest.mark.parametrize("name", ["boost-binary", "tabnet-multitask"])
+def test_predict_serves_every_model(name):
+    model, X = cases.fit(name), cases.table()[0]
+    lazy, X = dd.from_pandas(X, 3).map_partitions(lambda part: part[part.index > 150]), X[151:]
+    for method, expected in (
+        ("predict", model.predict(X)),
+        ("predict_proba", cases.outputs(model, X)),
+    ):
+        found = tabdet.dask.predict(model, lazy, method).compute(scheduler="sync")
+        assert np.array_equal(found, expected)
+
+
+def test_mistakes_are_named(client):
+    X, y = da.zeros((100, 2), chunks=50), da.zeros(100, chunks=50)
+    trees, network = tabdet.BoostRegressor(**cases.TREES), tabdet.TabNetRegressor()
+    for arguments, message in [
+        ((network, X, y), "trains boosted trees"),
+        ((trees, X, np.zeros(100)), "y must be a Dask"),
+        ((trees, X, y.rechunk(25)), "y has 4 partitions"),
+        ((trees, X, y.rechunk(((40, 60),))), "partitions do not match"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            tabdet.dask.fit(client, *arguments)
+    table = scattered(client, pd.DataFrame({"x": [*range(99), np.inf], "y": 0}), 3, 0)
+    with pytest.raises(ValueError, match="infinity in column 'x'"):
+        tabdet.dask.fit(client, trees, table[["x"]], table["y"])
+
+
+def test_a_worker_that_dies(client):
+    def fatal(raw, y):
+        if (y == 99).any():
+            os._exit(1)
+        return (raw - y) ** 2
+
+    table = scattered(client, pd.DataFrame({"x": range(100), "y": range(100)}), 3, 0)
+    with pytest.raises(WorkerError):
+        tabdet.dask.fit(client, tabdet.BoostRegressor(loss=fatal), table[["x"]], table["y"])

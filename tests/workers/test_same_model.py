@@ -1,0 +1,161 @@
+"""Any number of workers, with any share of the rows, gives the model of one."""
+
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+
+import numpy as np
+import pytest
+import torch
+from lightning.pytorch.callbacks import EarlyStopping
+from sklearn.model_selection import GroupKFold
+
+from tabdet.exact.team import WorkerError
+from tabdet.training.strategy import Meeting, Workers
+from tabdet.verify import checks
+from tests import cases
+
+RECORDED = checks.recorded()
+BOOSTED = [name for name in cases.MODELS if name.startswith("boost")]
+
+
+def fit_in_team(store, rank, size, model, *data, **more):
+    with closing(Meeting(size, str(store)).join(rank)) as team:
+        model._trainer_options = {"strategy": Workers([torch.device("cpu")], team=team)}
+        return model.set_params(n_jobs=1).fit(*data, **more)
+
+
+def awkward_owners(X, y, size):
+    """Rank 0 lacks a class and a town, rank 1 of three or more has no row, and copies are apart."""
+    rows = np.arange(len(X))
+    is_first = (y.astype(str) != "top") & (X["town"] != "Ely").to_numpy() & (rows % 3 == 0)
+    return np.where(is_first, 0, size - 1 - rows % max(1, size - 2))
+
+
+def work(rank, folder):
+    for size in [size for size in (2, 3, 4) if rank < size]:
+        for name in list(cases.MODELS)[size % 3 :: 3]:  # Each size gets both families.
+            model, X, y, weight = cases.case(name)
+            own = awkward_owners(X, y, size) == rank if name in BOOSTED else slice(None)
+            more = {"sample_weight": weight[own], "sharded": name in BOOSTED}
+            if name == "tabnet-fine-tuned":
+                first = folder / f"encoder{size}"
+                fit_in_team(first, rank, size, model.pretrainer, X, sample_weight=weight)
+            fit_in_team(folder / f"{name}{size}", rank, size, model, X[own], y[own], **more)
+            assert checks.identify(model) == RECORDED[name], (name, size)
+
+
+def test_two_three_and_four_processes(tmp_path):
+    assert torch.multiprocessing.spawn(work, (tmp_path,), nprocs=4) is None
+
+
+@pytest.fixture
+def team(tmp_path):
+    """Fits `make(rank)` in a thread for each rank. It gives an estimator, X, y and keywords."""
+
+    def run(size, make):
+        def one(rank):
+            model, X, y, more = make(rank)
+            return fit_in_team(tmp_path / "store", rank, size, model, X, y, **more)
+
+        with ThreadPoolExecutor(size) as pool:
+            fits = [pool.submit(one, rank) for rank in range(size)]
+        # A failure of its own says more than the loss of another worker.
+        for fit in sorted(fits, key=lambda fit: isinstance(fit.exception(), WorkerError)):
+            fit.result()
+        return [fit.result() for fit in fits]
+
+    return run
+
+
+@pytest.mark.parametrize("name", ["boost-features", "boost-own-loss", "tabnet-multiclass"])
+def test_plain_torch_kernels(name, team, monkeypatch):
+    """And gloo alone, as between machines."""
+    monkeypatch.setenv("TABDET_KERNELS", "torch")
+    monkeypatch.setattr("tabdet.exact.board._create", lambda scope: "")
+
+    def make(rank):
+        model, X, y, weight = cases.case(name)
+        own = awkward_owners(X, y, 3) == rank if name in BOOSTED else slice(None)
+        return model, X[own], y[own], {"sample_weight": weight[own], "sharded": name in BOOSTED}
+
+    assert {model.fingerprint_ for model in team(3, make)} == {RECORDED[name]["fingerprint"]}
+
+
+def worst_miss(y, prediction, weight):
+    return (y - prediction).abs().max()
+
+
+X, SIGNAL, WEIGHT = cases.table()
+GROUPS = np.arange(400) % 23
+EXTRAS = {
+    "groups and offset": ({}, {"groups": GROUPS, "offset": WEIGHT}),
+    "splitter": ({"inner_cv": GroupKFold(2)}, {"groups": GROUPS, "sample_weight": WEIGHT}),
+    "own metric": ({"stopping_metric": worst_miss, "patience": 1}, {}),
+    "no curvature": (
+        {"loss": lambda raw, y: (raw - y).abs() * (y > 1) + (raw - y) * (raw - y) * (y <= 1)},
+        {},
+    ),
+    "huber": ({"loss": "huber", "max_subset_levels": 0}, {}),
+    "drawn seed": ({"random_state": None}, {}),
+}
+
+
+@pytest.mark.parametrize("extras", EXTRAS)
+@pytest.mark.parametrize("has_eval_set", [False, True])
+def test_options_that_span_rows(extras, has_eval_set, team):
+    settings, columns = EXTRAS[extras]
+    has_eval_set &= extras != "splitter"
+
+    def make(rank):
+        own = [slice(0, 30), slice(30, 30), slice(30, 400), slice(400)][rank]
+        more = {name: column[own] for name, column in columns.items()}
+        if has_eval_set:  # Only the first worker holds any of it.
+            held = slice(50 * (rank % 3 == 0))
+            more["eval_set"] = (
+                X[held],
+                SIGNAL[held] + 0.1,
+                None,
+                WEIGHT[held] if "offset" in more else None,
+            )
+        return (
+            cases.case("boost-regressor", **settings)[0],
+            X[own],
+            SIGNAL[own],
+            more | {"sharded": True},
+        )
+
+    models = team(3, make)
+    alone, *data, more = make(3)
+    alone.set_params(random_state=models[0].settings_["random_state"]).fit(*data, **more)
+    for model in models:
+        assert (model.fingerprint_, model.history_) == (alone.fingerprint_, alone.history_)
+        assert model.validation_scores_ == alone.validation_scores_
+
+
+def test_a_batch_with_fewer_rows_than_workers(team):
+    def make(rank):
+        return (
+            cases.case("tabnet-options", batch_size=2, max_epochs=1)[0],
+            X[:40],
+            SIGNAL[:40] ** 2,
+            {},
+        )
+
+    model, *data, _ = make(0)
+    assert team(3, make)[0].fingerprint_ == model.fit(*data).fingerprint_
+
+
+@pytest.mark.parametrize("name", ["boost-binary", "tabnet-multiclass"])
+def test_one_workers_callback_stops_all(name, team):
+    def make(rank):
+        stopper = EarlyStopping("valid_accuracy", min_delta=1, patience=1, mode="max")
+        limit = {"n_estimators": 50} if name in BOOSTED else {"max_epochs": 9}
+        model, X, y, _ = cases.case(name, callbacks=[stopper] * (rank % 2 == 0), **limit)
+        own = slice(rank, None, 2) if name in BOOSTED and rank < 2 else slice(None)
+        return model, X[own], y[own], {"sharded": name in BOOSTED}
+
+    first, second = team(2, make)
+    alone, *data, _ = make(2)
+    assert first.fingerprint_ == second.fingerprint_ == alone.fit(*data).fingerprint_
+    assert len(second.history_["valid_loss"]) == (20 if name in BOOSTED else 2)
+    assert first.callbacks[0].best_score == alone.callbacks[0].best_score
