@@ -1,6 +1,6 @@
 """Boosting on two one-thread workers against one: time, memory and traffic. For Linux.
 
-python benchmarks/workers.py [--rows 5000000] [--rounds 1000]
+python benchmarks/workers.py [--rows 5000000] [--columns 50] [--rounds 300]
 
 Time is the whole fit, with the start of the second process. Memory is the first worker's peak
 over that of a tiny fit, counting only its own share of the input.
@@ -44,7 +44,9 @@ def peak_megabytes() -> float:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
 
 
-def boost(n_workers: int, n_rows: int, n_rounds: int) -> tuple[str, dict[str, float]]:
+def boost(
+    n_workers: int, n_rows: int, n_columns: int, n_rounds: int
+) -> tuple[str, dict[str, float]]:
     traffic = Traffic()
     model = tabdet.BoostRegressor(
         n_estimators=2,
@@ -55,11 +57,11 @@ def boost(n_workers: int, n_rows: int, n_rounds: int) -> tuple[str, dict[str, fl
         n_jobs=1,
         verbose=0,
     )
-    model.fit(*table(5000, 10))
+    model.fit(*table(5000, n_columns))
     start = time.perf_counter()
-    model.fit(*table(5000, 10))
+    model.fit(*table(5000, n_columns))
     tiny = time.perf_counter() - start
-    before, (X, y) = peak_megabytes(), table(n_rows, 10)
+    before, (X, y) = peak_megabytes(), table(n_rows, n_columns)
     start = time.perf_counter()
     model.set_params(n_estimators=n_rounds, callbacks=[traffic]).fit(X, y)
     seconds, first = time.perf_counter() - start, peak_megabytes() - before
@@ -73,12 +75,13 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
     parser.add_argument("--rows", type=int, default=5_000_000)
-    parser.add_argument("--rounds", type=int, default=1000)
+    parser.add_argument("--columns", type=int, default=50)
+    parser.add_argument("--rounds", type=int, default=300)
     arguments = parser.parse_args()
     fingerprints, rows = set(), {}
     for n_workers in (1, 2):  # Each in a fresh process, whose peak is its own.
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-            run = pool.submit(boost, n_workers, arguments.rows, arguments.rounds)
+            run = pool.submit(boost, n_workers, arguments.rows, arguments.columns, arguments.rounds)
             fingerprint, rows[f"boosting on {n_workers}"] = run.result()
             fingerprints.add(fingerprint)
     traffic = Traffic()

@@ -21,6 +21,7 @@ from torch import Tensor, nn
 
 from tabdet.estimators import files
 from tabdet.exact import threads
+from tabdet.exact.devices import check_device
 from tabdet.settings import (
     BOOLEAN,
     CHECKPOINT_INTERVAL,
@@ -257,6 +258,7 @@ class TableEstimator(BaseEstimator):
         """`function(module, values)`. The CPU stands in for an absent GPU, bit for bit."""
         module = self._result.module
         if str(self.device).startswith("cuda") and self._has_its_gpu():
+            check_device(torch.device(self.device))
             module, values = copy.deepcopy(module).to(self.device), values.to(self.device)
         with torch.no_grad(), self._threads():
             return function(module, values).cpu()

@@ -18,6 +18,7 @@ from lightning.pytorch.strategies import ParallelStrategy
 from lightning.pytorch.utilities.exceptions import SIGTERMException
 
 from tabdet.exact import threads, workers
+from tabdet.exact.devices import check_device
 from tabdet.settings import CHECKPOINT_INTERVAL
 from tabdet.training import process
 from tabdet.training.data import TableDataModule
@@ -83,6 +84,7 @@ class Trainer(pl.Trainer):
     def fit(self, model: pl.LightningModule, *args: Any, **kwargs: Any) -> None:
         if isinstance(model, TableModule):
             self._refuse_what_changes_bits(model, kwargs.get("ckpt_path"))
+            check_device(self.strategy.root_device)
             if not self._runs_user_code and not self.loggers:
                 self.limit_val_batches = 0  # That loop only reports, and nobody listens.
             for stopper in self.early_stopping_callbacks:  # It must not recall an earlier fit.

@@ -1,0 +1,36 @@
+"""The promise on a real GPU. `make gpu` runs these."""
+
+import pytest
+import torch
+
+from tabdet.verify import checks
+from tests import cases
+from tests.training.test_resumption import Counter, Crash, crash
+
+pytestmark = [
+    pytest.mark.gpu,
+    pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device"),
+]
+RECORDED = checks.recorded()
+both_families = pytest.mark.parametrize("name", ["boost-features", "tabnet-options"])
+
+
+@pytest.mark.parametrize("name", cases.MODELS)
+def test_cuda_gives_the_recorded_model(name):
+    assert checks.identify(cases.fit(name, device="cuda")) == RECORDED[name]
+
+
+@both_families
+@pytest.mark.parametrize(("first", "second"), [("cuda", "cpu"), ("cpu", "cuda")])
+def test_a_fit_goes_on_from_the_other_device(name, first, second, tmp_path):
+    with pytest.raises(Crash):
+        cases.fit(name, device=first, checkpoint_dir=tmp_path, callbacks=[Counter(4, crash)])
+    last = Counter()
+    model = cases.fit(name, device=second, checkpoint_dir=tmp_path, callbacks=[last])
+    assert checks.identify(model) == RECORDED[name] and last.steps[0] == 5
+
+
+@both_families
+@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two CUDA devices")
+def test_two_gpus(name):
+    assert checks.identify(cases.fit(name, device="cuda", n_workers=2)) == RECORDED[name]
