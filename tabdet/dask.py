@@ -29,6 +29,7 @@ from tabdet.training.process import import_lightning
 __all__ = ["fit", "predict"]
 
 _stores: dict[str, Any] = {}  # on a fit's first worker, by the fit's name
+_teams: dict[tuple[str, int], Any] = {}  # by the fit's name and the rank
 
 
 def fit(
@@ -79,8 +80,8 @@ def fit(
             ]
             estimator._fitted = _outcome(client, tasks, addresses)
         finally:
-            if addresses[0] in client.nthreads():
-                client.run(_close_store, name, workers=addresses[:1], on_error="ignore")
+            if alive := sorted(set(addresses) & set(client.nthreads())):
+                client.run(_end_fit, name, workers=alive, on_error="ignore")
     return estimator
 
 
@@ -183,8 +184,11 @@ def _open_store(name: str, dask_worker: Any) -> int:
     return _stores[name].port
 
 
-def _close_store(name: str) -> None:
+def _end_fit(name: str) -> None:
+    """Dask cannot cancel a task that is running, as it is after Ctrl-C on the client."""
     _stores.pop(name, None)
+    for key in [key for key in list(_teams) if key[0] == name]:
+        _teams.pop(key).is_abandoned = True
 
 
 def _train(job: _Opaque, parts: list[tuple[_Opaque, Rows]]) -> Any:
@@ -197,6 +201,7 @@ def _train(job: _Opaque, parts: list[tuple[_Opaque, Rows]]) -> Any:
     if rank:
         model.set_params(callbacks=None, logger=None)
     with closing(Meeting(*meeting).join(rank, urlsplit(worker.address).hostname)) as team:
+        _teams[meeting[-1], rank] = team
         tables = {
             name: _joined([rows for own, rows in parts if own.value == name] or [blank])
             for name, blank in empty.items()

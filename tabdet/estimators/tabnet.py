@@ -113,7 +113,8 @@ class _TabNet(_Network, Supervised):
         if pretrainer is not None and pretrainer.__sklearn_is_fitted__():
             _warn_if_changed(pretrainer)
         elif pretrainer is not None and earlier is None:
-            settings = values_of(seeded(self._settings_type(**settings)))
+            if self.checkpoint_dir is None:  # Else the trainer is to refuse a drawn seed.
+                settings = values_of(seeded(self._settings_type(**settings)))
             pretrainer = self._following(pretrainer, settings["random_state"])
             self._rehearse(data, settings, pretrainer)
             rows = data.rows
@@ -121,7 +122,7 @@ class _TabNet(_Network, Supervised):
         pretrained = getattr(pretrainer, "_fitted", None)
         return TabNetModule(self._task, pretrained=pretrained, warm_start=earlier, **settings)
 
-    def _following(self, pretrainer: TabNetPretrainer, seed: int) -> TabNetPretrainer:
+    def _following(self, pretrainer: TabNetPretrainer, seed: int | None) -> TabNetPretrainer:
         """A copy that follows this estimator where its own settings are at their defaults."""
         shared = [each.name for each in fields(Architecture)]
         shared += ["categorical_features", "validation_fraction", "inner_cv"]

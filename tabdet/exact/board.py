@@ -12,7 +12,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import Any
 
 import numpy as np
@@ -23,7 +23,7 @@ if sys.platform != "win32":
     import fcntl
 
 CAPACITY = 2**20  # bytes of one part
-_HEADER = 64  # holds the number of parts that the worker has posted
+_HEADER = 64  # holds the number of parts that the worker has posted, and the last two sizes
 _SPINS = 20_000  # a few milliseconds, after which a waiting worker sleeps and checks on the other
 
 
@@ -39,14 +39,15 @@ class Board:
     def shared_by_all(cls, rank: int, gather: Callable[[Any], list[Any]]) -> Board | None:
         """None unless every worker can open the files of all others."""
         with ExitStack() as scope:
-            paths = gather(_create(scope))
+            own = _create(scope)
             try:
-                files = [scope.enter_context(open(path, "r+b")) for path in paths]
-            except OSError:
-                files = []
-            is_shared = all(gather(bool(files)))
-            if paths[rank]:
-                os.unlink(paths[rank])  # The memory lasts while it is open, so nothing is left.
+                paths, files = gather(own), []
+                with suppress(OSError):
+                    files = [scope.enter_context(open(path, "r+b")) for path in paths]
+                is_shared = all(gather(bool(files)))
+            finally:
+                if own:
+                    os.unlink(own)  # The memory lasts while it is open, so nothing is left.
             return cls(rank, files, scope.pop_all()) if is_shared else None
 
     def close(self) -> None:
@@ -60,11 +61,15 @@ class Board:
             memory[start : start + values.nbytes].view(values.dtype) for memory in self._memory
         ]
         parts[self._rank][:] = values
+        size_word = 1 + self._n_posted % 2
+        self._counters[self._rank][size_word] = values.nbytes
         barrier.count_up(self._counters[self._rank])
         self._n_posted += 1
         for rank, part in enumerate(parts):
             if rank != self._rank:
                 self._await(rank, seconds)
+                if self._counters[rank][size_word] != values.nbytes:
+                    raise RuntimeError(f"Worker {rank} is out of step.")
                 combine(values, part, out=values)
 
     def _await(self, rank: int, seconds: float) -> None:

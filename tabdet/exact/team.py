@@ -42,6 +42,7 @@ class Team:
         """`host` is the address to listen on. With None, gloo chooses."""
         self.rank, self.size, self._store = rank, size, store
         self.n_bytes = self.n_calls = 0  # what this worker has handed to collectives
+        self.is_abandoned = False  # Another thread may set this, to end the fit.
         gloo: Any = dist.ProcessGroupGloo
         self._groups: dict[str, Any] = {}
         with self._reporting_losses():
@@ -107,6 +108,8 @@ class Team:
     @contextmanager
     def _reporting_losses(self) -> Iterator[None]:
         try:
+            if self.is_abandoned:
+                raise RuntimeError("The fit was called off.")
             yield
         except RuntimeError as error:
             raise WorkerError(

@@ -60,6 +60,11 @@ class Progress:
         if self.best_scores and (name := self._problem.data.decider):
             self.best_raw = raw_of(self.watched[name].rows).contiguous()
 
+    def recall_last(self, raw_of: Callable[[Tensor], Tensor]) -> None:
+        """The same for the latest state, which reports go on using after a member has stopped."""
+        if self.scores:
+            self.raw = {name: raw_of(own.rows).contiguous() for name, own in self.watched.items()}
+
     def record_start(self, raw_of: Callable[[Tensor], Tensor]) -> None:
         """The state that a warm start inherits is a candidate too."""
         self.record(raw_of)

@@ -70,11 +70,14 @@ def _absorb_kernel(
 
 
 def _tell_copies_apart(keys: Tensor) -> Tensor:
-    """Number identical rows. Which copy gets which number cannot matter, as they are alike."""
+    """Number identical rows in their order, which matters only to a splitter that parts them."""
     hashes = keys.numpy()
     ordered = np.sort(hashes)
     repeats = np.flatnonzero(ordered[1:] == ordered[:-1]) + 1
     if len(repeats):
+        # A stable sort of all rows would be several times slower than one of the copies alone.
+        order, copies = np.argsort(hashes), np.union1d(repeats - 1, repeats)
+        order[copies] = order[copies][np.lexsort((order[copies], ordered[copies]))]
         copy_number = repeats - np.searchsorted(ordered, ordered[repeats])
-        hashes[np.argsort(hashes)[repeats]] = streams.draw(ordered[repeats], copy_number)
+        hashes[order[repeats]] = streams.draw(ordered[repeats], copy_number)
     return keys

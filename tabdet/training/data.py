@@ -9,7 +9,7 @@ from typing import Any
 import lightning.pytorch as pl
 import numpy as np
 
-from tabdet.table.columns import Columns, count_rows, open_table, take_rows
+from tabdet.table.columns import Columns, count_rows, take_rows
 from tabdet.table.table import Rows, named_eval_sets
 
 
@@ -60,8 +60,10 @@ class TableDataModule(pl.LightningDataModule):
         parts: list[Any] = []
         for rows in (self.rows, *self.eval_sets.values()):
             n_rows = count_rows(rows.X)
-            few = open_table(take_rows(rows.X, np.linspace(0, n_rows - 1, 50).astype(int)))
-            parts += [n_rows, *(few.read(at).values.tolist() for at in range(few.shape[1]))]
+            chosen = np.linspace(0, n_rows - 1, 50).astype(int)
+            for few in (Columns(take_rows(part, chosen), "X") for part in rows if part is not None):
+                n_columns = few.shape[1] if len(few.shape) > 1 else 1
+                parts += [n_rows, *(few.read(at).values.tolist() for at in range(n_columns))]
         return repr(parts)
 
 

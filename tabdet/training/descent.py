@@ -6,7 +6,9 @@ import warnings
 from math import inf
 from typing import Any
 
+import numpy as np
 import torch
+from lightning_utilities import apply_to_collection
 from torch import Tensor, nn
 from torch.optim.lr_scheduler import LambdaLR, ReduceLROnPlateau
 
@@ -71,7 +73,8 @@ class Descent:
     def state(self) -> dict[str, Any]:
         own = self._averaging.state() if isinstance(self._averaging, Averaging) else None
         schedule = self._scheduler and self._scheduler.state_dict()
-        return {"optimizer": self.optimizer.state_dict(), "averaging": own, "scheduler": schedule}
+        state = {"optimizer": self.optimizer.state_dict(), "averaging": own, "scheduler": schedule}
+        return apply_to_collection(state, np.generic, np.generic.item)  # as from a search grid
 
     def restore(self, state: dict[str, Any]) -> None:
         """Once the members have their weights back."""

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import os
 import pickle
+import shutil
 import subprocess
 import sys
 import threading
@@ -20,9 +21,9 @@ from typing import Any, NamedTuple
 import cloudpickle
 import torch
 
-from tabdet.exact.team import WorkerError
+from tabdet.exact.team import WorkerError, timeout
 
-_SECONDS_TO_END = 10
+_SECONDS_TO_START, _SECONDS_TO_END = 120, 10
 
 
 class Job(NamedTuple):
@@ -46,12 +47,19 @@ def running(jobs: Sequence[Job]) -> Iterator[None]:
             helpers[job.rank] = subprocess.Popen(
                 command, env=environment, start_new_session=True, **pipes
             )
-        for job in jobs:
-            _send(job, helpers[job.rank])
+        # Killing a helper that is stuck ends the waits for its pipes.
+        seconds = max(timeout().total_seconds(), _SECONDS_TO_START)
+        deadline = threading.Timer(seconds, lambda: [each.terminate() for each in helpers.values()])
+        deadline.start()
+        try:
+            for job in jobs:
+                _send(job, helpers[job.rank])
+            for rank, helper in helpers.items():
+                if (answer := _receive(helper)) != "ready":
+                    raise answer or _death(rank, helper)
+        finally:
+            deadline.cancel()
         del jobs
-        for rank, helper in helpers.items():
-            if (answer := _receive(helper)) != "ready":
-                raise answer or _death(rank, helper)
         try:
             yield
         except WorkerError as lost:
@@ -112,7 +120,7 @@ def _cause(helpers: dict[int, subprocess.Popen[bytes]]) -> BaseException | None:
 def serve() -> None:
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # Whatever is printed must not mix with the answers.
-    warnings.simplefilter("ignore")  # The parent gives them.
+    warnings.simplefilter("ignore")  # Those about the whole table come from the parent.
     job = None
     try:
         from tabdet.training.process import import_lightning
@@ -122,7 +130,7 @@ def serve() -> None:
         from tabdet.training.trainer import Trainer
 
         job = pickle.load(sys.stdin.buffer)
-        threading.Thread(target=_end_with_parent, daemon=True).start()
+        threading.Thread(target=_end_with_parent, args=[job.meeting], daemon=True).start()
         pickle.dump("ready", answers)
         answers.flush()
         with closing(job.meeting.join(job.rank)) as team:
@@ -147,6 +155,8 @@ def portable(error: BaseException, rank: int | None) -> bytes:
     return pickle.dumps(RuntimeError(f"In {where}: {error!r}"[:2000]))
 
 
-def _end_with_parent() -> None:
+def _end_with_parent(meeting: Any) -> None:
     os.read(0, 1)
+    if meeting.port is None:
+        shutil.rmtree(os.path.dirname(meeting.place), ignore_errors=True)
     os._exit(1)

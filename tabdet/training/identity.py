@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Mapping
+import sys
+import sysconfig
+from collections.abc import Iterator, Mapping
 from functools import partial
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
@@ -14,7 +16,7 @@ from torch import Tensor
 from tabdet.exact import workers
 from tabdet.settings import values_of
 
-_DEEPEST = 12
+_LIBRARIES = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
 
 
 def run_name(module: Any, limits: Any) -> str:
@@ -33,26 +35,34 @@ def run_name(module: Any, limits: Any) -> str:
     ]
     with workers.joined(module._team):
         parts.append(workers.gather(limits)[0])  # The first worker tells the others when to stop.
-    return f"{module.title.lower()}-{hashlib.sha256(_described(parts).encode()).hexdigest()[:20]}"
+    return f"{module.title.lower()}-{_digest(parts, {})[:20]}"
 
 
-def _described(value: Any, above: tuple[int, ...] = ()) -> str:
+def _digest(value: Any, seen: dict[int, tuple[Any, str]]) -> str:
     """Text that is the same in another process, and changes when a user edits a function."""
-    if isinstance(value, str | bytes | int | float | complex | None):
+    if type(value) in (str, bytes, int, bool, float, complex, type(None)):
         return repr(value)
-    if isinstance(value, Tensor | np.ndarray | np.generic):
-        array = value.numpy(force=True) if isinstance(value, Tensor) else np.asarray(value)
-        content = repr(array.tolist()).encode() if array.dtype == object else array.tobytes()
-        return f"{array.shape}{hashlib.sha256(content).hexdigest()}"
-    if id(value) in above or len(above) > _DEEPEST:
-        return "..."
-    parts = [_described(part, (*above, id(value))) for part in _parts(value)]
-    is_unordered = isinstance(value, set | frozenset | Mapping)
-    return f"{type(value).__name__}({', '.join(sorted(parts) if is_unordered else parts)})"
+    if id(value) not in seen:
+        seen[id(value)] = value, "itself"  # Holding the value keeps its id from being reused.
+        parts = [_digest(part, seen) for part in _parts(value)]
+        is_unordered = isinstance(value, set | frozenset | Mapping)
+        text = f"{type(value).__name__}{sorted(parts) if is_unordered else parts}"
+        seen[id(value)] = value, hashlib.sha256(text.encode()).hexdigest()
+    return seen[id(value)][1]
 
 
 def _parts(value: Any) -> Any:
     match value:
+        case Tensor() | np.ndarray() | np.generic():
+            array = value.numpy(force=True) if isinstance(value, Tensor) else np.asarray(value)
+            is_plain = array.dtype != object
+            return array.shape, hashlib.sha256(
+                array.tobytes()
+            ).digest() if is_plain else array.tolist()
+        case staticmethod() | classmethod():
+            return [value.__func__]
+        case property():
+            return [value.fget]
         case Mapping():
             return value.items()
         case list() | tuple() | set() | frozenset() | range():
@@ -68,10 +78,14 @@ def _parts(value: Any) -> Any:
         case type() | FunctionType() if _is_from_a_library(value):
             return value.__module__, value.__qualname__
         case type():
-            methods = {name: f for name, f in vars(value).items() if isinstance(f, FunctionType)}
-            return methods, value.__bases__
+            own = {
+                name: each
+                for name, each in vars(value).items()
+                if isinstance(each, FunctionType) or not name.startswith(("__", "_abc_"))
+            }
+            return value.__qualname__, own, value.__bases__
         case FunctionType():
-            used = {name: value.__globals__.get(name) for name in _names(value.__code__)}
+            used = {name: value.__globals__.get(name) for name in sorted(_names(value.__code__))}
             cells = [cell.cell_contents for cell in value.__closure__ or ()]
             return (
                 value.__code__,
@@ -81,9 +95,13 @@ def _parts(value: Any) -> Any:
                 used,
                 vars(value),
             )
-    if hasattr(value, "to_numpy"):
-        return value.to_numpy(), list(value.keys() if hasattr(value, "keys") else ())
-    return type(value), getattr(value, "__name__", None), getattr(value, "__dict__", None)
+    try:  # What pickle would keep of it, such as slots or a date's fields.
+        kept = value.__reduce_ex__(2)
+    except TypeError:  # a lock or an open file
+        return [type(value)]
+    if isinstance(kept, str):
+        return [kept]
+    return type(value), [list(each) if isinstance(each, Iterator) else each for each in kept]
 
 
 def _names(code: CodeType) -> set[str]:
@@ -92,5 +110,8 @@ def _names(code: CodeType) -> set[str]:
 
 
 def _is_from_a_library(value: Any) -> bool:
-    library = (value.__module__ or "").partition(".")[0]
-    return library in ("builtins", "numpy", "scipy", "sklearn", "tabdet", "torch", "torchmetrics")
+    module = sys.modules.get(value.__module__ or "")
+    if module is None or module.__name__ == "__main__":
+        return False
+    path = getattr(module, "__file__", None)
+    return path is None or path.startswith(_LIBRARIES) or module.__name__.startswith("tabdet.")

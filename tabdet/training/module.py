@@ -94,9 +94,8 @@ class TableModule(pl.LightningModule, ABC, Generic[AnySettings]):
         """All that comes before the first step, including every check of data and settings."""
         vars(self).pop("fitted", None)
         self.settings, self._was_told_to_stop = seeded(self._with_earlier_settings()), False
-        if self._team is not None:  # Each would draw a seed of its own.
-            seed = self._team.gather(self.settings.random_state)[0]
-            self.settings = replace(self.settings, random_state=seed)
+        if self._team is not None:
+            self._join(self._team, source)
         if self._earlier is None:
             self._encoding, table = learn_encoding(
                 source.rows,
@@ -174,6 +173,28 @@ class TableModule(pl.LightningModule, ABC, Generic[AnySettings]):
             self._origin,
         )
         del self._problem, self._members
+
+    def _join(self, team: Team, source: TableDataModule) -> None:
+        """Workers that were started apart may have been told different things."""
+        plain = str | int | float | None
+        own = {
+            name: v if isinstance(v, plain) else "..." for name, v in values_of(self._given).items()
+        }
+        for name, start in (("warm_start", self._earlier), ("pretrainer", self._pretrained)):
+            own[name] = start and start.fingerprint
+        tables = {"the training rows": source.rows, **source.eval_sets}
+        own["eval_set or columns given"] = str(
+            {n: [p is None for p in r] for n, r in tables.items()}
+        )
+        own["checkpoint_dir"] = getattr(self.trainer, "_checkpoint_dir", None) is not None
+        everyone = team.gather((own, self.settings.random_state))
+        if differing := [
+            name for name in own if any(other[name] != own[name] for other, _ in everyone)
+        ]:
+            raise ValueError(
+                f"All workers need the same arguments, but they differ in {differing[0]}."
+            )
+        self.settings = replace(self.settings, random_state=everyone[0][1])  # Each drew its own.
 
     def _close_last_step(self) -> None:
         """Record what was learnt since the last record, if the trainer stopped in between."""

@@ -100,6 +100,8 @@ class NetworkModule(TableModule[Network]):
             best = self._best[member].copy_(state["best"][member])
             self._members[member].recall_best(partial(self._raw_of, member, best))
         self._descent.restore(state["descent"])
+        for index, progress in enumerate(self._members):
+            progress.recall_last(partial(self._raw_of, index, self._descent.average(index)))
 
     @abstractmethod
     def _watched_inputs(self, member: int, rows: Tensor) -> Tensor: ...

@@ -22,7 +22,10 @@ from tabdet.exact import workers
 from tabdet.training.identity import run_name
 
 _FILE = "last.ckpt"
-_STOPPER_SETTINGS = "monitor", "mode", "min_delta", "patience", "stopping_threshold"
+_STOPPER_SETTINGS = [
+    *("monitor", "mode", "min_delta", "patience"),
+    *("stopping_threshold", "divergence_threshold", "_check_on_train_epoch_end"),
+]
 
 
 class Resumption(pl.Callback):
@@ -38,7 +41,11 @@ class Resumption(pl.Callback):
             [getattr(each, name) for name in _STOPPER_SETTINGS]
             for each in trainer.early_stopping_callbacks
         ]
-        limits = trainer.max_epochs, trainer.max_steps, stoppers
+        limits = (
+            trainer.max_epochs,
+            trainer.max_steps,
+            stoppers and [trainer.check_val_every_n_epoch, stoppers],
+        )
         self._path = self._folder / run_name(module, limits) / _FILE
         saved = self._read() if trainer.is_global_zero else None
         with workers.joined(module._team):
@@ -53,7 +60,8 @@ class Resumption(pl.Callback):
             stopper.best_score, stopper.wait_count = state
         self._written_at = saved["step"]
         _count_from(trainer, saved["step"], module.steps_per_epoch)
-        if saved["is_final"]:  # Lightning skips a finished loop, and with it this hook.
+        # Lightning skips a finished loop, and with it on_train_end.
+        if saved["is_final"] or _is_at_limit(trainer, module):
             trainer.should_stop = True
             module.on_train_end()
 
@@ -70,13 +78,9 @@ class Resumption(pl.Callback):
 
     def on_train_end(self, trainer: pl.Trainer, module: Any) -> None:
         # A callback that stops a fit may be gone next time, and a time limit starts anew.
-        is_at_limit = 0 < trainer.max_steps <= trainer.global_step
-        is_at_limit |= 0 < (trainer.max_epochs or 0) * module.steps_per_epoch <= trainer.global_step
-        has_converged = trainer.should_stop and any(
-            each.stopped_epoch or each.wait_count >= each.patience
-            for each in trainer.early_stopping_callbacks
-        )
-        self._write(trainer, module, is_at_limit or has_converged or not module._active)
+        stoppers = trainer.early_stopping_callbacks
+        has_converged = trainer.should_stop and any(_has_fired(each, trainer) for each in stoppers)
+        self._write(trainer, module, has_converged or not module._active)
         self._is_whole = False
         self._restore_handler()
         self._pass_on_interrupt()
@@ -116,6 +120,8 @@ class Resumption(pl.Callback):
         }
         with replacing(self._path) as temporary:
             torch.save(state, temporary)
+            if not self._written_at:  # Better to learn of it now than after a crash.
+                _check_loadable(temporary)
         self._written_at, self._next_write = trainer.global_step, started + self._interval
 
     def _interrupt_after_step(self, number: int, frame: Any) -> None:
@@ -132,6 +138,31 @@ class Resumption(pl.Callback):
     def _restore_handler(self) -> None:
         if self._handler is not None:
             signal.signal(signal.SIGINT, self._handler)
+
+
+def _is_at_limit(trainer: pl.Trainer, module: Any) -> bool:
+    limits = trainer.max_steps, (trainer.max_epochs or 0) * module.steps_per_epoch
+    return any(0 < limit <= trainer.global_step for limit in limits)
+
+
+def _has_fired(stopper: Any, trainer: pl.Trainer) -> bool:
+    score = trainer.callback_metrics.get(stopper.monitor)
+    bounds = (1, stopper.stopping_threshold), (-1, stopper.divergence_threshold)
+    return stopper.wait_count >= max(stopper.patience, 1) or any(
+        stopper.monitor_op(sign * score, sign * bound)
+        for sign, bound in bounds
+        if score is not None and bound is not None
+    )
+
+
+def _check_loadable(path: Path) -> None:
+    try:
+        torch.load(path, map_location="cpu", weights_only=True)
+    except pickle.UnpicklingError as error:
+        raise ValueError(
+            "checkpoint_dir needs an optimiser and a scheduler whose state_dict holds only tensors "
+            "and plain values."
+        ) from error
 
 
 def _count_from(trainer: Any, step: int, steps_per_epoch: int) -> None:

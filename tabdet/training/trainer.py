@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import signal
 import warnings
 from collections.abc import Iterator
@@ -99,8 +100,17 @@ class Trainer(pl.Trainer):
             )
         with self._running(model) as n_threads, ExitStack() as scope:
             scope.enter_context(workers.joined(None))
+            data = kwargs.get("datamodule") or next(iter(args), None)
+            is_one_of_many = os.environ.get("WORLD_SIZE", "1") != "1"
+            if (
+                getattr(data, "sharded", False)
+                and is_one_of_many
+                and not isinstance(self.strategy, Workers)
+            ):
+                raise ValueError(
+                    "sharded=True needs n_workers, or devices, to count all processes."
+                )
             if isinstance(self.strategy, Workers):
-                data = kwargs.get("datamodule") or next(iter(args), None)
                 share = scope.enter_context(self._in_team(self.strategy, model, data, n_threads))
                 args, kwargs = (), {"datamodule": share}
             try:
@@ -170,8 +180,11 @@ class Trainer(pl.Trainer):
             )
         if self._checkpoint_dir is not None and model._given.random_state is None:
             raise ValueError("checkpoint_dir needs a random_state, or each fit would be a new run.")
-        if self._checkpoint_dir is not None and self.limit_train_batches != 1.0:
-            raise ValueError("checkpoint_dir cannot go with limit_train_batches.")
+        counts_batches = self.limit_train_batches != 1.0 or self.val_check_interval != 1.0
+        if self._checkpoint_dir is not None and counts_batches:
+            raise ValueError(
+                "checkpoint_dir cannot go with limit_train_batches or val_check_interval."
+            )
         if 0 in (self.max_epochs, self.max_steps, self.limit_train_batches):
             raise ValueError("The trainer's limits allow no step, so there would be no model.")
         if self.global_step:

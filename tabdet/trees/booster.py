@@ -133,6 +133,8 @@ class Booster:
             member.recall_best(partial(self._raw_of, index))
         later = [range(member.n_best, member.n_done) for member in self.members]
         self._add_to_raw(self._with_rounds(later), n_earlier)
+        for index, member in enumerate(self.members):
+            member.recall_last(partial(self._raw_of, index))
 
     def _with_rounds(self, wanted: list[range]) -> Forest:
         forest = copy.deepcopy(self._forest)

@@ -5,8 +5,11 @@ import os
 import random
 import signal
 import time
+from dataclasses import dataclass
+from fractions import Fraction
 from functools import partial
 
+import numpy as np
 import pytest
 import torch
 from lightning.pytorch import Callback
@@ -126,7 +129,9 @@ def test_with_other_workers_and_other_kernels(tmp_path, monkeypatch):
 
 
 def test_a_stock_optimiser_and_scheduler(tmp_path):
-    plateau = partial(torch.optim.lr_scheduler.ReduceLROnPlateau, patience=1, threshold=0.9)
+    plateau = partial(
+        torch.optim.lr_scheduler.ReduceLROnPlateau, patience=1, threshold=np.float64(0.9)
+    )
     own = {"optimizer": torch.optim.RMSprop, "scheduler": plateau, "max_epochs": 6}
     fit = partial(cases.fit, "tabnet-regressor", **own)
     with pytest.raises(Crash):
@@ -177,6 +182,64 @@ def test_a_damaged_checkpoint_and_bad_settings(tmp_path):
     with pytest.warns(UserWarning, match="starts afresh"):
         assert cases.fit("boost-binary", checkpoint_dir=tmp_path).fingerprint_ == expected
     with pytest.raises(ValueError, match="needs a random_state"):
-        cases.fit("boost-binary", checkpoint_dir=tmp_path, random_state=None)
+        cases.fit("tabnet-fine-tuned", checkpoint_dir=tmp_path, random_state=None)
     with pytest.raises(OSError, match="Not a directory"):
         cases.fit("boost-binary", checkpoint_dir=path)
+
+
+def names_of(losses, tmp_path):
+    for loss in losses:
+        cases.fit("tabnet-multiclass", loss=loss, max_epochs=1, checkpoint_dir=tmp_path)
+    return len(list(tmp_path.iterdir()))
+
+
+def test_what_a_loss_holds_is_part_of_the_run(tmp_path):
+    def smoothed(raw, y, share):
+        return torch.nn.functional.cross_entropy(raw, y, reduction="none", label_smoothing=share)
+
+    def with_class_attribute(share):
+        return type("Loss", (), {"share": share, "__call__": lambda s, *a: smoothed(*a, s.share)})()
+
+    @dataclass(slots=True)
+    class Slotted:
+        share: Fraction
+
+        def __call__(self, raw, y):
+            return smoothed(raw, y, float(self.share))
+
+    def buried(share, depth=6):
+        inner = buried(share, depth - 1) if depth else partial(smoothed, share=share)
+        return lambda raw, y: inner(raw, y)
+
+    def module(share):
+        return torch.nn.CrossEntropyLoss(torch.tensor([1, 1, share]).double(), reduction="none")
+
+    makers = with_class_attribute, lambda share: Slotted(Fraction(share)), buried, module
+    assert names_of([make(share) for make in makers for share in (0.1, 0.2, 0.1)], tmp_path) == 8
+
+
+def test_stopped_members_stay_in_the_reports(tmp_path):
+    class Recorder(Callback):
+        def on_validation_end(self, trainer, module):
+            self.last = trainer.callback_metrics["valid_auc"].item(), len(module._active)
+
+    fit = partial(cases.fit, "boost-binary", n_members=4, n_estimators=30, patience=3)
+    whole, resumed = Recorder(), Recorder()
+    longest = len(fit(callbacks=[whole]).history_["valid_loss"])
+    with pytest.raises(Crash):
+        fit(checkpoint_dir=tmp_path, callbacks=[Counter(longest - 1, crash)])
+    fit(checkpoint_dir=tmp_path, callbacks=[resumed])
+    assert resumed.last == whole.last
+
+
+def test_ends_that_are_easy_to_miss(tmp_path):
+    def fit(*callbacks, **options):
+        module = tabdet.BoostModule("regression", n_estimators=60, n_members=1, patience=None)
+        trainer = tabdet.Trainer(callbacks=list(callbacks), checkpoint_dir=tmp_path, **options)
+        trainer.fit(module, tabdet.TableDataModule(*cases.table()[:2]))
+        return module.fitted.n_iter
+
+    with pytest.raises(Crash):
+        fit(Counter(7, crash), max_steps=7)
+    assert fit(max_steps=7) == [7]
+    assert [fit(EarlyStopping("valid_loss", stopping_threshold=9)) for _ in range(2)] == [[10]] * 2

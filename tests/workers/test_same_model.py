@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 from lightning.pytorch.callbacks import EarlyStopping
-from sklearn.model_selection import GroupKFold
+from sklearn.model_selection import GroupKFold, KFold
 
 from tabdet.exact.team import WorkerError
 from tabdet.training.strategy import Meeting, Workers
@@ -86,10 +86,12 @@ def worst_miss(y, prediction, weight):
 
 
 X, SIGNAL, WEIGHT = cases.table()
+X, SIGNAL = X.iloc[np.arange(400) % 130], SIGNAL[np.arange(400) % 130]  # Copies lie far apart.
 GROUPS = np.arange(400) % 23
 EXTRAS = {
     "groups and offset": ({}, {"groups": GROUPS, "offset": WEIGHT}),
     "splitter": ({"inner_cv": GroupKFold(2)}, {"groups": GROUPS, "sample_weight": WEIGHT}),
+    "splitter that parts copies": ({"inner_cv": KFold(3), "subsample": 0.5}, {}),
     "own metric": ({"stopping_metric": worst_miss, "patience": 1}, {}),
     "no curvature": (
         {"loss": lambda raw, y: (raw - y).abs() * (y > 1) + (raw - y) * (raw - y) * (y <= 1)},
@@ -104,7 +106,7 @@ EXTRAS = {
 @pytest.mark.parametrize("has_eval_set", [False, True])
 def test_options_that_span_rows(extras, has_eval_set, team):
     settings, columns = EXTRAS[extras]
-    has_eval_set &= extras != "splitter"
+    has_eval_set &= "splitter" not in extras
 
     def make(rank):
         own = [slice(0, 30), slice(30, 30), slice(30, 400), slice(400)][rank]
@@ -159,3 +161,19 @@ def test_one_workers_callback_stops_all(name, team):
     assert first.fingerprint_ == second.fingerprint_ == alone.fit(*data).fingerprint_
     assert len(second.history_["valid_loss"]) == (20 if name in BOOSTED else 2)
     assert first.callbacks[0].best_score == alone.callbacks[0].best_score
+
+
+@pytest.mark.parametrize("name", ["learning_rate", "checkpoint_dir"])
+def test_workers_that_were_told_different_things(name, team, tmp_path):
+    def make(rank):
+        own = {name: {"learning_rate": 0.5, "checkpoint_dir": tmp_path}[name]} if rank else {}
+        return cases.case("boost-regressor", **own)[0], X, SIGNAL, {"sharded": True}
+
+    with pytest.raises(ValueError, match=f"differ in {name}"):
+        team(2, make)
+
+
+def test_a_shard_needs_a_team(monkeypatch):
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    with pytest.raises(ValueError, match="needs n_workers"):
+        cases.case("boost-regressor")[0].fit(X, SIGNAL, sharded=True)
