@@ -72,7 +72,8 @@ def test_commands_in_the_manual(example, tmp_path):
     example("make_tables.py")
     shutil.copytree(ROOT / "examples/configs", tmp_path / "examples/configs")
     pages = (ROOT / "README.md").read_text("utf-8") + (ROOT / "docs/cli.md").read_text("utf-8")
-    lines = dict.fromkeys(re.findall(r"^tabdet ((?!verify)[^#>\n]*)$", pages, re.MULTILINE))
+    shell = "".join(re.findall(r"```sh\n(.*?)```", pages, re.DOTALL))
+    lines = dict.fromkeys(re.findall(r"^tabdet ((?!verify)[^#>\n]*)$", shell, re.MULTILINE))
     assert len(lines) >= 7
     for line in lines:
         is_long = re.search("^pretrain|TabNet|finetune", line)

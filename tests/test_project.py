@@ -18,7 +18,7 @@ LAYERS = [
     ["cli"],
     ["compat", "verify", "plots", "dask"],
     ["estimators"],
-    ["scorers"],
+    ["scorers", "nn"],
     ["training"],
     ["uncertainty"],
     ["trees", "tabnet"],

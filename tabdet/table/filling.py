@@ -108,16 +108,17 @@ _FORMS = {"number": _number, "datetime": _date, "duration": _duration}
 def _filled(series: nw.Series[Any], rows: list[int], cells: list[Any]) -> nw.Series[Any]:
     dtype, backend = series.dtype, series.implementation
     has_text = any(isinstance(cell, str) for cell in cells)
-    if not has_text and (dtype.is_temporal() or dtype.is_numeric() or dtype == nw.Boolean):
-        return series.scatter(rows, nw.new_series(series.name, cells, dtype, backend=backend))
-    if dtype in (nw.Categorical, nw.Enum) and set(cells) <= set(series.cat.get_categories()):
-        with suppress(NotImplementedError):  # Arrow cannot write into a dictionary.
-            return series.scatter(rows, cells)
-    if dtype == nw.String and has_text:
+    is_typed = not has_text and (dtype.is_temporal() or dtype.is_numeric() or dtype == nw.Boolean)
+    if is_typed:
+        with suppress(NotImplementedError):  # Arrow has no such kernel for durations.
+            return series.scatter(rows, nw.new_series(series.name, cells, dtype, backend=backend))
+    levels = getattr(series.to_native().dtype, "categories", ()) if backend.is_pandas() else ()
+    levels = dtype.categories if isinstance(dtype, nw.Enum) else levels
+    if set(cells) <= set(levels) or (dtype == nw.String and has_text):
         return series.scatter(rows, cells)
-    # The dtype cannot hold the cells: a column of gaps has none, and categories are a fixed set.
+    # The dtype may not hold the cells: a column of gaps has none, and categories are a fixed set.
     values = series.to_list()
     for row, cell in zip(rows, cells, strict=True):
         values[row] = cell
-    filled = nw.new_series(series.name, values, backend=backend)
+    filled = nw.new_series(series.name, values, dtype if is_typed else None, backend=backend)
     return filled.cast(nw.Categorical) if dtype in (nw.Categorical, nw.Enum) else filled

@@ -166,7 +166,7 @@ def test_one_progress_bar(name, capfd):
         ({"gradient_clip_val": 1.0}, "clipping"),
         ({"callbacks": callbacks.StochasticWeightAveraging(0.1)}, "StochasticWeightAveraging"),
         ({"min_epochs": 3}, "min_epochs"),
-        ({"devices": 2}, "one device"),
+        ({"devices": 2, "strategy": "ddp"}, "no strategy"),
     ],
 )
 def test_options_that_would_change_the_bits_are_refused(arguments, message):

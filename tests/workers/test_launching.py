@@ -6,6 +6,7 @@ import socket
 import subprocess
 import sys
 import time
+from itertools import islice
 
 import numpy as np
 import psutil
@@ -81,6 +82,7 @@ def test_a_helper_that_dies_or_hangs(number, message, monkeypatch):
 def test_a_script_runs_once_and_its_helper_dies_with_it(tmp_path):
     (tmp_path / "script.py").write_text("""
 import time
+from itertools import islice
 import tabdet
 from tests import cases
 from tests.workers.test_launching import AtSecondStep
@@ -91,7 +93,7 @@ cases.fit("boost-regressor", n_workers=2, callbacks=[pause], loss=lambda raw, y:
     command = [sys.executable, tmp_path / "script.py"]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
     with subprocess.Popen(command, env=ENVIRONMENT, text=True, **pipes) as script:
-        lines = [script.stdout.readline() for _ in range(2)]
+        lines = list(islice((line for line in script.stdout if "[Gloo]" not in line), 2))
         started = helpers(script.pid)
         script.kill()
     assert lines == ["top\n", "training\n"] and len(started) == 1
