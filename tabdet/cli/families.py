@@ -27,7 +27,7 @@ class _Choice:
         parameters = [inspect.Parameter("self", inspect.Parameter.POSITIONAL_OR_KEYWORD)]
         for name, each in cls.fields().items():
             parameters.append(
-                inspect.Parameter(name, keyword, default=each.default, annotation=Any)
+                inspect.Parameter(name, keyword, default=_as_yaml(each.default), annotation=Any)
             )
         vars(__init__)["__signature__"] = inspect.Signature(parameters)
         cls.__init__ = __init__  # type: ignore[method-assign, assignment]
@@ -44,7 +44,8 @@ class _Choice:
         rows = []
         for name, each in sorted(cls.fields().items()):
             description = _PRETRAINER if name == "pretrainer" else each.metadata["description"]
-            rows.append((f"--model.{name}", f"{description} (default: {_in_yaml(each.default)})"))
+            default = "null" if each.default is None else _as_yaml(each.default)
+            rows.append((f"--model.{name}", f"{description} (default: {default})"))
         return listing(rows)
 
 
@@ -93,5 +94,5 @@ def build(family: type[_Choice], task: str | None, settings: dict[str, Any]) -> 
     return kind(**{name: value for name, value in settings.items() if name in own})
 
 
-def _in_yaml(value: Any) -> str:
-    return "null" if value is None else str(list(value) if isinstance(value, tuple) else value)
+def _as_yaml(value: Any) -> Any:
+    return list(value) if isinstance(value, tuple) else value

@@ -93,7 +93,7 @@ def test_pretrain_then_fine_tune_on_several_targets(run, frame):
     X.to_parquet("unlabelled.parquet")
     encoder = tabdet.TabNetPretrainer(**SMALL).fit(X)
     found = run(f"pretrain --data.path unlabelled.parquet --output e.tabdet {NETWORK}")
-    assert found.fingerprint == encoder.fingerprint_
+    assert found.fingerprint == encoder.fingerprint_ and not found.err
     fit = (
         f"fit --model TabNet {NETWORK} --model.pretrainer e.tabdet --data.path train.csv --output m"
     )
