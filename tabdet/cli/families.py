@@ -13,6 +13,10 @@ from tabdet.estimators.base import TableEstimator
 _PRETRAINER = "The file of an encoder to fine-tune, from `tabdet pretrain`."
 
 
+def _as_yaml(value: Any) -> Any:
+    return list(value) if isinstance(value, tuple) else value
+
+
 class _Choice:
     """Holds the settings of a family until the data shows which of its estimators is meant."""
 
@@ -92,7 +96,3 @@ def build(family: type[_Choice], task: str | None, settings: dict[str, Any]) -> 
         if settings[name] != known[name].default:
             raise ValueError(f"--model.{name} is not for {task}. To change that, pass --data.task.")
     return kind(**{name: value for name, value in settings.items() if name in own})
-
-
-def _as_yaml(value: Any) -> Any:
-    return list(value) if isinstance(value, tuple) else value
