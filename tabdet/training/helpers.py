@@ -49,7 +49,7 @@ def running(jobs: Sequence[Job]) -> Iterator[None]:
             )
         # Killing a helper that is stuck ends the waits for its pipes.
         seconds = max(timeout().total_seconds(), _SECONDS_TO_START)
-        deadline = threading.Timer(seconds, lambda: [each.terminate() for each in helpers.values()])
+        deadline = threading.Timer(seconds, _terminate, [list(helpers.values())])
         deadline.start()
         try:
             for job in jobs:
@@ -92,6 +92,11 @@ def _receive(helper: subprocess.Popen[bytes]) -> Any:
         return pickle.load(helper.stdout)
     except (EOFError, pickle.UnpicklingError):
         return None
+
+
+def _terminate(helpers: list[subprocess.Popen[bytes]]) -> None:
+    for helper in helpers:
+        helper.terminate()
 
 
 def _wait(helper: subprocess.Popen[bytes]) -> None:

@@ -177,7 +177,7 @@ class TableModule(pl.LightningModule, ABC, Generic[AnySettings]):
     def _join(self, team: Team, source: TableDataModule) -> None:
         """Workers that were started apart may have been told different things."""
         plain = str | int | float | None
-        own = {
+        own: dict[str, Any] = {
             name: v if isinstance(v, plain) else "..." for name, v in values_of(self._given).items()
         }
         for name, start in (("warm_start", self._earlier), ("pretrainer", self._pretrained)):
