@@ -15,3 +15,13 @@ settings.load_profile("seeded")
 def kernels(request, monkeypatch):
     monkeypatch.setenv("TABDET_KERNELS", request.param)
     return request.param
+
+
+@pytest.fixture
+def one_thread(monkeypatch):
+    """For long fits, whose threads would only compete with the other test process."""
+    from tabdet.exact import threads
+
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    with threads.limited_to(1):
+        yield

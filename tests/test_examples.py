@@ -14,6 +14,8 @@ import tabdet
 from tabdet.cli.main import main
 from tests.processes import ROOT, run_python
 
+pytestmark = pytest.mark.usefixtures("one_thread")
+
 
 @pytest.fixture
 def example(tmp_path, monkeypatch, capsys):

@@ -18,6 +18,8 @@ from tabdet.exact import streams
 from tabdet.tabnet.batches import Blend, resampled
 from tests import cases
 
+pytestmark = pytest.mark.usefixtures("one_thread")
+
 SMALL = {"n_d": 12, "n_a": 4, "n_members": 1, "batch_size": 128, "max_epochs": 20, "verbose": 0}
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(2000, 4))
