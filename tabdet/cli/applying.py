@@ -26,7 +26,7 @@ from tabdet.cli.parsing import Parser, described
 from tabdet.cli.sheet import Sheet
 from tabdet.cli.source import opened
 from tabdet.objectives import metrics
-from tabdet.settings import check, number
+from tabdet.settings import number
 from tabdet.table.target import Target
 
 _INHERITED = "Unless given, the spelling options and the columns' roles are those of training."
@@ -91,7 +91,7 @@ def test(arguments: Sequence[str]) -> None:
             raise ValueError("This model was trained in Python: pass --data.target.")
         readers = tables.extra_readers(sheet, job.options, ("weight", "offset"))
         positions = sheet.find_all(job.options.target, "--data.target")
-        levels = [task.class_texts() for task in target.tasks or (target,)]
+        levels = [task.class_texts() for task in target.each_task]
         levels = [[]] * target.n_outputs if target.task == "regression" else levels
         if len(positions) != len(levels):
             raise ValueError(f"The model has {len(levels)} target(s), not {len(positions)}.")
@@ -135,8 +135,7 @@ def _opened_job(config: Any) -> Iterator[_Job]:
             f"{config.model} is an encoder, and has no target. Fine-tune it with `tabdet fit "
             f"--model TabNet --model.pretrainer {config.model}`."
         )
-    check(model.set_params(device=config.device))
-    model._check_device()
+    model.set_params(device=config.device)._check_arguments()
     record = model._result.origin.get("command_line", {})
     options = _inherit(DataOptions.of(config.data.as_dict()), record)
     with opened(config.file, options) as source:
@@ -199,7 +198,7 @@ def _classes(model: Any, rows: Any, spellings: list[dict[str, str]]) -> list[dic
     target, probabilities = model._target, model.predict_proba(rows.X, offset=rows.offset)
     parts = []
     shares = probabilities if target.tasks else [probabilities]
-    for task, own, spelt in zip(target.tasks or (target,), shares, spellings, strict=True):
+    for task, own, spelt in zip(target.each_task, shares, spellings, strict=True):
         labels = [
             spelt.get(t, str(c)) for t, c in zip(task.class_texts(), task.classes, strict=True)
         ]

@@ -58,7 +58,7 @@ def _sections(model: Any) -> Iterator[str]:
     if record:
         facts.append(("file", record["config"]["data"]["path"]))
         facts += [("target", name) for name in record["roles"]["y"]]
-    for task in (target.tasks or (target,)) if target else ():
+    for task in target.each_task if target else ():
         facts += (
             [("classes", show(list(map(str, task.classes)), 10))]
             if task.classes is not None

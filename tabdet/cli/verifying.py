@@ -9,7 +9,6 @@ import torch
 
 import tabdet
 from tabdet.cli.parsing import Parser, described
-from tabdet.settings import check
 from tabdet.verify import checks
 
 
@@ -17,9 +16,7 @@ def verify(arguments: Sequence[str]) -> int:
     parser = Parser(**described("verify", "[--device cuda]"))
     parser.add_argument("--device", type=str, default="cpu", help="cpu, cuda or cuda:N.")
     device = parser.parse_args(arguments).device
-    probe = tabdet.BoostRegressor(device=device)
-    check(probe)
-    probe._check_device()
+    tabdet.BoostRegressor(device=device)._check_arguments()
     device = "cpu" if device == "auto" else device
     place = platform.machine() if device == "cpu" else torch.cuda.get_device_name(device)
     print(f"tabdet {tabdet.__version__} with torch {torch.__version__} on {device} ({place})")

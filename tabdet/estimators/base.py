@@ -118,8 +118,7 @@ class TableEstimator(BaseEstimator):
                 instead of an internal split. The last one decides when to stop.
             sharded: under torchrun, says that each process passes only its own rows.
         """
-        check(self)
-        self._check_device()
+        self._check_arguments()
         process.import_lightning()
         from tabdet.training.data import TableDataModule
         from tabdet.training.trainer import Trainer
@@ -241,7 +240,8 @@ class TableEstimator(BaseEstimator):
             )
         return [torch.device("cuda", first + number) for number in range(n_here)]
 
-    def _check_device(self) -> None:
+    def _check_arguments(self) -> None:
+        check(self)
         if str(self.device).startswith("cuda") and not self._has_its_gpu():
             raise ValueError(f"device is {self.device!r}, but torch finds no such GPU.")
 

@@ -69,7 +69,7 @@ def cross_validate(
     rows = Rows(X, y, weight, offset, groups)
     splits = _splits(cv, rows, encoded, keep, target.task == "classification", random_state)
     classes: Any = [task.classes for task in target.tasks] or target.classes
-    labels = [scoring_labels(task.classes) for task in target.tasks or (target,)]
+    labels = [scoring_labels(task.classes) for task in target.each_task]
     scorers = [_scorers(scoring, own) for own in labels]
     codes = np.zeros((n_rows, encoded.shape[1]), int)  # Rows of weight 0 are never scored.
     codes[keep] = 0 if classes is None else encoded

@@ -93,7 +93,7 @@ class MultiTaskClassifier(Classifier):
 def _accuracy(target: Target, probabilities: Tensor, y: Any, sample_weight: Any) -> float:
     """Labels are compared as text, since scikit-learn refuses some kinds."""
     truth, codes = Target.infer(y, target.task, len(probabilities))
-    tasks, given = target.tasks or (target,), truth.tasks or (truth,)
+    tasks, given = target.each_task, truth.each_task
     if len(given) != len(tasks):
         raise ValueError(f"y has {len(given)} target(s), but the training data had {len(tasks)}.")
     shares = probabilities.split([task.n_outputs for task in tasks], 1)

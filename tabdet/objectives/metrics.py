@@ -114,7 +114,7 @@ def choose(
 def usual(target: Target) -> list[Metric]:
     """What people first ask about a model."""
     names = ["rmse", "mae"] if target.task == "regression" else ["log_loss", "accuracy"]
-    if all(task.classes is not None and task.n_outputs == 2 for task in target.tasks or (target,)):
+    if all(task.classes is not None and task.n_outputs == 2 for task in target.each_task):
         names.append("auc")
     return [_metric(name, "metrics", target) for name in names]
 

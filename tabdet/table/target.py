@@ -34,6 +34,11 @@ class Target:
     tasks: tuple[Target, ...] = ()  # For "multitask", a classification for each column of 2-D y.
 
     @property
+    def each_task(self) -> tuple[Target, ...]:
+        """`tasks`, or this target alone."""
+        return self.tasks or (self,)
+
+    @property
     def n_scores(self) -> int:
         """Raw scores for a row. Two classes share one."""
         if self.tasks:

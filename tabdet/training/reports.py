@@ -25,7 +25,7 @@ def metrics(problem: Problem, members: Sequence[Progress]) -> dict[str, float]:
         raw = workers.concatenate(torch.cat([member.raw[name].T for member in members]).cpu()).T
         truths = [member.watched[name].truth.T for member in members]
         predicted, y = problem.predictions(raw), workers.concatenate(torch.cat(truths).cpu()).T
-        tasks = target.tasks or (target,)
+        tasks = target.each_task
         shares = predicted.split([task.n_outputs for task in tasks])
         found = list(map(_scores, tasks, shares, y.split(1) if target.tasks else [y]))
         for metric in [metric for metric in found[0] if all(metric in own for own in found)]:

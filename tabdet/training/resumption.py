@@ -87,11 +87,10 @@ class Resumption(pl.Callback):
 
     def on_exception(self, trainer: pl.Trainer, module: Any, exception: BaseException) -> None:
         self._restore_handler()
+        if not self._is_whole or module._is_within_step:
+            return
         # At an epoch's end, a stopper may not have seen that epoch yet.
-        is_unsure = trainer.early_stopping_callbacks and not trainer.global_step % getattr(
-            module, "steps_per_epoch", 1
-        )
-        if self._is_whole and not module._is_within_step and not is_unsure:
+        if trainer.global_step % module.steps_per_epoch or not trainer.early_stopping_callbacks:
             self._write(trainer, module, not module._active)
 
     def _read(self) -> Any:
