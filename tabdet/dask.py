@@ -21,6 +21,7 @@ except ImportError as error:
 
 from tabdet.estimators.base import TableEstimator
 from tabdet.estimators.boost import BoostClassifier, BoostRegressor
+from tabdet.estimators.placement import local_devices
 from tabdet.exact.team import WorkerError
 from tabdet.settings import check
 from tabdet.table.table import Rows, named_eval_sets
@@ -206,7 +207,8 @@ def _train(job: _Opaque, parts: list[tuple[_Opaque, Rows]]) -> Any:
             name: _joined([rows for own, rows in parts if own.value == name] or [blank])
             for name, blank in empty.items()
         }
-        model._trainer_options = {"strategy": Workers(model._devices(1), team=team)}
+        devices = local_devices(model._training_device(), 1)
+        model._trainer_options = {"strategy": Workers(devices, team=team)}
         rows = tables.pop(None)
         model.fit(**rows._asdict(), eval_set=tables, sharded=True)
     return None if rank else model._fitted

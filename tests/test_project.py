@@ -24,7 +24,7 @@ LAYERS = [
     ["trees", "tabnet"],
     ["objectives"],
     ["table"],
-    ["settings", "resizable", "atomic"],
+    ["settings", "resizable", "atomic", "memory"],
     ["exact"],
 ]
 

@@ -19,8 +19,9 @@ from tabdet.cli.options import DataOptions, add_data_options
 from tabdet.cli.parsing import Parser, described, listing
 from tabdet.training.trainer import DEFAULTS
 
+_DEFAULTS = DEFAULTS | {"accelerator": "auto"}  # as for estimators
 _MAIN_TRAINER_OPTIONS = {
-    "--trainer.accelerator": "cpu or gpu. The model is the same on either.",
+    "--trainer.accelerator": "auto, cpu or gpu. The model is the same on either.",
     "--trainer.devices": "Worker processes on this machine, or GPUs.",
     "--trainer.n_jobs": "Threads for each worker; -1 is all cores.",
     "--trainer.checkpoint_dir": "A folder from which the same command goes on after a crash.",
@@ -96,7 +97,7 @@ class TrainingCLI(LightningCLI):
         parser.add_argument("--trainer.n_jobs", type=int | None)
         parser.add_argument("--trainer.checkpoint_dir", type=str | None)
         parser.add_argument("--trainer.checkpoint_interval", type=float | None)
-        parser.set_defaults({f"trainer.{name}": value for name, value in DEFAULTS.items()})
+        parser.set_defaults({f"trainer.{name}": value for name, value in _DEFAULTS.items()})
 
     def parse_arguments(self, parser: Any, args: Any) -> None:
         _answer_model_questions(self._command, self._arguments, parser)
@@ -128,7 +129,7 @@ class TrainingCLI(LightningCLI):
         )
         usual = {
             n: p.default for n, p in inspect.signature(pl.Trainer).parameters.items()
-        } | DEFAULTS
+        } | _DEFAULTS
         self.trainer_options = {
             name: value
             for name, value in vars(self.config_init["trainer"]).items()

@@ -153,9 +153,11 @@ def _split_trainer_options(given: dict[str, Any]) -> tuple[dict[str, Any], dict[
     """Those that estimators have arguments for, so that each fold gets its copy; and the rest."""
     options = dict(given)
     shows_bar = options.pop("enable_progress_bar", None)
-    accelerator = options.pop("accelerator", "cpu")
-    if accelerator not in ("auto", "cpu", "gpu", "cuda"):
-        raise ValueError(f"--trainer.accelerator must be cpu or gpu, not {accelerator!r}.")
+    accelerator = options.pop("accelerator", "auto")
+    if accelerator not in ("auto", "cpu", "gpu", "cuda", "mps"):
+        raise ValueError(
+            f"--trainer.accelerator must be auto, cpu, gpu or mps, not {accelerator!r}."
+        )
     running = {
         "device": "cuda" if accelerator == "gpu" else accelerator,
         "verbose": int(sys.stderr.isatty() if shows_bar is None else shows_bar),

@@ -18,6 +18,8 @@ def verify(arguments: Sequence[str]) -> int:
     device = parser.parse_args(arguments).device
     tabdet.BoostRegressor(device=device)._check_arguments()
     device = "cpu" if device == "auto" else device
+    if device == "mps":
+        raise ValueError("MPS has no float64, so it is outside the promise.")
     place = platform.machine() if device == "cpu" else torch.cuda.get_device_name(device)
     print(f"tabdet {tabdet.__version__} with torch {torch.__version__} on {device} ({place})")
     if device == "cpu":

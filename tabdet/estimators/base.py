@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import copy
 import inspect
-import os
-import re
 import textwrap
 from collections.abc import Callable
 from contextlib import AbstractContextManager
@@ -19,7 +17,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor, nn
 
-from tabdet.estimators import files
+from tabdet.estimators import files, placement
 from tabdet.exact import threads
 from tabdet.exact.devices import check_device
 from tabdet.settings import (
@@ -32,6 +30,7 @@ from tabdet.settings import (
     setting,
     values_of,
 )
+from tabdet.table.columns import open_table
 from tabdet.training import process
 from tabdet.training.fitted import Fitted
 
@@ -40,10 +39,6 @@ if TYPE_CHECKING:
 
 Estimator = TypeVar("Estimator", bound=type)
 
-_DEVICE = Rule(
-    lambda value: bool(re.fullmatch(r"auto|cpu|cuda(:\d+)?", str(value))),
-    "'auto', 'cpu', 'cuda' or 'cuda:N'",
-)
 N_JOBS = Rule(
     lambda value: value is None or (integer(-(2**16)).accepts(value) and value != 0),
     "None or an integer other than 0",
@@ -65,7 +60,11 @@ class TableEstimator(BaseEstimator):
     _settings_type: ClassVar[type]
     _module_type: ClassVar[Any]
 
-    device: str = setting("auto", _DEVICE, 'Where to train and predict. "auto" is the CPU.')
+    device: str = setting(
+        "auto",
+        placement.DEVICE,
+        'Where to train and predict. "auto" trains on a GPU if that is likely to be faster.',
+    )
     n_jobs: int | None = setting(
         None, N_JOBS, "Threads for each worker. None shares out torch's number; -1 is all cores."
     )
@@ -127,7 +126,7 @@ class TableEstimator(BaseEstimator):
         data = TableDataModule(X, y, **extras, eval_set=eval_set, sharded=sharded)
         settings = values_of(self, self._settings_type)
         module = self._lightning_module(data, self._fit_to_continue(), settings)
-        devices = self._devices(self.n_workers)
+        devices = placement.local_devices(self._training_device(X), self.n_workers)
         options = {
             "accelerator": devices[0].type,
             "devices": [each.index for each in devices]
@@ -225,28 +224,33 @@ class TableEstimator(BaseEstimator):
             check_is_fitted(self)
         return self._fitted
 
-    def _devices(self, n_workers: int) -> list[torch.device]:
-        """Those of this machine. torchrun says how many of the workers are here."""
-        device = torch.device("cpu" if self.device == "auto" else self.device)
-        n_here = int(os.environ.get("LOCAL_WORLD_SIZE", n_workers))
-        n_here = n_workers if n_workers % n_here else n_here
-        if device.type == "cpu":
-            return [device] * n_here
-        first = device.index or 0
-        if first + n_here > torch.cuda.device_count():
-            raise ValueError(
-                f"n_workers={n_workers} needs a GPU for each worker, "
-                f"but torch finds {torch.cuda.device_count()}."
-            )
-        return [torch.device("cuda", first + number) for number in range(n_here)]
+    def _suits_gpu(self, n_rows: int, n_columns: int, n_threads: int) -> bool:
+        return False
+
+    def _training_device(self, X: Any = None) -> torch.device:
+        if self.device != "auto":
+            return torch.device(self.device)
+        # Workers might choose differently, and a user's function may count on the CPU.
+        is_team = self.n_workers > 1 or {"devices", "num_nodes", "strategy"} & set(
+            getattr(self, "_trainer_options", ())
+        )
+        settings = values_of(self, self._settings_type).values()
+        parts = [
+            part
+            for each in settings
+            for part in (each if isinstance(each, list | tuple) else [each])
+        ]
+        if X is None or is_team or any(map(callable, parts)):
+            return torch.device("cpu")
+        with self._threads():
+            pays = self._suits_gpu(*open_table(X).shape, threads.available())
+        is_native = getattr(self, "arithmetic", None) == "native"
+        return placement.best_gpu(is_native) if pays else torch.device("cpu")
 
     def _check_arguments(self) -> None:
         check(self)
-        if str(self.device).startswith("cuda") and not self._has_its_gpu():
+        if not placement.is_present(self._training_device()):
             raise ValueError(f"device is {self.device!r}, but torch finds no such GPU.")
-
-    def _has_its_gpu(self) -> bool:
-        return (torch.device(self.device).index or 0) < torch.cuda.device_count()
 
     def _encode(self, X: Any) -> Tensor:
         return torch.from_numpy(self._result.encoding.schema.encode(X, owner=type(self).__name__))
@@ -257,7 +261,7 @@ class TableEstimator(BaseEstimator):
     def _apply(self, values: Tensor, function: Callable[[Any, Tensor], Tensor]) -> Tensor:
         """`function(module, values)`. The CPU stands in for an absent GPU, bit for bit."""
         module = self._result.module
-        if str(self.device).startswith("cuda") and self._has_its_gpu():
+        if str(self.device).startswith("cuda") and placement.is_present(torch.device(self.device)):
             check_device(torch.device(self.device))
             module, values = copy.deepcopy(module).to(self.device), values.to(self.device)
         with torch.no_grad(), self._threads():

@@ -15,7 +15,7 @@ from tabdet.estimators.supervised import Classifier, Supervised
 from tabdet.training.fitted import Fitted
 from tabdet.trees import shapley
 from tabdet.trees.forest import Forest
-from tabdet.trees.settings import BoostClassifierSettings, BoostRegressorSettings
+from tabdet.trees.settings import BoostClassifierSettings, BoostRegressorSettings, suits_gpu
 
 
 class _Boost(Supervised):
@@ -45,6 +45,9 @@ class _Boost(Supervised):
 
     def _stages(self, X: Any, offset: Any) -> Iterator[Tensor]:
         return (self._from_raw(raw, offset) for raw in self._forest.stages(self._encode(X)))
+
+    def _suits_gpu(self, n_rows: int, n_columns: int, n_threads: int) -> bool:
+        return suits_gpu(n_rows, n_columns, n_threads)
 
     def _lightning_module(self, data: Any, earlier: Fitted | None, settings: dict[str, Any]) -> Any:
         from tabdet.training.boost import BoostModule

@@ -23,6 +23,7 @@ from tabdet.tabnet.settings import (
     TabNetClassifierSettings,
     TabNetMultiTaskSettings,
     TabNetRegressorSettings,
+    suits_gpu,
 )
 from tabdet.training.fitted import Fitted
 
@@ -41,6 +42,10 @@ class _Network(ClassNamePrefixFeaturesOutMixin, TransformerMixin, TableEstimator
     def transform(self, X: Any) -> np.ndarray:
         """(rows, n_members * n_d): the learnt representation."""
         return self._apply(self._encode(X), TabNet.represent).numpy()
+
+    def _suits_gpu(self, n_rows: int, n_columns: int, n_threads: int) -> bool:
+        settings = self._settings_type(**values_of(self, self._settings_type))
+        return suits_gpu(settings, n_rows, n_columns, n_threads)
 
     @property
     def _n_features_out(self) -> int:

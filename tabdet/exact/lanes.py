@@ -1,4 +1,4 @@
-"""Eight numbers as one value, for kernels.
+"""Several numbers as one value, for kernels.
 
 `+ - * /`, comparisons and bit operations act on each lane just as on a scalar, so a `formula`
 runs on lanes unchanged. LLVM maps them to whatever vector registers the CPU has.
@@ -12,12 +12,15 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
+from numba.core import cgutils, config
+from numba.core.codegen import get_host_cpu_features
 from numba.extending import lower_builtin, models, register_model, type_callable
 
 from tabdet.exact.compiler import intrinsic
 
-LANES = 8
+# Two vector registers on x86, so that a number that is loaded serves two instructions.
+_FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+LANES = 16 if "+avx512f" in _FEATURES else 8
 _I32 = ir.IntType(32)
 
 
@@ -98,16 +101,22 @@ for _function, _on_floats, _on_integers in [
     _define(_function, _on_floats, _on_integers)
 
 
-def _address(context: Any, builder: Any, signature: Any, values: Any, pointee: Any) -> Any:
-    """Where `array[index]` starts, for a signature that begins (array, index)."""
-    array_type, index_type = signature.args[:2]
-    array = context.make_array(array_type)(context, builder, values[0])
-    index = context.cast(builder, values[1], index_type, types.intp)
+def address_of(
+    context: Any, builder: Any, array_type: Any, value: Any, index: Any, pointee: Any
+) -> Any:
+    """Where `array[index]` starts, for an int64 index."""
+    array = context.make_array(array_type)(context, builder, value)
     if array_type.ndim == 1 and array_type.layout == "C":
         return builder.bitcast(builder.gep(array.data, [index]), pointee.as_pointer())
     offset = builder.mul(index, builder.extract_value(array.strides, 0))
     start = builder.bitcast(array.data, cgutils.voidptr_t)
     return builder.bitcast(builder.gep(start, [offset]), pointee.as_pointer())
+
+
+def _address(context: Any, builder: Any, signature: Any, values: Any, pointee: Any) -> Any:
+    """For a signature that begins (array, index)."""
+    index = context.cast(builder, values[1], signature.args[1], types.intp)
+    return address_of(context, builder, signature.args[0], values[0], index, pointee)
 
 
 def _loader(width: int) -> Any:
@@ -125,7 +134,7 @@ def _loader(width: int) -> Any:
 
 
 load = _loader(LANES)  # load(array, index): the numbers that start at array[index]
-load_pair = _loader(2)
+load_pair, load_sixteen = _loader(2), _loader(16)
 
 
 @intrinsic
@@ -184,6 +193,15 @@ def any_lane(typing: Any, condition: Any) -> Any:
         return cgutils.is_not_null(builder, builder.bitcast(values[0], ir.IntType(condition.width)))
 
     return types.boolean(condition), codegen
+
+
+@intrinsic
+def count_lanes(typing: Any, condition: Any) -> Any:
+    def codegen(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        mask = builder.bitcast(values[0], ir.IntType(condition.width))
+        return builder.ctpop(builder.zext(mask, ir.IntType(64)))
+
+    return types.int64(condition), codegen
 
 
 @intrinsic

@@ -6,7 +6,7 @@ float64's 53 bits. After that no addition rounds, so any library may do them in 
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 import torch
@@ -16,6 +16,8 @@ from tabdet.exact import workers
 from tabdet.exact.compiler import formula, kernel, use_kernels
 from tabdet.exact.elementary import ROUNDER, power_of_two
 from tabdet.exact.primitives import MAGNITUDE_BITS, Values, clamp, from_bits, to_bits
+
+_CELLS_IN_CACHE = 2**15
 
 
 def headroom(n_terms: int) -> int:
@@ -61,10 +63,24 @@ def total(x: Tensor, dim: int) -> Tensor:
     return _total(x, dim, _peak(x, dim), x.shape[dim]).squeeze(dim)
 
 
-def total_over_rows(x: Tensor) -> Tensor:
-    """`total` along the first axis, over the rows of all workers."""
-    peak = workers.largest(_peak(x, 0))
-    return workers.total(_total(x, 0, peak, workers.count(len(x)))).squeeze(0)
+def total_over_rows(
+    x: Tensor, weight: Tensor | None = None, term: Callable[[Tensor], Tensor] = lambda x: x
+) -> Tensor:
+    """`total` of `term(x)` along the first axis, over the rows of all workers.
+
+    With a weight (rows,), x must be (rows, columns).
+    """
+    # Whole temporaries would cost more in page faults than in arithmetic.
+    step = max(1, _CELLS_IN_CACHE // max(1, x.shape[1:].numel()) if x.is_cpu else len(x))
+
+    def chunks() -> Iterator[Tensor]:
+        for first in range(0, max(1, len(x)), step):
+            terms = term(x[first : first + step])
+            yield terms if weight is None else terms * weight[first : first + step, None]
+
+    peak = workers.largest(torch.cat([_peak(chunk, 0) for chunk in chunks()]).amax(0))
+    n_rows = workers.count(len(x))
+    return workers.total(torch.cat([_total(c, 0, peak, n_rows) for c in chunks()]).sum(0))
 
 
 def scalar_total_over_rows(x: Tensor) -> float:
@@ -74,11 +90,12 @@ def scalar_total_over_rows(x: Tensor) -> float:
     return total_over_rows(x).item()
 
 
-def mean_over_rows(x: Tensor, weight: Tensor | None = None) -> Tensor:
-    """(rows, columns) to (columns,), with an optional weight of shape (rows,)."""
-    if weight is None:
-        return total_over_rows(x) / x.new_tensor(workers.count(len(x)))
-    return total_over_rows(x * weight[:, None]) / total_over_rows(weight[:, None])
+def mean_over_rows(
+    x: Tensor, weight: Tensor | None = None, term: Callable[[Tensor], Tensor] = lambda x: x
+) -> Tensor:
+    """(rows, columns) to (columns,). See `total_over_rows`."""
+    count = workers.count(len(x)) if weight is None else scalar_total_over_rows(weight)
+    return total_over_rows(x, weight, term) / x.new_tensor(count)
 
 
 def mean_in_order(terms: Sequence[Tensor]) -> Tensor:

@@ -10,6 +10,7 @@ from torch import Tensor
 from tabdet.exact import sums, workers
 from tabdet.exact.elementary import power_of_two, sqrt
 from tabdet.exact.primitives import clamp
+from tabdet.memory import empty
 
 
 class Scale(NamedTuple):
@@ -24,18 +25,22 @@ class Scale(NamedTuple):
     @classmethod
     def of(cls, x: Tensor, weight: Tensor | None = None) -> Scale:
         """The mean and standard deviation of finite x (rows, columns), at any magnitude."""
-        high, low = workers.highest(x), -workers.highest(-x)
+        high, low = workers.highest(x), -workers.highest(-x.amin(0, True) if len(x) else x)
         middle = torch.where(high == low, high, high * 0.5 + low * 0.5)
         # Within [-1, 1] squares cannot overflow, and a large offset costs no precision.
         size = power_of_two(sums.exponent_above(clamp(high - middle, 1e-307, 4e307)))
-        inner = (x - middle) / size
-        mean = sums.mean_over_rows(inner, weight)
-        inner -= mean
-        variance = sums.mean_over_rows(inner.mul_(inner), weight)
+        mean = sums.mean_over_rows(x, weight, lambda rows: (rows - middle) / size)
+
+        def squares(rows: Tensor) -> Tensor:
+            deviations = (rows - middle) / size - mean
+            return deviations * deviations
+
+        variance = sums.mean_over_rows(x, weight, squares)
         return cls(middle + mean * size + 0.0, sqrt(variance) * size)
 
     def standardise(self, x: Tensor) -> Tensor:
-        return (x - self.center) / torch.where(self.unit > 0, self.unit, 1.0)
+        centered = torch.sub(x, self.center, out=empty(x.shape, "float64", x.device))
+        return centered.div_(torch.where(self.unit > 0, self.unit, 1.0))
 
 
 def root_mean_square(x: Tensor, weight: Tensor) -> Tensor:

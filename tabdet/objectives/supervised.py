@@ -127,7 +127,7 @@ def _additive(settings: Any, table: Table, kept: Scale | None) -> tuple[Objectiv
         )
     if table.offset is not None:  # A unit of 0 would erase the offset from raw scores.
         scale = Scale(scale.center, torch.where(scale.unit > 0, scale.unit, 1.0))
-    if ((scale.unit == 0) & (y != scale.center)).any():
+    if kept is not None and ((scale.unit == 0) & (y != scale.center)).any():
         raise ValueError("warm_start cannot continue a model whose target was constant.")
     units = scale.unit.tolist()
     linear, squared = (

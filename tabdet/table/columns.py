@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +13,7 @@ from narwhals import dependencies as libraries
 from scipy import sparse
 
 from tabdet.exact import workers
+from tabdet.memory import require_memory
 from tabdet.table import cells
 
 
@@ -140,6 +142,8 @@ class Columns:
 
     def _dense(self) -> Any:
         if sparse.issparse(self._data):
+            n_bytes = math.prod(self.shape) * max(4, self._data.dtype.itemsize)
+            require_memory(n_bytes, f"As a dense table, {self.argument}", "Use fewer columns.")
             self._data = self._data.toarray()
         return self._data
 

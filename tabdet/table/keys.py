@@ -24,7 +24,7 @@ def row_keys(parts: Mapping[str, Tensor | None], groups: Tensor | None = None) -
     """Distinct int64 keys (rows,), from named float tensors of shape (rows, any)."""
     present = {name: cells for name, cells in parts.items() if cells is not None}
     n_rows = len(next(iter(present.values())))
-    hashes = torch.zeros(n_rows, dtype=torch.int64) if groups is None else mix(groups)
+    hashes = torch.from_numpy(np.zeros(n_rows, np.int64)) if groups is None else mix(groups)
     for name, cells in present.items():
         salts = streams.draw(streams.stream(0, name), torch.arange(cells.shape[1]))
         _absorb(hashes, cells, salts)

@@ -21,7 +21,7 @@ def read_weights(sample_weight: Any, n_rows: int) -> np.ndarray | None:
         raise ValueError(
             f"sample_weight must be numbers, but holds {column.examples(other_than='number')}."
         )
-    weights = column.numbers() + 0.0  # A copy, and one with no -0.0.
+    weights = column.numbers()
     if (weights < 0).any():
         raise ValueError(f"sample_weight must not be negative, but holds {weights.min()}.")
     if not any(workers.gather(bool(weights.any()))):

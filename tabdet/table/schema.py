@@ -16,6 +16,7 @@ from tabdet.table import suspects
 from tabdet.table.cells import show
 from tabdet.table.columns import Column, Columns, open_table
 
+MAX_COLUMNS, MAX_LEVELS = 100_000, 1_000_000
 _PLURAL = {"number": "numbers", "category": "text", "datetime": "dates", "duration": "durations"}
 
 
@@ -47,6 +48,10 @@ class Schema:
         """The schema of X over all workers, and this worker's encoded values."""
         table = open_table(X)
         n_columns = table.shape[1]
+        if n_columns > MAX_COLUMNS:
+            raise ValueError(
+                f"X has {n_columns:,} columns, and at most {MAX_COLUMNS:,} are supported."
+            )
         if table.names is not None:
             _find(table.names, table.names)
         declared = _declared_positions(categorical_features, table.names, n_columns)
@@ -77,7 +82,13 @@ class Schema:
                 continue
             texts, codes = column.factorize()
             shares = workers.gather((texts, len(codes)))
-            levels[position] = tuple(sorted({text for share, _ in shares for text in share}))
+            distinct = {text for share, _ in shares for text in share}
+            if len(distinct) > MAX_LEVELS:
+                raise ValueError(
+                    f"Found {len(distinct):,} categories in {column.label}, and at most "
+                    f"{MAX_LEVELS:,} are supported. If it holds identifiers, drop it."
+                )
+            levels[position] = tuple(sorted(distinct))
             if position not in declared:
                 suspects.warn_about_text(column.label, levels[position], sum(n for _, n in shares))
             values[:, position] = column.spread(_index(texts, levels[position])[codes])

@@ -53,10 +53,15 @@ class Table:
         """(rows,), int64. Computed on first use."""
         return self._keys()
 
+    def forget_keys(self) -> None:
+        """Free their memory until the next use."""
+        getattr(self._keys, "cache_clear", int)()
+
     def digest(self, among: Tensor | None = None) -> str:
         """64 bits that are equal for the same rows in any order."""
-        keys = self.keys if among is None else self.keys[among]
-        halves = workers.total(torch.stack([(keys >> 32).sum(), (keys & (2**32 - 1)).sum()]))
+        keys = (self.keys if among is None else self.keys[among]).numpy()
+        own = divmod(int(keys.view(np.uint64).sum()), 2**32)  # That sum wraps around.
+        halves = workers.total(torch.tensor(own))
         high, low = halves.tolist()
         return f"{((high << 32) + low) % 2**64:016x}"
 
@@ -179,10 +184,11 @@ def _assemble(
 
 
 def _tensor(array: np.ndarray) -> Tensor:
+    """Often the user's own array, so never to be written to."""
     return torch.from_numpy(np.require(array, requirements=["C", "W"]))
 
 
 def _mean_one(weight: Tensor) -> Tensor:
     """Rescale, so that penalties mean the same whatever unit the weights are in."""
-    weight = weight / workers.highest(weight[:, None])
+    weight = torch.from_numpy(weight.numpy() / workers.highest(weight[:, None]).numpy())
     return weight.mul_(workers.count(len(weight)) / sums.scalar_total_over_rows(weight))

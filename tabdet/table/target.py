@@ -156,7 +156,8 @@ def _numbers(columns: list[Column]) -> np.ndarray:
                 f"A regression target must be numbers, but {column.label} holds "
                 f"{column.examples(other_than='number')}."
             )
-    return np.column_stack([column.numbers() for column in columns])
+    numbers = [column.numbers() for column in columns]
+    return numbers[0][:, None] if len(numbers) == 1 else np.column_stack(numbers)
 
 
 def _refuse_continuous(classes: np.ndarray, n_values: int) -> None:

@@ -15,17 +15,19 @@ from tabdet.tabnet.passes import Batch
 from tabdet.tabnet.program import GATE, N_PIECES, Program
 
 
-def run(program: Program, batch: Batch, weights: list[Tensor]) -> Tensor:
-    """(results, members, rows), as from a `Pass`."""
+def run(program: Program, batch: Batch, weights: list[Tensor], device: torch.device) -> Tensor:
+    """(results, members, rows), as from a `Pass`. Only float32 values go to the device."""
     results = []
     for member, own in enumerate(weights):
         X, noise = batch.X[member % len(batch.X)], batch.noise[member % len(batch.noise)]
-        blocks = _Member(program, own.float(), batch.constants[member], noise, batch.dropout)(X)
+        blocks = _Member(
+            program, own.float().to(device), batch.constants[member], noise, batch.dropout
+        )(X)
         slots = [start + i for start, block in blocks.items() for i in range(block.shape[1])]
         position = {slot: i for i, slot in enumerate(slots)}
         wanted = [position[slot] for slot in batch.slots.tolist()]
         results.append(torch.cat(list(blocks.values()), 1).T[wanted])
-    return torch.stack(results, 1).double()
+    return torch.stack(results, 1).to(batch.X.device).double()
 
 
 def sparsemax(scores: Tensor) -> Tensor:
@@ -61,7 +63,7 @@ class _Member:
         dropout: formulas.Dropout,
     ) -> None:
         self.program, self.constants, self.noise, self.dropout = program, constants, noise, dropout
-        layers = program.layers
+        layers, self.device = program.layers, weights.device
         sizes = [
             n for each in layers.values() for n in (each.bias - each.start, each.stop - each.bias)
         ]
@@ -79,7 +81,7 @@ class _Member:
         widths = [program.number_width] * len(program.numbers)
         widths += [program.category_width] * len(program.categories)
         entries = torch.tensor(program.mask_entries)[program.columns]
-        entry_of = entries.repeat_interleave(torch.tensor(widths)).to(X.device)
+        entry_of = entries.repeat_interleave(torch.tensor(widths)).to(self.device)
         normalise = entmax if design.mask_type == "entmax" else sparsemax
         hidden = self._transform(embedded, "start", design.n_independent * (not design.n_shared))
         prior, blocks = embedded.new_ones(len(X), size), {}
@@ -93,7 +95,7 @@ class _Member:
             blocks[program.decisions[step]] = hidden[:, : design.n_d]
         decision = torch.stack([blocks[slot].relu() for slot in program.decisions]).sum(0)
         masks = torch.stack([blocks[slot] for slot in program.masks])
-        center, scale = self.constants[program.standardising :][: 2 * design.n_d].float().chunk(2)
+        center, scale = self._single(self.constants[program.standardising :]).chunk(2)
         representation = (decision - center) * scale
         return blocks | {
             program.entropy: -(masks * (masks + 1e-10).log()).sum(2, keepdim=True).mean(0),
@@ -105,14 +107,16 @@ class _Member:
         program, parts = self.program, []
         if program.numbers:
             size = 2 + N_PIECES if "numbers" in self.matrices else 1
-            code = reference.encode_numbers(X.T[program.numbers], self.constants, size).float()
+            code = self._single(
+                reference.encode_numbers(X.T[program.numbers], self.constants, size)
+            )
             if size > 1:
                 bias = self.biases["numbers"].view(len(code), -1, 1)
                 code = torch.baddbmm(bias, self.matrices["numbers"], code)
             parts.append(code.flatten(0, 1).T)
         for column, start in program.level_ranks.items():
             ranks = self.constants[start : start + program.n_levels[column]]
-            rows = reference.table_rows(X[:, column], ranks)
+            rows = reference.table_rows(X[:, column], ranks).to(self.device)
             parts.append(functional.embedding(rows, self.matrices[f"category{column}"][0]))
         return torch.cat(parts, 1)
 
@@ -121,11 +125,16 @@ class _Member:
         names += [f"{owner}.own{depth}" for depth in range(n_own)]
         for depth, name in enumerate(names):
             gated = functional.glu(self._linear(name, x))
-            slots = next(self.gate_slots) + torch.arange(gated.shape[1], device=x.device)
+            slots = next(self.gate_slots) + torch.arange(gated.shape[1], device=self.noise.device)
             if self.dropout.threshold:
-                gated = gated * formulas.kept(self.noise[:, None], slots, self.dropout).float()
+                gated = gated * self._single(
+                    formulas.kept(self.noise[:, None], slots, self.dropout)
+                )
             x = (x + gated) * 0.5**0.5 if depth else gated
         return x
+
+    def _single(self, x: Tensor) -> Tensor:
+        return x.float().to(self.device)
 
     def _linear(self, name: str, x: Tensor) -> Tensor:
         return functional.linear(x, self.matrices[name][0], self.biases[name])

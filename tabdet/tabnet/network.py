@@ -18,6 +18,7 @@ from tabdet.settings import check
 from tabdet.tabnet import inputs, native
 from tabdet.tabnet import weights as layout
 from tabdet.tabnet.formulas import Dropout
+from tabdet.tabnet.graph_pass import Graphs
 from tabdet.tabnet.kernel_pass import KernelPass
 from tabdet.tabnet.passes import Batch, Run, SharedPass, TorchPass
 from tabdet.tabnet.program import Program
@@ -46,6 +47,7 @@ class TabNet(nn.Module):
     constants: Tensor  # (members, constants): how inputs and the representation are scaled
     center: Tensor  # (outputs,): a raw score is center + unit * the members' mean output
     unit: Tensor
+    _float32_device: torch.device | None = None  # where native passes run, if it has no float64
 
     def __init__(
         self,
@@ -176,6 +178,7 @@ class TabNet(nn.Module):
         noise: Tensor | None = None,
         dropout: float = 0.0,
         team: Team | None = None,
+        graphs: Graphs | None = None,
     ) -> Tensor:
         """(slots, members, rows) for blocks of (first slot, count).
 
@@ -196,9 +199,15 @@ class TabNet(nn.Module):
             )
             chunks = zip(X.split(step, 1), noise.split(step, 1), strict=True)
             parts = [batch._replace(X=rows, noise=words) for rows, words in chunks]
-            return torch.cat([native.run(self._program, part, tensors) for part in parts], 2)
+            return torch.cat(
+                [
+                    native.run(self._program, part, tensors, self._float32_device or X.device)
+                    for part in parts
+                ],
+                2,
+            )
         batch = batch._replace(X=batch.X.detach())
-        kind = KernelPass if use_kernels(X.device) else TorchPass
+        kind = KernelPass if use_kernels(X.device) else graphs or TorchPass
         run = SharedPass(kind, self._program, batch, team) if team else kind(self._program, batch)
         if learns:
             return Run.apply(run, *tensors)

@@ -7,6 +7,7 @@ taken from the whole batch, so the result is the same however rows are ordered o
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
@@ -48,15 +49,18 @@ class Pass(ABC):
         """(members, weights), given the rounding constants for those magnitudes."""
 
     def backward(self, gradient: Tensor) -> Tensor:
-        peaks = self.propagate(gradient)
-        n_products = gradient.shape[2] * (self.program.design.n_steps + 1)
-        return self.weight_gradient(rounder(peaks, product_bits(n_products)))
+        return self.weight_gradient(self.grids(self.propagate(gradient), gradient.shape[2]))
+
+    def grids(self, peaks: Tensor, n_rows: int) -> Tensor:
+        return rounder(peaks, product_bits(n_rows * (self.program.design.n_steps + 1)))
 
 
 class SharedPass(Pass):
     """Each worker of a team runs some rows of the batch, and all get the whole result."""
 
-    def __init__(self, kind: type[Pass], program: Program, batch: Batch, team: Team) -> None:
+    def __init__(
+        self, kind: Callable[[Program, Batch], Pass], program: Program, batch: Batch, team: Team
+    ) -> None:
         super().__init__(program, batch)
         n_rows, self._team = batch.X.shape[1], team
         self._own = slice(n_rows * team.rank // team.size, n_rows * (team.rank + 1) // team.size)
@@ -96,6 +100,12 @@ class Run(torch.autograd.Function):
 
 
 class TorchPass(Pass):
+    unsettled: Tensor | None = None  # See `reference.forward`.
+
+    def __init__(self, program: Program, batch: Batch) -> None:
+        super().__init__(program, batch)
+        self._columns = torch.tensor(program.columns, device=batch.X.device)
+
     def forward(self, weights: Tensor, keeps_tape: bool) -> Tensor:
         program, batch = self.program, self.batch
         self._weights = reference.round_weights(program, weights)
@@ -105,8 +115,11 @@ class TorchPass(Pass):
         for member, own in enumerate(zip(self._weights, batch.constants, strict=True)):
             X, noise = batch.X[member % len(batch.X)], batch.noise[member % len(batch.noise)]
             chunks = []
-            for chunk in zip(X.split(step), noise.split(step), strict=True):
-                tape = reference.forward(program, *own, *chunk, batch.dropout)
+            for rows, words in zip(X.split(step), noise.split(step), strict=True):
+                inputs = rows.T[self._columns]
+                tape = reference.forward(
+                    program, *own, inputs, words, batch.dropout, self.unsettled
+                )
                 chunks.append(tape[batch.slots] + 0.0)
             results.append(torch.cat(chunks, 1))
             self._tapes += [tape] * keeps_tape

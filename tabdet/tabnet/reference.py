@@ -17,6 +17,8 @@ from tabdet.tabnet import program as ops
 from tabdet.tabnet.formulas import Dropout
 from tabdet.tabnet.program import Op, Program
 
+_USUAL_NEWTON_STEPS = 12
+
 
 def round_weights(program: Program, weights: Tensor) -> Tensor:
     """Put each matrix on its grid. `weights` is (members, weights)."""
@@ -48,13 +50,23 @@ def table_rows(levels: Tensor, ranks: Tensor) -> Tensor:
 
 
 def forward(
-    program: Program, weights: Tensor, constants: Tensor, X: Tensor, noise: Tensor, dropout: Dropout
+    program: Program,
+    weights: Tensor,
+    constants: Tensor,
+    inputs: Tensor,
+    noise: Tensor,
+    dropout: Dropout,
+    unsettled: Tensor | None = None,
 ) -> Tensor:
-    """One member's tape of values, for X (rows, columns) and rounded weights."""
-    tape = X.new_zeros(program.n_slots, len(X))
-    tape[: X.shape[1]] = X.T[program.columns]
+    """One member's tape of values, for rounded weights and the inputs (columns, rows) in its order.
+
+    Given the flag `unsettled`, nothing waits for the device: masks take a fixed number of steps,
+    and set the flag if they needed more.
+    """
+    tape = inputs.new_zeros(program.n_slots, inputs.shape[1])
+    tape[: len(inputs)] = inputs
     for op in program.ops:
-        result = _apply(op, tape, weights, constants, noise, dropout)
+        result = _apply(op, tape, weights, constants, noise, dropout, unsettled)
         _at(tape, op.target, op.groups * op.size)[:] = result
     return tape
 
@@ -104,7 +116,13 @@ def _round_rows(x: Tensor, tape: Tensor, op: Op) -> Tensor:
 
 
 def _apply(
-    op: Op, tape: Tensor, weights: Tensor, constants: Tensor, noise: Tensor, dropout: Dropout
+    op: Op,
+    tape: Tensor,
+    weights: Tensor,
+    constants: Tensor,
+    noise: Tensor,
+    dropout: Dropout,
+    unsettled: Tensor | None,
 ) -> Tensor | float:
     source, other = _at(tape, op.source, op.size), _at(tape, op.other, op.size)
     match op.kind:
@@ -126,7 +144,7 @@ def _apply(
             _at(tape, op.saved, 2 * op.size)[:] = torch.cat(slopes)
             return output if op.other < 0 else (other + output) * SQRT_HALF
         case ops.SPARSEMAX | ops.ENTMAX:
-            mask, _at(tape, op.saved, op.size)[:] = _mask(source * other * op.factor, op)
+            mask, _at(tape, op.saved, op.size)[:] = _mask(source * other * op.factor, op, unsettled)
             return mask
         case ops.PRIOR:
             return other * (op.factor - source)
@@ -143,17 +161,19 @@ def _apply(
             return (source - center) * scale
 
 
-def _mask(scores: Tensor, op: Op) -> tuple[Tensor, Tensor]:
+def _mask(scores: Tensor, op: Op, unsettled: Tensor | None) -> tuple[Tensor, Tensor]:
     is_entmax, grid = op.kind == ops.ENTMAX, rounder(1.0, op.bits)
     scores = (scores - scores.amax(0)) * (0.5 if is_entmax else 1.0)
     threshold = torch.full_like(scores[0], -1.0)
-    for _ in range(formulas.MOST_NEWTON_STEPS):
+    for _ in range(formulas.MOST_NEWTON_STEPS if unsettled is None else _USUAL_NEWTON_STEPS):
         shares, slopes = formulas.mask_terms(scores, threshold, is_entmax)
         totals = snap(shares, grid).sum(0), snap(slopes, grid).sum(0)
         step = formulas.threshold_step(*totals, is_entmax)
-        if not (step > 0).any():
+        if unsettled is None and not (step > 0).any():
             break
         threshold = threshold + step
+    if unsettled is not None:
+        unsettled |= (step > 0).any()
     return formulas.mask_terms(scores, threshold, is_entmax)
 
 

@@ -247,6 +247,16 @@ def with_architecture(
     return with_architecture(settings)
 
 
+def suits_gpu(settings: NetworkSettings, n_rows: int, n_columns: int, n_threads: int) -> bool:
+    """Whether a step would take the CPU longer than it takes to start a GPU's many operations."""
+    design = replace(settings, grouped_features=None).design()
+    width, n_layers = design.n_d + design.n_a, design.n_shared + design.n_independent
+    n_inputs = n_columns * (design.numeric_embedding or 1)
+    products = 2 * width * (n_inputs + width * (n_layers - 1)) * (design.n_steps + 1)
+    batch_size = 256 if settings.batch_size == "auto" else settings.batch_size
+    return products * min(batch_size, n_rows) >= 100_000_000 * n_threads
+
+
 def scarcity(n_rows: int) -> float:
     """1 up to 300 labelled rows, falling on a log scale to 0 at 3,000."""
     return clamp(log(3000 / n_rows) / log(10.0), 0.0, 1.0)

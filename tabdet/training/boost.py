@@ -91,6 +91,7 @@ class BoostModule(TableModule[BoostSettings]):
             forest, problem, settings, directions, device, has_new_rows=self._has_new_rows
         )
         self._problem, self._members = problem, self._booster.members
+        data.table.forget_keys()
 
     def _state(self) -> dict[str, Any]:
         return super()._state() | {"trees": self._booster.state()}

@@ -43,6 +43,7 @@ class TableModule(pl.LightningModule, ABC, Generic[AnySettings]):
     most_steps: int
     shards_rows: ClassVar[bool] = False  # or else every worker holds the whole table
     _team: Team | None = None
+    _float32_device: torch.device | None = None  # MPS, which can run only native passes
     _is_within_step = False
     # A warm start may not change the first kind of setting, and keeps the second if it is "auto".
     _fixed_by_first_fit: ClassVar[tuple[str, ...]] = ("n_members",)

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from tabdet.exact import streams, sums
+from tabdet.memory import require_memory
 from tabdet.objectives import monitor
 from tabdet.objectives.problem import Data, Problem
 from tabdet.settings import seed_of
@@ -20,7 +21,9 @@ from tabdet.table import quantiles
 from tabdet.table.table import Rows
 from tabdet.tabnet import settings as defaults
 from tabdet.tabnet.batches import Batches, Blend, resampled
+from tabdet.tabnet.graph_pass import Graphs
 from tabdet.tabnet.network import TabNet
+from tabdet.tabnet.program import Program
 from tabdet.tabnet.settings import Network
 from tabdet.tabnet.weights import Treatment
 from tabdet.training.descent import Descent
@@ -69,6 +72,7 @@ class NetworkModule(TableModule[Network]):
             noise,
             float(self.settings.dropout),
             self._team,
+            self._graphs,
         )
         self.network.zero_grad()
         self.manual_backward(results, self._gradient(results.detach(), rows, blends))
@@ -118,6 +122,12 @@ class NetworkModule(TableModule[Network]):
 
     def _new_network(self, data: Data, n_outputs: int, link: str = "identity") -> TabNet:
         settings = self.settings = defaults.with_architecture(self.settings)
+        n_weights = Program(self._encoding.schema.n_levels, n_outputs, settings.design()).n_weights
+        require_memory(  # With their gradient and the optimiser's state.
+            8 * 12 * n_weights * len(data.folds),
+            f"Training {len(data.folds)} network(s) of {n_weights:,} weights",
+            "Use fewer columns, categories, members or units.",
+        )
         network = TabNet(
             self._encoding.schema.n_levels,
             n_outputs,
@@ -154,6 +164,8 @@ class NetworkModule(TableModule[Network]):
         self._offset = None if problem.offset is None else problem.offset.to(device)
         self.network, self._treatment = network.train().to(device), treatment
         self._regularisation = regularisation
+        self._graphs = Graphs() if device.type == "cuda" else None
+        network._float32_device = self._float32_device
         self._groups = torch.tensor(network._program.mask_entries, device=device)
         self._is_category = torch.tensor(network._program.n_levels, device=device) > 0
         self._X, self._y = data.joined("values").to(device), problem.y.to(device)
@@ -241,6 +253,7 @@ class NetworkModule(TableModule[Network]):
     def _best_model(self) -> TabNet:
         model = copy.deepcopy(self.network).cpu()
         model.zero_grad()
+        model._float32_device = None
         for weights, best in zip(model.weights, self._best, strict=True):
             weights.detach().copy_(best)
         return model
@@ -248,5 +261,5 @@ class NetworkModule(TableModule[Network]):
     def _finish(self) -> tuple[list[int], Tensor]:
         importances = sums.total(self.model.attention(self._sample), 0) * (1 / len(self._sample))
         del self.network, self._X, self._y, self._weight, self._batches, self._sample, self._best
-        del self._descent
+        del self._descent, self._graphs
         return [member.n_best for member in self._members], importances

@@ -59,7 +59,7 @@ def import_lightning() -> None:
 def quiet_and_deterministic() -> Iterator[int]:
     """Gives the number of threads that torch had before."""
     with ExitStack() as undo:
-        undo.enter_context(_restoring_environment("CUBLAS_WORKSPACE_CONFIG"))
+        undo.enter_context(_restoring_environment("CUBLAS_WORKSPACE_CONFIG", "CUDA_DEVICE_ORDER"))
         os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
         undo.callback(
             torch.use_deterministic_algorithms,

@@ -1,11 +1,14 @@
-"""One progress bar for a whole fit."""
+"""What a fit shows while it runs: one progress bar, and a line if it must compile."""
 
 from __future__ import annotations
 
+import sys
+from contextlib import AbstractContextManager
 from typing import Any
 
 from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.callbacks import ProgressBar
+from numba.core import event
 from tqdm.auto import tqdm
 
 
@@ -25,8 +28,9 @@ class OneBar(ProgressBar):
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         limits = [getattr(pl_module, "most_steps", -1), trainer.estimated_stepping_batches]
+        device = getattr(pl_module, "_float32_device", None) or trainer.strategy.root_device
         self._bar = tqdm(
-            desc=getattr(pl_module, "title", "Training"),
+            desc=f"{getattr(pl_module, 'title', 'Training')} on {device}",
             total=min((limit for limit in limits if 0 < limit < float("inf")), default=None),
             initial=trainer.global_step,
             unit="step",
@@ -49,3 +53,23 @@ class OneBar(ProgressBar):
         if self._bar is not None:
             self._bar.close()
             self._bar = None
+
+
+def announcing_compilation() -> AbstractContextManager[Any]:
+    return event.install_listener("numba:compile", _Notice())
+
+
+class _Notice(event.Listener):
+    """numba reports only what it does not find in its cache."""
+
+    _is_given = False
+
+    def on_start(self, compilation: Any) -> None:
+        function = compilation.data["dispatcher"].py_func
+        if not self._is_given and function.__module__.startswith("tabdet."):
+            self._is_given = True
+            message = "Compiling CPU kernels for tabdet, for up to 30 s. Later runs load them."
+            tqdm.write(message, file=sys.stderr)
+
+    def on_end(self, compilation: Any) -> None:
+        pass

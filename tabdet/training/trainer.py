@@ -24,7 +24,7 @@ from tabdet.settings import CHECKPOINT_INTERVAL
 from tabdet.training import process
 from tabdet.training.data import TableDataModule
 from tabdet.training.module import TableModule
-from tabdet.training.progress import OneBar
+from tabdet.training.progress import OneBar, announcing_compilation
 from tabdet.training.resumption import Resumption
 from tabdet.training.strategy import Workers
 
@@ -79,6 +79,12 @@ class Trainer(pl.Trainer):
         self._checkpoint_dir = checkpoint_dir
         if checkpoint_dir is not None:
             callbacks.append(Resumption(checkpoint_dir, checkpoint_interval))
+        # MPS has no float64, so it is lent the native passes of a fit that runs on the CPU.
+        self._float32_device = (
+            torch.device("mps") if arguments.get("accelerator") == "mps" else None
+        )
+        if self._float32_device:
+            arguments["accelerator"] = "cpu"
         with process.quiet_and_deterministic():
             super().__init__(callbacks=callbacks, **_with_strategy(DEFAULTS | arguments))
 
@@ -86,6 +92,7 @@ class Trainer(pl.Trainer):
         if isinstance(model, TableModule):
             self._refuse_what_changes_bits(model, kwargs.get("ckpt_path"))
             check_device(self.strategy.root_device)
+            model._float32_device = self._float32_device
             if not self._runs_user_code and not self.loggers:
                 self.limit_val_batches = 0  # That loop only reports, and nobody listens.
             for stopper in self.early_stopping_callbacks:  # It must not recall an earlier fit.
@@ -93,6 +100,8 @@ class Trainer(pl.Trainer):
                 stopper.best_score, stopper.wait_count, stopper.stopped_epoch = best, 0, 0
             if self.max_epochs is None:  # The module knows when it is done.
                 self.fit_loop.max_epochs = -1
+        elif self._float32_device:
+            raise ValueError("To train a module of your own on MPS, use Lightning's Trainer.")
         elif isinstance(self.strategy, Workers) or self._checkpoint_dir is not None:
             raise ValueError(
                 'For a module of your own, several devices need a strategy such as "ddp", and '
@@ -160,6 +169,10 @@ class Trainer(pl.Trainer):
             )
             scope.callback(torch.set_num_threads, torch_threads)
             torch.set_num_threads(1 if on_kernels else n_threads)
+            if self.strategy.root_device.type == "cuda":  # Lightning leaves it the current one.
+                scope.enter_context(torch.cuda.device(self.strategy.root_device))
+            if isinstance(self.progress_bar_callback, ProgressBar) and self.is_global_zero:
+                scope.enter_context(announcing_compilation())
             scope.enter_context(torch.inference_mode(False))
             scope.enter_context(torch.enable_grad())
             if self._runs_user_code or not isinstance(model, TableModule):
@@ -173,6 +186,10 @@ class Trainer(pl.Trainer):
             raise ValueError(
                 f"precision={self.precision!r} is not supported: tabdet's models choose their own "
                 'number formats. For a float32 network, pass arithmetic="native".'
+            )
+        if self._float32_device and getattr(model._given, "arithmetic", None) != "native":
+            raise ValueError(
+                'MPS has no float64, so it trains only a TabNet with arithmetic="native".'
             )
         if isinstance(self.strategy, ParallelStrategy):
             raise ValueError(

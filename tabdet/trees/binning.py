@@ -8,6 +8,8 @@ from torch import Tensor
 
 from tabdet.exact import threads
 from tabdet.exact.compiler import kernel, use_kernels
+from tabdet.exact.lanes import count_lanes, load_sixteen
+from tabdet.memory import empty
 from tabdet.resizable import ResizableModule
 from tabdet.table import quantiles
 from tabdet.trees.features import Features
@@ -16,7 +18,8 @@ _CPU = torch.device("cpu")
 _BINS_FOR_A_PAIR = 63  # Pairs outnumber columns, and small nodes cost by the bin.
 _CELLS_PER_THREAD = 2**15
 _CELLS_PER_CHUNK = 2**18  # of derived features, which are never all in memory
-_BLOCK = 256  # rows binned a column at a time, so that the column's edges stay in cache
+_RUN = 16  # edges that are compared with a value at once
+_BLOCK = 512  # rows binned a column at a time, so that the column's edges stay in cache
 
 
 class Binner(ResizableModule):
@@ -55,7 +58,7 @@ class Binner(ResizableModule):
         if X.ndim != 2 or X.shape[1] != features.n_columns:
             raise ValueError(f"X must be (rows, {features.n_columns}), not {tuple(X.shape)}.")
         X = X.detach() if X.dtype == torch.float32 else X.detach().double()
-        bins = torch.empty(len(self.edges), len(X), dtype=torch.uint8, device=X.device)
+        bins = empty((len(self.edges), len(X)), "uint8", X.device)
         fill_bins(X, features.numbers, self.edges, bins, 0)
         if features.n_derived:
             columns = torch.arange(features.n_derived, device=X.device)
@@ -69,9 +72,14 @@ class Binner(ResizableModule):
 def fill_bins(X: Tensor, columns: Tensor, edges: Tensor, bins: Tensor, first_row: int) -> None:
     """Bin `X[:, columns[i]]` by `edges[i]`, into `bins[i]` from `first_row` on."""
     if use_kernels(X.device):
+        if edges.shape[1] < _RUN:
+            edges = torch.cat([edges, edges.new_full((len(edges), _RUN), torch.inf)], 1)
         arrays = [tensor.numpy() for tensor in (X.contiguous(), columns, edges, bins)]
-        grain = _CELLS_PER_THREAD // X.shape[1]
-        threads.over_ranges(lambda *span: _bin_kernel(*arrays, first_row, *span), len(X), grain)
+
+        def run(start: int, stop: int) -> None:
+            _bin_kernel(*arrays, first_row, np.empty(_RUN), np.empty(_BLOCK), start, stop)
+
+        threads.over_ranges(run, len(X), _CELLS_PER_THREAD // X.shape[1])
         return
     for i, column in enumerate(columns.tolist()):
         x = X[:, column].double().contiguous()
@@ -82,7 +90,7 @@ def by_row(bins: Tensor) -> Tensor:
     """`bins.T.contiguous()`, which torch is slow at for bytes."""
     if not use_kernels(bins.device):
         return bins.T.contiguous()
-    result = bins.new_empty(bins.T.shape)
+    result = empty(bins.T.shape, "uint8", bins.device)
     arrays, grain = (bins.numpy(), result.numpy()), _CELLS_PER_THREAD // len(bins)
     threads.over_ranges(lambda *span: _transpose_kernel(*arrays, *span), len(result), grain)
     return result
@@ -102,23 +110,26 @@ def _bin_kernel(
     edges: np.ndarray,
     bins: np.ndarray,
     first_row: int,
+    run_ends: np.ndarray,
+    x: np.ndarray,
     start: int,
     stop: int,
 ) -> None:
+    """A search in two steps and without a branch: first for the run of edges, then within it."""
+    last_run = edges.shape[1] - _RUN
     for first in range(start, stop, _BLOCK):
-        last = min(first + _BLOCK, stop)
+        block, rows = X[first:], range(np.uint64(min(_BLOCK, stop - first)))
         for feature in range(len(columns)):
-            x, out = X[first:last, columns[feature]], bins[feature][first_row + first :]
-            # A binary search, one level at a time for all rows: no branch waits on a load.
-            column_edges, step = edges[feature], (edges.shape[1] + 1) // 2
-            for i in range(len(x)):
-                out[i] = 0
-            while step:
-                for i in range(len(x)):
-                    out[i] += step * (column_edges[np.uint64(out[i] + step - 1)] < x[i])
-                step //= 2
-            for i in range(len(x)):
-                out[i] = (out[i] + 1) * (x[i] == x[i])
+            own, out = edges[feature], bins[feature][first_row + first :]
+            for run in range(_RUN):
+                run_ends[run] = own[min(run * _RUN, last_run) + _RUN - 1]
+            ends, column = load_sixteen(run_ends, 0), np.uint64(columns[feature])
+            for i in rows:  # Short loops let the processor overlap many rows.
+                x[i] = block[i, column]
+            for i in rows:
+                out[i] = min(count_lanes(ends < x[i]) * _RUN, last_run)
+            for i in rows:
+                out[i] += count_lanes(load_sixteen(own, out[i]) < x[i]) + (x[i] == x[i])
 
 
 @kernel

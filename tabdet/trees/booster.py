@@ -16,6 +16,7 @@ from torch import Tensor
 from tabdet.exact import streams, threads, workers
 from tabdet.exact.compiler import use_kernels
 from tabdet.exact.sums import snap
+from tabdet.memory import empty, require_memory
 from tabdet.objectives import monitor
 from tabdet.objectives.monitor import Progress
 from tabdet.objectives.problem import Problem
@@ -56,6 +57,7 @@ class Booster:
         self._n_rows, self._is_constrained = workers.count(len(table)), bool(directions.any())
         if self._n_rows > MAX_ROWS:
             raise ValueError(f"Boosting takes at most {MAX_ROWS:,} rows, not {self._n_rows:,}.")
+        _check_size(forest, problem, _most_leaves(settings, self._n_rows))
 
         def padded(values: Tensor) -> Tensor:
             extra = problem.y.shape[1] - len(values)
@@ -65,14 +67,17 @@ class Booster:
         self._trains = [padded(fold.train) for fold in folds]
         features = forest.binner.features
         columns = forest.binner.n_bins, features.is_category, directions[features.sources[:, 0]]
-        terms = padded(table.keys), *(term.to(device) for term in columns)
+        keys = padded(table.keys) if settings.subsample != 1 else columns[0].new_zeros(0)
+        terms = keys, *(term.to(device) for term in columns)
         versions = [
             bins.to(device)
             for bins in _bins_by_member(forest, problem, seed_of(settings), has_new_rows)
         ]
         self._data = [BinnedRows(by_row(bins), bins, *terms) for bins in versions]
 
-        self._raw = forest.start.to(device)[:, None].repeat(len(folds), 1, len(self._weight))
+        shape = len(forest.start), len(self._weight)
+        self._raw = empty((len(folds), *shape), "float64", device)
+        self._raw.copy_(forest.start[:, None])
         if problem.offset is not None:
             self._raw += snap(problem.offset, LEAF_GRID).to(device)
         self._add_to_raw(forest, 0)
@@ -83,9 +88,7 @@ class Booster:
         for member in range(len(forest.n_rounds)):
             self.members[member].record_start(partial(self._raw_of, member))
         self._rounds: list[list[list[Tree]]] = [[] for _ in folds]
-        self._derivatives = self._raw.new_empty(
-            (len(folds), 2, *self._raw.shape[1:]), dtype=torch.float32
-        )
+        self._derivatives = empty((len(folds), 2, *shape), "float32", device)
         # Threads take these and put them back, so there are only as many as run at once.
         self._idle_growers: list[list[KernelGrower | TorchGrower]] = [[] for _ in versions]
 
@@ -172,17 +175,14 @@ class Booster:
         settings, n_features = self._settings, len(self._data[0].n_bins)
         name = member, self._earlier_rounds[member] + len(self._rounds[member]), output
         shift, gradient_scale, hessian_scale = fixed_point(self._n_rows, *_peaks(derivatives))
-        min_rows = min(int(settings.min_samples_leaf), self._n_rows)
-        max_depth = min(settings.max_depth or self._n_rows, self._n_rows)
-        max_leaves = min(int(settings.max_leaf_nodes or 2**16), 2 ** min(max_depth, 16))
         return Growth(
             row_source=streams.stream(seed_of(settings), "bag", *name),
             row_threshold=streams.threshold_for(float(settings.subsample)),
             column_source=streams.stream(seed_of(settings), "columns", *name),
             n_drawn_columns=max(1, int(n_features * settings.max_features + 0.5)),
-            max_leaves=max(2, min(max_leaves, self._n_rows // min_rows)),
-            max_depth=max_depth,
-            min_rows=min_rows,
+            max_leaves=_most_leaves(settings, self._n_rows),
+            max_depth=min(settings.max_depth or self._n_rows, self._n_rows),
+            min_rows=min(int(settings.min_samples_leaf), self._n_rows),
             count_shift=shift,
             gradient_scale=gradient_scale,
             hessian_scale=hessian_scale,
@@ -192,6 +192,25 @@ class Booster:
             draws_thresholds=settings.splitter == "random",
             is_constrained=self._is_constrained,
         )
+
+
+def _most_leaves(settings: BoostSettings, n_rows: int) -> int:
+    limits = int(settings.max_leaf_nodes or 2**16), 2 ** min(settings.max_depth or 16, 16)
+    return max(2, min(*limits, n_rows // int(settings.min_samples_leaf)))
+
+
+def _check_size(forest: Forest, problem: Problem, max_leaves: int) -> None:
+    n_scores = len(problem.data.folds) * len(problem.start) * problem.y.shape[1]
+    require_memory(
+        16 * n_scores,
+        "A score for each row, output and member",
+        "Use fewer members, or fewer rows or classes.",
+    )
+    require_memory(
+        16 * int(forest.binner.n_bins.sum()) * max_leaves,
+        "A histogram of every column for each leaf",
+        "Lower max_leaf_nodes or max_bins, or use fewer columns.",
+    )
 
 
 def _bins_by_member(
@@ -219,7 +238,12 @@ def _bins_by_member(
 def _peaks(derivatives: Tensor) -> list[float]:
     """The largest magnitudes of the gradients and of the Hessians, over all workers."""
     if use_kernels(derivatives.device):
-        bits = [largest_magnitude(part) for part in derivatives.numpy().view(np.int32)]
+        parts = derivatives.numpy().view(np.int32)
+
+        def scan(start: int, stop: int) -> list[int]:
+            return [largest_magnitude(part[start:stop]) for part in parts]
+
+        bits = map(max, zip(*threads.over_ranges(scan, parts.shape[1], 2**18), strict=True))
         own = struct.unpack("2f", struct.pack("2i", *bits))
     else:
         own = tuple(derivatives.abs().amax(1).tolist()) if derivatives.numel() else (0.0, 0.0)

@@ -13,8 +13,8 @@ from tabdet.exact import sums, threads
 from tabdet.exact.compiler import use_kernels
 from tabdet.resizable import ResizableModule
 from tabdet.trees.binning import Binner
-from tabdet.trees.growth import N_BINS, Growth, Tree, count_of, leaf_value
-from tabdet.trees.predict_kernels import BLOCK, Nodes, add_leaf_values
+from tabdet.trees.growth import N_BINS, Growth, Tree, count_of, leaf_value, states_of
+from tabdet.trees.predict_kernels import Nodes, Scratch, add_leaf_values
 
 _BUFFERS = {
     # (outputs,): a prediction is center + unit * (start + the members' mean sum of leaves).
@@ -137,7 +137,7 @@ class Forest(ResizableModule):
             arrays = bins.numpy(), self._nodes(), trees.numpy(), target.numpy(), out.numpy()
 
             def run(start: int, stop: int) -> None:
-                add_leaf_values(*arrays, np.empty(BLOCK, np.uint8), start, stop)
+                add_leaf_values(*arrays, Scratch.new(), start, stop)
 
             threads.over_ranges(run, n_rows, max(64, _STEPS_PER_THREAD // max(1, len(trees))))
         else:
@@ -167,10 +167,7 @@ class Forest(ResizableModule):
         roots = len(self.left) + np.cumsum([0, *sizes[:-1]])
         terms = zip(*(tree.growth for tree in trees), strict=True)
         growth = Growth._make(torch.from_numpy(np.repeat(term, sizes)) for term in terms)
-        gradient, mass, lowest, highest = (
-            torch.from_numpy(nodes[name].copy())
-            for name in ("gradient", "mass", "lowest", "highest")
-        )
+        gradient, mass, lowest, highest = states_of(nodes)
         splits = nodes["left"] != 0
         by_category = splits & self.binner.features.is_category.numpy()[nodes["column"] * splits]
         by_number = splits & ~by_category
@@ -185,9 +182,7 @@ class Forest(ResizableModule):
             "missing_right": nodes["missing_right"] * by_number,
             "threshold": np.where(by_number, nodes["threshold"] - nodes["missing_right"], 255),
             "category_set": (len(self.category_sets) - 1 + by_category.cumsum()) * by_category,
-            "category_sets": np.packbits(
-                np.concatenate([tree.goes_right for tree in trees]), axis=1, bitorder="little"
-            ),
+            "category_sets": np.concatenate([tree.right_sets for tree in trees]),
             "value": np.where(
                 splits, 0.0, leaf_value(gradient, mass, lowest, highest, growth).numpy()
             ),

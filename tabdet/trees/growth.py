@@ -10,6 +10,8 @@ from __future__ import annotations
 from typing import NamedTuple
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from tabdet.exact.compiler import formula, routine
 from tabdet.exact.elementary import ROUNDER, power_of_two
@@ -33,6 +35,10 @@ NODE = np.dtype(
     [
         ("gradient", np.int64),
         ("mass", np.int64),
+        (
+            "key",
+            np.int64,
+        ),  # for random draws: a hash of the path, so the same in any order of growth
         ("depth", np.int32),
         ("left", np.int32),  # 0 in a leaf
         ("lowest", np.float64),  # Monotone constraints bound the Newton steps of all leaves below.
@@ -51,7 +57,7 @@ NODE = np.dtype(
 
 class Tree(NamedTuple):
     nodes: np.ndarray  # (nodes,) of NODE
-    goes_right: np.ndarray  # (splits of categories, N_BINS) bool, in the order of their nodes
+    right_sets: np.ndarray  # (splits of categories, N_BINS / 8): bit masks, in their nodes' order
     growth: Growth
 
 
@@ -112,17 +118,20 @@ def in_bag(keys: Values, growth: Growth) -> Values:
     return is_chosen(growth.row_source, keys, growth.row_threshold)
 
 
+@formula
+def is_drawn(key: Values, column: int, n_columns: int, n_wanted: Values) -> Values:
+    """Asked of each column in turn, this makes every subset of a size equally likely."""
+    return ((draw(key, column) & 0xFFFFFFFF) * (n_columns - column)) >> 32 < n_wanted
+
+
 @routine
-def draw_columns(node: int, growth: Growth, drawn: np.ndarray) -> None:
-    """Mark `n_drawn_columns` columns for a node, every subset being equally likely."""
-    source, wanted = draw(growth.column_source, node), growth.n_drawn_columns
+def draw_columns(key: int, growth: Growth, drawn: np.ndarray) -> None:
+    n_wanted = growth.n_drawn_columns
     for column in range(len(drawn)):
-        remaining = len(drawn) - column
-        take = (
-            wanted == remaining or ((draw(source, column) & 0xFFFFFFFF) * remaining) >> 32 < wanted
+        drawn[column] = n_wanted == len(drawn) - column or is_drawn(
+            key, column, len(drawn), n_wanted
         )
-        drawn[column] = take
-        wanted -= int(take)
+        n_wanted -= int(drawn[column])
 
 
 @formula
@@ -141,11 +150,9 @@ def can_split(mass: int, depth: int, growth: Growth) -> bool:
 
 
 @formula
-def random_threshold(
-    node: int, column: Values, lowest: Values, highest: Values, growth: Growth
-) -> Values:
+def random_threshold(key: Values, column: Values, lowest: Values, highest: Values) -> Values:
     """A bin from `lowest` up to, but if they differ not including, `highest`."""
-    word = (draw(draw(growth.column_source, node), column) >> 32) & 0xFFFFFFFF
+    word = (draw(key, column) >> 32) & 0xFFFFFFFF
     return lowest + ((word * (highest - lowest)) >> 32)
 
 
@@ -159,7 +166,7 @@ def _if_large_enough(
 
 @formula
 def split_score(
-    left_gradient: Values, left_mass: Values, gradient: int, mass: int, growth: Growth
+    left_gradient: Values, left_mass: Values, gradient: Values, mass: Values, growth: Growth
 ) -> Values:
     """G**2 / (H + l2) added over both sides, or -inf if a side has too few rows."""
     right_mass = mass - left_mass
@@ -184,10 +191,10 @@ def bounded_step(
 def constrained_score(
     left_gradient: Values,
     left_mass: Values,
-    gradient: int,
-    mass: int,
-    lowest: float,
-    highest: float,
+    gradient: Values,
+    mass: Values,
+    lowest: Values,
+    highest: Values,
     direction: Values,
     growth: Growth,
 ) -> Values:
@@ -200,13 +207,15 @@ def constrained_score(
 
 
 @formula
-def score_to_beat(gradient: int, mass: int, lowest: float, highest: float, growth: Growth) -> float:
+def score_to_beat(
+    gradient: Values, mass: Values, lowest: Values, highest: Values, growth: Growth
+) -> Values:
     score = bounded_step(gradient, mass, lowest, highest, growth)[1]
     return score + absolute(score) * _NOISE
 
 
 @formula
-def category_pull(gradient: Values, mass: Values, node_mass: int, growth: Growth) -> Values:
+def category_pull(gradient: Values, mass: Values, node_mass: Values, growth: Growth) -> Values:
     """What a node's categories are ranked by: their Newton step, shrunk for few rows."""
     prior = hessian_of(node_mass, growth) / count_of(node_mass, growth) * _CATEGORY_PRIOR_ROWS
     return to_real(gradient) / (hessian_of(mass, growth) + prior)
@@ -228,20 +237,19 @@ def leaf_value(
     return snap(clamp(value, 0.0 - _LARGEST_LEAF, _LARGEST_LEAF), LEAF_GRID)
 
 
-@routine
-def best_leaf(nodes: np.ndarray) -> int:
-    """The leaf whose split gains most, the earliest on a tie; -1 if none gains."""
-    best, best_gain = -1, 0.0
-    for index in range(len(nodes)):
-        if nodes[index]["left"] == 0 and nodes[index]["gain"] > best_gain:
-            best, best_gain = index, nodes[index]["gain"]
-    return best
+def states_of(nodes: np.ndarray) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """The arguments of `leaf_value` and its like."""
+    names = "gradient", "mass", "lowest", "highest"
+    gradient, mass, lowest, highest = (torch.from_numpy(nodes[name].copy()) for name in names)
+    return gradient, mass, lowest, highest
 
 
 @routine
-def start_leaf(nodes: np.ndarray, index: int, gradient: int, mass: int, depth: int) -> None:
+def start_leaf(
+    nodes: np.ndarray, index: int, gradient: int, mass: int, depth: int, key: int
+) -> None:
     node = nodes[index]
-    node["gradient"], node["mass"], node["depth"] = gradient, mass, depth
+    node["gradient"], node["mass"], node["depth"], node["key"] = gradient, mass, depth, key
     node["left"], node["gain"], node["lowest"], node["highest"] = 0, 0.0, -np.inf, np.inf
 
 
@@ -253,8 +261,9 @@ def add_children(
     node = nodes[parent]
     node["left"] = left
     gradient, mass, depth = node["left_gradient"], node["left_mass"], node["depth"] + 1
-    start_leaf(nodes, left, gradient, mass, depth)
-    start_leaf(nodes, left + 1, node["gradient"] - gradient, node["mass"] - mass, depth)
+    start_leaf(nodes, left, gradient, mass, depth, draw(int(node["key"]), -1))
+    gradient, mass = node["gradient"] - gradient, node["mass"] - mass
+    start_leaf(nodes, left + 1, gradient, mass, depth, draw(int(node["key"]), -2))
     lowest, highest, middle = node["lowest"], node["highest"], 0.0
     for index in range(left, left + 2):
         child = nodes[index]

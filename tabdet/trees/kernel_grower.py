@@ -1,12 +1,10 @@
 """The growth of `TorchGrower` as one kernel, run by a team of threads in step.
 
-Each thread owns some rows, which it alone partitions, and some columns, which it alone searches.
-All keep their own copy of the tree and, after comparing notes, make the same decisions.
+Each thread owns some blocks of rows, which it alone routes, and some columns, which it alone
+searches. All keep their own copy of the tree and, after comparing notes, make the same decisions.
 
-    step 0:  draw rows                                           -> histogram of the root
-    step n:  search the newest leaves -> split the best leaf     -> histogram of its smaller child
-
-Step n fills histogram n. The larger child takes over its parent's, by subtraction.
+    draw rows                                             -> the root's histogram
+    search the newest nodes -> plan a wave -> route rows  -> histograms of its smaller children
 """
 
 from __future__ import annotations
@@ -20,38 +18,37 @@ from torch import Tensor
 from tabdet.exact import barrier, threads, workers
 from tabdet.exact.barrier import meet
 from tabdet.exact.compiler import kernel, macro, routine
+from tabdet.trees import waves
 from tabdet.trees.grower import BinnedRows
 from tabdet.trees.growth import (
     N_BINS,
     NODE,
     Growth,
     Tree,
-    add_children,
-    best_leaf,
     can_split,
-    count_of,
     draw_columns,
     leaf_value,
     score_to_beat,
     start_leaf,
 )
-from tabdet.trees.row_kernels import STRIPE, accumulate, add_below, draw_rows, partition
+from tabdet.trees.row_kernels import accumulate, draw_rows
 from tabdet.trees.split_kernels import (
     INTEGER_ROWS,
     REAL_ROWS,
     SCRATCH_LENGTH,
     Scratch,
-    fill_sides,
+    fill_right_set,
     improve_split,
 )
+from tabdet.trees.sweeps import WORD, in_words, list_rows, split_at_threshold, split_by_set
+from tabdet.trees.waves import FIRST_TRY, STOP_TRY, Search, fill_leaves, plan_wave, start
 
 _CELLS_PER_THREAD = 2**13
-# A node is shared out by rows, at the price of merging histograms, only if it has this many rows
-# and each thread would get too few columns to pay for fetching a row.
-_MANY_ROWS, _FEW_COLUMNS = 2048, 32
-_ROWS_IN_CACHE = 2**15
-_BAGGED, _OTHERS, _SPARE = range(3)
-_UNFINISHED = 0
+# With fewer columns than this for each, threads share out rows, and merge their histograms.
+_FEW_COLUMNS = 32
+# A block's rows and a wave's histograms stay in the L2 cache, while all its splits use them.
+_ROWS_IN_CACHE, _WORDS_IN_CACHE = 2**14, 2**16
+_WIDEST_WAVE = 32
 
 
 class _Data(NamedTuple):
@@ -69,19 +66,18 @@ class _Workspace(NamedTuple):
 
     meeting: np.ndarray
     first_column: np.ndarray  # (team + 1,)
-    integers: np.ndarray  # (rows, 2): quantised gradient and Hessian
-    histograms: np.ndarray  # (leaves, words)
-    partials: np.ndarray  # (team, words): histograms of one thread's rows
-    rows: np.ndarray  # (team, 3, rows): bagged, others, spare; a leaf's rows are contiguous
-    spans: np.ndarray  # (team, nodes, 2, 2): a node's start and stop in bagged and in others
-    nodes: np.ndarray  # (team, nodes)
-    histogram_of: np.ndarray  # (team, nodes)
-    proposals: np.ndarray  # (team, 2): the best splits of the newest leaves in a thread's columns
-    proposed_scores: np.ndarray  # (team, 2)
-    sides: np.ndarray  # (team, nodes, N_BINS)
+    block: int  # Threads own blocks in turn, so that sorted data still loads them evenly.
+    places: np.ndarray  # (rows,)
+    bag: np.ndarray  # (rows / WORD,): masks
+    histograms: np.ndarray  # (tries + 1, words)
+    partials: np.ndarray  # (team or 0, widest wave, words): histograms of one thread's rows
+    rows: np.ndarray  # (team, block): those of one node
+    proposals: np.ndarray  # (team, 2 * widest wave): the best splits in a thread's columns
+    proposed_scores: np.ndarray
+    right_sets: np.ndarray  # (team, tries + 1, N_BINS / 8), for splits of categories
+    leaves: np.ndarray  # (team, tries + 1): by place
+    values: np.ndarray
     drawn: np.ndarray  # (team, columns)
-    scratch_integers: np.ndarray
-    scratch_reals: np.ndarray
 
 
 class KernelGrower:
@@ -93,58 +89,75 @@ class KernelGrower:
         first_word = np.cumsum([0, *(((n_words + 7) // 8 | 1) * 8)])
         bins, by_column, keys, _, is_category, direction = (each.numpy() for each in data)
         self._data = _Data(bins, by_column, keys, is_category, direction, n_words, first_word)
-        self._work: _Workspace | None = None
+        self._own: list[tuple[Search, Scratch]] = []
 
     def grow(self, derivatives: Tensor, trains: Tensor, growth: Growth, raw: Tensor) -> Tree:
         """See `TorchGrower.grow`."""
         data = self._data
-        useful = min(data.bins.size // _CELLS_PER_THREAD, -(-len(data.bins) // STRIPE) * 4)
+        useful = min(data.bins.size // _CELLS_PER_THREAD, -(-len(data.bins) // 256))
         team = max(1, min(threads.available(), useful))
-        if self._work is None or len(self._work.rows) != team:
+        if len(self._own) != team:
             self._work = _allocate(data, team, growth.max_leaves)
-        work = self._work
+            self._own = [_allocate_own(growth.max_leaves) for _ in range(team)]
+        work, search, pauses = self._work, self._own[0][0], not workers.alone()
         inputs = (*derivatives.numpy(), trains.numpy(), raw.numpy())
-        sizes = [_UNFINISHED] * team
 
-        def advance(first: int, stop: int) -> None:
-            def run(rank: int) -> None:
-                sizes[rank] = _grow_kernel(data, work, growth, *inputs, rank, first, stop)
+        def run(rank: int) -> None:
+            _grow_kernel(data, work, *self._own[rank], growth, *inputs, rank, pauses)
 
+        while True:
             threads.run_together(run, team, abort=lambda: barrier.abort(work.meeting))
-
-        if workers.alone():
-            advance(0, growth.max_leaves)
-        step = 0
-        while sizes[0] == _UNFINISHED:
-            advance(step, step + 1)
-            work.histograms[step] = workers.total(torch.from_numpy(work.histograms[step])).numpy()
-            step += 1
-        nodes = work.nodes[0, : sizes[0]].copy()
-        splits = np.flatnonzero(nodes["left"])
-        return Tree(nodes, work.sides[0, splits[data.is_category[nodes["column"][splits]]]], growth)
+            first, stop, n_nodes = search.counters.tolist()
+            if first == stop:
+                break
+            newest = torch.from_numpy(work.histograms[first:stop])
+            newest.copy_(workers.total(newest))
+        nodes = search.nodes[search.kept[:n_nodes]]
+        by_category = (search.lefts[:n_nodes] > 0) & data.is_category[nodes["column"]]
+        right_sets = work.right_sets[0, (nodes["left"][by_category] + 1) // 2]
+        nodes["left"] = search.lefts[:n_nodes]
+        return Tree(nodes, right_sets, growth)
 
 
 def _allocate(data: _Data, team: int, max_leaves: int) -> _Workspace:
-    n_rows, n_columns = data.bins.shape
-    n_nodes, n_words = 2 * max_leaves - 1, int(data.first_word[-1])
-    most_rows = -(-n_rows // (STRIPE * team)) * STRIPE + 1  # Writes run one past the end.
+    (n_rows, n_columns), n_words = data.bins.shape, int(data.first_word[-1])
+    n_places = waves.most_tries(max_leaves) + 1
+    # A wasted try costs a search, which only fewer passes over memory or fewer messages repay.
+    is_cached = n_rows <= 8 * _ROWS_IN_CACHE and workers.alone()
+    widest = 1 if is_cached else max(1, min(_WIDEST_WAVE, _WORDS_IN_CACHE // n_words))
+    block = in_words(max(1, min(max(_ROWS_IN_CACHE, 4 * n_words), n_rows // (team * team) + 1)))
+    shares_rows = team > 1 and n_columns < _FEW_COLUMNS * team
     return _Workspace(
         meeting=barrier.new_barrier(),
         first_column=np.arange(team + 1) * n_columns // team,
-        integers=np.empty((n_rows, 2), np.int32),
-        histograms=_aligned(max_leaves, n_words),
-        partials=_aligned(team, n_words),
-        rows=np.empty((team, 3, most_rows), np.uint32),
-        spans=np.empty((team, n_nodes, 2, 2), np.int64),
-        nodes=np.zeros((team, n_nodes), NODE),
-        histogram_of=np.empty((team, n_nodes), np.int64),
-        proposals=np.zeros((team, 2), NODE),
-        proposed_scores=np.empty((team, 2)),
-        sides=np.empty((team, n_nodes, N_BINS), bool),
+        block=block,
+        places=np.zeros(in_words(n_rows), np.min_scalar_type(n_places)),
+        bag=np.zeros(in_words(n_rows) // WORD, np.uint64),
+        histograms=_aligned(n_places, n_words),
+        partials=_aligned(team * shares_rows, widest, n_words),
+        rows=np.empty((team, block + WORD), np.uint32),
+        proposals=np.zeros((team, 2 * widest), NODE),
+        proposed_scores=np.empty((team, 2 * widest)),
+        right_sets=np.empty((team, n_places, N_BINS // 8), np.uint8),
+        leaves=np.empty((team, n_places), np.int64),
+        values=np.empty((team, n_places)),
         drawn=np.empty((team, n_columns), bool),
-        scratch_integers=np.zeros((team, INTEGER_ROWS, SCRATCH_LENGTH), np.int64),
-        scratch_reals=np.zeros((team, REAL_ROWS, SCRATCH_LENGTH)),
     )
+
+
+def _allocate_own(max_leaves: int) -> tuple[Search, Scratch]:
+    n_tries, n_kept = waves.most_tries(max_leaves), 2 * max_leaves - 1
+    search = Search(
+        nodes=np.zeros(2 * n_tries + 1, NODE),
+        statuses=np.zeros(2 * n_tries + 1, waves.STATUS),
+        parents=np.zeros(n_tries + 1, np.int64),
+        kept=np.zeros(n_kept, np.int64),
+        gains=np.zeros(n_kept),
+        lefts=np.zeros(n_kept, np.int64),
+        counters=np.zeros(waves.N_COUNTERS, np.int64),
+    )
+    integers = np.zeros((INTEGER_ROWS, SCRATCH_LENGTH), np.int64)
+    return search, Scratch(integers, np.zeros((REAL_ROWS, SCRATCH_LENGTH)))
 
 
 def _aligned(*shape: int) -> np.ndarray:
@@ -157,182 +170,179 @@ def _aligned(*shape: int) -> np.ndarray:
 def _grow_kernel(
     data: _Data,
     work: _Workspace,
+    search: Search,
+    scratch: Scratch,
     growth: Growth,
     gradient: np.ndarray,
     hessian: np.ndarray,
     trains: np.ndarray,
     raw: np.ndarray,
     rank: int,
-    first_step: int,
-    stop_step: int,
-) -> int:
-    """Run some steps. Returns the number of nodes once the tree is finished."""
-    team, nodes, rows, spans = len(work.rows), work.nodes[rank], work.rows[rank], work.spans[rank]
-    scratch = Scratch(work.scratch_integers[rank], work.scratch_reals[rank])
-    for step in range(first_step, stop_step):
-        n_nodes = 2 * step - 1
-        if step == 0:
-            spans[0, _BAGGED, 0] = spans[0, _OTHERS, 0] = work.histogram_of[rank, 0] = newest = 0
-            spans[0, _BAGGED, 1], spans[0, _OTHERS, 1] = draw_rows(
-                gradient,
-                hessian,
-                trains,
-                data.keys,
-                growth,
-                range(rank * STRIPE, len(raw), team * STRIPE),
-                work.integers,
-                rows[_BAGGED],
-                rows[_OTHERS],
-            )
-            n_newest = len(raw)
+    pauses: bool,
+) -> None:
+    """Grow a tree. With `pauses`, return after each wave, for its histograms to be added up."""
+    team, counters = len(work.rows), search.counters
+    blocks = range(rank * work.block, len(raw), team * work.block)
+    while True:
+        if counters[FIRST_TRY] == counters[STOP_TRY]:
+            start(search)
+            for first in blocks:
+                stop = min(first + work.block, len(raw))
+                draw_rows(trains, data.keys, growth, first, stop, work.bag, work.places)
         else:
-            _search_own_columns(data, work, growth, scratch, rank, step)
+            _search_own_columns(data, work, search, scratch, growth, rank)
             if not meet(work.meeting, team):
-                break
-            _adopt_best_proposals(work, rank, step)
-            parent = best_leaf(nodes[:n_nodes])
-            if parent >= 0:
-                _split(data, work, growth, scratch, rank, parent, step)
-                n_nodes += 2
-            if parent < 0 or step == growth.max_leaves - 1:
-                _add_leaves(raw, nodes[:n_nodes], rows, spans, growth)
-                return n_nodes
-            newest = n_nodes - 2 if work.histogram_of[rank, n_nodes - 2] == step else n_nodes - 1
-            sibling = nodes[2 * n_nodes - 3 - newest]
-            is_needed = can_split(sibling["mass"], sibling["depth"], growth)
-            n_newest = count_of(nodes[newest]["mass"], growth) if is_needed else 0
-        if not _fill_histogram(data, work, growth, rank, newest, n_newest, step):
-            break
-        if step == 0 and not meet(work.meeting, team):  # All read the root's totals next.
-            break
-    return _UNFINISHED
+                return
+            _adopt_best_proposals(work, search)
+            plan_wave(search, work.partials.shape[1], data.direction, growth)
+            if counters[FIRST_TRY] == counters[STOP_TRY]:
+                _add_leaves(raw, work, search, growth, blocks, rank)
+                return
+            _route(data, work, search, scratch, growth, blocks, rank)
+        if not _fill_histograms(data, work, search, growth, gradient, hessian, rank) or pauses:
+            return
 
 
 @routine
-def _fill_histogram(
-    data: _Data, work: _Workspace, growth: Growth, rank: int, node: int, n_rows: int, step: int
+def _route(
+    data: _Data,
+    work: _Workspace,
+    search: Search,
+    scratch: Scratch,
+    growth: Growth,
+    blocks: range,
+    rank: int,
+) -> None:
+    tries = range(search.counters[FIRST_TRY], search.counters[STOP_TRY])
+    for number in tries:
+        parent = search.parents[number]
+        node, histogram = search.nodes[parent], search.statuses[parent]["histogram"]
+        if data.is_category[node["column"]]:
+            cells = _cells(data, work, histogram, np.int64(node["column"]))
+            fill_right_set(work.right_sets[rank, number], node, cells, growth, scratch)
+    for first in blocks:
+        for number in tries:
+            parent = search.parents[number]
+            node, here = search.nodes[parent], search.statuses[parent]["place"]
+            places = work.places[first:]
+            cells = data.by_column[node["column"]][first : first + work.block]
+            if data.is_category[node["column"]]:
+                split_by_set(places, cells, here, number, work.right_sets[rank, number])
+            else:
+                shift = np.int64(node["missing_right"])
+                split_at_threshold(places, cells, here, number, shift, node["threshold"] - shift)
+
+
+@routine
+def _fill_histograms(
+    data: _Data,
+    work: _Workspace,
+    search: Search,
+    growth: Growth,
+    gradient: np.ndarray,
+    hessian: np.ndarray,
+    rank: int,
 ) -> bool:
-    """Fill this thread's columns of the step's histogram with a node's rows, if it is needed."""
-    team, n_columns = len(work.rows), len(data.n_words)
-    first, end = work.first_column[rank], work.first_column[rank + 1]
-    by_rows = team > 1 and n_rows >= _MANY_ROWS and n_columns < _FEW_COLUMNS * team
-    if by_rows:
-        partial = work.partials[rank]
-        for word in range(len(partial)):
-            partial[word] = 0
-        rows = _bagged_rows(work, rank, node)
-        accumulate(partial, data.first_word, data.bins, work.integers, rows, 0, n_columns, growth)
-    if not meet(work.meeting, team):
+    """Fill this thread's columns of the wave's new histograms. False means an aborted team."""
+    team, first, stop = len(work.rows), search.counters[FIRST_TRY], search.counters[STOP_TRY]
+    left, right = work.first_column[rank], work.first_column[rank + 1]
+    words = range(np.uint64(data.first_word[left]), np.uint64(data.first_word[right]))
+    shares_rows, histograms = len(work.partials) > 0, work.histograms[first:stop]
+    blocks, columns, own = range(0, len(gradient), work.block), range(left, right), histograms
+    if shares_rows:
+        blocks = range(rank * work.block, len(gradient), team * work.block)
+        columns, own = range(len(data.n_words)), work.partials[rank][: stop - first]
+    elif not meet(work.meeting, team):
         return False
-    histogram = work.histograms[step]
-    words = range(np.uint64(data.first_word[first]), np.uint64(data.first_word[end]))
-    for word in words:
-        histogram[word] = 0
-    for owner in range(team if n_rows else 0):
-        if by_rows:
-            partial = work.partials[owner]
-            for word in words:
-                histogram[word] += partial[word]
-        else:
-            rows = _bagged_rows(work, owner, node)
-            accumulate(
-                histogram, data.first_word, data.bins, work.integers, rows, first, end, growth
-            )
-    return True
-
-
-@macro
-def _bagged_rows(work: _Workspace, owner: int, node: int) -> np.ndarray:
-    span = work.spans[owner, node, _BAGGED]
-    return work.rows[owner, _BAGGED][span[0] : span[1]]
+    for number in range(first, stop):
+        histogram = own[number - first]
+        for word in range(np.uint64(len(histogram))) if shares_rows else words:
+            histogram[word] = 0
+    for row in blocks:
+        end, rows = min(row + work.block, len(gradient)), work.rows[rank]
+        for number in range(first, stop):
+            is_right = search.statuses[2 * number]["histogram"] == number
+            status = search.statuses[2 * number - 1 + is_right]
+            if status["is_searched"]:
+                n_rows = list_rows(work.places, work.bag, status["place"], row, end, rows)
+                terms = data.first_word, data.bins, gradient, hessian, rows[:n_rows]
+                accumulate(own[number - first], *terms, columns, growth)
+    if shares_rows:
+        if not meet(work.meeting, team):
+            return False
+        for number in range(stop - first):
+            histogram = histograms[number]
+            for owner in range(team):
+                partial = work.partials[owner, number]
+                for word in words:
+                    histogram[word] = (histogram[word] if owner else 0) + partial[word]
+    return first > 0 or meet(work.meeting, team)  # All read the root's totals next.
 
 
 @macro
 def _cells(data: _Data, work: _Workspace, histogram: int, column: int) -> np.ndarray:
-    start = data.first_word[column]
-    return work.histograms[histogram][start : start + data.n_words[column]]
+    first = data.first_word[column]
+    return work.histograms[histogram][first : first + data.n_words[column]]
+
+
+@macro
+def _newest(search: Search) -> range:
+    return range(max(0, 2 * search.counters[FIRST_TRY] - 1), 2 * search.counters[STOP_TRY] - 1)
 
 
 @routine
 def _search_own_columns(
-    data: _Data, work: _Workspace, growth: Growth, scratch: Scratch, rank: int, step: int
+    data: _Data, work: _Workspace, search: Search, scratch: Scratch, growth: Growth, rank: int
 ) -> None:
-    nodes, drawn = work.nodes[rank], work.drawn[rank]
-    if step == 1:
+    nodes, drawn, newest = search.nodes, work.drawn[rank], _newest(search)
+    if newest.start == 0:
         cells, gradient, mass = _cells(data, work, 0, 0), 0, 0
         for word in range(0, len(cells), 2):
             gradient += cells[word]
             mass += cells[word + 1]
-        start_leaf(nodes, 0, gradient, mass, step - 1)
-    for new in range(max(0, 2 * step - 3), 2 * step - 1):
-        work.proposals[rank, new % 2] = nodes[new]
-        proposal, histogram = work.proposals[rank, new % 2], work.histogram_of[rank, new]
-        gradient, mass = proposal["gradient"], proposal["mass"]
+        start_leaf(nodes, newest.start, gradient, mass, newest.start, growth.column_source)
+    for new in newest:
+        work.proposals[rank, new - newest.start] = nodes[new]
+        proposal, status = work.proposals[rank, new - newest.start], search.statuses[new]
+        gradient, mass, number = proposal["gradient"], proposal["mass"], (new + 1) // 2
         score = score_to_beat(gradient, mass, proposal["lowest"], proposal["highest"], growth)
-        if can_split(mass, proposal["depth"], growth):
-            draw_columns(new, growth, drawn)
+        if status["is_searched"] and can_split(mass, proposal["depth"], growth):
+            draw_columns(proposal["key"], growth, drawn)
             for column in range(work.first_column[rank], work.first_column[rank + 1]):
-                cells = _cells(data, work, histogram, column)
-                if histogram != step - 1:
-                    smaller = _cells(data, work, step - 1, column)
+                cells = _cells(data, work, status["histogram"], column)
+                if status["histogram"] != number:
+                    smaller = _cells(data, work, number, column)
                     for word in range(len(cells)):
                         cells[word] -= smaller[word]
                 if drawn[column]:
                     is_category, direction = data.is_category[column], data.direction[column]
                     score = improve_split(
-                        proposal, new, score, column, cells, is_category, direction, growth, scratch
+                        proposal, score, column, cells, is_category, direction, growth, scratch
                     )
-        work.proposed_scores[rank, new % 2] = score
+        work.proposed_scores[rank, new - newest.start] = score
 
 
 @routine
-def _adopt_best_proposals(work: _Workspace, rank: int, step: int) -> None:
-    for new in range(max(0, 2 * step - 3), 2 * step - 1):
+def _adopt_best_proposals(work: _Workspace, search: Search) -> None:
+    newest = _newest(search)
+    for position in range(len(newest)):
         best = 0
         for other in range(1, len(work.rows)):
-            if work.proposed_scores[other, new % 2] > work.proposed_scores[best, new % 2]:
+            if work.proposed_scores[other, position] > work.proposed_scores[best, position]:
                 best = other
-        work.nodes[rank, new] = work.proposals[best, new % 2]
-
-
-@routine
-def _split(
-    data: _Data,
-    work: _Workspace,
-    growth: Growth,
-    scratch: Scratch,
-    rank: int,
-    parent: int,
-    step: int,
-) -> None:
-    nodes, spans, histogram_of = work.nodes[rank], work.spans[rank], work.histogram_of[rank]
-    left, column, sides = 2 * step - 1, nodes[parent]["column"], work.sides[rank, parent]
-    add_children(nodes, parent, left, data.direction[column], growth)
-    cells = _cells(data, work, histogram_of[parent], np.int64(column))
-    fill_sides(sides, nodes[parent], cells, data.is_category[column], growth, scratch)
-    for kind in range(2):
-        start, stop = spans[parent, kind, 0], spans[parent, kind, 1]
-        rows, spare = work.rows[rank, kind][start:stop], work.rows[rank, _SPARE]
-        middle = start + partition(rows, data.by_column[column], sides, spare)
-        spans[left, kind, 0], spans[left, kind, 1] = start, middle
-        spans[left + 1, kind, 0], spans[left + 1, kind, 1] = middle, stop
-    right_is_smaller = int(nodes[left + 1]["mass"] < nodes[left]["mass"])
-    histogram_of[left + right_is_smaller] = step
-    histogram_of[left + 1 - right_is_smaller] = histogram_of[parent]
+        search.nodes[newest.start + position] = work.proposals[best, position]
 
 
 @routine
 def _add_leaves(
-    raw: np.ndarray, nodes: np.ndarray, rows: np.ndarray, spans: np.ndarray, growth: Growth
+    raw: np.ndarray, work: _Workspace, search: Search, growth: Growth, blocks: range, rank: int
 ) -> None:
-    """Visit `raw` a block at a time: a pass for each leaf would miss the cache at every row."""
-    for first in range(0, len(raw), _ROWS_IN_CACHE):
-        for index in range(len(nodes)):
-            node = nodes[index]
-            if node["left"] == 0:
-                lowest, highest = node["lowest"], node["highest"]
-                value = leaf_value(node["gradient"], node["mass"], lowest, highest, growth)
-                for kind in range(2):
-                    span = spans[index, kind]
-                    waiting = rows[kind][span[0] : span[1]]
-                    span[0] += add_below(raw, waiting, first + _ROWS_IN_CACHE, value)
+    leaves, values = work.leaves[rank], work.values[rank]
+    fill_leaves(search, leaves)
+    for place in range(search.counters[STOP_TRY]):
+        leaf = search.nodes[leaves[place]]
+        lowest, highest = leaf["lowest"], leaf["highest"]
+        values[place] = leaf_value(leaf["gradient"], leaf["mass"], lowest, highest, growth)
+    for first in blocks:
+        for row in range(np.uint64(first), np.uint64(min(first + work.block, len(raw)))):
+            raw[row] += values[work.places[row]]

@@ -13,19 +13,19 @@ from tabdet.trees.growth import N_BINS, NODE, Growth, Tree
 
 def pack(trees: Sequence[Tree]) -> dict[str, Any]:
     nodes = np.frombuffer(b"".join(tree.nodes.data for tree in trees), np.uint8)
-    sides = np.concatenate([np.empty((0, N_BINS), bool), *(tree.goes_right for tree in trees)])
+    sets = [np.empty((0, N_BINS // 8), np.uint8), *(tree.right_sets for tree in trees)]
     return {
         "nodes": torch.from_numpy(nodes.copy()),
-        "sides": torch.from_numpy(np.packbits(sides, 1)),
-        "sizes": [(len(tree.nodes), len(tree.goes_right)) for tree in trees],
+        "sets": torch.from_numpy(np.concatenate(sets)),
+        "sizes": [(len(tree.nodes), len(tree.right_sets)) for tree in trees],
         "growth": [tuple(tree.growth) for tree in trees],
     }
 
 
 def unpack(state: dict[str, Any]) -> list[Tree]:
     nodes = np.frombuffer(state["nodes"].numpy().tobytes(), NODE)
-    sides, trees = np.unpackbits(state["sides"].numpy(), 1).view(bool), []
-    for (n_nodes, n_sides), growth in zip(state["sizes"], state["growth"], strict=True):
-        trees.append(Tree(nodes[:n_nodes], sides[:n_sides], Growth(*growth)))
-        nodes, sides = nodes[n_nodes:], sides[n_sides:]
+    sets, trees = state["sets"].numpy(), []
+    for (n_nodes, n_sets), growth in zip(state["sizes"], state["growth"], strict=True):
+        trees.append(Tree(nodes[:n_nodes], sets[:n_sets], Growth(*growth)))
+        nodes, sets = nodes[n_nodes:], sets[n_sets:]
     return trees

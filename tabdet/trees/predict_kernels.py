@@ -7,10 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from tabdet.exact.compiler import formula, kernel, routine
+from tabdet.trees.sweeps import split_at_threshold, split_by_set
 
-BLOCK = 1024  # rows whose bins stay in the cache for all trees
-_FEWEST_ROWS_TO_SWEEP = 16
-_MOST_NODES_TO_SWEEP = 256
+_BLOCK = 2048  # rows whose bins stay in the cache for all trees
+_FEWEST_ROWS_TO_SWEEP = 48
+_MOST_NODES_TO_SWEEP = 511  # whose leaves a byte can number
 
 
 class Nodes(NamedTuple):
@@ -26,6 +27,17 @@ class Nodes(NamedTuple):
     value: np.ndarray
 
 
+class Scratch(NamedTuple):
+    places: np.ndarray  # of a block's rows
+    place_of: np.ndarray  # of a tree's nodes
+    values: np.ndarray  # by place
+
+    @classmethod
+    def new(cls) -> Scratch:
+        places = np.empty(_BLOCK, np.uint8)
+        return cls(places, np.empty(_MOST_NODES_TO_SWEEP, np.int64), np.empty(256))
+
+
 @kernel
 def add_leaf_values(
     bins: np.ndarray,
@@ -33,29 +45,23 @@ def add_leaf_values(
     trees: np.ndarray,
     target: np.ndarray,
     out: np.ndarray,
-    reached: np.ndarray,
+    scratch: Scratch,
     start: int,
     stop: int,
 ) -> None:
-    """Add each `trees[i]` to row `target[i]` of `out`. `reached` is a BLOCK of uint8."""
-    for first in range(start, stop, BLOCK):
-        n_rows = min(BLOCK, stop - first)
+    """Add each `trees[i]` to row `target[i]` of `out`."""
+    for first in range(start, stop, _BLOCK):
+        n_rows = min(_BLOCK, stop - first)
         for position in range(len(trees)):
             scores = out[target[position]][first : first + n_rows]
             root, end = span_of(nodes, trees[position])
             if n_rows >= _FEWEST_ROWS_TO_SWEEP and end - root <= _MOST_NODES_TO_SWEEP:
-                _sweep(bins, first, nodes, root, end, reached[:n_rows])
-                values = nodes.value[root:end]
+                _sweep(bins, first, n_rows, nodes, root, end, scratch)
                 for i in range(n_rows):
-                    scores[i] += values[reached[i]]
+                    scores[i] += scratch.values[scratch.places[i]]
             else:
                 for i in range(n_rows):
                     scores[i] += nodes.value[_walk(bins, first + i, nodes, root)]
-
-
-@formula
-def _is_in(members: np.ndarray, cell: int) -> np.int64:
-    return (np.int64(members[cell >> 3]) >> (cell & 7)) & 1
 
 
 @formula
@@ -65,9 +71,14 @@ def span_of(nodes: Nodes, tree: int) -> tuple[int, int]:
 
 
 @formula
+def is_in(members: np.ndarray, cell: int) -> np.int64:
+    return (np.int64(members[cell >> 3]) >> (cell & 7)) & 1
+
+
+@formula
 def child_for(nodes: Nodes, node: int, cell: int) -> int:
     beyond = (cell - nodes.missing_right[node]) & 255 > nodes.threshold[node]
-    return nodes.left[node] + (beyond | _is_in(nodes.category_sets[nodes.category_set[node]], cell))
+    return nodes.left[node] + (beyond | is_in(nodes.category_sets[nodes.category_set[node]], cell))
 
 
 @routine
@@ -79,23 +90,22 @@ def _walk(bins: np.ndarray, row: int, nodes: Nodes, node: int) -> int:
 
 @routine
 def _sweep(
-    bins: np.ndarray, first: int, nodes: Nodes, root: int, end: int, reached: np.ndarray
+    bins: np.ndarray, first: int, n_rows: int, nodes: Nodes, root: int, end: int, scratch: Scratch
 ) -> None:
-    """Try every split on every row. Bytes in vectors make that faster than following each path."""
-    for i in range(len(reached)):
-        reached[i] = 0
+    places, place_of, there = scratch.places, scratch.place_of, 0
+    for i in range(n_rows):
+        places[i] = 0
+    place_of[0] = 0
     for node in range(root, end):  # Parents come before their children.
-        if nodes.left[node] == node:
+        here, left = place_of[node - root], nodes.left[node]
+        if left == node:
+            scratch.values[here] = nodes.value[node]
             continue
-        cells = bins[nodes.feature[node]][first:]
-        here, left = np.uint8(node - root), np.uint8(nodes.left[node] - root)
+        there += 1
+        place_of[left - root], place_of[left + 1 - root] = here, there
+        cells = bins[nodes.feature[node]][first : first + n_rows]
         if nodes.category_set[node]:
-            members = nodes.category_sets[nodes.category_set[node]]
-            for i in range(len(reached)):
-                child = np.uint8(left + _is_in(members, cells[i]))
-                reached[i] = child if reached[i] == here else reached[i]
+            split_by_set(places, cells, here, there, nodes.category_sets[nodes.category_set[node]])
         else:
-            shift, threshold = nodes.missing_right[node], nodes.threshold[node]
-            for i in range(len(reached)):
-                child = np.uint8(left + (np.uint8(cells[i] - shift) > threshold))
-                reached[i] = child if reached[i] == here else reached[i]
+            shift, threshold = np.int64(nodes.missing_right[node]), np.int64(nodes.threshold[node])
+            split_at_threshold(places, cells, here, there, shift, threshold)

@@ -109,6 +109,11 @@ def leaf_rows(n_rows: int) -> int:
     return max(1, min(10, n_rows // 100))
 
 
+def suits_gpu(n_rows: int, n_columns: int, n_threads: int) -> bool:
+    """Whether a tree would take the CPU longer than it takes to start a GPU's many operations."""
+    return n_rows * n_columns >= 15_000_000 * n_threads
+
+
 def suits_trials(n_rows: int) -> bool:
     return 100 <= n_rows <= _MOST_ROWS_TO_BAG
 

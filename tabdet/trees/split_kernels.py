@@ -1,4 +1,4 @@
-"""The split search of `grower.find_split`, a column at a time, for the CPU."""
+"""The split search of `splits.find_splits`, a column at a time, for the CPU."""
 
 from __future__ import annotations
 
@@ -35,7 +35,6 @@ class Scratch(NamedTuple):
 @routine
 def improve_split(
     node: np.void,
-    index: int,
     best_score: float,
     column: int,
     cells: np.ndarray,
@@ -55,7 +54,7 @@ def improve_split(
     if is_category:
         cells = scratch.integers[_ORDERED][: 2 * _rank(cells, mass, growth, scratch)]
     elif growth.draws_thresholds:
-        cut = _cut_at_random(cells, index, column, gradient, mass, growth, scratch)
+        cut = _cut_at_random(cells, node["key"], column, gradient, mass, scratch)
         cells = scratch.integers[_ORDERED][:6]
     gradients, masses = scratch.integers[_GRADIENTS], scratch.integers[_MASSES]
     # Running sums at bin 0 and at the bins that hold rows, which in a small node are few.
@@ -107,33 +106,21 @@ def improve_split(
 
 
 @routine
-def fill_sides(
-    sides: np.ndarray,
-    node: np.void,
-    cells: np.ndarray,
-    is_category: bool,
-    growth: Growth,
-    scratch: Scratch,
+def fill_right_set(
+    members: np.ndarray, node: np.void, cells: np.ndarray, growth: Growth, scratch: Scratch
 ) -> None:
-    """Whether each bin goes right under the node's split."""
-    missing_right, threshold = node["missing_right"] != 0, node["threshold"]
-    for b in range(N_BINS):
-        sides[b] = missing_right if is_category else b > threshold
-    sides[0] = missing_right
-    if is_category:
-        for rank in range(1, _rank(cells, node["mass"], growth, scratch)):
-            sides[scratch.integers[_ORDER, rank]] = rank > threshold
+    """A bit for each bin: whether it goes right under the node's split of a category."""
+    missing_right = node["missing_right"] != 0
+    for byte in range(len(members)):
+        members[byte] = 255 * missing_right
+    for rank in range(1, _rank(cells, node["mass"], growth, scratch)):
+        b = scratch.integers[_ORDER, rank]
+        members[b >> 3] ^= ((rank > node["threshold"]) != missing_right) << (b & 7)
 
 
 @routine
 def _cut_at_random(
-    cells: np.ndarray,
-    node: int,
-    column: int,
-    gradient: int,
-    mass: int,
-    growth: Growth,
-    scratch: Scratch,
+    cells: np.ndarray, key: int, column: int, gradient: int, mass: int, scratch: Scratch
 ) -> int:
     """Draw a threshold, and pool the cells into three: missing, up to it, and beyond it."""
     lowest, highest = 1, len(cells) // 2 - 1
@@ -141,7 +128,7 @@ def _cut_at_random(
         highest -= 1
     while lowest < highest and cells[2 * lowest + 1] == 0:
         lowest += 1
-    cut = random_threshold(node, column, min(lowest, highest), highest, growth)
+    cut = random_threshold(key, column, min(lowest, highest), highest)
     below = pair(0, 0)
     for b in range(lowest, cut + 1):
         below += load_pair(cells, 2 * b)

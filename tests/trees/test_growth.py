@@ -1,6 +1,7 @@
 """One tree: against brute force, and the kernels against plain torch."""
 
 from itertools import combinations
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -10,7 +11,9 @@ from hypothesis import strategies as st
 
 from tabdet.exact import streams, threads
 from tabdet.trees import growth as rules
-from tabdet.trees.grower import BinnedRows, TorchGrower, histogram
+from tabdet.trees import kernel_grower
+from tabdet.trees.grower import BinnedRows, TorchGrower
+from tabdet.trees.histograms import in_torch
 from tabdet.trees.kernel_grower import KernelGrower
 
 
@@ -94,6 +97,13 @@ def test_tree_equals_brute_force(grower, seed):
     np.testing.assert_allclose(grow(grower, data, derivatives, growth)[1], expected, atol=1e-6)
 
 
+def test_more_leaves_than_a_byte_can_number(monkeypatch):
+    monkeypatch.setattr(kernel_grower, "_ROWS_IN_CACHE", 16)
+    inputs = problem(0, 3000, 4, 30, categories=0.3, max_leaves=300, l2=0.0)
+    (tree, raw), (_, expected) = grow(KernelGrower, *inputs), grow(TorchGrower, *inputs)
+    assert len(tree.nodes) == 599 and torch.equal(raw, expected)
+
+
 @pytest.mark.parametrize("grower", [TorchGrower, KernelGrower])
 @pytest.mark.parametrize("seed", range(4))
 def test_category_split_is_the_best_subset(grower, seed):
@@ -106,7 +116,9 @@ def test_category_split_is_the_best_subset(grower, seed):
 
     subsets = [subset for size in range(1, 7) for subset in combinations(range(7), size)]
     best = max(score(np.isin(column, subset)) for subset in subsets)
-    assert score(tree.goes_right[0][column]) == pytest.approx(best)
+    assert score(np.unpackbits(tree.right_sets[0], bitorder="little")[column] > 0) == pytest.approx(
+        best
+    )
     assert score((raw > raw.min()).numpy()) == pytest.approx(best)
 
 
@@ -123,32 +135,40 @@ def test_category_split_is_the_best_subset(grower, seed):
     constrained=st.booleans(),
     draws_thresholds=st.booleans(),
     share=st.sampled_from([0.5, 1.0]),
+    max_leaves=st.sampled_from([2, 12, 60]),
+    rows_in_cache=st.sampled_from([16, 2**14]),  # Few make waves wide, and blocks many.
 )
-def test_kernels_equal_the_specification(n_threads, share, **shape):
+def test_kernels_equal_the_specification(n_threads, share, rows_in_cache, **shape):
     drawn = {
         "row_threshold": int(share * 2**32),
         "n_drawn_columns": max(1, int(shape["n_columns"] * share)),
     }
-    inputs = problem(**shape, **drawn, max_leaves=12)
+    shape["min_rows"] = min(shape["min_rows"], shape["n_rows"])
+    inputs = problem(**shape, **drawn)
     trains = torch.arange(shape["n_rows"]) % 5 > 0
     expected, expected_raw = grow(TorchGrower, *inputs, trains)
-    with threads.limited_to(n_threads):
+    with (
+        threads.limited_to(n_threads),
+        patch.object(kernel_grower, "_ROWS_IN_CACHE", rows_in_cache),
+    ):
         tree, raw = grow(KernelGrower, *inputs, trains)
     assert torch.equal(raw, expected_raw)
-    assert np.array_equal(tree.goes_right, expected.goes_right)
+    assert np.array_equal(tree.right_sets, expected.right_sets)
     state = ["gradient", "mass", "depth", "left", "lowest", "highest"]
     assert np.array_equal(tree.nodes[state], expected.nodes[state])
     splits = expected.nodes["left"] > 0
     assert np.array_equal(tree.nodes[splits], expected.nodes[splits])
 
 
-def test_histogram_counts_and_subtracts():
+def test_histograms_add_up_the_rows_of_each_slot():
     rng = np.random.default_rng(0)
     bins, cells = rng.integers(256, size=(99, 3), dtype=np.uint8), rng.integers(2**40, size=(99, 2))
-    parts = torch.arange(99), torch.arange(40), torch.arange(40, 99)
-    parent, left, right = (histogram(torch.tensor(bins), torch.tensor(cells), p) for p in parts)
-    assert torch.equal(parent - left, right)
-    assert parent[2, int(bins[0, 2])].tolist() == cells[bins[:, 2] == bins[0, 2]].sum(0).tolist()
+    slots = torch.arange(99) % 3 - 1
+    found = in_torch(torch.tensor(bins), torch.tensor(cells), slots, 2, 256)
+    expected = np.zeros((2, 3, 256, 2), int)
+    for row in np.flatnonzero(slots >= 0):
+        expected[slots[row], np.arange(3), bins[row]] += cells[row]
+    assert np.array_equal(found, expected)
 
 
 @pytest.mark.parametrize("n_rows", [1, 2**11 - 1, 2**21 - 1, 2**21, rules.MAX_ROWS])
@@ -163,5 +183,5 @@ def test_no_sum_can_leave_its_field(n_rows):
 def test_columns_are_drawn_evenly():
     growth, drawn = problem(0, 9, 5, 3, n_drawn_columns=2)[2], np.empty((2000, 5), bool)
     for node, row in enumerate(drawn):
-        rules.draw_columns(node, growth, row)
+        rules.draw_columns(streams.mix(node), growth, row)
     assert (drawn.sum(1) == 2).all() and abs(drawn.mean(0) - 0.4).max() < 0.04

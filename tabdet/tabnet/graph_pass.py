@@ -1,0 +1,115 @@
+"""Training passes on CUDA, replayed from graphs.
+
+A `TorchPass` is thousands of small operations, and starting each from Python takes far longer than
+running it. A graph starts them all at once, on tensors that stay where they were recorded.
+"""
+
+from __future__ import annotations
+
+import warnings
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from tabdet.tabnet.passes import Batch, Pass, TorchPass
+from tabdet.tabnet.program import Program
+
+_STEPS_BEFORE_RECORDING = 3  # which also let CUDA's libraries set themselves up
+
+
+class Graphs:
+    """Makes the passes of one fit, of which only one may be in use at a time."""
+
+    def __init__(self) -> None:
+        self._n_steps: Counter[Any] = Counter()
+        self._recording: _Recording | None = None
+
+    def __call__(self, program: Program, batch: Batch) -> Pass:
+        return _GraphPass(program, batch, self)
+
+    def recording_for(self, program: Program, batch: Batch, weights: Tensor) -> _Recording | None:
+        shape = batch.X.shape  # It changes when a member stops.
+        self._n_steps[shape] += 1
+        if self._n_steps[shape] == 1:
+            self._recording = None
+        if self._n_steps[shape] == _STEPS_BEFORE_RECORDING + 1:
+            try:
+                self._recording = _Recording(program, batch, weights)
+            except RuntimeError as error:
+                warnings.warn(
+                    f"Steps run without a CUDA graph, more slowly but to the same model: {error}",
+                    stacklevel=1,
+                )
+        return self._recording
+
+
+class _GraphPass(TorchPass):
+    def __init__(self, program: Program, batch: Batch, graphs: Graphs) -> None:
+        super().__init__(program, batch)
+        self._graphs = graphs
+
+    def forward(self, weights: Tensor, keeps_tape: bool) -> Tensor:
+        self._recording = self._graphs.recording_for(self.program, self.batch, weights)
+        results = self._recording and self._recording.forward(self.batch, weights)
+        if results is None:
+            self._recording = None
+            return super().forward(weights, keeps_tape)
+        return results
+
+    def propagate(self, gradient: Tensor) -> Tensor:
+        return (self._recording.propagate if self._recording else super().propagate)(gradient)
+
+    def weight_gradient(self, grids: Tensor) -> Tensor:
+        recording = self._recording
+        return (recording.weight_gradient if recording else super().weight_gradient)(grids)
+
+
+class _Recording:
+    def __init__(self, program: Program, batch: Batch, weights: Tensor) -> None:
+        """Raises a RuntimeError unless the graphs give the bits of a plain pass."""
+        plain = TorchPass(program, batch)
+        self._unsettled = plain.unsettled = torch.zeros((), dtype=torch.bool, device=weights.device)
+        results = plain.forward(weights, keeps_tape=True)
+        grids = plain.grids(plain.propagate(results), results.shape[2])
+        gradient = plain.weight_gradient(grids)
+
+        X, noise, constants = batch.X.clone(), batch.noise.clone(), batch.constants.clone()
+        self._tapes_owner = own = TorchPass(
+            program, Batch(X, noise, batch.dropout, constants, batch.slots)
+        )
+        own.unsettled = self._unsettled
+
+        def forward(weights: Tensor, *_: Tensor) -> Tensor:
+            return own.forward(weights, keeps_tape=True)
+
+        self._forward = _Graph(forward, [weights.clone(), X, noise, constants])
+        self.propagate = _Graph(own.propagate, [results.clone()])
+        self.weight_gradient = _Graph(own.weight_gradient, [grids.clone()])
+        replayed = self._forward(weights, batch.X, batch.noise, batch.constants)
+        self.propagate(results)
+        if not torch.equal(replayed, results) or not torch.equal(
+            self.weight_gradient(grids), gradient
+        ):
+            raise RuntimeError("its first replay differed from a plain step.")
+
+    def forward(self, batch: Batch, weights: Tensor) -> Tensor | None:
+        """None if a mask needed more of Newton's steps than a graph holds."""
+        self._unsettled.fill_(False)
+        results = self._forward(weights, batch.X, batch.noise, batch.constants)
+        return None if self._unsettled else results
+
+
+class _Graph:
+    def __init__(self, function: Callable[..., Tensor], inputs: Sequence[Tensor]) -> None:
+        self._inputs, self._graph = inputs, torch.cuda.CUDAGraph()
+        with torch.cuda.graph(self._graph, capture_error_mode="thread_local"):
+            self._output = function(*inputs)
+
+    def __call__(self, *arguments: Tensor) -> Tensor:
+        for place, argument in zip(self._inputs, arguments, strict=True):
+            place.copy_(argument)
+        self._graph.replay()
+        return self._output.clone()

@@ -1,0 +1,109 @@
+"""The best splits of many nodes at once, in plain torch."""
+
+from __future__ import annotations
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tabdet.trees import growth as rules
+from tabdet.trees.growth import N_BINS, Growth
+
+
+def find_splits(
+    nodes: np.ndarray,
+    histograms: Tensor,
+    by_category: np.ndarray,
+    directions: Tensor,
+    growth: Growth,
+) -> np.ndarray:
+    """Record each node's best split, and return (nodes, N_BINS): whether a bin goes right.
+
+    `histograms` is (nodes, columns, bins, 2). Ties go to the lowest column, then bin, then to
+    missing values on the left. The device is waited for once.
+    """
+    device, (n_nodes, n_columns, n_bins, _) = histograms.device, histograms.shape
+    states = rules.states_of(nodes)
+    gradient, mass, lowest, highest = (state.to(device)[:, None, None, None] for state in states)
+    bins = torch.arange(n_bins, device=device)
+    # What is compared with a threshold: a bin, its side of a random cut, or a category's rank.
+    ranks, cuts = bins.expand(n_nodes, n_columns, -1), bins.new_zeros(n_nodes, n_columns)
+    if growth.draws_thresholds:
+        cuts = _random_cuts(histograms, torch.from_numpy(nodes["key"].copy()).to(device))
+        ranks = (bins > 0).long() + (bins > cuts[..., None])
+    if by_category.any():
+        is_category = torch.from_numpy(by_category).to(device)
+        ranks = torch.where(is_category[:, None], _ranks(histograms, mass[..., 0], growth), ranks)
+        cuts = cuts * ~is_category
+    ordered = histograms
+    if growth.draws_thresholds or by_category.any():
+        index = ranks[..., None].expand_as(histograms)
+        ordered = torch.zeros_like(histograms).scatter_add_(2, index, histograms)
+    with_missing = ordered.cumsum(2)
+    lefts = torch.stack([with_missing, with_missing - ordered[:, :, :1]], 3)
+    sums = lefts[..., 0], lefts[..., 1], gradient, mass  # (nodes, columns, bins, 2)
+    if growth.is_constrained:
+        scores = rules.constrained_score(*sums, lowest, highest, directions[:, None, None], growth)
+    else:
+        scores = rules.split_score(*sums, growth)
+    drawn = torch.from_numpy(_drawn_columns(nodes, n_columns, growth)).to(device)
+    scores = torch.where(drawn[..., None, None], scores, -np.inf).flatten(1)
+
+    best, each = scores.argmax(1), torch.arange(n_nodes, device=device)
+    column = best // (2 * n_bins)
+    singles = best, scores[each, best].view(torch.int64), cuts[each, column]
+    parts = lefts.flatten(1, 3)[each, best], ordered[each, column, :, 1], ranks[each, column]
+    found = torch.cat([torch.stack(singles, 1), *parts], 1).cpu()
+    gains = found[:, 1].view(torch.float64) - rules.score_to_beat(*states, growth)
+    sides = np.zeros((n_nodes, N_BINS), bool)
+    for node, gain, own, words in zip(nodes, gains.tolist(), sides, found.numpy(), strict=True):
+        if gain > 0 and rules.can_split(int(node["mass"]), int(node["depth"]), growth):
+            node["gain"], node["left_gradient"], node["left_mass"] = gain, *words[3:5]
+            masses, own_ranks = words[5:].reshape(2, n_bins)
+            _place_threshold(node, int(words[0]), int(words[2]), masses)
+            positions = np.arange(N_BINS)
+            if by_category[node["column"]]:
+                positions = np.pad(own_ranks, (0, N_BINS - n_bins))
+            own[:] = np.where(positions == 0, node["missing_right"], positions > node["threshold"])
+    return sides
+
+
+def _place_threshold(node: np.void, best: int, cut: int, masses: np.ndarray) -> None:
+    column, last, missing_right = best // (2 * len(masses)), best // 2 % len(masses), best % 2
+    if not masses[0]:  # Missing values that come later go with the majority.
+        missing_right = node["mass"] - node["left_mass"] > node["left_mass"]
+    following = np.flatnonzero(masses[last + 1 :])
+    if not len(following):
+        last = N_BINS - 1
+    elif last:  # Bins that hold none of this node's rows are shared between the two sides.
+        last = cut or last + int(following[0]) // 2
+    node["column"], node["threshold"], node["missing_right"] = column, last, missing_right
+
+
+def _drawn_columns(nodes: np.ndarray, n_columns: int, growth: Growth) -> np.ndarray:
+    drawn = np.ones((len(nodes), n_columns), bool)
+    if growth.n_drawn_columns < n_columns:
+        keys = nodes["key"].copy()
+        wanted = np.full(len(nodes), growth.n_drawn_columns)
+        for column in range(n_columns):
+            drawn[:, column] = rules.is_drawn(keys, column, n_columns, wanted)
+            wanted -= drawn[:, column]
+    return drawn
+
+
+def _random_cuts(histograms: Tensor, keys: Tensor) -> Tensor:
+    """(nodes, columns): a threshold within the bins that hold the node's values."""
+    columns, bins = (torch.arange(n, device=keys.device) for n in histograms.shape[1:3])
+    occupied = (histograms[..., 1] > 0) & (bins > 0)
+    highest = (bins * occupied).amax(2)
+    lowest = torch.where(occupied, bins, highest[..., None]).amin(2)
+    return rules.random_threshold(keys[:, None], columns, lowest, highest)
+
+
+def _ranks(histograms: Tensor, mass: Tensor, growth: Growth) -> Tensor:
+    """Where each category stands among the node's, from 1; 0 if it is unranked."""
+    bins = torch.arange(histograms.shape[2], device=histograms.device)
+    ranked = rules.is_ranked(histograms[..., 1], growth) & (bins > 0)
+    pull = rules.category_pull(histograms[..., 0], histograms[..., 1], mass, growth)
+    order = torch.where(ranked, pull, torch.inf).argsort(dim=-1, stable=True)
+    return (order.argsort(dim=-1, stable=True) + 1) * ranked
