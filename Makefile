@@ -13,6 +13,7 @@ test: $(VENV)/installed
 gpu: $(VENV)/installed
 	$(BIN)/tabdet verify --device cuda
 	$(BIN)/python -m pytest -m gpu
+	$(BIN)/python benchmarks/speed.py --device cuda --only boost tabnet --repeats 1
 
 lint: $(VENV)/installed
 	$(BIN)/ruff check .

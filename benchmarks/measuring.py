@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
+Row = dict[str, Any]
+
 
 class Run(NamedTuple):
     result: Any
@@ -28,7 +30,7 @@ def _peak_megabytes() -> float:
     return int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) / 1024
 
 
-def show(rows: Iterable[dict[str, Any]]) -> None:
+def show(rows: Iterable[Row]) -> None:
     """As a Markdown table, a row as soon as it is known."""
     for number, row in enumerate(rows):
         if not number:

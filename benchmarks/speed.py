@@ -1,6 +1,8 @@
-"""Time whole fits of tabdet and its peers in turns, on the same cores and at equal settings.
+"""Time tabdet and its peers in turns, on the same cores and at equal settings.
 
-python benchmarks/speed.py [--only boost tabnet] [--repeats 3] [--scale 0.1]
+python benchmarks/speed.py [--only SECTION ...] [--repeats 3] [--scale 0.1] [--device cuda]
+
+With a GPU as the device, tabdet races its own CPU path and the peers that run there.
 """
 
 import argparse
@@ -12,133 +14,136 @@ from contextlib import redirect_stdout
 from functools import partial
 from typing import Any, NamedTuple
 
+import itself
 import numpy as np
-from sklearn.metrics import log_loss, root_mean_squared_error
+import workloads
+from measuring import Row, Run, measure, show
+from workloads import Fit, Workload
 
 import tabdet
 
-
-class Workload(NamedTuple):
-    rows: int
-    columns: int
-    n_classes: int | None = None
-    weighted: bool = False
-    bins: int = 255
-    width: int = 8  # of a TabNet
-
-    def __str__(self) -> str:
-        task = f"{self.n_classes} classes" if self.n_classes else "regression"
-        return f"{self.rows:,} x {self.columns}, {task}" + ", weights" * self.weighted
+OURS = "tabdet"
+TEST_ROWS = 200_000
+SINGLE_ROWS = 300
+HOPELESS = 1.25  # A peer this much slower than another is not run again.
 
 
-WORKLOADS = {
-    "boost": [
-        Workload(10_000_000, 10, weighted=True, bins=63),
-        Workload(800_000, 100, 2),
-        Workload(72_435, 413),
-        Workload(100_000, 54, 7),
-        Workload(2_000, 20),
-    ],
-    "tabnet": [Workload(50_000, 54, 7, width=8), Workload(50_000, 54, 7, width=64)],
-}
-TEST_ROWS = 20_000
-Fit = Callable[[np.ndarray, np.ndarray, np.ndarray | None], Any]
+class Options(NamedTuple):
+    repeats: int
+    scale: float
+    device: str
 
 
-def generate(work: Workload, n_rows: int, seed: int) -> tuple[np.ndarray, np.ndarray, Any]:
-    """Smooth effects, steps and interactions of ten columns, weak effects of all, and noise."""
-    rng = np.random.default_rng(seed)
-    X = rng.standard_normal((n_rows, work.columns), np.float32)
-    y = X[:, 0] * X[:, 1] + np.sin(2 * X[:, 2]) + (X[:, 3] > 0.5) * X[:, 4] + abs(X[:, 5:10]).sum(1)
-    y = y + X.sum(1) / work.columns**0.5 + rng.standard_normal(n_rows) * 0.5
-    if work.n_classes:
-        y = np.digitize(y, np.linspace(0, 8, work.n_classes + 1)[1:-1])
-    return X, y, rng.uniform(0.5, 2, n_rows) if work.weighted else None
-
-
-def boosters(work: Workload) -> Iterator[tuple[str, Fit]]:
-    import lightgbm
-
-    kind = "Classifier" if work.n_classes else "Regressor"
-    shared = {"n_estimators": 100, "learning_rate": 0.1}
-
-    def fit(make: Callable[[], Any], X: np.ndarray, y: np.ndarray, weight: Any) -> Any:
-        return make().fit(X, y, sample_weight=weight)
-
-    ours = {"max_leaf_nodes": 63, "min_samples_leaf": 20, "l2_regularization": 1, "verbose": 0}
-    ours |= {"max_bins": work.bins, "subsample": 1, "max_features": 1, "validation_fraction": None}
-    yield "tabdet", partial(fit, partial(getattr(tabdet, "Boost" + kind), **shared, **ours))
-    theirs = {"num_leaves": 63, "reg_lambda": 1, "max_bin": work.bins, "verbose": -1}
-    for layout in ("row", "col"):
-        make = getattr(lightgbm, "LGBM" + kind)
-        make = partial(make, **shared, **theirs, **{f"force_{layout}_wise": True})
-        yield f"LightGBM {layout}-wise", partial(fit, make)
-
-
-def networks(work: Workload) -> Iterator[tuple[str, Fit]]:
-    from pytorch_tabnet.tab_model import TabNetClassifier
-
-    shape = {"n_d": work.width, "n_a": work.width, "n_steps": 3, "n_shared": 2, "n_independent": 2}
-    shape |= {"gamma": 1.3, "mask_type": "sparsemax", "verbose": 0}
-    schedule = {"max_epochs": 10 if work.width < 32 else 3, "batch_size": 1024}
-
-    def ours(X: np.ndarray, y: np.ndarray, weight: None) -> Any:
-        plain = {"n_members": 1, "numeric_embedding": None, "validation_fraction": None}
-        model = tabdet.TabNetClassifier(**shape, **schedule, **plain, dropout=0, learning_rate=0.02)
-        return model.fit(X, y)
-
-    def theirs(X: np.ndarray, y: np.ndarray, weight: None) -> Any:
-        model = TabNetClassifier(**shape, device_name="cpu")
-        with redirect_stdout(None):
-            model.fit(X, y, **schedule, compute_importance=False)
-        return model
-
-    yield "tabdet", ours
-    yield "pytorch-tabnet", theirs
-
-
-def race(work: Workload, fits: dict[str, Fit], repeats: int) -> list[str]:
-    """A table row: tabdet against the fastest of the others."""
-    train, (X_test, y_test, _) = generate(work, work.rows, 0), generate(work, TEST_ROWS, 1)
-    for fit in fits.values():  # Compile kernels and load libraries.
-        fit(*generate(work, 1100, 2))
-    seconds: dict[str, list[float]] = {name: [] for name in fits}
-    errors = {}
+def in_turns(calls: dict[str, Callable[[], Any]], repeats: int) -> dict[str, Run]:
+    """Each call's last result, median time and median memory."""
+    runs: dict[str, list[Run]] = {name: [] for name in calls}
     for _ in range(repeats):
-        for name, fit in fits.items():
-            start = time.perf_counter()
-            model = fit(*train)
-            seconds[name].append(time.perf_counter() - start)
-            if work.n_classes:
-                errors[name] = log_loss(y_test, model.predict_proba(X_test))
-            else:
-                errors[name] = root_mean_squared_error(y_test, model.predict(X_test))
-    medians = {name: statistics.median(times) for name, times in seconds.items()}
-    own = medians.pop("tabdet")
-    peer = min(medians, key=medians.__getitem__)
-    ratios = medians[peer] / own, errors["tabdet"] / errors[peer]
-    return [peer, f"{own:.2f}", f"{medians[peer]:.2f}", f"{ratios[0]:.2f}x", f"{ratios[1]:.3f}"]
+        for name, call in calls.items():
+            runs[name].append(measure(call))
+        fastest = min(own[0].seconds for name, own in runs.items() if name != OURS)
+        calls = {
+            name: call
+            for name, call in calls.items()
+            if name == OURS or runs[name][0].seconds < HOPELESS * fastest
+        }
+    return {
+        name: Run(own[-1].result, *map(statistics.median, list(zip(*own, strict=True))[1:]))
+        for name, own in runs.items()
+    }
+
+
+def race(work: Workload, fits: dict[str, Fit], repeats: int) -> Iterator[Row]:
+    """A row for each peer. Times are the peer's over tabdet's, the rest tabdet's over the peer's."""
+    train, (X, y, _) = work.generate(work.rows, 0), work.generate(TEST_ROWS, 1)
+    for fit in fits.values():  # Compile kernels and load libraries.
+        work.predict(fit(*work.generate(1100, 2)), X[:100])
+    repeats *= 5 if work.rows < 10_000 else 1
+    fitted = in_turns({name: partial(fit, *train) for name, fit in fits.items()}, repeats)
+
+    def singly(model: Any) -> None:
+        for row in X[:SINGLE_ROWS, None]:
+            work.predict(model, row)
+
+    models = {name: run.result for name, run in fitted.items()}
+    bulk = in_turns({name: partial(work.predict, m, X) for name, m in models.items()}, 5)
+    single = in_turns({name: partial(singly, model) for name, model in models.items()}, 5)
+    for peer in [name for name in fits if name != OURS]:
+        yield {
+            "work": str(work),
+            "peer": peer,
+            "our fit, s": fitted[OURS].seconds,
+            "fit": fitted[peer].seconds / fitted[OURS].seconds,
+            "predict": bulk[peer].seconds / bulk[OURS].seconds,
+            "one row": single[peer].seconds / single[OURS].seconds,
+            "error": f"{work.error(y, bulk[OURS].result) / work.error(y, bulk[peer].result):.3f}",
+            "memory": fitted[OURS].megabytes / max(1, fitted[peer].megabytes),
+            "our MB": round(fitted[OURS].megabytes),
+        }
+
+
+def races(works: list[Workload], ours: Any, peers: Any, options: Options) -> Iterator[Row]:
+    for work in [work.scaled(options.scale) for work in works]:
+        fits = {OURS: ours(work, options.device), **peers(work, options.device)}
+        if options.device != "cpu":
+            fits["tabdet on the CPU"] = ours(work)
+        yield from race(work, fits, options.repeats)
+
+
+def time_to_quality(options: Options) -> Iterator[Row]:
+    """Both at their defaults: when each first has the peer's best loss on the validation rows."""
+    from lightning.pytorch.callbacks import LambdaCallback
+    from pytorch_tabnet import callbacks, tab_model
+
+    for work in [work.scaled(options.scale) for work in workloads.DEFAULT_NETWORKS]:
+        (X, y, _), valid = work.generate(work.rows, 0), work.generate(work.rows // 4, 1)[:2]
+        ends: list[float] = []
+        clock = callbacks.Callback()
+        clock.on_epoch_end = lambda *_, ends=ends: ends.append(time.perf_counter())
+        peer, start = tab_model.TabNetClassifier(device_name=options.device), time.perf_counter()
+        with redirect_stdout(None):
+            peer.fit(X, y, [valid], eval_metric=["logloss"], callbacks=[clock])
+        losses = peer.history["val_0_logloss"]
+        best, theirs = min(losses), ends[np.argmin(losses)] - start
+
+        def stop_when_as_good(trainer: Any, module: Any, best: float = best) -> None:
+            trainer.should_stop |= min(module.headline.values(), default=np.inf) <= best
+
+        stop = LambdaCallback(on_train_epoch_end=stop_when_as_good)
+        model = tabdet.TabNetClassifier(device=options.device, callbacks=[stop], verbose=0)
+        model.set_params(max_epochs=1).fit(X[:500], y[:500])
+        ours = measure(partial(model.set_params(max_epochs="auto").fit, X, y, eval_set=valid))
+        yield {
+            "work": str(work),
+            "peer's best loss": best,
+            "our loss": work.error(valid[1], model.predict_proba(valid[0])),
+            "peer, s": theirs,
+            "our time over the peer's": ours.seconds / theirs,
+        }
+
+
+SECTIONS: dict[str, Callable[[Options], Iterator[Row]]] = {
+    "boost": partial(races, workloads.FORESTS, workloads.our_forest, workloads.peer_forests),
+    "tabnet": partial(races, workloads.NETWORKS, workloads.our_network, workloads.peer_networks),
+    "defaults": time_to_quality,
+    "exactness": itself.cost_of_exactness,
+    "first-fit": itself.first_fits,
+    "scaling": itself.scaling,
+    "loops": itself.hot_loops,
+}
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=list(WORKLOADS), default=list(WORKLOADS))
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("--only", nargs="+", choices=list(SECTIONS), default=list(SECTIONS))
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--scale", type=float, default=1, help="a factor on the number of rows")
+    parser.add_argument("--device", default="cpu")
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")
-    print("| work | fastest peer | tabdet, s | peer, s | speed-up | error, over the peer's |")
-    print("|---" * 6 + "|")
-    for family in arguments.only:
-        for work in WORKLOADS[family]:
-            work = work._replace(rows=max(2000, int(work.rows * arguments.scale)))
-            fits = dict((boosters if family == "boost" else networks)(work))
-            title = (
-                f"Boosting, {work}"
-                if family == "boost"
-                else f"TabNet of width {work.width}, {work}"
-            )
-            print("|", " | ".join([title, *race(work, fits, arguments.repeats)]), "|", flush=True)
+    for section in arguments.only:
+        show(SECTIONS[section](Options(arguments.repeats, arguments.scale, arguments.device)))
 
 
 if __name__ == "__main__":

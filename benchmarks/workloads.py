@@ -21,11 +21,12 @@ class Workload(NamedTuple):
     n_classes: int | None = None
     weighted: bool = False
     bins: int = 255
-    width: int = 8  # of a TabNet
+    width: int = 0  # of a TabNet
 
     def __str__(self) -> str:
         task = f", {self.n_classes} classes" if self.n_classes else ""
-        return f"{self.rows:,} x {self.columns}{task}" + ", weights" * self.weighted
+        extras = ", weights" * self.weighted + f", width {self.width}" * bool(self.width)
+        return f"{self.rows:,} x {self.columns}{task}{extras}"
 
     @property
     def kind(self) -> str:
@@ -60,6 +61,7 @@ FORESTS = [
     Workload(2_000, 20),
 ]
 NETWORKS = [Workload(50_000, 54, 7, width=8), Workload(50_000, 54, 7, width=64)]
+DEFAULT_NETWORKS = [Workload(5_000, 20, 2), Workload(30_000, 54, 7)]
 ROUNDS = {"n_estimators": 100, "learning_rate": 0.1}
 
 
