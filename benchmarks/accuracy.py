@@ -88,7 +88,7 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
     parser.add_argument("folder", type=Path)
-    parser.add_argument("family", choices=["Boost", "TabNet"])
+    parser.add_argument("family", choices=["Boost", "TabNet", "SoftForest"])
     parser.add_argument("--sets", nargs="+")
     parser.add_argument("--peers", nargs="*", choices=list(PEERS), default=["lightgbm"])
     arguments = parser.parse_args()

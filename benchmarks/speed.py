@@ -53,7 +53,7 @@ def in_turns(calls: dict[str, Callable[[], Any]], repeats: int) -> dict[str, Run
 
 
 def race(work: Workload, fits: dict[str, Fit], repeats: int) -> Iterator[Row]:
-    """A row for each peer. Times are the peer's over tabdet's, the rest tabdet's over the peer's."""
+    """Times are the peer's over tabdet's; error and memory are tabdet's over the peer's."""
     train, (X, y, _) = work.generate(work.rows, 0), work.generate(TEST_ROWS, 1)
     for fit in fits.values():  # Compile kernels and load libraries.
         work.predict(fit(*work.generate(1100, 2)), X[:100])

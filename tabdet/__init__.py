@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from tabdet.estimators.boost import BoostClassifier, BoostRegressor
     from tabdet.estimators.cross_validation import cross_validate
     from tabdet.estimators.files import load
+    from tabdet.estimators.soft import SoftForestClassifier, SoftForestRegressor
     from tabdet.estimators.tabnet import (
         TabNetClassifier,
         TabNetMultiTaskClassifier,
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from tabdet.training.boost import BoostModule
     from tabdet.training.data import TableDataModule
     from tabdet.training.pretrain import PretrainModule
+    from tabdet.training.soft import SoftForestModule
     from tabdet.training.tabnet import TabNetModule
     from tabdet.training.trainer import Trainer
 
@@ -28,6 +30,9 @@ __all__ = [
     "BoostModule",
     "BoostRegressor",
     "PretrainModule",
+    "SoftForestClassifier",
+    "SoftForestModule",
+    "SoftForestRegressor",
     "TabNetClassifier",
     "TabNetModule",
     "TabNetMultiTaskClassifier",
@@ -47,6 +52,8 @@ __all__ = [
 _HOMES = {
     "BoostClassifier": "estimators.boost",
     "BoostRegressor": "estimators.boost",
+    "SoftForestClassifier": "estimators.soft",
+    "SoftForestRegressor": "estimators.soft",
     "TabNetClassifier": "estimators.tabnet",
     "TabNetMultiTaskClassifier": "estimators.tabnet",
     "TabNetPretrainer": "estimators.tabnet",
@@ -55,6 +62,7 @@ _HOMES = {
     "load": "estimators.files",
     "BoostModule": "training.boost",
     "PretrainModule": "training.pretrain",
+    "SoftForestModule": "training.soft",
     "TabNetModule": "training.tabnet",
     "TableDataModule": "training.data",
     "Trainer": "training.trainer",

@@ -52,7 +52,10 @@ def learning_curves(model: Any, score: str = "loss", *, ax: Axes | None = None) 
     if everything.min() > 0 and everything.max() > 30 * everything.min():
         ax.set_yscale("log")
     ax.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
-    ax.set(xlabel="epoch" if hasattr(model, "masks") else "round", ylabel=score.replace("_", " "))
+    ax.set(
+        xlabel="epoch" if "max_epochs" in model.settings_ else "round",
+        ylabel=score.replace("_", " "),
+    )
     ax.legend(frameon=False)
     return ax
 

@@ -83,11 +83,14 @@ def setting(default: Any, rule: Rule, description: str) -> Any:
     return field(default=default, metadata={"rule": rule, "description": description})
 
 
+def require(name: str, value: Any, rule: Rule) -> None:
+    if not rule.accepts(value):
+        raise ValueError(f"{name} must be {rule.wording}, not {value!r}.")
+
+
 def check(settings: Any) -> None:
     for each in fields(settings):
-        value, rule = getattr(settings, each.name), each.metadata["rule"]
-        if not rule.accepts(value):
-            raise ValueError(f"{each.name} must be {rule.wording}, not {value!r}.")
+        require(each.name, getattr(settings, each.name), each.metadata["rule"])
 
 
 def values_of(settings: Any, kind: type | None = None) -> dict[str, Any]:

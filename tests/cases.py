@@ -3,9 +3,27 @@
 import pandas as pd
 
 from tabdet.verify import models
-from tabdet.verify.models import MODELS, NETWORK, TREES, all_outputs, labels, outputs, pseudo_random
+from tabdet.verify.models import (
+    MODELS,
+    NETWORK,
+    SOFT,
+    TREES,
+    all_outputs,
+    labels,
+    outputs,
+    pseudo_random,
+)
 
-__all__ = ["MODELS", "NETWORK", "TREES", "all_outputs", "labels", "outputs", "pseudo_random"]
+__all__ = [
+    "MODELS",
+    "NETWORK",
+    "SOFT",
+    "TREES",
+    "all_outputs",
+    "labels",
+    "outputs",
+    "pseudo_random",
+]
 
 
 def table(n_rows=400):

@@ -51,6 +51,16 @@ def test_networks_learn(name, example):
     assert last_numbers(example(name))[-1] > 0.92
 
 
+def test_joint_training_improves_on_the_forest_alone(example):
+    boosted, joint = last_numbers(example("forest_on_encoder.py"))
+    assert joint < 0.9 * boosted
+
+
+def test_gradients_lead_to_better_inputs(example):
+    start, found, best = last_numbers(example("optimise_inputs.py"))
+    assert best - found < 0.1 * (best - start)
+
+
 def test_dask():
     assert last_numbers(run_python(ROOT / "examples" / "on_dask.py").stdout)[-1] > 0.92
 

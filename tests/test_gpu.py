@@ -12,7 +12,9 @@ pytestmark = [
     pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device"),
 ]
 RECORDED = checks.recorded()
-both_families = pytest.mark.parametrize("name", ["boost-features", "tabnet-options"])
+every_family = pytest.mark.parametrize(
+    "name", ["boost-features", "tabnet-options", "soft-features"]
+)
 
 
 @pytest.mark.parametrize("name", cases.MODELS)
@@ -20,7 +22,7 @@ def test_cuda_gives_the_recorded_model(name):
     assert checks.identify(cases.fit(name, device="cuda")) == RECORDED[name]
 
 
-@both_families
+@every_family
 @pytest.mark.parametrize(("first", "second"), [("cuda", "cpu"), ("cpu", "cuda")])
 def test_a_fit_goes_on_from_the_other_device(name, first, second, tmp_path):
     with pytest.raises(Crash):
@@ -30,7 +32,7 @@ def test_a_fit_goes_on_from_the_other_device(name, first, second, tmp_path):
     assert checks.identify(model) == RECORDED[name] and last.steps[0] == 5
 
 
-@both_families
+@every_family
 @pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two CUDA devices")
 def test_two_gpus(name):
     assert checks.identify(cases.fit(name, device="cuda", n_workers=2)) == RECORDED[name]

@@ -11,6 +11,7 @@ from tabdet.trees import settings as tree_settings
 from tabdet.verify import checks
 from tests import cases
 from tests.pretend_gpu import pretend_gpu
+from tests.soft.test_layer import boosted, scores_and_gradients
 from tests.training.test_resumption import Counter, Crash, crash
 
 RECORDED = checks.recorded()
@@ -43,6 +44,14 @@ def test_the_stand_in_keeps_the_rules(gpu):
 def test_no_tensor_is_misplaced(name, gpu):
     assert checks.identify(cases.fit(name, device="cuda")) == RECORDED[name]
     assert gpu.n_operations > 1000 and (gpu.n_replays > 0) == name.startswith("tabnet")
+
+
+def test_a_soft_forest_gives_the_same_gradients(gpu):
+    forest, X = boosted("boost-features")
+    layer = tabdet.nn.SoftForest.from_forest(forest, 0.5)
+    expected = scores_and_gradients(layer, X)
+    found = scores_and_gradients(layer.to("cuda"), X.to("cuda"))
+    assert all(a.is_cuda and torch.equal(a.cpu(), b) for a, b in zip(found, expected, strict=True))
 
 
 @pytest.mark.parametrize("name", ["boost-features", "tabnet-options"])

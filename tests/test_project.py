@@ -20,10 +20,11 @@ LAYERS = [
     ["estimators"],
     ["scorers", "nn"],
     ["training"],
-    ["uncertainty"],
+    ["uncertainty", "soft"],
     ["trees", "tabnet"],
     ["objectives"],
     ["table"],
+    ["descent"],
     ["settings", "resizable", "atomic", "memory"],
     ["exact"],
 ]

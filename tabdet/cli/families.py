@@ -76,13 +76,22 @@ class TabNet(Family):
     }
 
 
+class SoftForest(Family):
+    """Boosted trees, softened and trained on by gradient descent."""
+
+    estimators: ClassVar = {
+        "classification": tabdet.SoftForestClassifier,
+        "regression": tabdet.SoftForestRegressor,
+    }
+
+
 class Pretrainer(_Choice):
     """A TabNet encoder."""
 
     estimators: ClassVar = {None: tabdet.TabNetPretrainer}
 
 
-FAMILIES: dict[str, type[Family]] = {"Boost": Boost, "TabNet": TabNet}
+FAMILIES: dict[str, type[Family]] = {each.__name__: each for each in (Boost, TabNet, SoftForest)}
 
 
 def build(family: type[_Choice], task: str | None, settings: dict[str, Any]) -> Any:

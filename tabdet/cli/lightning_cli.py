@@ -30,9 +30,9 @@ _MAIN_TRAINER_OPTIONS = {
     "--trainer.enable_progress_bar": "true or false. By default there is one in a terminal.",
 }
 _USAGE = {
-    "fit": "--model Boost|TabNet --data.path FILE --data.target COLUMN --output FILE [options]",
+    "fit": "--model FAMILY --data.path FILE --data.target COLUMN --output FILE [options]",
     "pretrain": "--data.path FILE --output FILE [options]",
-    "cv": "--model Boost|TabNet --data.path FILE --data.target COLUMN [options]",
+    "cv": "--model FAMILY --data.path FILE --data.target COLUMN [options]",
 }
 
 

@@ -11,37 +11,20 @@ from torch import Tensor
 
 from tabdet.estimators.base import documented
 from tabdet.estimators.regressor import Regressor
-from tabdet.estimators.supervised import Classifier, Supervised
+from tabdet.estimators.supervised import Classifier
+from tabdet.estimators.trees import TreeModel
 from tabdet.training.fitted import Fitted
-from tabdet.trees import shapley
 from tabdet.trees.forest import Forest
 from tabdet.trees.settings import BoostClassifierSettings, BoostRegressorSettings, suits_gpu
 
 
-class _Boost(Supervised):
+class _Boost(TreeModel):
     _module_type = Forest
-
-    def explain(self, X: Any) -> np.ndarray:
-        """(rows, columns) SHAP values, with a last axis for several classes or targets.
-
-        With `expected_value_` they add up to the raw score: a prediction or its logarithm, log
-        odds, or logits. An offset is no part of them.
-        """
-        with self._threads():
-            return self._without_lone_output(shapley.explain(self._forest, self._encode(X)))
-
-    @property
-    def expected_value_(self) -> Any:
-        """The mean raw score of the rows that the trees were grown on."""
-        return self._without_lone_output(shapley.expected_value(self._forest))[()]
 
     @property
     def _forest(self) -> Forest:
         assert isinstance(self.module_, Forest)
         return self.module_
-
-    def _without_lone_output(self, values: Tensor) -> np.ndarray:
-        return (values[..., 0] if values.shape[-1] == 1 and self._target.flat else values).numpy()
 
     def _stages(self, X: Any, offset: Any) -> Iterator[Tensor]:
         return (self._from_raw(raw, offset) for raw in self._forest.stages(self._encode(X)))

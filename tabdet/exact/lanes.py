@@ -205,6 +205,23 @@ def count_lanes(typing: Any, condition: Any) -> Any:
 
 
 @intrinsic
+def add_lanes(typing: Any, lanes: Any) -> Any:
+    """Their sum, by halves: only for results that need no rounding."""
+
+    def codegen(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        total, half = values[0], lanes.width // 2
+        while half:
+            partners = ir.VectorType(_I32, lanes.width)([i ^ half for i in range(lanes.width)])
+            total, half = (
+                builder.fadd(total, builder.shuffle_vector(total, total, partners)),
+                half // 2,
+            )
+        return builder.extract_element(total, _I32(0))
+
+    return types.float64(lanes), codegen
+
+
+@intrinsic
 def add_product(typing: Any, total: Any, scalar: Any, lanes: Any) -> Any:
     """`total + scalar * lanes`, fused where the CPU can: only for results that need no rounding."""
 

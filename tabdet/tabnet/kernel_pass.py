@@ -15,13 +15,12 @@ from tabdet.exact import threads
 from tabdet.exact.compiler import kernel
 from tabdet.exact.lanes import LANES, splat
 from tabdet.exact.sums import snap
+from tabdet.exact.tiles import get, put
 from tabdet.tabnet.formulas import Dropout
 from tabdet.tabnet.linear_kernels import (
     CHUNK,
     TILES_PER_CHUNK,
-    get,
     linear_gradient,
-    put,
     round_weights,
 )
 from tabdet.tabnet.passes import Batch, Pass

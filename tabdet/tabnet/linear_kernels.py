@@ -10,10 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from tabdet.exact.compiler import formula, kernel, routine
+from tabdet.exact.compiler import kernel, routine
 from tabdet.exact.lanes import LANES, add_product, lane, load, splat, store
-from tabdet.exact.primitives import MAGNITUDE_BITS, Values, absolute, from_bits, maximum, to_bits
+from tabdet.exact.primitives import MAGNITUDE_BITS, absolute, from_bits, maximum, to_bits
 from tabdet.exact.sums import rounder, snap
+from tabdet.exact.tiles import add_to, get, put
 from tabdet.tabnet.program import LINEAR
 
 TILES_PER_CHUNK = 16  # of rows whose products are added to the weights' gradient at once
@@ -59,26 +60,6 @@ def _add_product(
             add_to(out, (i + 4) * out_step, s4)
         if i + 5 < size:
             add_to(out, (i + 5) * out_step, s5)
-
-
-@formula
-def add_to(array: np.ndarray, index: int, lanes: Values) -> None:
-    store(array, index, load(array, index) + lanes)
-
-
-@formula
-def get(tile: np.ndarray, slot: int) -> Values:
-    return load(tile, slot * LANES)
-
-
-@formula
-def put(tile: np.ndarray, slot: int, lanes: Values) -> None:
-    store(tile, slot * LANES, lanes)
-
-
-@formula
-def add(tile: np.ndarray, slot: int, lanes: Values) -> None:
-    add_to(tile, slot * LANES, lanes)
 
 
 @routine

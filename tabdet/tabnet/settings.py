@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeVar
 
+from tabdet.descent import DescentSettings
 from tabdet.exact.elementary import log
 from tabdet.exact.primitives import clamp
 from tabdet.objectives.settings import (
@@ -14,10 +15,8 @@ from tabdet.objectives.settings import (
 )
 from tabdet.settings import (
     COLUMN,
-    FUNCTION,
     Auto,
     Rule,
-    Settings,
     integer,
     number,
     one_of,
@@ -100,50 +99,14 @@ class Architecture:
 
 
 @dataclass(kw_only=True, eq=False)
-class NetworkSettings(Settings, Architecture):
+class NetworkSettings(DescentSettings, Architecture):
     arithmetic: str = setting(
         "exact",
         one_of("exact", "native"),
         '"native" runs the network on stock float32 operations, outside the same-bits promise.',
     )
-    max_epochs: int | Auto = setting(
-        "auto", integer(1).or_one_of("auto"), "The most passes over the training rows in one fit."
-    )
-    batch_size: int | Auto = setting("auto", integer(1).or_one_of("auto"), "Rows in a step.")
-    learning_rate: float | Auto = setting(
-        "auto", number("(0, inf)").or_one_of("auto"), "The optimiser's rate."
-    )
-    weight_decay: float | Auto = setting(
-        "auto", number("[0, inf)").or_one_of("auto"), "The decay of the weight matrices."
-    )
     dropout: float | Auto = setting(
         "auto", number("[0, 1)").or_one_of("auto"), "Share of gated units dropped in training."
-    )
-    optimizer: Any = setting(
-        "adamw",
-        FUNCTION.or_one_of("adamw", "adam"),
-        '"adamw"; "adam", whose weight_decay is an L2 penalty; or a function of (parameters, lr=) '
-        "that returns a torch optimiser.",
-    )
-    betas: tuple[float, float] = setting(
-        (0.9, 0.95),
-        Rule(
-            lambda value: number("[0, 1)").listed().accepts(value) and len(value) == 2,
-            "two numbers in [0, 1)",
-        ),
-        'For "adamw" and "adam", how slowly the means of gradients and of their squares move.',
-    )
-    max_gradient_norm: float | None = setting(
-        None, number("(0, inf)").or_one_of(None), "A longer gradient is scaled down to this length."
-    )
-    scheduler: Any = setting(
-        None,
-        FUNCTION.or_one_of("cosine", None),
-        'None keeps the rate constant, and "cosine" takes it to 0 at max_epochs. A function takes '
-        "the optimiser and returns a torch scheduler.",
-    )
-    scheduler_interval: str = setting(
-        "epoch", one_of("epoch", "step"), 'When the scheduler moves: every "epoch" or "step".'
     )
 
 
@@ -222,12 +185,11 @@ def resolve_pretraining(settings: PretrainSettings, n_rows: int) -> PretrainSett
 
 
 def _with_schedule(settings: Network, n_rows: int, n_steps: int, patience: int) -> Network:
-    """`n_steps` and `patience` count batches, and are rounded up to whole epochs."""
-    per_epoch = -(-n_rows // int(settings.batch_size))
+    """`n_steps` and `patience` count batches."""
     return with_auto(
         settings,
-        max_epochs=max(20, -(-n_steps // per_epoch)),
-        patience=max(4, -(-patience // per_epoch)),
+        max_epochs=max(20, settings.epochs_for(n_steps, n_rows)),
+        patience=max(4, settings.epochs_for(patience, n_rows)),
     )
 
 

@@ -9,6 +9,7 @@ from tabdet.exact.elementary import SQRT_HALF
 from tabdet.exact.lanes import LANES, any_lane, load, splat
 from tabdet.exact.primitives import absolute, indicator, maximum, where
 from tabdet.exact.sums import rounder, snap
+from tabdet.exact.tiles import add, get, put
 from tabdet.tabnet.formulas import (
     MOST_NEWTON_STEPS,
     Dropout,
@@ -21,7 +22,7 @@ from tabdet.tabnet.formulas import (
     soft_clip,
     threshold_step,
 )
-from tabdet.tabnet.linear_kernels import Record, add, get, linear, linear_backward, note_peak, put
+from tabdet.tabnet.linear_kernels import Record, linear, linear_backward, note_peak
 from tabdet.tabnet.program import (
     ADD_POSITIVE,
     CODE,

@@ -2,22 +2,13 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
 import torch
 from torch import Tensor
 
+from tabdet.descent import Treatment
 from tabdet.exact import streams
 from tabdet.exact.elementary import inverse_sqrt, sqrt
 from tabdet.tabnet.program import Program
-
-
-class Treatment(NamedTuple):
-    """What the optimiser does to each weight; all are (weights,)."""
-
-    rate_factors: Tensor
-    decay_factors: Tensor
-    pulls: Tensor
 
 
 def treatment(program: Program, *, caution: float = 0.0, pretrains: bool = False) -> Treatment:

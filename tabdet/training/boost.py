@@ -15,9 +15,9 @@ from tabdet.training.module import TableModule, check_task
 from tabdet.trees import settings as defaults
 from tabdet.trees.booster import Booster
 from tabdet.trees.forest import Forest
-from tabdet.trees.planting import plant, read_directions
+from tabdet.trees.planting import read_directions
 from tabdet.trees.settings import BoostClassifierSettings, BoostRegressorSettings, BoostSettings
-from tabdet.trees.trials import Trials
+from tabdet.trees.trials import plant_best
 
 
 class BoostModule(TableModule[BoostSettings]):
@@ -75,11 +75,7 @@ class BoostModule(TableModule[BoostSettings]):
         problem = supervised.pose(target, data, settings, forest)
         directions = read_directions(settings.monotonic_cst, schema, problem)
         if forest is None:
-            trials = Trials(problem, schema.n_levels, settings, directions, device)
-            if stops_early and defaults.suits_trials(n_rows):
-                settings = trials.choose()
-            settings = defaults.with_plain_trees(settings, n_rows)
-            forest = plant(problem, schema.n_levels, settings, trials.pairs(settings))
+            forest, settings = plant_best(problem, schema.n_levels, settings, directions, device)
         elif self._earlier and any(directions):
             earlier = read_directions(self._earlier.settings.get("monotonic_cst"), schema, problem)
             if ((directions != 0) & (directions != earlier)).any():

@@ -1,8 +1,9 @@
-"""The optimiser and the scheduler that a network's settings ask for."""
+"""The optimiser and the scheduler that the settings ask for."""
 
 from __future__ import annotations
 
 import warnings
+from collections.abc import Sequence
 from math import inf
 from typing import Any
 
@@ -12,9 +13,8 @@ from lightning_utilities import apply_to_collection
 from torch import Tensor, nn
 from torch.optim.lr_scheduler import LambdaLR, ReduceLROnPlateau
 
+from tabdet.descent import DescentSettings, Treatment
 from tabdet.exact.elementary import cos_pi
-from tabdet.tabnet.settings import NetworkSettings
-from tabdet.tabnet.weights import Treatment
 from tabdet.training.optimizer import AveragedAdam, Averaging, clip
 
 
@@ -24,13 +24,17 @@ class Descent:
     def __init__(
         self,
         members: nn.ParameterList,
-        settings: NetworkSettings,
-        treatment: Treatment,
+        settings: DescentSettings,
+        treatments: Sequence[Treatment],
         steps_per_epoch: int,
         higher_is_better: bool,
     ) -> None:
         self._members, self._settings = members, settings
         rate, decay = float(settings.learning_rate), float(settings.weight_decay)
+        by_member = {
+            weights: Treatment._make(term.to(weights.device) for term in own)
+            for weights, own in zip(members, treatments, strict=True)
+        }
         self._averaging: AveragedAdam | Averaging
         self.optimizer: torch.optim.Optimizer
         if callable(settings.optimizer):
@@ -39,11 +43,11 @@ class Descent:
             self.optimizer = settings.optimizer(list(members), lr=rate)
             if not isinstance(self.optimizer, torch.optim.Optimizer):
                 raise ValueError(f"optimizer returned {self.optimizer!r}, not a torch optimiser.")
-            self._averaging = Averaging(self.optimizer, decay, treatment)
+            self._averaging = Averaging(self.optimizer, decay, by_member)
         else:
             decoupled = settings.optimizer == "adamw"
             self.optimizer = self._averaging = AveragedAdam(
-                members, rate, decay, treatment, settings.betas, decoupled=decoupled
+                by_member, rate, decay, settings.betas, decoupled=decoupled
             )
         self._by_step = settings.scheduler_interval == "step"
         if settings.scheduler == "cosine":

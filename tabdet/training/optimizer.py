@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from tabdet.descent import Treatment
 from tabdet.exact import sums, threads
 from tabdet.exact.compiler import formula, kernel, use_kernels
 from tabdet.exact.elementary import inverse_sqrt
 from tabdet.exact.primitives import Values, absolute, where
-from tabdet.tabnet.weights import Treatment
 
 _EPSILON_SQUARED = 1e-16
 _NEGLIGIBLE = 1e-100  # Decaying values are flushed here, long before they turn denormal.
@@ -72,20 +72,19 @@ def _averaging(n_steps: int) -> float:
 
 
 class AveragedAdam(torch.optim.Optimizer):
-    """For flat float64 parameters of one length. Unless `decoupled`, decay is an L2 penalty."""
+    """For flat float64 parameters. Unless `decoupled`, decay is an L2 penalty."""
 
     def __init__(
         self,
-        params: Iterable[Tensor],
+        treatments: Mapping[Tensor, Treatment],
         lr: float,
         weight_decay: float,
-        treatment: Treatment,
         betas: tuple[float, float],
         *,
         decoupled: bool = True,
     ) -> None:
-        super().__init__(params, {"lr": lr, "weight_decay": weight_decay, "betas": betas})
-        self._treatment, self._decoupled = treatment, decoupled
+        super().__init__(list(treatments), {"lr": lr, "weight_decay": weight_decay, "betas": betas})
+        self._treatments, self._decoupled = treatments, decoupled
         for weights in self.param_groups[0]["params"]:
             self.state[weights] = {
                 "first": torch.zeros_like(weights),
@@ -105,7 +104,7 @@ class AveragedAdam(torch.optim.Optimizer):
         learning = [weights for weights in group["params"] if weights.grad is not None]
         n_threads = sum(map(len, learning)) // _WEIGHTS_PER_THREAD
         with threads.limited_to(max(1, min(n_threads, threads.available()))):
-            threads.each(self._step, learning, self._treatment.pulls.device)
+            threads.each(self._step, learning, group["params"][0].device)
         return result
 
     def _step(self, parameter: Tensor) -> None:
@@ -126,7 +125,7 @@ class AveragedAdam(torch.optim.Optimizer):
         )
         changing = parameter.detach(), state["first"], state["second"], state["average"]
         tensors: Any = (changing[0], parameter.grad, *changing[1:])
-        tensors += (*self._treatment, state["anchor"])
+        tensors += (*self._treatments[parameter], state["anchor"])
         if use_kernels(parameter.device):
             _update_kernel(step, *(tensor.numpy() for tensor in tensors))
         else:
@@ -138,9 +137,12 @@ class Averaging:
     """Gives any optimiser the decay, treatment and moving average of `AveragedAdam`."""
 
     def __init__(
-        self, optimizer: torch.optim.Optimizer, weight_decay: float, treatment: Treatment
+        self,
+        optimizer: torch.optim.Optimizer,
+        weight_decay: float,
+        treatments: Mapping[Tensor, Treatment],
     ) -> None:
-        self._weight_decay, self._treatment, self._n_steps = weight_decay, treatment, 0
+        self._weight_decay, self._treatments, self._n_steps = weight_decay, treatments, 0
         parameters = [each for group in optimizer.param_groups for each in group["params"]]
         self._anchors, self._before, self._averages = (
             {each: each.detach().clone() for each in parameters} for _ in range(3)
@@ -162,11 +164,11 @@ class Averaging:
 
     @torch.no_grad()
     def _after_step(self, optimizer: torch.optim.Optimizer, *arguments: Any) -> None:
-        rate_factors, decay_factors, pulls = self._treatment
         self._n_steps += 1
         for group in optimizer.param_groups:
             for each in [each for each in group["params"] if each.grad is not None]:
                 before = self._before[each]
+                rate_factors, decay_factors, pulls = self._treatments[each]
                 decay = before * decay_factors * (float(group["lr"]) * self._weight_decay)
                 self._before[each], self._averages[each] = _settle(
                     before + (each - before - decay) * rate_factors,

@@ -9,7 +9,6 @@ from torch import Tensor
 
 from tabdet.exact import streams
 from tabdet.objectives import supervised
-from tabdet.objectives.custom import couples_rows
 from tabdet.objectives.problem import Data, Problem
 from tabdet.settings import seed_of
 from tabdet.tabnet import settings as defaults
@@ -64,8 +63,6 @@ class TabNetModule(NetworkModule[TabNetSettings]):
             classifies=target.task != "regression",
             fine_tunes=fine_tunes,
         )
-        if couples_rows(getattr(settings, "loss", None)):
-            raise ValueError("This loss takes groups, but a network's batches split them up.")
         problem = supervised.pose(target, data, settings, network)
         network = network or self._untrained_network(data, problem)
         treatment = weights.treatment(

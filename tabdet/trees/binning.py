@@ -55,8 +55,7 @@ class Binner(ResizableModule):
     def forward(self, X: Tensor) -> Tensor:
         """(rows, columns) floats to (features, rows) uint8."""
         features, n_numbers = self.features, len(self.features.numbers)
-        if X.ndim != 2 or X.shape[1] != features.n_columns:
-            raise ValueError(f"X must be (rows, {features.n_columns}), not {tuple(X.shape)}.")
+        features.check(X)
         X = X.detach() if X.dtype == torch.float32 else X.detach().double()
         bins = empty((len(self.edges), len(X)), "uint8", X.device)
         fill_bins(X, features.numbers, self.edges, bins, 0)

@@ -22,7 +22,7 @@ from tabdet.objectives.monitor import Progress
 from tabdet.objectives.problem import Problem
 from tabdet.settings import seed_of
 from tabdet.trees.binning import by_row, fill_bins
-from tabdet.trees.categories import Statistics
+from tabdet.trees.categories import unleaked
 from tabdet.trees.forest import Forest
 from tabdet.trees.grower import BinnedRows, TorchGrower
 from tabdet.trees.growth import LEAF_GRID, MAX_ROWS, Growth, Tree, fixed_point
@@ -217,22 +217,16 @@ def _bins_by_member(
     forest: Forest, problem: Problem, seed: int, has_new_rows: bool
 ) -> list[Tensor]:
     """(features, all rows) for each member, or one for all if no feature depends on targets."""
-    binner, features = forest.binner, forest.binner.features
+    binner = forest.binner
     binned = [binner(table.values) for table in problem.data.tables]
-    shared = binned[0] if len(binned) == 1 else torch.cat(binned, 1)
-    firsts = (features.lookups[:, 1] == 0).nonzero()[:, 0].tolist()  # A column's outputs follow.
-    if has_new_rows or not firsts:
-        return [shared]
-    statistics, outputs, versions = Statistics(problem), torch.arange(len(problem.start)), []
-    for member, fold in enumerate(problem.data.folds):
-        bins, source = shared.clone(), streams.stream(seed, "buckets", member)
-        for lookup in firsts:
-            column, _, _, n_levels = features.lookups[lookup].tolist()
-            values = statistics.out_of_bucket(column, n_levels, fold.train, source)
-            feature = len(features.numbers) + lookup
-            fill_bins(values, outputs, binner.edges[feature:], bins[feature:], 0)
-        versions.append(bins)
-    return versions
+    shared, versions = binned[0] if len(binned) == 1 else torch.cat(binned, 1), []
+    for own in [] if has_new_rows else unleaked(binner.features, problem, seed):
+        versions.append(bins := shared.clone())
+        for feature, values in own:
+            fill_bins(
+                values, torch.arange(values.shape[1]), binner.edges[feature:], bins[feature:], 0
+            )
+    return versions or [shared]
 
 
 def _peaks(derivatives: Tensor) -> list[float]:

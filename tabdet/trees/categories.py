@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 import torch
 from torch import Tensor
 
 from tabdet.exact import streams, sums, workers
 from tabdet.exact.sums import rounder, snap
 from tabdet.objectives.problem import Problem
-from tabdet.trees.features import Lookup, level_indices
+from tabdet.trees.features import Features, Lookup, level_indices
 
 _PRIOR_ROWS = 10.0
 _N_BUCKETS = 8
@@ -21,6 +23,21 @@ def ranks(codes: Tensor, column: int, n_levels: int, max_bins: int) -> Lookup:
     values = torch.full((n_levels + 1,), torch.nan, dtype=torch.float64)
     values[commonest] = torch.arange(len(commonest), dtype=torch.float64)
     return Lookup(column, values, -1)
+
+
+def unleaked(features: Features, problem: Problem, seed: int) -> Iterator[list[tuple[int, Tensor]]]:
+    """For each member, the statistics that it trains on: a column's first feature, and its values
+    (table's rows, outputs). Nothing, if no feature depends on the targets."""
+    firsts = (features.lookups[:, 1] == 0).nonzero()[:, 0].tolist()  # A column's outputs follow.
+    if not firsts:
+        return
+    statistics, lookups = Statistics(problem), features.lookups[firsts].tolist()
+    for member, fold in enumerate(problem.data.folds):
+        source = streams.stream(seed, "buckets", member)
+        yield [
+            (len(features.numbers) + first, statistics.out_of_bucket(column, n, fold.train, source))
+            for first, (column, _, _, n) in zip(firsts, lookups, strict=True)
+        ]
 
 
 class Statistics:

@@ -80,6 +80,29 @@ class Features(ResizableModule):
             [ranks.new_zeros(len(self.numbers)), ranks, ranks.new_zeros(len(self.pairs))]
         )
 
+    def check(self, X: Tensor) -> None:
+        if X.ndim != 2 or X.shape[1] != self.n_columns:
+            raise ValueError(f"X must be (rows, {self.n_columns}), not {tuple(X.shape)}.")
+
+    def all_of(self, X: Tensor) -> Tensor:
+        """(rows, features), float64."""
+        numbers = X[:, self.numbers].double()
+        return torch.cat([numbers, self(X)], 1) if self.n_derived else numbers
+
+    def gradient(self, X: Tensor, upstream: Tensor) -> Tensor:
+        """Of X, given that of `all_of(X)`. A column takes its pairs' shares in their order."""
+        result = X.new_zeros(X.shape)
+        result[:, self.numbers] = upstream[:, : len(self.numbers)]
+        pulls = upstream.T[upstream.shape[1] - len(self.pairs) :]
+        for (operation, *columns), factors, pull in zip(
+            self.pairs.tolist(), self.pair_factors, pulls, strict=True
+        ):
+            a, b = (X[:, columns] * factors).T
+            slopes = {SUM: (1.0, 1.0), PRODUCT: (b, a), RATIO: (b.reciprocal(), -a / b / b)}
+            for column, factor, slope in zip(columns, factors, slopes[operation], strict=True):
+                result[:, column] += torch.where(pull != 0, pull * factor * slope, 0.0)
+        return result
+
     def forward(self, X: Tensor) -> Tensor:
         """(rows, lookups and pairs), float64."""
         column, _, start, n_levels = self.lookups.T

@@ -90,8 +90,7 @@ class Forest(ResizableModule):
         return f"members={self.n_members}, trees={len(self.root)}, nodes={len(self.left)}"
 
     def forward(self, X: Tensor) -> Tensor:
-        if self.value.dtype != torch.float64:
-            raise TypeError(f"A Forest must stay float64, but was cast to {self.value.dtype}.")
+        self._check(X)
         return self._combine(self._leaf_sums(self.binner(X), self.n_members))
 
     def stages(self, X: Tensor) -> Iterator[Tensor]:
@@ -119,6 +118,15 @@ class Forest(ResizableModule):
         for columns in features.sources.T:
             shares.index_add_(0, columns, gains)
         return shares / shares.sum().clamp(min=1e-300)
+
+    def _check(self, X: Tensor) -> None:
+        if self.value.dtype != torch.float64:
+            raise TypeError(f"A Forest must stay float64, but was cast to {self.value.dtype}.")
+        self.binner.features.check(X)
+
+    def _trees_of_nodes(self) -> Tensor:
+        sizes = torch.diff(self.root.long(), append=torch.tensor([len(self.left)]))
+        return torch.repeat_interleave(sizes)
 
     def _combine(self, members: Tensor) -> Tensor:
         mean = sums.mean_in_order(members.unbind()).T
@@ -189,6 +197,9 @@ class Forest(ResizableModule):
             "gain": nodes["gain"] * splits * np.asarray(gain_unit),
             "count": count_of(mass, growth).numpy(),
         }
+        self._extend(**{name: torch.from_numpy(addition) for name, addition in additions.items()})
+
+    def _extend(self, **additions: Tensor) -> None:
         for name, addition in additions.items():
             buffer = getattr(self, name)
-            setattr(self, name, torch.cat([buffer, torch.from_numpy(addition).to(buffer.dtype)]))
+            setattr(self, name, torch.cat([buffer, addition.to(buffer.dtype)]))

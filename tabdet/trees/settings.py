@@ -8,7 +8,17 @@ from typing import Any, TypeVar
 
 from tabdet.exact.primitives import clamp
 from tabdet.objectives.settings import ClassificationLossSettings, RegressionLossSettings
-from tabdet.settings import Auto, Rule, Settings, integer, number, one_of, setting, with_auto
+from tabdet.settings import (
+    AnySettings,
+    Auto,
+    Rule,
+    Settings,
+    integer,
+    number,
+    one_of,
+    setting,
+    with_auto,
+)
 
 MAX_ROUNDS = 10**6
 _MOST_ROWS_TO_BAG = 200_000
@@ -17,14 +27,11 @@ FEW_ROWS = 3000  # Below this, validation is noisy and rounds are cheap.
 
 
 @dataclass(kw_only=True, eq=False)
-class BoostSettings(Settings):
+class TreeSettings(Settings):
     n_estimators: int | Auto = setting(
         "auto",
         integer(1, MAX_ROUNDS).or_one_of("auto"),
         "The most boosting rounds for a member, counting those of a warm start.",
-    )
-    learning_rate: float | Auto = setting(
-        "auto", number("(0, inf)").or_one_of("auto"), "The factor on each tree's values."
     )
     max_leaf_nodes: int | Auto | None = setting(
         "auto",
@@ -63,6 +70,13 @@ class BoostSettings(Settings):
         "Categories with up to this many levels are split into subsets, and the others by a "
         "statistic of the target.",
     )
+
+
+@dataclass(kw_only=True, eq=False)
+class BoostSettings(TreeSettings):
+    learning_rate: float | Auto = setting(
+        "auto", number("(0, inf)").or_one_of("auto"), "The factor on each tree's values."
+    )
     monotonic_cst: Any = setting(
         None,
         Rule(
@@ -87,9 +101,11 @@ class BoostRegressorSettings(RegressionLossSettings, BoostSettings):
 Boost = TypeVar("Boost", bound=BoostSettings)
 
 
-def resolve_folds(settings: Boost, n_rows: int, splits_rows: bool) -> Boost:
+def resolve_folds(
+    settings: AnySettings, n_rows: int, splits_rows: bool, n_members: int = 6
+) -> AnySettings:
     if splits_rows and n_rows <= _MOST_ROWS_TO_BAG:
-        return with_auto(settings, n_members=6, validation_fraction=0.2)
+        return with_auto(settings, n_members=n_members, validation_fraction=0.2)
     return with_auto(settings, n_members=1, validation_fraction=0.1)
 
 

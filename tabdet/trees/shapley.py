@@ -3,7 +3,8 @@
 The game is TreeSHAP's path-dependent one. A split follows the row if all columns of its feature
 are known, and otherwise sends it both ways in proportion to the training rows. So a leaf's worth
 is a product over the `terms` of its path, one for each set of columns: if the columns are known,
-1 or 0 by whether the row agrees with all the term's splits, and else the term's share of rows.
+how much of the row agrees with all the term's splits, and else the term's share of rows. That is
+1 or 0, unless the splits are soft.
 
 Columns that are in no pair multiply out as a polynomial in the number of known ones. The few that
 are in pairs are enumerated. Each row's sums run in a fixed order, on the CPU.
@@ -11,6 +12,7 @@ are in pairs are enumerated. Each row's sums run in a fixed order, on the CPU.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -24,6 +26,7 @@ from tabdet.trees.pairs import MOST_PAIRED_COLUMNS
 from tabdet.trees.predict_kernels import Nodes, child_for, span_of
 
 _BLOCK = 4096
+_MOST_OPENINGS = 2**21
 # With up to this many terms, rows that agree with the same ones share the leaf's results.
 _MOST_TERMS_TO_REMEMBER = 10
 
@@ -39,17 +42,13 @@ class _Path(NamedTuple):
     weights: np.ndarray  # (players,): Shapley's, by the number of others that are known
     polynomials: np.ndarray  # (3, players + 1)
     subsets: np.ndarray  # (2**paired players,)
-    results: np.ndarray  # (2**_MOST_TERMS_TO_REMEMBER, players)
+    results: np.ndarray  # (patterns + 1, players): the last is never remembered
     is_ready: np.ndarray
 
 
 def expected_value(forest: Forest) -> Tensor:
     """(outputs,)."""
-    n_outputs, sizes = (
-        len(forest.start),
-        torch.diff(forest.root, append=torch.tensor([len(forest.left)])),
-    )
-    tree = torch.repeat_interleave(sizes)
+    n_outputs, tree = len(forest.start), forest._trees_of_nodes()
     terms = forest.value * forest.count / forest.count[forest.root][tree].clamp(min=1)
     totals = [sums.total(terms[forest.output[tree] == k], 0) for k in range(n_outputs)]
     return forest.center + forest.unit * (
@@ -57,8 +56,14 @@ def expected_value(forest: Forest) -> Tensor:
     )
 
 
-def explain(forest: Forest, X: Tensor) -> Tensor:
-    """(rows, columns, outputs)."""
+def explain(
+    forest: Forest, X: Tensor, openings_of: Callable[[Tensor], Tensor] | None = None
+) -> Tensor:
+    """(rows, columns, outputs).
+
+    For soft splits, `openings_of(rows)` gives (nodes, rows): how much of a row goes right.
+    """
+    block = _BLOCK if openings_of is None else min(_BLOCK, _MOST_OPENINGS // len(forest.left) + 1)
     bins, nodes = forest.binner(X).numpy(), forest._nodes()
     splits = np.flatnonzero(nodes.left != np.arange(len(nodes.left)))
     parent = np.full(len(nodes.left), -1)
@@ -75,16 +80,18 @@ def explain(forest: Forest, X: Tensor) -> Tensor:
             players=np.empty(2 * most_terms, np.int64),
             terms=np.empty((most_terms, 2), np.int64),
             shares=np.empty(most_terms),
-            agrees=np.empty((most_terms, _BLOCK), bool),
-            pattern=np.empty(most_terms, bool),
+            agrees=np.empty((most_terms, block)),
+            pattern=np.empty(most_terms),
             weights=np.empty(2 * most_terms),
             polynomials=np.empty((3, 2 * most_terms + 1)),
             subsets=np.empty(2**MOST_PAIRED_COLUMNS),
-            results=np.empty((2**_MOST_TERMS_TO_REMEMBER, 2 * most_terms)),
-            is_ready=np.empty(2**_MOST_TERMS_TO_REMEMBER, bool),
+            results=np.empty((2**_MOST_TERMS_TO_REMEMBER + 1, 2 * most_terms)),
+            is_ready=np.zeros(2**_MOST_TERMS_TO_REMEMBER + 1, bool),
         )
-        for first in range(start, stop, _BLOCK):
-            _explain_kernel(bins, *structure, path, out, first, min(first + _BLOCK, stop))
+        for first in range(start, stop, block):
+            end = min(first + block, stop)
+            openings = openings_of(X[first:end]).numpy() if openings_of else np.empty((0, 0))
+            _explain_kernel(bins, openings, *structure, path, out, first, end)
 
     threads.over_ranges(run, len(X), 16)
     return (
@@ -95,6 +102,7 @@ def explain(forest: Forest, X: Tensor) -> Tensor:
 @kernel
 def _explain_kernel(
     bins: np.ndarray,
+    openings: np.ndarray,
     nodes: Nodes,
     parent: np.ndarray,
     count: np.ndarray,
@@ -110,16 +118,18 @@ def _explain_kernel(
         for leaf in range(root + 1, end):
             if nodes.left[leaf] != leaf:
                 continue
-            n_terms = _trace(bins, nodes, parent, count, sources, path, leaf, start, stop)
+            n_terms = _trace(bins, openings, nodes, parent, count, sources, path, leaf, start, stop)
             n_paired, n_players = _seat_players(path, n_terms)
-            remembers = n_terms <= _MOST_TERMS_TO_REMEMBER
-            for slot in range(1 << n_terms if remembers else 1):
+            n_slots = 1 << n_terms if n_terms <= _MOST_TERMS_TO_REMEMBER else 0
+            for slot in range(n_slots):
                 path.is_ready[slot] = False
             for row in range(start, stop):
-                slot = 0
+                slot, remembers = 0, n_slots > 0
                 for term in range(n_terms):
-                    path.pattern[term] = path.agrees[term, row - start]
-                    slot = 2 * slot + path.pattern[term] if remembers else 0
+                    agrees = path.pattern[term] = path.agrees[term, row - start]
+                    slot = 2 * slot + (agrees > 0.0) if n_slots else 0
+                    remembers &= (agrees == 0.0) | (agrees == 1.0)
+                slot = slot if remembers else -1
                 results = path.results[slot]
                 if not path.is_ready[slot]:
                     _share_out(path, n_terms, n_paired, n_players, results)
@@ -132,6 +142,7 @@ def _explain_kernel(
 @routine
 def _trace(
     bins: np.ndarray,
+    openings: np.ndarray,
     nodes: Nodes,
     parent: np.ndarray,
     count: np.ndarray,
@@ -155,9 +166,11 @@ def _trace(
             n_terms += 1
         path.shares[term] *= count[node] / count[split]
         for i in range(stop - start):
-            agrees[i] = (is_new | agrees[i]) & (
-                child_for(nodes, split, bins[feature, start + i]) == node
-            )
+            if len(openings):
+                share = openings[split, i] if node > nodes.left[split] else 1.0 - openings[split, i]
+            else:
+                share = 1.0 * (child_for(nodes, split, bins[feature, start + i]) == node)
+            agrees[i] = share if is_new else agrees[i] * share
         node = split
     return n_terms
 

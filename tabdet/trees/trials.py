@@ -18,8 +18,28 @@ from tabdet.trees import pairs as pairing
 from tabdet.trees import settings as defaults
 from tabdet.trees.booster import Booster
 from tabdet.trees.features import Pair
+from tabdet.trees.forest import Forest
 from tabdet.trees.planting import plant
 from tabdet.trees.settings import Boost
+
+
+def plant_best(
+    problem: Problem,
+    n_levels: Sequence[int],
+    settings: Boost,
+    directions: Tensor,
+    device: torch.device,
+) -> tuple[Forest, Boost]:
+    """A forest without trees, and settings in which nothing is left open."""
+    trials, n_rows = (
+        Trials(problem, n_levels, settings, directions, device),
+        workers.count(len(problem.data.table)),
+    )
+    stops_early = problem.data.decider is not None and settings.patience is not None
+    if stops_early and defaults.suits_trials(n_rows):
+        settings = trials.choose()
+    settings = defaults.with_plain_trees(settings, n_rows)
+    return plant(problem, n_levels, settings, trials.pairs(settings)), settings
 
 
 class Trials(Generic[Boost]):

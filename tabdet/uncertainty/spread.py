@@ -28,6 +28,7 @@ from tabdet.uncertainty.calibration import Calibration
 _MOST_ROWS = 50_000
 _FEWEST_ROWS_FOR_TREES = 60
 _FEWEST_ROWS_TO_COMPARE = 30
+_ROWS_TO_TRUST_A_POWER = 1000
 _FLOOR = 0.002  # of the mean |residual|, added to each so that none is 0; more widens quiet rows
 _N_MEMBERS = 4
 _SPREAD_TREES = BoostSettings(
@@ -103,10 +104,16 @@ def learn(
         result.unit = sums.mean_over_rows(residuals.abs(), table.weight)
         unit = torch.where(result.unit > 0, result.unit, 1.0)
         sizes = replace(table, target=(residuals / unit).abs() + _FLOOR)
-        spreads = unit * _fit_forest(result, sizes, [*n_levels, *[0] * len(unit)], seed)
-        standardised = residuals / spreads
-        factor = _ensemble_factor(standardised, second_residuals / spreads, len(members))
-        result.calibration.learn(standardised * factor, table.weight)
+        spreads = _fit_forest(result, sizes, [*n_levels, *[0] * len(unit)], seed)
+        both = torch.stack([residuals, second_residuals]) / unit
+        if len(result.forest.start):
+            power = _power(both / spreads, log(spreads), len(members))
+            spreads = exp(log(spreads) * power)
+            result.forest.center *= power
+            result.forest.unit *= power
+        first, second = both / spreads
+        factor = _ensemble_factor(first, second, len(members))
+        result.calibration.learn(first * factor, table.weight)
     return result
 
 
@@ -150,6 +157,22 @@ def _fit_forest(result: Uncertainty, sizes: Table, n_levels: Sequence[int], seed
         spreads[fold.valid] = problem.predictions(member.best_raw).T
     result.forest = booster.forest()
     return spreads
+
+
+def _power(standardised: Tensor, logs: Tensor, n_members: int) -> Tensor:
+    """(targets,): the power of the spreads at which quiet and noisy rows get equal residuals.
+
+    Trees that stop early understate differences, and averaging members helps quiet rows most.
+    """
+    n_rows, sizes, centers = len(logs), [], []
+    is_noisy = logs > sums.total(logs, 0) * (1 / n_rows)
+    for half in (~is_noisy, is_noisy):
+        (first, second), count = standardised * half, half.sum(0).clamp(min=1)
+        size = sums.total(first.abs(), 0) / count * _ensemble_factor(first, second, n_members)
+        sizes.append(log(size + _FLOOR))
+        centers.append(sums.total(logs * half, 0) / count)
+    slope = (sizes[1] - sizes[0]) / ((centers[1] - centers[0]).abs() + 1e-9)
+    return clamp(slope, -0.25, 0.25) * (n_rows / (n_rows + _ROWS_TO_TRUST_A_POWER)) + 1.0
 
 
 def _ensemble_factor(first: Tensor, second: Tensor, n_members: int) -> Tensor:

@@ -16,6 +16,7 @@ from tabdet.table.columns import Frame
 NETWORK = {"n_d": 5, "n_a": 4, "max_epochs": 2, "batch_size": 100, "verbose": 0}
 UNTRIED = {"n_pairs": 0, "splitter": "best", "max_subset_levels": 32}
 TREES = {"n_estimators": 6, "max_leaf_nodes": 7, "learning_rate": 0.3, "verbose": 0} | UNTRIED
+SOFT = TREES | {"boosting_rate": 0.3, "learning_rate": 0.02, "max_epochs": 2, "batch_size": 100}
 ALL_FEATURES = {"n_pairs": 3, "splitter": "random", "max_subset_levels": 2}
 ALL_OPTIONS = {
     "grouped_features": [[0, 2], [3, 4]],
@@ -94,6 +95,8 @@ MODELS = {
     ),
     "tabnet-options": Case("TabNetRegressor", NETWORK | ALL_OPTIONS),
     "tabnet-multitask": Case("TabNetMultiTaskClassifier", NETWORK | _BALANCED, (2, 3)),
+    "soft-regressor": Case("SoftForestRegressor", SOFT | {"n_members": 1}),
+    "soft-features": Case("SoftForestClassifier", SOFT | ALL_FEATURES | {"n_members": 2}, 3),
 }
 
 

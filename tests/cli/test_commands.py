@@ -72,6 +72,19 @@ def test_weights_groups_offset_and_intervals(run, frame):
     assert tested["crps"] == pytest.approx(model.crps(X, y, offset=frame["years"]), 1e-4)
 
 
+def test_a_soft_forest(run, frame):
+    options = "--model.n_estimators 4 --model.max_epochs 2 --model.gate_width 0.2"
+    options += " --data.target visits"
+    found = run(f"fit --model SoftForest {options} --data.path train.csv --output m.tabdet")
+    model = tabdet.SoftForestRegressor(n_estimators=4, max_epochs=2, gate_width=0.2, verbose=0)
+    assert (
+        found.fingerprint == model.fit(frame.drop(columns="visits"), frame["visits"]).fingerprint_
+    )
+    run("predict m.tabdet train.csv --output out.parquet")
+    assert np.array_equal(pd.read_parquet("out.parquet")["prediction"], model.predict(frame))
+    assert "gate_width" in run("inspect m.tabdet").out
+
+
 def test_a_validation_file(run, frame):
     frame["churn"] = (frame["churn"] == "yes") * 10
     frame[:150].to_csv("train.csv", index=False)
@@ -217,7 +230,7 @@ def test_verify_names_what_differs(run, monkeypatch, tmp_path):
     ("line", "message"),
     [
         ("fit", "Pass --model Boost"),
-        ("fit --model Forest", "--model must be Boost or TabNet"),
+        ("fit --model Forest", "--model must be Boost or TabNet or SoftForest"),
         ("fit --model Boost --data.path train.csv --data.target churn", "Pass --output"),
         ("cv --model Boost --data.path train.csv", "Pass --data.target"),
         (f"{FIT} --data.target churm", "Is it 'churn'?"),

@@ -2,9 +2,11 @@ import pytest
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import tabdet
+from tabdet.verify.models import UNTRIED
 
 TREES = {"n_estimators": 10, "n_members": 2, "verbose": 0}
 NETWORK = {"n_d": 8, "n_a": 4, "max_epochs": 6, "batch_size": 16, "n_members": 1, "verbose": 0}
+SOFT = TREES | UNTRIED | {"boosting_rate": 0.3, "max_epochs": 2, "n_members": 1}
 REASON = (
     "Rows are drawn into bags, batches and validation folds one by one, "
     "so a row of weight 2 stays together where two copies may part."
@@ -16,6 +18,8 @@ REASON = (
     [
         tabdet.BoostClassifier(**TREES),
         tabdet.BoostRegressor(**TREES),
+        tabdet.SoftForestClassifier(**SOFT),
+        tabdet.SoftForestRegressor(**SOFT),
         tabdet.TabNetClassifier(**NETWORK, learning_rate=0.02),
         tabdet.TabNetRegressor(**NETWORK, learning_rate=0.02),
         tabdet.TabNetMultiTaskClassifier(**NETWORK, learning_rate=0.02),

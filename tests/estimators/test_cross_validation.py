@@ -18,14 +18,16 @@ from sklearn.preprocessing import StandardScaler
 import tabdet
 from tests import cases
 
-both_families = pytest.mark.parametrize("name", ["boost-multiclass", "tabnet-fine-tuned"])
+every_family = pytest.mark.parametrize(
+    "name", ["boost-multiclass", "tabnet-fine-tuned", "soft-features"]
+)
 
 
 def prints_of(result):
     return [model.fingerprint_ for model in result.models]
 
 
-@both_families
+@every_family
 def test_each_fold_is_a_fresh_fit_on_its_own_rows(name):
     model, X, y, weight = cases.case(name, warm_start=True)
     weight, before = weight + 1, model.fit(X, y).fingerprint_
@@ -44,7 +46,7 @@ def test_each_fold_is_a_fresh_fit_on_its_own_rows(name):
     assert model.fingerprint_ == before
 
 
-@both_families
+@every_family
 def test_parallel_folds_and_containers_give_the_same_bits(name):
     model, X, y, _ = cases.case(name)
     serial = tabdet.cross_validate(model, X, y, cv=3)

@@ -12,12 +12,19 @@ from sklearn.model_selection import GridSearchCV, TimeSeriesSplit
 import tabdet
 from tests import cases
 
-both_families = pytest.mark.parametrize(
-    ("name", "limit"), [("boost-regressor", "n_estimators"), ("tabnet-regressor", "max_epochs")]
+every_family = pytest.mark.parametrize(
+    ("name", "limit"),
+    [
+        ("boost-regressor", "n_estimators"),
+        ("tabnet-regressor", "max_epochs"),
+        ("soft-regressor", "max_epochs"),
+    ],
 )
 
 
-@both_families
+@pytest.mark.parametrize(
+    ("name", "limit"), [("boost-regressor", "n_estimators"), ("tabnet-regressor", "max_epochs")]
+)
 def test_early_stopping_returns_to_the_best_state_on_the_last_set(name, limit):
     model, X, y, _ = cases.case(name, n_members=1, patience=3, learning_rate=0.2, **{limit: 300})
     noisy = y + cases.pseudo_random(len(y), 1, seed=5)[:, 0] * 3
@@ -29,7 +36,7 @@ def test_early_stopping_returns_to_the_best_state_on_the_last_set(name, limit):
     assert np.array_equal(short.fit(X[:200], noisy[:200]).predict(X), model.predict(X))
 
 
-@both_families
+@every_family
 def test_inner_cv_keeps_the_future_out_of_training(name, limit):
     model = cases.case(name, n_members="auto", inner_cv=TimeSeriesSplit(3), patience=None)[0]
     time = np.arange(400.0)[:, None]
@@ -37,7 +44,7 @@ def test_inner_cv_keeps_the_future_out_of_training(name, limit):
     assert model.settings_["n_members"] == 1 and abs(model.predict([[399]])[0]) < 0.1
 
 
-@both_families
+@every_family
 def test_every_auto_is_resolved_and_reproduces_the_model(name, limit):
     model, X, y, _ = cases.case(name, n_members="auto")
     used = model.fit(X, y).settings_
@@ -59,7 +66,7 @@ def test_warm_started_boosting_equals_one_run(name):
         model.fit(X, y)
 
 
-@pytest.mark.parametrize("name", ["boost-binary", "tabnet-fine-tuned"])
+@pytest.mark.parametrize("name", ["boost-binary", "tabnet-fine-tuned", "soft-features"])
 def test_warm_start_continues_with_the_first_fits_columns_and_classes(name):
     model, X, y, _ = cases.case(name, warm_start=True, validation_fraction=None)
     first = log_loss(y, model.fit(X, y).predict_proba(X))
@@ -126,7 +133,7 @@ def test_an_unfitted_pretrainer_stays_unfitted():
     assert not hasattr(cases.fit("tabnet-fine-tuned").pretrainer, "module_")
 
 
-@pytest.mark.parametrize("name", ["boost-regressor", "tabnet-regressor"])
+@pytest.mark.parametrize("name", ["boost-regressor", "tabnet-regressor", "soft-regressor"])
 def test_a_warm_start_that_only_harms_keeps_what_it_had(name):
     model, X, y, _ = cases.case(name, warm_start=True)
     before = model.fit(X, y).predict(X)

@@ -73,7 +73,9 @@ def test_exposure_enters_as_an_offset():
         model.fit(X, claims, offset=offset, eval_set=(X, claims))
 
 
-@pytest.mark.parametrize("name", ["boost-binary", "boost-multiclass", "tabnet-regressor"])
+@pytest.mark.parametrize(
+    "name", ["boost-binary", "boost-multiclass", "tabnet-regressor", "soft-features"]
+)
 def test_a_model_learns_only_what_its_offset_leaves(name):
     rng = np.random.default_rng(0)
     model, n_outputs = cases.case(name)[0], 3 if "multi" in name else 1

@@ -1,4 +1,4 @@
-"""What a table may hold, end to end in both families."""
+"""What a table may hold, end to end in every family."""
 
 import numpy as np
 import pandas as pd
@@ -7,13 +7,18 @@ import pytest
 import tabdet
 from tests import cases
 
+SMALL = {
+    "Boost": cases.TREES | {"n_estimators": 30},
+    "TabNet": cases.NETWORK | {"max_epochs": 30, "learning_rate": 0.03},
+    "SoftForest": cases.SOFT | {"n_estimators": 30},
+}
 
-@pytest.fixture(params=["Boost", "TabNet"])
+
+@pytest.fixture(params=SMALL)
 def make(request):
     def make(kind, **settings):
-        small = cases.TREES | {"n_estimators": 30} if request.param == "Boost" else cases.NETWORK
-        longer = {} if request.param == "Boost" else {"max_epochs": 30, "learning_rate": 0.03}
-        return getattr(tabdet, request.param + kind)(**small | longer | {"n_members": 1} | settings)
+        settings = SMALL[request.param] | {"n_members": 1} | settings
+        return getattr(tabdet, request.param + kind)(**settings)
 
     return make
 

@@ -5,8 +5,10 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
+import tabdet
 from tabdet.verify import checks
 from tests import cases
+from tests.soft.test_layer import boosted, scores_and_gradients
 
 # These move, select or compare values, or round once as IEEE 754 lays down.
 PORTABLE = set(
@@ -18,7 +20,7 @@ PORTABLE = set(
     new_zeros nonzero ones ones_like permute reciprocal remainder repeat repeat_interleave round
     rsub scalar_tensor searchsorted select slice sort split split_with_sizes squeeze stack sub t
     transpose unbind unsqueeze view where zero zeros zeros_like bincount set
-    bitwise_left_shift isnan new_ones floor_divide all flip slice_backward select_backward
+    bitwise_left_shift isnan new_ones floor_divide all flip slice_backward select_backward new_full
     """.split()  # noqa: SIM905
 )
 SUMS = {"sum", "cumsum", "mm", "bmm", "index_add", "scatter_add"}
@@ -34,6 +36,7 @@ class AnotherDevice(TorchDispatchMode):
         name = name if name.startswith("__") else name.removesuffix("_")
         if op.namespace == "profiler":
             return op(*args, **kwargs)
+        name = args[4] if name == "scatter_reduce" else name
         assert name in PORTABLE | SUMS, f"{op} may round differently elsewhere"
         assert kwargs.get("alpha", 1) == 1, f"{op} with alpha may be fused"
         if name == "sort":
@@ -65,6 +68,15 @@ def test_fit_and_predict(name, monkeypatch):
         found = checks.identify(cases.fit(name))
     assert found == checks.recorded()[name]
     assert device.n_reversed > 20
+
+
+def test_gradients_of_a_soft_forests_inputs(monkeypatch):
+    forest, X = boosted("boost-features")
+    expected = scores_and_gradients(tabdet.nn.SoftForest.from_forest(forest, 0.5), X)
+    monkeypatch.setenv("TABDET_KERNELS", "torch")
+    with AnotherDevice():
+        found = scores_and_gradients(tabdet.nn.SoftForest.from_forest(forest, 0.5), X)
+    assert all(map(torch.equal, found, expected)) and found[1].any()
 
 
 def test_the_stand_in_notices_stock_arithmetic():

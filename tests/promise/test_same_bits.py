@@ -18,7 +18,9 @@ from tests import cases
 from tests.processes import run_python
 
 every_model = pytest.mark.parametrize("name", cases.MODELS)
-both_families = pytest.mark.parametrize("name", ["boost-multiclass", "tabnet-fine-tuned"])
+every_family = pytest.mark.parametrize(
+    "name", ["boost-multiclass", "tabnet-fine-tuned", "soft-features"]
+)
 RECORDED = checks.recorded()
 
 
@@ -45,7 +47,7 @@ def test_another_seed_gives_another_model(name):
     assert cases.fit(name, random_state=1).fingerprint_ != RECORDED[name]["fingerprint"]
 
 
-@both_families
+@every_family
 def test_a_drawn_seed_is_recorded(name):
     first, second = cases.fit(name, random_state=None), cases.fit(name, random_state=None)
     assert first.fingerprint_ != second.fingerprint_
@@ -70,7 +72,7 @@ def test_row_order(name):
     )
 
 
-@both_families
+@every_family
 def test_row_order_with_groups_and_an_eval_set(name):
     model, X, y, _ = cases.case(name)
     groups, order = np.arange(len(X)) % 17, np.random.default_rng(0).permutation(len(X))
@@ -86,7 +88,7 @@ def test_row_order_when_bins_come_from_a_sample():
     assert model.fit(X, y).fingerprint_ == model.fit(X[::-1], y[::-1]).fingerprint_
 
 
-@both_families
+@every_family
 @pytest.mark.parametrize(
     "convert",
     [
@@ -104,7 +106,7 @@ def test_containers(name, convert):
     assert np.array_equal(cases.outputs(model, convert(X)), cases.outputs(cases.fit(name), X))
 
 
-@both_families
+@every_family
 def test_numeric_containers(name):
     model, _, y, _ = cases.case(name)
     X = np.round(cases.pseudo_random(400, 4) * 2)  # with zeros of both signs

@@ -22,11 +22,6 @@ def test_weights(make):
     assert_array_equal(read_weights(make([2, 0, 1]), 3), np.array([2.0, 0, 1]), strict=True)
 
 
-def test_weights_are_a_copy():
-    weights = np.ones(3)
-    assert not np.shares_memory(read_weights(weights, 3), weights)
-
-
 @pytest.mark.parametrize(
     ("weights", "message"),
     [

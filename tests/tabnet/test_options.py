@@ -15,7 +15,7 @@ from torch.optim import lr_scheduler
 
 import tabdet
 from tabdet.exact import streams
-from tabdet.tabnet.batches import Blend, resampled
+from tabdet.tabnet.perturbing import Blend, resampled
 from tests import cases
 
 pytestmark = pytest.mark.usefixtures("one_thread")

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from tabdet.tabnet.weights import Treatment
+from tabdet.descent import Treatment
 from tabdet.training.optimizer import AveragedAdam, Averaging, clip
 
 ONES = torch.ones(50, dtype=torch.float64)
@@ -15,7 +15,7 @@ def test_equals_the_stock_optimiser_and_averages(kind, kernels):
     ours, stock = (torch.nn.Parameter(ONES.clone()) for _ in range(2))
     treatment, betas = Treatment(ONES / 2, ONES / 2, ONES * 0), (0.8, 0.99)
     optimizer = AveragedAdam(
-        [ours], 0.02, 0.6, treatment, betas, decoupled=kind is torch.optim.AdamW
+        {ours: treatment}, 0.02, 0.6, betas, decoupled=kind is torch.optim.AdamW
     )
     reference = kind([stock], 0.01, betas, eps=0, weight_decay=0.3)
     average = ONES
@@ -31,9 +31,9 @@ def test_any_optimiser_gets_the_same_treatment():
     rng = np.random.default_rng(0)
     ours, stock = (torch.nn.Parameter(ONES.clone()) for _ in range(2))
     treatment = Treatment(*torch.tensor(rng.random((3, 50))))
-    built_in = AveragedAdam([ours], 0.02, 0.6, treatment, BETAS)
+    built_in = AveragedAdam({ours: treatment}, 0.02, 0.6, BETAS)
     given = torch.optim.Adam([stock], 0.02, BETAS, eps=0)
-    averaging = Averaging(given, 0.6, treatment)
+    averaging = Averaging(given, 0.6, {stock: treatment})
     for _ in range(30):
         ours.grad = stock.grad = torch.tensor(rng.normal(size=50))
         built_in.step(), given.step()
@@ -52,7 +52,7 @@ def test_clipping_equals_stock(limit):
 
 def test_pull_holds_weights_near_their_start():
     weights = torch.nn.Parameter(ONES.clone())
-    optimizer = AveragedAdam([weights], 0.01, 0, Treatment(ONES, ONES * 0, ONES * 0.1), BETAS)
+    optimizer = AveragedAdam({weights: Treatment(ONES, ONES * 0, ONES * 0.1)}, 0.01, 0, BETAS)
     weights.grad = -ONES
     for _ in range(300):
         optimizer.step()
@@ -61,7 +61,7 @@ def test_pull_holds_weights_near_their_start():
 
 def test_idle_state_reaches_zero_without_turning_denormal():
     weights = torch.nn.Parameter(ONES.clone())
-    optimizer = AveragedAdam([weights], 0.01, 0, Treatment(ONES, ONES * 0, ONES * 0), BETAS)
+    optimizer = AveragedAdam({weights: Treatment(ONES, ONES * 0, ONES * 0)}, 0.01, 0, BETAS)
     weights.grad = ONES * 1e-40
     for _ in range(1500):
         optimizer.step()

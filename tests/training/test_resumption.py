@@ -24,6 +24,7 @@ LONGER = {
     "boost-features": {"n_estimators": 12},
     "tabnet-options": {"max_epochs": 6, "patience": 2},
     "tabnet-fine-tuned": {"max_epochs": 4},
+    "soft-features": {"max_epochs": 4, "patience": 2},
 }
 
 

@@ -15,7 +15,9 @@ from tabdet.verify import checks
 from tests import cases
 from tests.processes import run_python
 
-both_families = pytest.mark.parametrize("name", ["boost-binary", "tabnet-multiclass"])
+every_family = pytest.mark.parametrize(
+    "name", ["boost-binary", "tabnet-multiclass", "soft-features"]
+)
 
 
 def without_verbose(settings):
@@ -37,6 +39,9 @@ def test_lightning_and_estimators_are_one_path():
     pretrained = train(tabdet.PretrainModule(**network), 2)
     module = tabdet.TabNetModule("classification", pretrained=pretrained, n_members=2, **network)
     assert train(module, 2).fingerprint == recorded["tabnet-fine-tuned"]["fingerprint"]
+    settings = without_verbose(cases.MODELS["soft-features"].settings)
+    module = tabdet.SoftForestModule("classification", **settings)
+    assert train(module, 3).fingerprint == recorded["soft-features"]["fingerprint"]
 
 
 def test_max_steps_counts_rounds_and_batches():
@@ -103,7 +108,7 @@ def test_a_stopper_forgets_earlier_fits():
     assert fits[0].n_iter_ == fits[1].n_iter_ > 10
 
 
-@both_families
+@every_family
 def test_learning_rate_monitor(name, tmp_path):
     monitor = callbacks.LearningRateMonitor(log_momentum=True, log_weight_decay=True)
     cases.fit(name, callbacks=monitor, logger=CSVLogger(tmp_path), learning_rate=0.02)
@@ -137,7 +142,7 @@ class Interrupt(pl.Callback):
         raise KeyboardInterrupt
 
 
-@both_families
+@every_family
 def test_ctrl_c_is_a_keyboard_interrupt_and_loses_nothing(name):
     model, X, y, _ = cases.case(name)
     before, handler = model.fit(X, y).fingerprint_, signal.getsignal(signal.SIGINT)
@@ -149,7 +154,7 @@ def test_ctrl_c_is_a_keyboard_interrupt_and_loses_nothing(name):
     assert model.fingerprint_ == before and signal.getsignal(signal.SIGINT) == handler
 
 
-@both_families
+@every_family
 def test_one_progress_bar(name, capfd):
     cases.fit(name, verbose=1)
     out, err = capfd.readouterr()

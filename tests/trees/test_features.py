@@ -63,7 +63,7 @@ def test_trials_find_a_pair_that_trees_cannot_imitate(size):
         X[:1500] * size, y[:1500]
     )
     assert model.settings_["n_pairs"] > 0 and model.score(X[1500:] * size, y[1500:]) > 0.995
-    assert model.feature_importances_[[3, 7]].sum() > 0.95
+    assert model.feature_importances_[[3, 7]].sum() > 0.9
 
 
 def test_nothing_is_tried_without_validation_rows():

@@ -42,10 +42,9 @@ def covered(model, X=X_NEW, y=Y_NEW, coverage=0.9):
 def test_intervals_cover_in_the_quiet_and_the_noisy_half(learning_rate):
     model = tabdet.BoostRegressor(**SETTINGS | {"learning_rate": learning_rate}).fit(X, y)
     for half in (STD < 1, STD > 1):
-        assert 0.87 < covered(model)[half].mean() < 0.93
+        assert 0.88 < covered(model)[half].mean() < 0.92
         mean, std = model.predict(X_NEW[half], return_std=True)
-        # Rows on the wrong side of the step in noise inflate the one factor that all share.
-        assert 0.88 < ((Y_NEW[half] - mean) / std).std() < 1.15
+        assert 0.92 < ((Y_NEW[half] - mean) / std).std() < 1.08
 
 
 def test_an_eval_set_and_a_network_calibrate_too():

@@ -33,7 +33,9 @@ def awkward_owners(X, y, size):
 
 def work(rank, folder):
     for size in [size for size in (2, 3, 4) if rank < size]:
-        for name in list(cases.MODELS)[size % 3 :: 3]:  # Each size gets both families.
+        for name in dict.fromkeys(
+            [*list(cases.MODELS)[size % 3 :: 3], "soft-features"]
+        ):  # every family
             model, X, y, weight = cases.case(name)
             own = awkward_owners(X, y, size) == rank if name in BOOSTED else slice(None)
             more = {"sample_weight": weight[own], "sharded": name in BOOSTED}
@@ -67,7 +69,9 @@ def team(tmp_path):
     return run
 
 
-@pytest.mark.parametrize("name", ["boost-features", "boost-own-loss", "tabnet-multiclass"])
+@pytest.mark.parametrize(
+    "name", ["boost-features", "boost-own-loss", "tabnet-multiclass", "soft-regressor"]
+)
 def test_plain_torch_kernels(name, team, monkeypatch):
     """And gloo alone, as between machines."""
     monkeypatch.setenv("TABDET_KERNELS", "torch")

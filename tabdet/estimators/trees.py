@@ -1,0 +1,41 @@
+"""What the estimators of hard and of soft trees share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from tabdet.estimators.supervised import Supervised
+from tabdet.trees import shapley
+from tabdet.trees.forest import Forest
+
+
+class TreeModel(Supervised):
+    def explain(self, X: Any) -> np.ndarray:
+        """(rows, columns) SHAP values, with a last axis for several classes or targets.
+
+        With `expected_value_` they add up to the raw score: a prediction or its logarithm, log
+        odds, or logits. An offset is no part of them.
+        """
+        with self._threads():
+            values = shapley.explain(self._forest, self._encode(X), self._openings_of)
+        return self._without_lone_output(values)
+
+    @property
+    def expected_value_(self) -> Any:
+        """The mean of the leaves' raw scores, each by the rows that it was grown on."""
+        return self._without_lone_output(shapley.expected_value(self._forest))[()]
+
+    @property
+    def _forest(self) -> Forest:
+        raise NotImplementedError
+
+    @property
+    def _openings_of(self) -> Callable[[Tensor], Tensor] | None:
+        return None
+
+    def _without_lone_output(self, values: Tensor) -> np.ndarray:
+        return (values[..., 0] if values.shape[-1] == 1 and self._target.flat else values).numpy()

@@ -1,0 +1,1 @@
+"""Differentiable trees: a `Forest` whose splits are smooth steps."""

@@ -1,0 +1,161 @@
+"""Differentiable trees as an `nn.Module`."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from tabdet.exact.team import Team
+from tabdet.resizable import ResizableModule
+from tabdet.settings import integer, number, require
+from tabdet.soft import reference
+from tabdet.soft.gates import Gates, opening
+from tabdet.soft.layout import Layout, lay_out
+from tabdet.soft.passes import Derive, MemberPass, Run
+from tabdet.soft.random_trees import random_forest
+from tabdet.trees.forest import Forest
+
+_CELLS_PER_CHUNK = 2**22
+
+
+class SoftForest(ResizableModule):
+    """Trees whose splits are smooth steps. `forward` maps rows to raw scores as `Forest` does, and
+    passes gradients on to its parameters and to the numbers among its inputs.
+
+    Make one with `from_forest` or `from_inputs`. A new `SoftForest()` is empty until
+    `load_state_dict` fills it.
+
+    Attributes:
+        thresholds: for each split, how far it has moved from where it began.
+        widths: for each split, the range in which rows go both ways. At 0 it is a hard split,
+            which has no gradient. Both are in shares of the rows, at their density near the split.
+        values: for each leaf, its value.
+    """
+
+    _cache: list[Layout] | None = None
+
+    def __init__(self, link: str = "identity") -> None:
+        super().__init__()
+        self._source = Forest(link)
+        self.thresholds, self.widths, self.values = (
+            nn.Parameter(torch.empty(0, dtype=torch.float64)) for _ in range(3)
+        )
+
+    @classmethod
+    def from_forest(cls, forest: Forest, gate_width: float = 0.1) -> SoftForest:
+        """A soft copy of fitted trees. With `gate_width=0` it gives exactly their scores."""
+        if not isinstance(forest, Forest) or not len(forest.root):
+            raise ValueError(f"forest must be a fitted Forest, such as `module_`, not {forest!r}.")
+        require("gate_width", gate_width, number("[0, inf)"))
+        soft = cls(forest.link)
+        source = soft._source = copy.deepcopy(forest).cpu()
+        values = torch.cat([source.value[layout.leaves] for layout in soft._layouts])
+        n_splits = len(source.left) - len(values)
+        soft.thresholds.data, soft.values.data = values.new_zeros(n_splits), values
+        soft.widths.data = values.new_full((n_splits,), gate_width)
+        return soft.to(forest.value.device)
+
+    @classmethod
+    def from_inputs(
+        cls,
+        X: Tensor,
+        n_outputs: int = 1,
+        *,
+        n_trees: int = 32,
+        depth: int = 4,
+        gate_width: float = 0.5,
+        n_levels: Sequence[int] | None = None,
+        random_state: int = 0,
+    ) -> SoftForest:
+        """Untrained random trees, `n_trees` for each output, whose splits lie among the rows X.
+
+        `n_levels` gives each column's number of categories, or 0 for a number.
+        """
+        require("n_outputs", n_outputs, integer(1))
+        require("n_trees", n_trees, integer(1))
+        require("depth", depth, integer(1, 16))
+        require("random_state", random_state, integer(0))
+        forest = random_forest(X, n_levels, n_outputs, n_trees, depth, random_state)
+        return cls.from_forest(forest, gate_width).to(X.device)
+
+    @property
+    def link(self) -> str:
+        return self._source.link
+
+    @property
+    def structure(self) -> dict[str, Any]:
+        """The constructor's arguments, with which `load_state_dict` restores this forest."""
+        return self._source.structure
+
+    def forward(self, X: Tensor) -> Tensor:
+        source, weights = self._source, dict(enumerate(self._flat_weights()))
+        source._check(X)
+        features, chunks = source.binner.features, [X]
+        if not torch.is_grad_enabled():
+            chunks = X.split(max(1, _CELLS_PER_CHUNK // len(source.binner.edges)))
+        scores = [self._run(Derive.apply(features, rows.double()), weights) for rows in chunks]
+        return source._combine(torch.cat(scores, 2))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"_cache": None}
+
+    def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
+        self._cache = None
+        super()._load_from_state_dict(*args, **kwargs)
+
+    @property
+    def _layouts(self) -> list[Layout]:
+        device = self._source.value.device
+        if self._cache is None or self._cache[0].origin.device != device:
+            if not len(self._source.root):
+                raise ValueError("This SoftForest is empty: use from_forest or from_inputs.")
+            source = copy.deepcopy(self._source).cpu()
+            self._cache = [lay_out(source, m).to(device) for m in range(source.n_members)]
+        return self._cache
+
+    def _by_member(self) -> list[tuple[Tensor, ...]]:
+        """Views of each member's thresholds, widths and values."""
+        sizes = zip(*(layout.sizes for layout in self._layouts), strict=True)
+        parts = map(Tensor.split, (self.thresholds, self.widths, self.values), map(list, sizes))
+        return list(zip(*parts, strict=True))
+
+    def _flat_weights(self) -> list[Tensor]:
+        return [torch.cat(parts) for parts in self._by_member()]
+
+    @torch.no_grad()
+    def _set_flat_weights(self, members: Sequence[Tensor]) -> None:
+        for parts, layout, weights in zip(self._by_member(), self._layouts, members, strict=True):
+            for part, new in zip(parts, weights.split(layout.sizes), strict=True):
+                part.copy_(new)
+
+    def _run(
+        self, X: Tensor | list[Tensor], weights: dict[int, Tensor], team: Team | None = None
+    ) -> Tensor:
+        """(members, outputs, rows), for features that are shared or each member's own."""
+        shared = X if isinstance(X, Tensor) else None
+        passes = [
+            MemberPass(self._layouts[member], own, X[i] if shared is None else shared, team)
+            for i, (member, own) in enumerate(weights.items())
+        ]
+        return Run.apply(passes, len(self._source.start), shared, *weights.values())
+
+    @torch.no_grad()
+    def _with_learnt_leaves(self) -> Forest:
+        forest = copy.deepcopy(self._source)
+        forest.value[torch.cat([layout.leaves for layout in self._layouts])] = self.values
+        return forest
+
+    @torch.no_grad()
+    def _openings(self, X: Tensor) -> Tensor:
+        """(nodes of the forest, rows): the share of a row at a split that goes right."""
+        features = self._source.binner.features.all_of(X.double()).T
+        shares = features.new_zeros(len(self._source.left), len(X))
+        for layout, weights in zip(self._layouts, self._flat_weights(), strict=True):
+            slots, x = torch.arange(len(layout.splits))[:, None], features[layout.trees.feature]
+            at = reference.positions(layout.trees, Gates.of(layout, weights), slots, x)
+            shares[layout.splits] = opening(at)
+        return shares

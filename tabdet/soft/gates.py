@@ -1,0 +1,68 @@
+"""A gate's arithmetic. A row's position in a gate runs from -0.5, all left, to 0.5, all right."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from tabdet.exact.compiler import formula
+from tabdet.exact.primitives import Values, maximum, minimum, where
+from tabdet.soft.layout import Layout
+
+NARROWEST = 1 / 2**20  # A narrower gate is a hard split.
+_LEAST_REACH = 1 / 2**40  # A smaller share of a row goes no further.
+
+
+class Gates(NamedTuple):
+    """A member's weights, in the units of its features."""
+
+    cut: Tensor  # (splits,)
+    steepness: Tensor  # (splits,): 1 / width, and infinite for a hard split
+    value: Tensor  # (leaves,)
+
+    @classmethod
+    def of(cls, layout: Layout, weights: Tensor) -> Gates:
+        thresholds, widths, values = weights.split(layout.sizes)
+        spans = torch.where(widths.abs() < NARROWEST, 0.0, widths.abs()) * layout.scale
+        return cls(layout.origin + thresholds * layout.scale, spans.reciprocal(), values)
+
+
+class Grids(NamedTuple):
+    """Rounding constants for the sums of a backward pass."""
+
+    splits: float
+    leaves: float
+
+
+@formula
+def position(x: Values, cut: Values, steepness: Values, missing: Values) -> Values:
+    # On a hard split's very threshold the product is NaN, which `maximum` sends left.
+    return where(x >= x, minimum(maximum((x - cut) * steepness, -0.5), 0.5), missing)
+
+
+@formula
+def opening(at: Values) -> Values:
+    """The share that goes right: a cubic that meets 0 and 1 with a slope of 0."""
+    return minimum(maximum(at * (1.5 - at * at * 2.0) + 0.5, 0.0), 1.0)
+
+
+@formula
+def divide(reach: Values, at: Values) -> tuple[Values, Values]:
+    """The shares of a row that reach the left and the right child."""
+    right = reach * opening(at)
+    left = reach - right
+    return where(left > _LEAST_REACH, left, 0.0), where(right > _LEAST_REACH, right, 0.0)
+
+
+@formula
+def blend(left: Values, right: Values, at: Values) -> Values:
+    """What a split is worth to a row, from what its children are."""
+    return left + (right - left) * opening(at)
+
+
+@formula
+def pull(left: Values, right: Values, at: Values, flow: Values) -> Values:
+    """The gradient of the position, given `flow`, that of the split's worth."""
+    return (right - left) * (1.5 - at * at * 6.0) * flow

@@ -1,0 +1,119 @@
+"""The forward and backward passes of a soft forest, as autograd functions."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+
+from tabdet.exact import threads, workers
+from tabdet.exact.compiler import use_kernels
+from tabdet.exact.sums import rounder, sum_bits
+from tabdet.exact.team import Team
+from tabdet.soft import kernels, reference
+from tabdet.soft.gates import NARROWEST, Gates, Grids
+from tabdet.soft.layout import Layout
+from tabdet.trees.features import Features
+
+_MOST_VISITS = 2**24  # that plain torch may have to list at once
+_STEEPEST = 3.0  # times the largest leaf: how fast a tree can change with a position
+
+
+class MemberPass:
+    """One member on rows of features. Each worker of a team runs some, and all get the result."""
+
+    def __init__(self, layout: Layout, weights: Tensor, X: Tensor, team: Team | None) -> None:
+        self._layout, self._weights, self._team = layout, weights.detach(), team
+        self._X, self._gates = X.detach(), Gates.of(layout, self._weights)
+        self._peak = self._gates.value.abs().amax().item()
+        on_kernels = use_kernels(X.device)
+        self._implementation = kernels if on_kernels else reference
+        rank, size = (team.rank, team.size) if team else (0, 1)
+        start, stop = len(X) * rank // size, len(X) * (rank + 1) // size
+        step = 2**14 if on_kernels else max(1, _MOST_VISITS // len(layout.trees.left))
+        self._chunks = [slice(i, min(i + step, stop)) for i in range(start, stop, step)]
+
+    def scores(self, n_outputs: int) -> Tensor:
+        """(rows, outputs). A row's shares of a tree's leaves add up to 1, which bounds the sum."""
+        trees, scores = self._layout.trees, self._X.new_zeros(len(self._X), n_outputs)
+        grid = rounder(self._peak, sum_bits(2 * len(trees.output)))
+        for rows in self._chunks:
+            self._implementation.add_scores(trees, self._gates, grid, self._X[rows], scores[rows])
+        return self._shared(scores)
+
+    def gradients(self, upstream: Tensor, reaches_inputs: bool) -> tuple[Tensor, Tensor | None]:
+        """Of the flat weights and of the features, given that of the scores."""
+        trees, X, n_rows = self._layout.trees, self._X, len(self._X)
+        peaks = upstream.abs().amax(1)
+        peak, bits = peaks.amax().item() if n_rows else 0.0, sum_bits(n_rows)
+        grids = Grids(rounder(peak * self._peak * _STEEPEST, bits), rounder(peak, bits))
+        sums, gradient = X.new_zeros(len(trees.left), 2), None
+        if reaches_inputs:  # Each row has a grid of its own, so other rows do not change it.
+            row_grids = rounder(peaks * (self._peak * _STEEPEST), sum_bits(len(trees.left)))
+            gradient, (factors, units) = X.new_zeros(X.shape), self._steepness_by_feature()
+        for rows in self._chunks:
+            to_inputs = None if gradient is None else (factors, row_grids[rows], gradient[rows])
+            self._implementation.add_gradients(
+                trees, self._gates, grids, X[rows], upstream[rows], sums, to_inputs
+            )
+        return self._of_weights(self._shared(sums)), None if gradient is None else gradient * units
+
+    def _of_weights(self, sums: Tensor) -> Tensor:
+        widths = self._weights.split(self._layout.sizes)[1]
+        per_width = torch.where(widths.abs() < NARROWEST, 0.0, -widths.reciprocal())
+        splits, leaves = sums[self._layout.order].tensor_split([len(widths)])
+        return torch.cat([-splits[:, 0] * per_width.abs(), splits[:, 1] * per_width, leaves[:, 0]])
+
+    def _steepness_by_feature(self) -> tuple[Tensor, Tensor]:
+        """Each gate's steepness as a share of the largest on its feature, and those largest."""
+        feature, steepness = self._layout.trees.feature, self._gates.steepness
+        steepness = torch.where(steepness < torch.inf, steepness, 0.0)
+        units = steepness.new_full(self._X.shape[1:], 1e-300)
+        units.scatter_reduce_(0, feature, steepness, "amax")
+        return steepness / units[feature], units
+
+    def _shared(self, own: Tensor) -> Tensor:
+        with workers.joined(self._team):
+            return workers.total(own)
+
+
+class Run(torch.autograd.Function):
+    """Scores (members, outputs, rows). X is the features if all members share them, or None."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, passes: Sequence[MemberPass], n_outputs: int, X: Tensor | None, *weights: Tensor
+    ) -> Tensor:
+        ctx.passes = passes
+        return torch.stack(_for_each(lambda each: each.scores(n_outputs).T, passes))
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
+        own, reaches_inputs = dict(zip(ctx.passes, upstream, strict=True)), ctx.needs_input_grad[2]
+        results = _for_each(lambda each: each.gradients(own[each].T, reaches_inputs), ctx.passes)
+        of_weights, of_inputs = zip(*results, strict=True)
+        return None, None, sum(of_inputs) if reaches_inputs else None, *of_weights
+
+
+def _for_each(task: Any, passes: Sequence[MemberPass]) -> list[Any]:
+    with workers.joined(passes[0]._team):  # A team's workers must take the members in one order.
+        return threads.each(task, passes, passes[0]._X.device)
+
+
+class Derive(torch.autograd.Function):
+    """Encoded rows to all features. Autograd would add up the pairs' gradients in any order."""
+
+    @staticmethod
+    def forward(ctx: Any, features: Features, X: Tensor) -> Tensor:
+        ctx.features = features
+        ctx.save_for_backward(X)
+        return features.all_of(X)
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, upstream: Tensor) -> tuple[None, Tensor]:
+        return None, ctx.features.gradient(*ctx.saved_tensors, upstream)

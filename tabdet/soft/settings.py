@@ -1,0 +1,85 @@
+"""The hyperparameters of differentiable trees, and the rules behind their "auto" defaults."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from tabdet.descent import DescentSettings, Treatment
+from tabdet.exact import sums
+from tabdet.objectives.settings import ClassificationLossSettings, RegressionLossSettings
+from tabdet.settings import Auto, Settings, number, setting, values_of, with_auto
+from tabdet.soft.layout import Layout
+from tabdet.trees import settings as boosting
+from tabdet.trees.settings import BoostSettings, TreeSettings
+
+N_MEMBERS = 4
+_MOST_VISITS = 10**11  # of rows to nodes in all epochs, were every gate open
+_RATES = 0.15, 0.3, 0.5  # of thresholds, widths and leaves, over learning_rate
+TREE_SETTINGS = tuple(name for name in values_of(TreeSettings()) if not hasattr(Settings, name))
+
+
+@dataclass(kw_only=True, eq=False)
+class SoftSettings(DescentSettings, TreeSettings):
+    boosting_rate: float | Auto = setting(
+        "auto", number("(0, inf)").or_one_of("auto"), "The factor on each boosted tree's values."
+    )
+    gate_width: float = setting(
+        0.3,
+        number("[0, inf)"),
+        "The share of rows that a split sends both ways when tuning starts.",
+    )
+
+
+@dataclass(kw_only=True, eq=False)
+class SoftClassifierSettings(SoftSettings, ClassificationLossSettings):
+    pass
+
+
+@dataclass(kw_only=True, eq=False)
+class SoftRegressorSettings(SoftSettings, RegressionLossSettings):
+    pass
+
+
+def for_boosting(settings: SoftSettings, n_rows: int, n_outputs: int) -> BoostSettings:
+    """The settings of the forest that is to be softened."""
+    patience = None if settings.patience is None else 20
+    own = BoostSettings(
+        **values_of(settings, TreeSettings) | {"patience": patience},
+        learning_rate=settings.boosting_rate,
+    )
+    own = with_auto(own, n_estimators=max(20, min(100, 600 // n_outputs)))
+    return boosting.resolve_limits(own, n_rows, patience is not None, 0)
+
+
+def with_trees_of(boosted: BoostSettings, settings: SoftSettings) -> SoftSettings:
+    chosen = {name: getattr(boosted, name) for name in TREE_SETTINGS}
+    return replace(settings, boosting_rate=boosted.learning_rate, **chosen)
+
+
+def resolve_training(
+    settings: SoftSettings, n_rows: int, n_nodes: int, stops_early: bool
+) -> SoftSettings:
+    settings = with_auto(settings, learning_rate=0.01, weight_decay=0.0, batch_size=256)
+    wanted = settings.epochs_for(2000 if stops_early else 300, n_rows)
+    return with_auto(
+        settings,
+        max_epochs=min(wanted, max(3, _MOST_VISITS // (n_rows * n_nodes))),
+        patience=max(3, settings.epochs_for(300, n_rows)),
+    )
+
+
+def treatment(layout: Layout, weights: Tensor) -> Treatment:
+    """Leaves move in proportion to their mean size, whatever the number of trees."""
+    values = weights.detach().split(layout.sizes)[2]
+    size = sums.total(values.abs(), 0).item() / len(values) + 1e-30
+
+    def by_part(*factors: float) -> Tensor:
+        return torch.cat(
+            [values.new_full((n,), f) for n, f in zip(layout.sizes, factors, strict=True)]
+        )
+
+    rates = by_part(*_RATES[:2], _RATES[2] * size)
+    return Treatment(rates, by_part(0.0, 0.0, 1 / (_RATES[2] * size)), torch.zeros_like(rates))

@@ -1,0 +1,119 @@
+"""Differentiable trees as a LightningModule."""
+
+from __future__ import annotations
+
+import copy
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from tabdet.objectives import supervised
+from tabdet.objectives.problem import Data, Problem
+from tabdet.settings import seed_of
+from tabdet.soft import settings as defaults
+from tabdet.soft.forest import SoftForest
+from tabdet.soft.settings import SoftClassifierSettings, SoftRegressorSettings, SoftSettings
+from tabdet.training.fitted import Fitted
+from tabdet.training.gradient import GradientModule
+from tabdet.training.module import check_task
+from tabdet.trees.booster import Booster
+from tabdet.trees.categories import unleaked
+from tabdet.trees.settings import resolve_folds
+from tabdet.trees.trials import plant_best
+
+
+class SoftForestModule(GradientModule[SoftSettings]):
+    """Boosts a compact forest while it is set up. A step is then a batch for every member.
+
+    Args:
+        task: "classification" or "regression".
+        warm_start: the `fitted` of an earlier module, whose trees are trained on.
+        **settings: as for `SoftForestClassifier` or `SoftForestRegressor`.
+    """
+
+    title = "Soft forest"
+    model: SoftForest
+    _fixed_by_first_fit = ("n_members", "boosting_rate", *defaults.TREE_SETTINGS)
+    _chosen_by_first_fit = ("loss",)
+
+    def __init__(self, task: str, *, warm_start: Fitted | None = None, **settings: Any) -> None:
+        check_task(task, ("classification", "regression"))
+        kind = SoftClassifierSettings if task == "classification" else SoftRegressorSettings
+        super().__init__(kind(**settings), task, warm_start)
+
+    @property
+    def _weights(self) -> nn.ParameterList:
+        return self.weights
+
+    def _resolve_folds(self, n_rows: int, splits_rows: bool) -> SoftSettings:
+        return resolve_folds(self.settings, n_rows, splits_rows, defaults.N_MEMBERS)
+
+    def _prepare(self, data: Data, device: torch.device) -> None:
+        forest, target = self._earlier_module(), self._encoding.target
+        assert target is not None
+        self.settings = supervised.resolve_loss(self.settings, target, data.table)
+        problem = supervised.pose(target, data, self.settings, forest and forest._source)
+        forest = forest or self._boosted(problem, device)
+        settings = self.settings = defaults.resolve_training(
+            self.settings, len(data.table), len(forest._source.left), self._stops_early(data)
+        )
+        self._X = [own.to(device) for own in self._features_by_member(forest, problem)]
+        treatments = list(map(defaults.treatment, forest._layouts, forest._flat_weights()))
+        self.forest = forest.to(device)
+        self.weights = nn.ParameterList(each.detach() for each in forest._flat_weights())
+        self._start_descent(problem, treatments, device, is_trained=True)
+        for layout, weights in zip(forest._layouts, self.weights, strict=True):
+            widths = weights.detach().split(layout.sizes)[1]
+            if not widths.any():
+                widths.fill_(settings.gate_width)
+
+    def _boosted(self, problem: Problem, device: torch.device) -> SoftForest:
+        n_levels, n_rows = self._encoding.schema.n_levels, len(problem.data.table)
+        boosting = defaults.for_boosting(self.settings, n_rows, len(problem.start))
+        free = torch.zeros(len(n_levels), dtype=torch.float64)
+        forest, boosting = plant_best(problem, n_levels, boosting, free, device)
+        self.settings = defaults.with_trees_of(boosting, self.settings)
+        booster = Booster(forest, problem, boosting, free, device, only_decider=True)
+        booster.run()
+        return SoftForest.from_forest(booster.forest(), gate_width=0)
+
+    def _features_by_member(self, forest: SoftForest, problem: Problem) -> list[Tensor]:
+        """(all rows, features) for each member, or one for all if no feature depends on targets."""
+        features, versions = forest._source.binner.features, []
+        shared = features.all_of(problem.data.joined("values"))
+        for own in (
+            [] if self._has_new_rows else unleaked(features, problem, seed_of(self.settings))
+        ):
+            versions.append(X := shared.clone())
+            for feature, values in own:
+                X[: len(values), feature : feature + values.shape[1]] = values
+        return versions or [shared]
+
+    def _run(self, weights: dict[int, Tensor], rows: Tensor) -> Tensor:
+        """(members, outputs, rows), for `rows` (members, rows)."""
+        X = [
+            self._X[member % len(self._X)].index_select(0, own)
+            for member, own in zip(weights, rows, strict=True)
+        ]
+        return self.forest._run(X, weights, self._team)
+
+    def _backward(self, active: list[int], rows: Tensor) -> None:
+        sums = self._run({member: self.weights[member] for member in active}, rows)
+        scores = (sums.detach() + self.forest._source.start[:, None]).transpose(0, 1)
+        objective, *terms = self._loss_terms(scores, rows, self._weight[rows] * (1 / rows.shape[1]))
+        self.manual_backward(
+            sums, objective.slopes(*terms).unflatten(1, rows.shape).transpose(0, 1)
+        )
+
+    def _scores(self, member: int, weights: Tensor, rows: Tensor) -> Tensor:
+        return self._run({member: weights}, rows[None])[0] + self.forest._source.start[:, None]
+
+    def _best_model(self) -> SoftForest:
+        model = copy.deepcopy(self.forest).cpu()
+        model._set_flat_weights(self._best)
+        return model
+
+    def _finish(self) -> tuple[list[int], Tensor]:
+        del self.forest, self.weights, self._X
+        return self._end_descent(), self.model._source.column_importances()
