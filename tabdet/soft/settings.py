@@ -15,7 +15,6 @@ from tabdet.soft.layout import Layout
 from tabdet.trees import settings as boosting
 from tabdet.trees.settings import BoostSettings, TreeSettings
 
-N_MEMBERS = 4
 _MOST_VISITS = 10**11  # of rows to nodes in all epochs, were every gate open
 _RATES = 0.15, 0.3, 0.5  # of thresholds, widths and leaves, over learning_rate
 TREE_SETTINGS = tuple(name for name in values_of(TreeSettings()) if not hasattr(Settings, name))

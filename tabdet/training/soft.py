@@ -47,7 +47,7 @@ class SoftForestModule(GradientModule[SoftSettings]):
         return self.weights
 
     def _resolve_folds(self, n_rows: int, splits_rows: bool) -> SoftSettings:
-        return resolve_folds(self.settings, n_rows, splits_rows, defaults.N_MEMBERS)
+        return resolve_folds(self.settings, n_rows, splits_rows)
 
     def _prepare(self, data: Data, device: torch.device) -> None:
         forest, target = self._earlier_module(), self._encoding.target

@@ -101,11 +101,9 @@ class BoostRegressorSettings(RegressionLossSettings, BoostSettings):
 Boost = TypeVar("Boost", bound=BoostSettings)
 
 
-def resolve_folds(
-    settings: AnySettings, n_rows: int, splits_rows: bool, n_members: int = 6
-) -> AnySettings:
+def resolve_folds(settings: AnySettings, n_rows: int, splits_rows: bool) -> AnySettings:
     if splits_rows and n_rows <= _MOST_ROWS_TO_BAG:
-        return with_auto(settings, n_members=n_members, validation_fraction=0.2)
+        return with_auto(settings, n_members=6, validation_fraction=0.2)
     return with_auto(settings, n_members=1, validation_fraction=0.1)
 
 
