@@ -74,8 +74,15 @@ def test_a_mask_that_needs_more_steps_than_the_graph_has(gpu, monkeypatch):
     assert 3 < gpu.n_replays < 3 * 9  # Of the 9 steps with graphs, some replayed only one.
 
 
-def test_steps_go_on_if_a_graph_fails(gpu, monkeypatch):
-    monkeypatch.setattr(torch.cuda, "CUDAGraph", lambda: torch.ones(2).view(3))
+@pytest.mark.parametrize(
+    ("name", "fault"),
+    [
+        ("torch.cuda.CUDAGraph", lambda: torch.ones(2).view(3)),
+        ("tests.pretend_gpu._Graph.replay", lambda self: None),
+    ],
+)
+def test_steps_go_on_if_a_graph_fails_or_is_empty(name, fault, gpu, monkeypatch):
+    monkeypatch.setattr(name, fault)
     with pytest.warns(UserWarning, match="without a CUDA graph"):
         model = cases.fit("tabnet-multiclass", device="cuda")
     assert model.fingerprint_ == RECORDED["tabnet-multiclass"]["fingerprint"]
@@ -108,6 +115,16 @@ def test_auto_takes_the_gpu_for_large_tables_and_says_so(gpu, monkeypatch, capsy
     assert "Boosting on cpu" in capsys.readouterr().err
     devices.check_device.cache_clear()
     monkeypatch.setattr(devices, "differing", lambda run: ["matmul"])
+    cases.fit("boost-binary", verbose=1)
+    assert "Boosting on cpu" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    "free", [lambda device: (1000, 2**30), lambda device: torch.ones(2).view(3)]
+)
+def test_auto_leaves_a_full_or_failing_gpu_alone(free, gpu, monkeypatch, capsys):
+    monkeypatch.setattr("tabdet.estimators.boost.suits_gpu", lambda *sizes: True)
+    monkeypatch.setattr(torch.cuda, "mem_get_info", free)
     cases.fit("boost-binary", verbose=1)
     assert "Boosting on cpu" in capsys.readouterr().err
 

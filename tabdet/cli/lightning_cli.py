@@ -21,7 +21,7 @@ from tabdet.training.trainer import DEFAULTS
 
 _DEFAULTS = DEFAULTS | {"accelerator": "auto"}  # as for estimators
 _MAIN_TRAINER_OPTIONS = {
-    "--trainer.accelerator": "auto, cpu or gpu. The model is the same on either.",
+    "--trainer.accelerator": "auto, cpu or gpu, with the same model on each; or mps.",
     "--trainer.devices": "Worker processes on this machine, or GPUs.",
     "--trainer.n_jobs": "Threads for each worker; -1 is all cores.",
     "--trainer.checkpoint_dir": "A folder from which the same command goes on after a crash.",

@@ -242,10 +242,11 @@ class TableEstimator(BaseEstimator):
         ]
         if X is None or is_team or any(map(callable, parts)):
             return torch.device("cpu")
+        n_rows, n_columns = open_table(X).shape
         with self._threads():
-            pays = self._suits_gpu(*open_table(X).shape, threads.available())
+            pays = self._suits_gpu(n_rows, n_columns, threads.available())
         is_native = getattr(self, "arithmetic", None) == "native"
-        return placement.best_gpu(is_native) if pays else torch.device("cpu")
+        return placement.best_gpu(n_rows, n_columns, is_native) if pays else torch.device("cpu")
 
     def _check_arguments(self) -> None:
         check(self)

@@ -10,6 +10,8 @@ import torch
 from tabdet.exact.devices import check_device
 from tabdet.settings import Rule
 
+_BYTES_PER_CELL, _BYTES_PER_ROW = 12, 200  # roughly, with temporaries
+
 DEVICE = Rule(
     lambda value: bool(re.fullmatch(r"auto|cpu|mps|cuda(:\d+)?", str(value))),
     "'auto', 'cpu', 'cuda', 'cuda:N' or 'mps'",
@@ -22,14 +24,17 @@ def is_present(device: torch.device) -> bool:
     return device.type == "cpu" or torch.backends.mps.is_available()
 
 
-def best_gpu(is_native: bool) -> torch.device:
-    """The CPU, if there is none that can give the same model."""
+def best_gpu(n_rows: int, n_columns: int, is_native: bool) -> torch.device:
+    """The CPU, if there is none that has room for the table and can give the same model."""
     if torch.cuda.is_available():
+        device = torch.device("cuda", 0)
         try:
-            check_device(torch.device("cuda", 0))
-        except ValueError:
-            return torch.device("cpu")
-        return torch.device("cuda", 0)
+            check_device(device)
+            free = torch.cuda.mem_get_info(device)[0]
+        except (ValueError, RuntimeError):  # such as a card that is busy, or too old for torch
+            free = 0
+        needed = n_rows * (n_columns * _BYTES_PER_CELL + _BYTES_PER_ROW)
+        return device if needed < free else torch.device("cpu")
     return torch.device("mps" if is_native and torch.backends.mps.is_available() else "cpu")
 
 

@@ -19,7 +19,8 @@ from numba.extending import lower_builtin, models, register_model, type_callable
 from tabdet.exact.compiler import intrinsic
 
 # Two vector registers on x86, so that a number that is loaded serves two instructions.
-_FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+_CHOSEN = vars(config)["CPU_FEATURES"]
+_FEATURES = get_host_cpu_features() if _CHOSEN is None else _CHOSEN
 LANES = 16 if "+avx512f" in _FEATURES else 8
 _I32 = ir.IntType(32)
 

@@ -65,6 +65,10 @@ class Team:
         for kind in list(self._groups):
             self._groups.pop(kind).abort()
 
+    def share_of(self, n_rows: int) -> slice:
+        """This worker's part of rows that all hold."""
+        return slice(n_rows * self.rank // self.size, n_rows * (self.rank + 1) // self.size)
+
     def reduce(self, partial: Tensor, *, takes_maximum: bool = False) -> Tensor:
         """The sum of all workers' parts, or their maximum."""
         result = partial.clone(memory_format=torch.contiguous_format)

@@ -16,17 +16,17 @@ def add_to(array: np.ndarray, index: int, lanes: Values) -> None:
 
 
 @formula
-def get(tile: np.ndarray, slot: int) -> Values:
+def get(tile: np.ndarray, slot: Values) -> Values:
     return load(tile, slot * LANES)
 
 
 @formula
-def put(tile: np.ndarray, slot: int, lanes: Values) -> None:
+def put(tile: np.ndarray, slot: Values, lanes: Values) -> None:
     store(tile, slot * LANES, lanes)
 
 
 @formula
-def add(tile: np.ndarray, slot: int, lanes: Values) -> None:
+def add(tile: np.ndarray, slot: Values, lanes: Values) -> None:
     add_to(tile, slot * LANES, lanes)
 
 

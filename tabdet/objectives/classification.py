@@ -87,6 +87,10 @@ class MulticlassLogLoss(Objective):
 
 def probabilities(raw: Tensor, n_classes: int) -> Tensor:
     """(classes, rows)."""
+    if use_kernels(raw.device) and not raw.requires_grad:
+        out = raw.new_empty(n_classes, raw.shape[1])
+        run_over_rows(_probabilities_kernel, raw.contiguous(), *_scratch(out[0]), out)
+        return out
     if n_classes == 2:
         return sigmoid(torch.cat([-raw, raw]))
     _, odds, total = _odds(raw)
@@ -116,6 +120,26 @@ def _fill_top(raw: np.ndarray, top: np.ndarray, total: np.ndarray, rows: range) 
     for k in range(1, len(raw)):
         for row in rows:
             top[row] = maximum(raw[k, row], top[row])
+
+
+@kernel
+def _probabilities_kernel(
+    raw: np.ndarray, top: np.ndarray, total: np.ndarray, out: np.ndarray, start: int, stop: int
+) -> None:
+    for first in range(start, stop, _CHUNK):
+        rows = range(np.uint64(first), np.uint64(min(first + _CHUNK, stop)))
+        if len(out) == 2:
+            for row in rows:
+                out[0, row], out[1, row] = sigmoid(-raw[0, row]), sigmoid(raw[0, row])
+            continue
+        _fill_top(raw, top, total, rows)
+        for k in range(len(raw)):
+            for row in rows:
+                out[k, row] = exp(maximum(raw[k, row] - top[row], _LOWEST_LOG_ODDS))
+                total[row] += snap(out[k, row], _ODDS_GRID)
+        for k in range(len(raw)):
+            for row in rows:
+                out[k, row] /= total[row]
 
 
 @kernel

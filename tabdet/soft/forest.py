@@ -49,7 +49,9 @@ class SoftForest(ResizableModule):
     def from_forest(cls, forest: Forest, gate_width: float = 0.1) -> SoftForest:
         """A soft copy of fitted trees. With `gate_width=0` it gives exactly their scores."""
         if not isinstance(forest, Forest) or not len(forest.root):
-            raise ValueError(f"forest must be a fitted Forest, such as `module_`, not {forest!r}.")
+            raise ValueError(
+                f"forest must be a fitted Forest, as is a BoostRegressor's module_, not {forest!r}."
+            )
         require("gate_width", gate_width, number("[0, inf)"))
         soft = cls(forest.link)
         source = soft._source = copy.deepcopy(forest).cpu()
@@ -93,8 +95,9 @@ class SoftForest(ResizableModule):
 
     def forward(self, X: Tensor) -> Tensor:
         source, weights = self._source, dict(enumerate(self._flat_weights()))
-        source._check(X)
         features, chunks = source.binner.features, [X]
+        source._check_precision()
+        features.check(X)
         if not torch.is_grad_enabled():
             chunks = X.split(max(1, _CELLS_PER_CHUNK // len(source.binner.edges)))
         scores = [self._run(Derive.apply(features, rows.double()), weights) for rows in chunks]

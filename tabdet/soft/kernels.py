@@ -142,9 +142,9 @@ def _gradients_kernel(
                     if len(factors):
                         terms = snap(pulls * factors[slot], get(row_grids[t], 0))
                         add(gradient[t], np.int64(trees.feature[slot]), terms)
-            for place in range(2 * (end - root)):
-                sums[root + (place >> 1), place & 1] += add_lanes(get(scratch.sums, place))
-                put(scratch.sums, place, splat(0.0))
+            for i in range(2 * (end - root)):
+                sums[root + (i >> 1), i & 1] += add_lanes(get(scratch.sums, i))
+                put(scratch.sums, i, splat(0.0))
 
 
 @routine

@@ -42,7 +42,7 @@ class Layout(NamedTuple):
 
     def to(self, device: torch.device) -> Layout:
         trees = Trees._make(each.to(device) for each in self.trees)
-        return Layout(trees, *(each.to(device) for each in self[1:]))  # type: ignore[attr-defined]
+        return Layout(trees, *(each.to(device) for each in self[1:]))
 
 
 def lay_out(forest: Forest, member: int) -> Layout:

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import reduce
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from tabdet.exact import threads, workers
 from tabdet.exact.compiler import use_kernels
+from tabdet.exact.functions import first_order
 from tabdet.exact.sums import rounder, sum_bits
 from tabdet.exact.team import Team
 from tabdet.soft import kernels, reference
@@ -31,10 +32,9 @@ class MemberPass:
         self._peak = self._gates.value.abs().amax().item()
         on_kernels = use_kernels(X.device)
         self._implementation = kernels if on_kernels else reference
-        rank, size = (team.rank, team.size) if team else (0, 1)
-        start, stop = len(X) * rank // size, len(X) * (rank + 1) // size
+        own = team.share_of(len(X)) if team else slice(0, len(X))
         step = 2**14 if on_kernels else max(1, _MOST_VISITS // len(layout.trees.left))
-        self._chunks = [slice(i, min(i + step, stop)) for i in range(start, stop, step)]
+        self._chunks = [slice(i, min(i + step, own.stop)) for i in range(own.start, own.stop, step)]
 
     def scores(self, n_outputs: int) -> Tensor:
         """(rows, outputs). A row's shares of a tree's leaves add up to 1, which bounds the sum."""
@@ -91,12 +91,12 @@ class Run(torch.autograd.Function):
         return torch.stack(_for_each(lambda each: each.scores(n_outputs).T, passes))
 
     @staticmethod
-    @once_differentiable
+    @first_order
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
         own, reaches_inputs = dict(zip(ctx.passes, upstream, strict=True)), ctx.needs_input_grad[2]
         results = _for_each(lambda each: each.gradients(own[each].T, reaches_inputs), ctx.passes)
         of_weights, of_inputs = zip(*results, strict=True)
-        return None, None, sum(of_inputs) if reaches_inputs else None, *of_weights
+        return None, None, reduce(torch.add, of_inputs) if reaches_inputs else None, *of_weights
 
 
 def _for_each(task: Any, passes: Sequence[MemberPass]) -> list[Any]:
@@ -114,6 +114,6 @@ class Derive(torch.autograd.Function):
         return features.all_of(X)
 
     @staticmethod
-    @once_differentiable
+    @first_order
     def backward(ctx: Any, upstream: Tensor) -> tuple[None, Tensor]:
         return None, ctx.features.gradient(*ctx.saved_tensors, upstream)

@@ -15,6 +15,7 @@ from tabdet.soft.layout import Layout
 from tabdet.trees import settings as boosting
 from tabdet.trees.settings import BoostSettings, TreeSettings
 
+_BOOSTING_PATIENCE = 20
 _MOST_VISITS = 10**11  # of rows to nodes in all epochs, were every gate open
 _RATES = 0.15, 0.3, 0.5  # of thresholds, widths and leaves, over learning_rate
 TREE_SETTINGS = tuple(name for name in values_of(TreeSettings()) if not hasattr(Settings, name))
@@ -44,13 +45,10 @@ class SoftRegressorSettings(SoftSettings, RegressionLossSettings):
 
 def for_boosting(settings: SoftSettings, n_rows: int, n_outputs: int) -> BoostSettings:
     """The settings of the forest that is to be softened."""
-    patience = None if settings.patience is None else 20
-    own = BoostSettings(
-        **values_of(settings, TreeSettings) | {"patience": patience},
-        learning_rate=settings.boosting_rate,
-    )
+    trees = values_of(replace(settings, patience=_BOOSTING_PATIENCE), TreeSettings)
+    own = BoostSettings(**trees, learning_rate=settings.boosting_rate)
     own = with_auto(own, n_estimators=max(20, min(100, 600 // n_outputs)))
-    return boosting.resolve_limits(own, n_rows, patience is not None, 0)
+    return boosting.resolve_limits(own, n_rows, stops_early=True, earlier_rounds=0)
 
 
 def with_trees_of(boosted: BoostSettings, settings: SoftSettings) -> SoftSettings:
@@ -65,8 +63,8 @@ def resolve_training(
     wanted = settings.epochs_for(2000 if stops_early else 300, n_rows)
     return with_auto(
         settings,
-        max_epochs=min(wanted, max(3, _MOST_VISITS // (n_rows * n_nodes))),
-        patience=max(3, settings.epochs_for(300, n_rows)),
+        max_epochs=min(wanted, 500, max(3, _MOST_VISITS // (n_rows * n_nodes))),
+        patience=max(3, min(100, settings.epochs_for(300, n_rows))),
     )
 
 

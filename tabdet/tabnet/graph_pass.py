@@ -6,6 +6,7 @@ running it. A graph starts them all at once, on tensors that stay where they wer
 
 from __future__ import annotations
 
+import threading
 import warnings
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -18,6 +19,7 @@ from tabdet.tabnet.passes import Batch, Pass, TorchPass
 from tabdet.tabnet.program import Program
 
 _STEPS_BEFORE_RECORDING = 3  # which also let CUDA's libraries set themselves up
+_capturing = threading.Lock()  # A process may have only one capture under way.
 
 
 class Graphs:
@@ -53,7 +55,7 @@ class _GraphPass(TorchPass):
 
     def forward(self, weights: Tensor, keeps_tape: bool) -> Tensor:
         self._recording = self._graphs.recording_for(self.program, self.batch, weights)
-        results = self._recording and self._recording.forward(self.batch, weights)
+        results = self._recording.forward(self.batch, weights) if self._recording else None
         if results is None:
             self._recording = None
             return super().forward(weights, keeps_tape)
@@ -77,6 +79,7 @@ class _Recording:
         gradient = plain.weight_gradient(grids)
 
         X, noise, constants = batch.X.clone(), batch.noise.clone(), batch.constants.clone()
+        # Kept, because the graphs read and write its tensors.
         self._tapes_owner = own = TorchPass(
             program, Batch(X, noise, batch.dropout, constants, batch.slots)
         )
@@ -105,8 +108,12 @@ class _Recording:
 class _Graph:
     def __init__(self, function: Callable[..., Tensor], inputs: Sequence[Tensor]) -> None:
         self._inputs, self._graph = inputs, torch.cuda.CUDAGraph()
-        with torch.cuda.graph(self._graph, capture_error_mode="thread_local"):
+        # torch's own stream may be another device's, and stays the current one after a failure.
+        stream = torch.cuda.Stream(inputs[0].device)
+        capture = torch.cuda.graph(self._graph, stream=stream, capture_error_mode="thread_local")
+        with _capturing, torch.cuda.stream(stream), capture:
             self._output = function(*inputs)
+        self._output.fill_(torch.nan)  # A graph that holds nothing must not pass for a good one.
 
     def __call__(self, *arguments: Tensor) -> Tensor:
         for place, argument in zip(self._inputs, arguments, strict=True):

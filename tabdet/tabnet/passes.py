@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 
 from tabdet.exact import workers
+from tabdet.exact.functions import first_order
 from tabdet.exact.sums import product_bits, rounder
 from tabdet.exact.team import Team
 from tabdet.tabnet import reference
@@ -62,8 +63,7 @@ class SharedPass(Pass):
         self, kind: Callable[[Program, Batch], Pass], program: Program, batch: Batch, team: Team
     ) -> None:
         super().__init__(program, batch)
-        n_rows, self._team = batch.X.shape[1], team
-        self._own = slice(n_rows * team.rank // team.size, n_rows * (team.rank + 1) // team.size)
+        self._team, self._own = team, team.share_of(batch.X.shape[1])
         X, noise = (part[:, self._own].contiguous() for part in (batch.X, batch.noise))
         self._part = kind(program, batch._replace(X=X, noise=noise)) if X.shape[1] else None
 
@@ -94,7 +94,7 @@ class Run(torch.autograd.Function):
         return run.forward(torch.stack(weights), keeps_tape=True)
 
     @staticmethod
-    @torch.autograd.function.once_differentiable
+    @first_order
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         return None, *ctx.run.backward(gradient.contiguous())
 

@@ -48,10 +48,10 @@ class GradientModule(TableModule[AnyDescent]):
         )
         return self._descent.optimizer
 
-    def _with_earlier_settings(self) -> AnyDescent:
+    def _settings_to_use(self) -> AnyDescent:
         if couples_rows(getattr(self._given, "loss", None)):
             raise ValueError("This loss takes groups, but batches split them up.")
-        return super()._with_earlier_settings()
+        return super()._settings_to_use()
 
     def _start_descent(
         self,

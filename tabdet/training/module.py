@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Collection
 from dataclasses import replace
@@ -18,10 +17,10 @@ from tabdet.exact.compiler import use_kernels
 from tabdet.exact.team import Team
 from tabdet.objectives.monitor import Progress, final_scores, mean_scores
 from tabdet.objectives.problem import Data, Problem
-from tabdet.settings import AnySettings, check, one_of, seed_of, seeded, values_of, with_auto
+from tabdet.settings import AnySettings, one_of, seed_of, seeded, values_of
 from tabdet.table import folds
 from tabdet.table.table import Rows, Table, learn_encoding
-from tabdet.training import reports
+from tabdet.training import continuing, reports
 from tabdet.training.data import TableDataModule
 from tabdet.training.fitted import Fitted, origin_of
 from tabdet.uncertainty import spread
@@ -94,7 +93,7 @@ class TableModule(pl.LightningModule, ABC, Generic[AnySettings]):
     def _set_up(self, source: TableDataModule, device: torch.device = _CPU) -> None:
         """All that comes before the first step, including every check of data and settings."""
         vars(self).pop("fitted", None)
-        self.settings, self._was_told_to_stop = seeded(self._with_earlier_settings()), False
+        self.settings, self._was_told_to_stop = seeded(self._settings_to_use()), False
         if self._team is not None:
             self._join(self._team, source)
         if self._earlier is None:
@@ -115,7 +114,9 @@ class TableModule(pl.LightningModule, ABC, Generic[AnySettings]):
         data = Data(table, eval_sets, self._split(table, source.rows, bool(eval_sets)))
         self._origin = origin_of(data, warm_start=self._earlier, pretrainer=self._pretrained)
         if self._earlier is not None and data.folds[0].valid is not None:
-            self._check_validation_is_unseen(self._earlier)
+            continuing.check_validation_is_unseen(
+                self.settings, self._earlier.settings, self._has_new_rows
+            )
         self._history: dict[str, list[float]] = {}
         self._prepare(data, device)
 
@@ -220,44 +221,11 @@ class TableModule(pl.LightningModule, ABC, Generic[AnySettings]):
         for member, own in zip(self._members, state["members"], strict=True):
             member.restore(own)
 
-    def _with_earlier_settings(self) -> AnySettings:
+    def _settings_to_use(self) -> AnySettings:
         if self._earlier is None:
             return self._given
-        check(self._given)
-        earlier, fixed = self._earlier.settings, self._fixed_by_first_fit
-        kept = {
-            name: earlier[name] for name in fixed + self._chosen_by_first_fit if name in earlier
-        }
-        settings = with_auto(self._given, **kept)
-        if getattr(settings, "loss", None) == "auto":
-            raise ValueError(
-                "This model's loss was a function, which no file holds: set loss again."
-            )
-        for name in fixed:
-            if getattr(settings, name) != earlier[name]:
-                raise ValueError(
-                    f"{name} is {getattr(settings, name)!r}, but warm_start continues a model "
-                    f"with {earlier[name]!r}."
-                )
-        if settings.random_state is None:  # With the same seed, members keep their folds.
-            return replace(settings, random_state=earlier["random_state"])
-        return settings
-
-    def _check_validation_is_unseen(self, earlier: Fitted) -> None:
-        """Rows that an earlier fit trained on would give a late stop and narrow intervals."""
-        names = "random_state", "validation_fraction"
-        if all(getattr(self.settings, name) == earlier.settings[name] for name in names):
-            return
-        advice = "Keep its random_state and validation_fraction, or pass an eval_set."
-        if not self._has_new_rows:
-            raise ValueError(
-                f"warm_start would validate on rows that the last fit trained on. {advice}"
-            )
-        warnings.warn(
-            "warm_start may validate on rows that the last fit trained on, unless all are new. "
-            + advice,
-            stacklevel=2,
-        )
+        fixed, chosen = self._fixed_by_first_fit, self._chosen_by_first_fit
+        return continuing.continued(self._given, self._earlier.settings, fixed, chosen)
 
     def _split(self, table: Table, rows: Rows, has_eval_set: bool) -> list[folds.Fold]:
         settings = self.settings

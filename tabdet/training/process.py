@@ -93,6 +93,16 @@ def restoring_generators() -> Iterator[None]:
         yield
 
 
+def seed_generators(seed: int) -> None:
+    """`seed_everything` would also replace the seed that waits for CUDA to start, for good."""
+    os.environ.update(PL_GLOBAL_SEED=str(seed), PL_SEED_WORKERS="1")
+    random.seed(seed)
+    np.random.seed(seed)
+    torch.default_generator.manual_seed(seed)
+    if torch.cuda.is_initialized():
+        torch.cuda.manual_seed_all(seed)
+
+
 @contextmanager
 def _restoring_environment(*names: str) -> Iterator[None]:
     before = {name: os.environ.get(name) for name in names}

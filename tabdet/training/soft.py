@@ -80,15 +80,13 @@ class SoftForestModule(GradientModule[SoftSettings]):
 
     def _features_by_member(self, forest: SoftForest, problem: Problem) -> list[Tensor]:
         """(all rows, features) for each member, or one for all if no feature depends on targets."""
-        features, versions = forest._source.binner.features, []
+        features, seed = forest._source.binner.features, seed_of(self.settings)
+
+        def write(X: Tensor, feature: int, values: Tensor) -> None:
+            X[: len(values), feature : feature + values.shape[1]] = values
+
         shared = features.all_of(problem.data.joined("values"))
-        for own in (
-            [] if self._has_new_rows else unleaked(features, problem, seed_of(self.settings))
-        ):
-            versions.append(X := shared.clone())
-            for feature, values in own:
-                X[: len(values), feature : feature + values.shape[1]] = values
-        return versions or [shared]
+        return unleaked(shared, write, features, problem, seed, self._has_new_rows)
 
     def _run(self, weights: dict[int, Tensor], rows: Tensor) -> Tensor:
         """(members, outputs, rows), for `rows` (members, rows)."""

@@ -138,9 +138,7 @@ class Trainer(pl.Trainer):
         if not isinstance(data, TableDataModule):
             raise ValueError(f"Train a {type(model).__name__} with a TableDataModule.")
         if data.sharded and not model.shards_rows:
-            raise ValueError(
-                "A network needs the whole table on each worker: sharded must be False."
-            )
+            raise ValueError("Only boosting can shard rows. For this model, sharded must be False.")
         options = {
             "n_jobs": n_threads,
             "checkpoint_dir": self._checkpoint_dir,
@@ -177,7 +175,7 @@ class Trainer(pl.Trainer):
             scope.enter_context(torch.enable_grad())
             if self._runs_user_code or not isinstance(model, TableModule):
                 scope.enter_context(process.restoring_generators())
-                pl.seed_everything(self._seed % 2**32, workers=True, verbose=False)
+                process.seed_generators(self._seed % 2**32)
             yield n_threads
 
     def _refuse_what_changes_bits(self, model: TableModule[Any], checkpoint: Any) -> None:
@@ -216,7 +214,7 @@ class Trainer(pl.Trainer):
             if _AVERAGING_CALLBACKS & {kind.__name__ for kind in type(callback).__mro__}:
                 raise ValueError(
                     f"{type(callback).__name__} is not supported: its averages differ between "
-                    "machines. TabNet already keeps an exact moving average of its weights."
+                    "machines. TabNet and soft forests keep an exact average of their own."
                 )
             if isinstance(callback, Timer) and callback.time_remaining() is not None:
                 warnings.warn(

@@ -219,14 +219,12 @@ def _bins_by_member(
     """(features, all rows) for each member, or one for all if no feature depends on targets."""
     binner = forest.binner
     binned = [binner(table.values) for table in problem.data.tables]
-    shared, versions = binned[0] if len(binned) == 1 else torch.cat(binned, 1), []
-    for own in [] if has_new_rows else unleaked(binner.features, problem, seed):
-        versions.append(bins := shared.clone())
-        for feature, values in own:
-            fill_bins(
-                values, torch.arange(values.shape[1]), binner.edges[feature:], bins[feature:], 0
-            )
-    return versions or [shared]
+    shared = binned[0] if len(binned) == 1 else torch.cat(binned, 1)
+
+    def write(bins: Tensor, feature: int, values: Tensor) -> None:
+        fill_bins(values, torch.arange(values.shape[1]), binner.edges[feature:], bins[feature:], 0)
+
+    return unleaked(shared, write, binner.features, problem, seed, has_new_rows)
 
 
 def _peaks(derivatives: Tensor) -> list[float]:

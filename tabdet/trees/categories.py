@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import warnings
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
@@ -25,19 +26,36 @@ def ranks(codes: Tensor, column: int, n_levels: int, max_bins: int) -> Lookup:
     return Lookup(column, values, -1)
 
 
-def unleaked(features: Features, problem: Problem, seed: int) -> Iterator[list[tuple[int, Tensor]]]:
-    """For each member, the statistics that it trains on: a column's first feature, and its values
-    (table's rows, outputs). Nothing, if no feature depends on the targets."""
+def unleaked(
+    shared: Tensor,
+    write: Callable[[Tensor, int, Tensor], None],
+    features: Features,
+    problem: Problem,
+    seed: int,
+    has_new_rows: bool,
+) -> list[Tensor]:
+    """A copy of `shared` for each member to train on, or itself if all can use it.
+
+    `write(copy, feature, values)` puts in a column's statistics (table's rows, outputs), from its
+    first feature on. With `has_new_rows` they came from an earlier fit, and are used as they are.
+    """
     firsts = (features.lookups[:, 1] == 0).nonzero()[:, 0].tolist()  # A column's outputs follow.
-    if not firsts:
-        return
-    statistics, lookups = Statistics(problem), features.lookups[firsts].tolist()
+    if firsts and has_new_rows:
+        warnings.warn(
+            "warm_start keeps the first fit's statistics of categories. Any row of that fit that "
+            "is here again sees its own target, so scores and intervals may be too hopeful.",
+            stacklevel=1,
+        )
+    if has_new_rows or not firsts:
+        return [shared]
+    statistics, copies = Statistics(problem), []
     for member, fold in enumerate(problem.data.folds):
+        copies.append(shared.clone())
         source = streams.stream(seed, "buckets", member)
-        yield [
-            (len(features.numbers) + first, statistics.out_of_bucket(column, n, fold.train, source))
-            for first, (column, _, _, n) in zip(firsts, lookups, strict=True)
-        ]
+        for first, (column, _, _, n) in zip(firsts, features.lookups[firsts].tolist(), strict=True):
+            values = statistics.out_of_bucket(column, n, fold.train, source)
+            write(copies[-1], len(features.numbers) + first, values)
+    return copies
 
 
 class Statistics:

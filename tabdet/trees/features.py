@@ -81,7 +81,9 @@ class Features(ResizableModule):
         )
 
     def check(self, X: Tensor) -> None:
-        if X.ndim != 2 or X.shape[1] != self.n_columns:
+        if not isinstance(X, Tensor):
+            raise TypeError(f"X must be a tensor, not {type(X).__name__}.")
+        if X.ndim != 2 or X.shape[1] != int(self.n_columns):
             raise ValueError(f"X must be (rows, {self.n_columns}), not {tuple(X.shape)}.")
 
     def all_of(self, X: Tensor) -> Tensor:

@@ -90,7 +90,7 @@ class Forest(ResizableModule):
         return f"members={self.n_members}, trees={len(self.root)}, nodes={len(self.left)}"
 
     def forward(self, X: Tensor) -> Tensor:
-        self._check(X)
+        self._check_precision()
         return self._combine(self._leaf_sums(self.binner(X), self.n_members))
 
     def stages(self, X: Tensor) -> Iterator[Tensor]:
@@ -119,10 +119,9 @@ class Forest(ResizableModule):
             shares.index_add_(0, columns, gains)
         return shares / shares.sum().clamp(min=1e-300)
 
-    def _check(self, X: Tensor) -> None:
+    def _check_precision(self) -> None:
         if self.value.dtype != torch.float64:
             raise TypeError(f"A Forest must stay float64, but was cast to {self.value.dtype}.")
-        self.binner.features.check(X)
 
     def _trees_of_nodes(self) -> Tensor:
         sizes = torch.diff(self.root.long(), append=torch.tensor([len(self.left)]))
@@ -133,25 +132,28 @@ class Forest(ResizableModule):
         return (self.center + self.unit * (mean + self.start)).contiguous()
 
     def _nodes(self) -> Nodes:
-        return Nodes._make(getattr(self, name).numpy(force=True) for name in Nodes._fields)
+        buffers: Any = self._buffers  # A module's attributes are slow, and one row is quick.
+        return Nodes._make([buffers[name].numpy() for name in Nodes._fields])
 
     def _leaf_sums(self, bins: Tensor, n_members: int, trees: Tensor | None = None) -> Tensor:
         """(members, outputs, rows). Leaf values share a grid, so these sums are exact."""
-        trees = torch.arange(len(self.root), device=bins.device) if trees is None else trees
         n_outputs, n_rows = len(self.start), bins.shape[1]
-        out = self.value.new_zeros(n_members * n_outputs, n_rows)
-        target = self.member[trees] * n_outputs + self.output[trees]
         if use_kernels(bins.device):
-            arrays = bins.numpy(), self._nodes(), trees.numpy(), target.numpy(), out.numpy()
+            nodes, totals = self._nodes(), np.zeros((n_members, n_outputs, n_rows))
+            chosen = np.arange(len(nodes.root)) if trees is None else trees.numpy()
+            arrays = bins.numpy(), nodes, chosen, totals
 
             def run(start: int, stop: int) -> None:
                 add_leaf_values(*arrays, Scratch.new(), start, stop)
 
-            threads.over_ranges(run, n_rows, max(64, _STEPS_PER_THREAD // max(1, len(trees))))
-        else:
-            step = max(1, _CELLS_PER_CHUNK // max(1, len(trees)))
-            for part, chunk in zip(out.split(step, 1), bins.split(step, 1), strict=True):
-                part.index_add_(0, target, self.value[self._leaves(chunk, trees)])
+            threads.over_ranges(run, n_rows, max(64, _STEPS_PER_THREAD // max(1, len(chosen))))
+            return torch.from_numpy(totals)
+        trees = torch.arange(len(self.root), device=bins.device) if trees is None else trees
+        out = self.value.new_zeros(n_members * n_outputs, n_rows)
+        target = self.member[trees] * n_outputs + self.output[trees]
+        step = max(1, _CELLS_PER_CHUNK // max(1, len(trees)))
+        for part, chunk in zip(out.split(step, 1), bins.split(step, 1), strict=True):
+            part.index_add_(0, target, self.value[self._leaves(chunk, trees)])
         return out.view(n_members, n_outputs, n_rows)
 
     def _leaves(self, bins: Tensor, trees: Tensor) -> Tensor:

@@ -49,7 +49,8 @@ def _triton_on(device: torch.device) -> Histograms | None:
     try:
         from tabdet.trees.triton_histograms import in_triton
 
-        found = in_triton(*(part.to(device) for part in probe), 3, 8).cpu()
+        bins, cells, slots = (part.to(device) for part in probe)
+        found = in_triton(bins, cells, slots, 3, 8).cpu()
     except Exception as error:  # Triton needs a C compiler, and fails in many ways without one.
         reason = f"Triton's kernel does not run here ({type(error).__name__}: {error})"
         warnings.warn(f"{reason}, so histograms are slower. The model is the same.", stacklevel=1)

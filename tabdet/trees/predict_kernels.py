@@ -18,6 +18,8 @@ class Nodes(NamedTuple):
     """The buffers of `Forest` that have these names."""
 
     root: np.ndarray
+    member: np.ndarray
+    output: np.ndarray
     left: np.ndarray
     feature: np.ndarray
     missing_right: np.ndarray
@@ -43,18 +45,17 @@ def add_leaf_values(
     bins: np.ndarray,
     nodes: Nodes,
     trees: np.ndarray,
-    target: np.ndarray,
     out: np.ndarray,
     scratch: Scratch,
     start: int,
     stop: int,
 ) -> None:
-    """Add each `trees[i]` to row `target[i]` of `out`."""
+    """`out` is (members, outputs, rows)."""
     for first in range(start, stop, _BLOCK):
         n_rows = min(_BLOCK, stop - first)
-        for position in range(len(trees)):
-            scores = out[target[position]][first : first + n_rows]
-            root, end = span_of(nodes, trees[position])
+        for tree in trees:
+            scores = out[nodes.member[tree], nodes.output[tree]][first : first + n_rows]
+            root, end = span_of(nodes, tree)
             if n_rows >= _FEWEST_ROWS_TO_SWEEP and end - root <= _MOST_NODES_TO_SWEEP:
                 _sweep(bins, first, n_rows, nodes, root, end, scratch)
                 for i in range(n_rows):

@@ -69,7 +69,7 @@ def explain(
     parent = np.full(len(nodes.left), -1)
     parent[nodes.left[splits]] = parent[nodes.left[splits] + 1] = splits
     sources = forest.binner.features.sources.contiguous().numpy()
-    structure = nodes, parent, forest.count.numpy(), forest.output.numpy(), sources
+    structure = nodes, parent, forest.count.numpy(), sources
     out = np.zeros((len(forest.start), len(X), X.shape[1]))
     most_terms = min(
         len(sources), int(np.diff(nodes.root, append=len(parent)).max(initial=1)) // 2 + 1
@@ -106,7 +106,6 @@ def _explain_kernel(
     nodes: Nodes,
     parent: np.ndarray,
     count: np.ndarray,
-    output: np.ndarray,
     sources: np.ndarray,
     path: _Path,
     out: np.ndarray,
@@ -134,7 +133,7 @@ def _explain_kernel(
                 if not path.is_ready[slot]:
                     _share_out(path, n_terms, n_paired, n_players, results)
                     path.is_ready[slot] = remembers
-                values = out[output[tree], row]
+                values = out[nodes.output[tree], row]
                 for player in range(n_players):
                     values[path.players[player]] += results[player] * nodes.value[leaf]
 

@@ -58,7 +58,7 @@ def find_splits(
     sides = np.zeros((n_nodes, N_BINS), bool)
     for node, gain, own, words in zip(nodes, gains.tolist(), sides, found.numpy(), strict=True):
         if gain > 0 and rules.can_split(int(node["mass"]), int(node["depth"]), growth):
-            node["gain"], node["left_gradient"], node["left_mass"] = gain, *words[3:5]
+            node["gain"], node["left_gradient"], node["left_mass"] = gain, words[3], words[4]
             masses, own_ranks = words[5:].reshape(2, n_bins)
             _place_threshold(node, int(words[0]), int(words[2]), masses)
             positions = np.arange(N_BINS)

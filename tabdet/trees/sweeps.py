@@ -12,12 +12,14 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.cpython.unsafe.numbers import trailing_zeros
+from numba.cpython.unsafe import numbers
 
 from tabdet.exact.compiler import intrinsic, routine
 from tabdet.exact.lanes import Lanes, address_of, convert
+from tabdet.exact.primitives import Values
 
 WORD = 64  # rows in a vector, and bits in a mask of them
+trailing_zeros: Any = numbers.trailing_zeros
 _ONE = np.uint64(1)
 
 
@@ -28,7 +30,7 @@ def in_words(n_rows: int) -> int:
 
 @routine
 def split_at_threshold(
-    places: np.ndarray, cells: np.ndarray, here: int, there: int, shift: int, threshold: int
+    places: np.ndarray, cells: np.ndarray, here: int, there: int, shift: Values, threshold: Values
 ) -> None:
     """Move the rows for which `(cell - shift) % 256 > threshold`."""
     whole = len(cells) - len(cells) % WORD

@@ -40,7 +40,7 @@ def test_early_stopping_returns_to_the_best_state_on_the_last_set(name, limit):
 def test_inner_cv_keeps_the_future_out_of_training(name, limit):
     model = cases.case(name, n_members="auto", inner_cv=TimeSeriesSplit(3), patience=None)[0]
     time = np.arange(400.0)[:, None]
-    model.set_params(**{limit: 30}).fit(time, np.where(time[:, 0] < 300, 0.0, 1.0))
+    model.set_params(**{limit: 60}).fit(time, np.where(time[:, 0] < 300, 0.0, 1.0))
     assert model.settings_["n_members"] == 1 and abs(model.predict([[399]])[0]) < 0.1
 
 

@@ -154,6 +154,15 @@ def test_it_trains_inside_a_stock_model():
     assert loss < 0.03 * y.var() and (first.weight - torch.eye(4)).abs().max() > 0.2
 
 
+def test_second_order_gradients_are_refused():
+    X = mixed_rows()
+    with pytest.raises(RuntimeError, match="first-order"):
+        torch.autograd.functional.hessian(lambda row: random_trees(X)(row).sum(), X[1:2])
+    network = tabdet.nn.TabNet([0, 0, 0, 5], 1)
+    with pytest.raises(RuntimeError, match="first-order"):
+        torch.autograd.grad(network(X).sum(), network.weights, create_graph=True)
+
+
 def test_state_dicts_and_copies_give_the_same_scores():
     forest, X = boosted("boost-tweedie")
     layer, other = SoftForest.from_forest(forest), random_trees(mixed_rows())

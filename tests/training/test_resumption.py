@@ -78,7 +78,7 @@ def test_after_every_step(name, tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
-@pytest.mark.parametrize("name", ["boost-quantile", "tabnet-fine-tuned"])
+@pytest.mark.parametrize("name", ["boost-quantile", "tabnet-fine-tuned", "soft-features"])
 def test_twenty_kills_at_random_moments(name, tmp_path):
     """A checkpoint is written at every step, so many a kill lands within a write."""
     fit = partial(cases.fit, name, n_jobs=1, **LONGER[name])

@@ -205,6 +205,14 @@ class Collector(pl.LightningModule):
 
 
 @pytest.mark.filterwarnings("ignore")
+def test_the_seed_that_waits_for_cuda_is_left_alone(monkeypatch):
+    seeds = []
+    monkeypatch.setattr(torch.cuda, "is_initialized", lambda: False)
+    monkeypatch.setattr(torch.cuda, "manual_seed_all", seeds.append)
+    cases.fit("boost-binary", callbacks=[Spy()])
+    assert not seeds
+
+
 def test_loader_workers_of_a_users_own_module_are_seeded():
     def collect(seed):
         module, loader = Collector(), torch.utils.data.DataLoader(Noise(), num_workers=2)
