@@ -23,8 +23,8 @@ from workloads import Fit, Workload
 import tabdet
 
 OURS = "tabdet"
-TEST_ROWS = 200_000
-SINGLE_ROWS = 300
+TEST_ROWS = 100_000
+SINGLE_ROWS = 200
 HOPELESS = 1.25  # A peer this much slower than another is not run again.
 
 
@@ -65,7 +65,7 @@ def race(work: Workload, fits: dict[str, Fit], repeats: int) -> Iterator[Row]:
             work.predict(model, row)
 
     models = {name: run.result for name, run in fitted.items()}
-    bulk = in_turns({name: partial(work.predict, m, X) for name, m in models.items()}, 5)
+    bulk = in_turns({name: partial(work.predict, m, X) for name, m in models.items()}, 3)
     single = in_turns({name: partial(singly, model) for name, model in models.items()}, 5)
     for peer in [name for name in fits if name != OURS]:
         yield {

@@ -46,6 +46,7 @@ from tabdet.trees.waves import FIRST_TRY, STOP_TRY, Search, fill_leaves, plan_wa
 _CELLS_PER_THREAD = 2**13
 # With fewer columns than this for each, threads share out rows, and merge their histograms.
 _FEW_COLUMNS = 32
+_CELLS_TO_REPAY_A_WORD = 128  # of those histograms, in the table
 # A block's rows and a wave's histograms stay in the L2 cache, while all its splits use them.
 _ROWS_IN_CACHE, _WORDS_IN_CACHE = 2**14, 2**16
 _WIDEST_WAVE = 32
@@ -126,7 +127,8 @@ def _allocate(data: _Data, team: int, max_leaves: int) -> _Workspace:
     is_cached = n_rows <= 8 * _ROWS_IN_CACHE and workers.alone()
     widest = 1 if is_cached else max(1, min(_WIDEST_WAVE, _WORDS_IN_CACHE // n_words))
     block = in_words(max(1, min(max(_ROWS_IN_CACHE, 4 * n_words), n_rows // (team * team) + 1)))
-    shares_rows = team > 1 and n_columns < _FEW_COLUMNS * team
+    is_long = data.bins.size > _CELLS_TO_REPAY_A_WORD * n_words
+    shares_rows = team > 1 and n_columns < _FEW_COLUMNS * team and is_long
     return _Workspace(
         meeting=barrier.new_barrier(),
         first_column=np.arange(team + 1) * n_columns // team,
@@ -256,8 +258,9 @@ def _fill_histograms(
         return False
     for number in range(first, stop):
         histogram = own[number - first]
-        for word in range(np.uint64(len(histogram))) if shares_rows else words:
-            histogram[word] = 0
+        if search.statuses[2 * number]["is_searched"]:
+            for word in range(np.uint64(len(histogram))) if shares_rows else words:
+                histogram[word] = 0
     for row in blocks:
         end, rows = min(row + work.block, len(gradient)), work.rows[rank]
         for number in range(first, stop):
@@ -272,7 +275,7 @@ def _fill_histograms(
             return False
         for number in range(stop - first):
             histogram = histograms[number]
-            for owner in range(team):
+            for owner in range(team * search.statuses[2 * (first + number)]["is_searched"]):
                 partial = work.partials[owner, number]
                 for word in words:
                     histogram[word] = (histogram[word] if owner else 0) + partial[word]
