@@ -58,7 +58,7 @@ def first_fits(options: Any) -> Iterator[Row]:
 def scaling(options: Any) -> Iterator[Row]:
     families = {
         "Boosting": (Workload(200_000, 20), partial(workloads.our_forest, n_estimators=40)),
-        "TabNet": (Workload(40_000, 20, 7), partial(workloads.our_network, max_epochs=2)),
+        "TabNet": (Workload(40_000, 20, 7, width=8), partial(workloads.our_network, max_epochs=2)),
     }
     for family, (small, fit_for) in families.items():
         small = small.scaled(options.scale)

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from tabdet.exact import threads
 from tabdet.exact.compiler import kernel, use_kernels
-from tabdet.exact.lanes import count_lanes, load_sixteen
+from tabdet.exact.lanes import count_lanes, load_sixteen, prefetch
 from tabdet.memory import empty
 from tabdet.resizable import ResizableModule
 from tabdet.table import quantiles
@@ -18,6 +18,7 @@ _CPU = torch.device("cpu")
 _BINS_FOR_A_PAIR = 63  # Pairs outnumber columns, and small nodes cost by the bin.
 _CELLS_PER_THREAD = 2**15
 _CELLS_PER_CHUNK = 2**18  # of derived features, which are never all in memory
+_FLOATS_IN_A_LINE = 16
 _RUN = 16  # edges that are compared with a value at once
 _BLOCK = 512  # rows binned a column at a time, so that the column's edges stay in cache
 
@@ -123,6 +124,10 @@ def _bin_kernel(
             for run in range(_RUN):
                 run_ends[run] = own[min(run * _RUN, last_run) + _RUN - 1]
             ends, column = load_sixteen(run_ends, 0), np.uint64(columns[feature])
+            # No processor foresees such a stride, so each column fetches some rows of later ones.
+            ahead = columns[min(feature + 2 * _FLOATS_IN_A_LINE, len(columns) - 1)]
+            for row in range(feature % _FLOATS_IN_A_LINE, len(rows), _FLOATS_IN_A_LINE):
+                prefetch(block[row], ahead)
             for i in rows:  # Short loops let the processor overlap many rows.
                 x[i] = block[i, column]
             for i in rows:
