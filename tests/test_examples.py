@@ -102,5 +102,6 @@ def test_notebook(path, tmp_path, monkeypatch):
     monkeypatch.setenv("PIP_NO_INDEX", "1")
     notebook = nbformat.read(path, 4)
     n_kept = n_plots(notebook)
+    assert '"stderr"' not in path.read_text("utf-8"), "kept warnings show a machine's paths"
     nbclient.NotebookClient(notebook, resources={"metadata": {"path": tmp_path}}).execute()
     assert n_plots(notebook) == n_kept > 0
