@@ -1,4 +1,4 @@
-"""Cross-validate both families on real data, then show that a rerun gives the same bits."""
+"""Cross-validate trees and a TabNet on real data, then show that a rerun gives the same bits."""
 
 import numpy as np
 from sklearn.base import clone
