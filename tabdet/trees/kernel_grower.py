@@ -17,7 +17,7 @@ from torch import Tensor
 
 from tabdet.exact import barrier, threads, workers
 from tabdet.exact.barrier import meet
-from tabdet.exact.compiler import kernel, macro, routine
+from tabdet.exact.compiler import formula, kernel, macro, routine
 from tabdet.trees import waves
 from tabdet.trees.grower import BinnedRows
 from tabdet.trees.growth import (
@@ -31,7 +31,7 @@ from tabdet.trees.growth import (
     score_to_beat,
     start_leaf,
 )
-from tabdet.trees.row_kernels import accumulate, draw_rows
+from tabdet.trees.row_kernels import accumulate, draw_rows, take_out
 from tabdet.trees.split_kernels import (
     INTEGER_ROWS,
     REAL_ROWS,
@@ -201,7 +201,10 @@ def _grow_kernel(
                 _add_leaves(raw, work, search, growth, blocks, rank)
                 return
             _route(data, work, search, scratch, growth, blocks, rank)
-        if not _fill_histograms(data, work, search, growth, gradient, hessian, rank) or pauses:
+        if (
+            not _fill_histograms(data, work, search, growth, gradient, hessian, rank, pauses)
+            or pauses
+        ):
             return
 
 
@@ -244,6 +247,7 @@ def _fill_histograms(
     gradient: np.ndarray,
     hessian: np.ndarray,
     rank: int,
+    pauses: bool,
 ) -> bool:
     """Fill this thread's columns of the wave's new histograms. False means an aborted team."""
     team, first, stop = len(work.rows), search.counters[FIRST_TRY], search.counters[STOP_TRY]
@@ -257,19 +261,26 @@ def _fill_histograms(
     elif not meet(work.meeting, team):
         return False
     for number in range(first, stop):
-        histogram = own[number - first]
-        if search.statuses[2 * number]["is_searched"]:
+        histogram, (smaller, larger) = own[number - first], _children(search, number)
+        # A leaf too small to split needs no histogram, unless others hold some of its rows.
+        is_final = not can_split(search.nodes[smaller]["mass"], 0, growth)
+        is_direct = number > 0 and is_final and not (shares_rows or pauses)
+        search.statuses[larger]["is_complete"] = is_direct
+        if search.statuses[smaller]["is_searched"] and not is_direct:
             for word in range(np.uint64(len(histogram))) if shares_rows else words:
                 histogram[word] = 0
     for row in blocks:
         end, rows = min(row + work.block, len(gradient)), work.rows[rank]
         for number in range(first, stop):
-            is_right = search.statuses[2 * number]["histogram"] == number
-            status = search.statuses[2 * number - 1 + is_right]
+            smaller, larger = _children(search, number)
+            status, sibling = search.statuses[smaller], search.statuses[larger]
             if status["is_searched"]:
                 n_rows = list_rows(work.places, work.bag, status["place"], row, end, rows)
                 terms = data.first_word, data.bins, gradient, hessian, rows[:n_rows]
-                accumulate(own[number - first], *terms, columns, growth)
+                if sibling["is_complete"]:
+                    take_out(work.histograms[sibling["histogram"]], *terms, columns, growth)
+                else:
+                    accumulate(own[number - first], *terms, columns, growth)
     if shares_rows:
         if not meet(work.meeting, team):
             return False
@@ -286,6 +297,13 @@ def _fill_histograms(
 def _cells(data: _Data, work: _Workspace, histogram: int, column: int) -> np.ndarray:
     first = data.first_word[column]
     return work.histograms[histogram][first : first + data.n_words[column]]
+
+
+@formula
+def _children(search: Search, number: int) -> tuple[int, int]:
+    """The smaller and the larger child of a try. The root stands for both of try 0."""
+    is_right = search.statuses[2 * number]["histogram"] == number
+    return 2 * number - 1 + is_right, max(0, 2 * number - is_right)
 
 
 @macro
@@ -313,7 +331,7 @@ def _search_own_columns(
             draw_columns(proposal["key"], growth, drawn)
             for column in range(work.first_column[rank], work.first_column[rank + 1]):
                 cells = _cells(data, work, status["histogram"], column)
-                if status["histogram"] != number:
+                if status["histogram"] != number and not status["is_complete"]:
                     smaller = _cells(data, work, number, column)
                     for word in range(len(cells)):
                         cells[word] -= smaller[word]

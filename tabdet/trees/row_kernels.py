@@ -107,3 +107,21 @@ def accumulate(
             cell = _cell(gradient, hessian, row, growth)
             for column in columns:
                 _add(histogram, first_word[column] + 2 * bins[row, column], cell)
+
+
+@routine
+def take_out(
+    histogram: np.ndarray,
+    first_word: np.ndarray,
+    bins: np.ndarray,
+    gradient: np.ndarray,
+    hessian: np.ndarray,
+    rows: np.ndarray,
+    wanted: range,
+    growth: Growth,
+) -> None:
+    """The reverse of `accumulate`, for a few rows."""
+    for row in rows:
+        cell = 0 - _cell(gradient, hessian, row, growth)
+        for column in range(np.uint64(wanted.start), np.uint64(wanted.stop)):
+            _add(histogram, first_word[column] + 2 * bins[row, column], cell)

@@ -23,6 +23,7 @@ STATUS = np.dtype(
         ("histogram", np.int64),
         ("urgency", np.float64),  # the least gain on its path; 0 once its split is kept
         ("is_searched", np.bool_),
+        ("is_complete", np.bool_),  # The sibling's rows are already out of its histogram.
         ("is_passed", np.bool_),
     ],
     align=True,
