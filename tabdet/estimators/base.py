@@ -240,7 +240,7 @@ class TableEstimator(BaseEstimator):
             for each in settings
             for part in (each if isinstance(each, list | tuple) else [each])
         ]
-        if X is None or is_team or any(map(callable, parts)):
+        if X is None or is_team or any(map(callable, parts)) or not placement.has_gpu():
             return torch.device("cpu")
         n_rows, n_columns = open_table(X).shape
         with self._threads():

@@ -24,6 +24,10 @@ def is_present(device: torch.device) -> bool:
     return device.type == "cpu" or torch.backends.mps.is_available()
 
 
+def has_gpu() -> bool:
+    return any(is_present(torch.device(kind)) for kind in ("cuda", "mps"))
+
+
 def best_gpu(n_rows: int, n_columns: int, is_native: bool) -> torch.device:
     """The CPU, if there is none that has room for the table and can give the same model."""
     if torch.cuda.is_available():

@@ -213,10 +213,8 @@ def add_lanes(typing: Any, lanes: Any) -> Any:
         total, half = values[0], lanes.width // 2
         while half:
             partners = ir.VectorType(_I32, lanes.width)([i ^ half for i in range(lanes.width)])
-            total, half = (
-                builder.fadd(total, builder.shuffle_vector(total, total, partners)),
-                half // 2,
-            )
+            total = builder.fadd(total, builder.shuffle_vector(total, total, partners))
+            half //= 2
         return builder.extract_element(total, _I32(0))
 
     return types.float64(lanes), codegen

@@ -35,6 +35,11 @@ def timeout() -> timedelta:
     return timedelta(seconds=int(seconds))
 
 
+def share_of(n_rows: int, rank: int, size: int) -> slice:
+    """A worker's part of rows that all could hold."""
+    return slice(n_rows * rank // size, n_rows * (rank + 1) // size)
+
+
 class Team:
     """All workers must make the same calls in the same order."""
 
@@ -64,10 +69,6 @@ class Team:
             self._board.close()
         for kind in list(self._groups):
             self._groups.pop(kind).abort()
-
-    def share_of(self, n_rows: int) -> slice:
-        """This worker's part of rows that all hold."""
-        return slice(n_rows * self.rank // self.size, n_rows * (self.rank + 1) // self.size)
 
     def reduce(self, partial: Tensor, *, takes_maximum: bool = False) -> Tensor:
         """The sum of all workers' parts, or their maximum."""

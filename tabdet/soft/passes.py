@@ -13,7 +13,7 @@ from tabdet.exact import threads, workers
 from tabdet.exact.compiler import use_kernels
 from tabdet.exact.functions import first_order
 from tabdet.exact.sums import rounder, sum_bits
-from tabdet.exact.team import Team
+from tabdet.exact.team import Team, share_of
 from tabdet.soft import kernels, reference
 from tabdet.soft.gates import NARROWEST, Gates, Grids
 from tabdet.soft.layout import Layout
@@ -32,7 +32,7 @@ class MemberPass:
         self._peak = self._gates.value.abs().amax().item()
         on_kernels = use_kernels(X.device)
         self._implementation = kernels if on_kernels else reference
-        own = team.share_of(len(X)) if team else slice(0, len(X))
+        own = share_of(len(X), team.rank, team.size) if team else slice(0, len(X))
         step = 2**14 if on_kernels else max(1, _MOST_VISITS // len(layout.trees.left))
         self._chunks = [slice(i, min(i + step, own.stop)) for i in range(own.start, own.stop, step)]
 

@@ -16,7 +16,7 @@ from torch import Tensor
 from tabdet.exact import workers
 from tabdet.exact.functions import first_order
 from tabdet.exact.sums import product_bits, rounder
-from tabdet.exact.team import Team
+from tabdet.exact.team import Team, share_of
 from tabdet.tabnet import reference
 from tabdet.tabnet.formulas import Dropout
 from tabdet.tabnet.program import Program
@@ -63,7 +63,7 @@ class SharedPass(Pass):
         self, kind: Callable[[Program, Batch], Pass], program: Program, batch: Batch, team: Team
     ) -> None:
         super().__init__(program, batch)
-        self._team, self._own = team, team.share_of(batch.X.shape[1])
+        self._team, self._own = team, share_of(batch.X.shape[1], team.rank, team.size)
         X, noise = (part[:, self._own].contiguous() for part in (batch.X, batch.noise))
         self._part = kind(program, batch._replace(X=X, noise=noise)) if X.shape[1] else None
 

@@ -17,7 +17,7 @@ from tabdet.trees.booster import Booster
 from tabdet.trees.forest import Forest
 from tabdet.trees.planting import read_directions
 from tabdet.trees.settings import BoostClassifierSettings, BoostRegressorSettings, BoostSettings
-from tabdet.trees.trials import plant_best
+from tabdet.trees.trials import Trials
 
 
 class BoostModule(TableModule[BoostSettings]):
@@ -75,7 +75,8 @@ class BoostModule(TableModule[BoostSettings]):
         problem = supervised.pose(target, data, settings, forest)
         directions = read_directions(settings.monotonic_cst, schema, problem)
         if forest is None:
-            forest, settings = plant_best(problem, schema.n_levels, settings, directions, device)
+            trials = Trials(problem, schema.n_levels, settings, directions, device)
+            forest, settings = trials.plant_best(stops_early)
         elif self._earlier and any(directions):
             earlier = read_directions(self._earlier.settings.get("monotonic_cst"), schema, problem)
             if ((directions != 0) & (directions != earlier)).any():

@@ -9,6 +9,7 @@ from typing import Any
 import lightning.pytorch as pl
 import numpy as np
 
+from tabdet.exact.team import share_of
 from tabdet.table.columns import Columns, count_rows, take_rows
 from tabdet.table.table import Rows, named_eval_sets
 
@@ -82,16 +83,16 @@ def _share(rows: Rows, rank: int, n_workers: int) -> Rows:
     for name, part in rows._asdict().items():
         if part is not None and (shape := Columns(part, name).shape)[:1] != (n_rows,):
             raise ValueError(f"X has {n_rows} rows, but {name} has shape {shape}.")
-    start, stop = n_rows * rank // n_workers, n_rows * (rank + 1) // n_workers
+    own = share_of(n_rows, rank, n_workers)
 
     def cut(part: Any) -> Any:
         if isinstance(part, list | tuple):  # An empty list would forget its columns.
             part = Columns(part, "X").copy()
         # A slice of an array is a view, which costs no memory.
         return (
-            part[start:stop]
+            part[own]
             if isinstance(part, np.ndarray)
-            else take_rows(part, np.arange(start, stop))
+            else take_rows(part, np.arange(own.start, own.stop))
         )
 
     return Rows(*map(cut, rows))

@@ -20,7 +20,7 @@ from tabdet.training.module import check_task
 from tabdet.trees.booster import Booster
 from tabdet.trees.categories import unleaked
 from tabdet.trees.settings import resolve_folds
-from tabdet.trees.trials import plant_best
+from tabdet.trees.trials import Trials
 
 
 class SoftForestModule(GradientModule[SoftSettings]):
@@ -72,7 +72,8 @@ class SoftForestModule(GradientModule[SoftSettings]):
         n_levels, n_rows = self._encoding.schema.n_levels, len(problem.data.table)
         boosting = defaults.for_boosting(self.settings, n_rows, len(problem.start))
         free = torch.zeros(len(n_levels), dtype=torch.float64)
-        forest, boosting = plant_best(problem, n_levels, boosting, free, device)
+        trials = Trials(problem, n_levels, boosting, free, device)
+        forest, boosting = trials.plant_best(stops_early=problem.data.decider is not None)
         self.settings = defaults.with_trees_of(boosting, self.settings)
         booster = Booster(forest, problem, boosting, free, device, only_decider=True)
         booster.run()

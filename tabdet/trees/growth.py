@@ -35,10 +35,7 @@ NODE = np.dtype(
     [
         ("gradient", np.int64),
         ("mass", np.int64),
-        (
-            "key",
-            np.int64,
-        ),  # for random draws: a hash of the path, so the same in any order of growth
+        ("key", np.int64),  # for random draws: a hash of the path, whatever the order of growth
         ("depth", np.int32),
         ("left", np.int32),  # 0 in a leaf
         ("lowest", np.float64),  # Monotone constraints bound the Newton steps of all leaves below.

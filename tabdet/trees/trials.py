@@ -23,25 +23,6 @@ from tabdet.trees.planting import plant
 from tabdet.trees.settings import Boost
 
 
-def plant_best(
-    problem: Problem,
-    n_levels: Sequence[int],
-    settings: Boost,
-    directions: Tensor,
-    device: torch.device,
-) -> tuple[Forest, Boost]:
-    """A forest without trees, and settings in which nothing is left open."""
-    trials, n_rows = (
-        Trials(problem, n_levels, settings, directions, device),
-        workers.count(len(problem.data.table)),
-    )
-    stops_early = problem.data.decider is not None and settings.patience is not None
-    if stops_early and defaults.suits_trials(n_rows):
-        settings = trials.choose()
-    settings = defaults.with_plain_trees(settings, n_rows)
-    return plant(problem, n_levels, settings, trials.pairs(settings)), settings
-
-
 class Trials(Generic[Boost]):
     def __init__(
         self,
@@ -56,7 +37,13 @@ class Trials(Generic[Boost]):
         self._ranking: list[Pair] | None = None
         self._n_rows, self._n_outputs = workers.count(len(problem.data.table)), len(problem.start)
 
-    def choose(self) -> Boost:
+    def plant_best(self, stops_early: bool) -> tuple[Forest, Boost]:
+        """A forest without trees, and settings in which nothing is left open."""
+        tries = stops_early and defaults.suits_trials(self._n_rows)
+        settings = defaults.with_plain_trees(self._choose() if tries else self._given, self._n_rows)
+        return plant(self._problem, self._n_levels, settings, self._pairs(settings)), settings
+
+    def _choose(self) -> Boost:
         """Change one setting at a time, and keep each change that validates better."""
         given = self._given
         choices: dict[str, Any] = {}
@@ -77,7 +64,7 @@ class Trials(Generic[Boost]):
             replace(given, **choices), distance, self._n_rows, self._n_outputs
         )
 
-    def pairs(self, settings: Boost) -> list[Pair]:
+    def _pairs(self, settings: Boost) -> list[Pair]:
         return self._ranked_pairs[: int(settings.n_pairs)] if settings.n_pairs else []
 
     def _score(self, choices: dict[str, Any]) -> tuple[float, float]:
@@ -92,7 +79,7 @@ class Trials(Generic[Boost]):
             patience=10,
         )
         n_members = 4 if self._n_rows < defaults.FEW_ROWS else 2
-        members = self._run(settings, self.pairs(settings), n_members).members
+        members = self._run(settings, self._pairs(settings), n_members).members
         score = fsum(member.best_score for member in members) / len(members)
         return score, rate * sum(member.n_best for member in members) / len(members)
 
