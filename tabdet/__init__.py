@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from tabdet.training.tabnet import TabNetModule
     from tabdet.training.trainer import Trainer
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "BoostClassifier",
     "BoostModule",

@@ -8,6 +8,7 @@ import uuid
 from collections import defaultdict
 from concurrent.futures import CancelledError
 from contextlib import closing, suppress
+from numbers import Real
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -101,7 +102,9 @@ def predict(
     """
     import dask.array
 
-    sample = _call(estimator, method, _blank_row(estimator), None, options)
+    if isinstance(offset, Real):
+        offset, options = None, options | {"offset": offset}
+    sample = _call(estimator, method, _blank_row(estimator), None if offset is None else 0, options)
     model = dask.delayed(
         estimator, traverse=False, name=f"model-{estimator.fingerprint_}-{uuid.uuid4().hex}"
     )
@@ -251,7 +254,9 @@ def _outcome(client: Any, tasks: list[Any], addresses: list[str]) -> Any:
 
 
 def _blank_row(estimator: Any) -> np.ndarray:
-    return np.full((1, estimator.n_features_in_), np.nan)
+    row = np.full((1, estimator.n_features_in_), np.nan)
+    row[:, list(estimator._result.encoding.offset_columns.positions)] = 0.0
+    return row
 
 
 def _call(estimator: Any, method: str, X: Any, offset: Any, options: dict[str, Any]) -> np.ndarray:

@@ -16,7 +16,7 @@ except ImportError as error:
 from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
-from tabdet.table.table import Rows
+from tabdet.table.columns import count_rows
 
 __all__ = ["calibration", "importances", "intervals", "learning_curves", "masks"]
 
@@ -209,7 +209,7 @@ def _percent(share: float, position: int) -> str:
 
 
 def _truth(model: Any, X: Any, y: Any) -> np.ndarray:
-    return model._result.encoding.read(Rows(X, y), type(model).__name__).target.numpy()
+    return model._target.encode(y, count_rows(X), None)
 
 
 def _names(model: Any) -> np.ndarray:

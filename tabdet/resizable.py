@@ -2,18 +2,26 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, ClassVar
 
+import torch
 from torch import nn
 
 
 class ResizableModule(nn.Module):
+    # Buffers that may be None. A state then lacks them, as do the files of older formats.
+    _optional: ClassVar[tuple[str, ...]] = ()
+
     def _load_from_state_dict(
         self, state_dict: Any, prefix: str, *args: Any, **kwargs: Any
     ) -> None:
-        for name, buffer in list(self.named_buffers(recurse=False)):
-            if prefix + name in state_dict:
-                setattr(self, name, buffer.new_empty(state_dict[prefix + name].shape))
+        for name, buffer in list(self._buffers.items()):
+            state = state_dict.get(prefix + name)
+            if name in self._optional:
+                setattr(self, name, None if state is None else torch.empty_like(state))
+            elif state is not None and buffer is not None:
+                dtype = buffer.dtype if buffer.is_floating_point() else state.dtype
+                setattr(self, name, buffer.new_empty(state.shape, dtype=dtype))
         for name, parameter in self.named_parameters(recurse=False):
             shape = state_dict.get(prefix + name, parameter).shape
             if shape != parameter.shape:

@@ -46,7 +46,7 @@ class _Job(NamedTuple):
         taken = {each.position for own in readers.values() for each in own.values()}
         taken |= set(self.sheet.find_all(self.options.ignore, "--data.ignore"))
         free = [at for at in self.sheet.possible_inputs if at not in taken]
-        schema = self.model._result.encoding.schema
+        schema = self.model._result.encoding.columns
         return readers | {"X": tables.model_readers(self.sheet, schema, free)}
 
 
@@ -139,7 +139,7 @@ def _opened_job(config: Any) -> Iterator[_Job]:
     record = model._result.origin.get("command_line", {})
     options = _inherit(DataOptions.of(config.data.as_dict()), record)
     with opened(config.file, options) as source:
-        sheet = tables.sheet_for_model(source, options, model._result.encoding.schema, record)
+        sheet = tables.sheet_for_model(source, options, model._result.encoding.columns, record)
         yield _Job(model, record, options, sheet)
 
 

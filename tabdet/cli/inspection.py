@@ -45,7 +45,7 @@ def inspect(arguments: Sequence[str]) -> None:
 
 def _sections(model: Any) -> Iterator[str]:
     fitted = model._result
-    origin, schema, target = fitted.origin, fitted.encoding.schema, fitted.encoding.target
+    origin, schema, target = fitted.origin, fitted.encoding.columns, fitted.encoding.target
     record = origin.get("command_line")
     facts = [
         ("fingerprint", model.fingerprint_),
@@ -67,9 +67,9 @@ def _sections(model: Any) -> Iterator[str]:
     yield f"{type(model).__name__}\n{reports.aligned(facts)}"
     if fitted.scores:
         yield f"Validation\n{reports.scores(fitted.scores)}"
-    rows = [("column", "read as", "importance", "")]
+    rows, importances = [("column", "read as", "importance", "")], model.feature_importances_
     for at, (kind, levels) in enumerate(zip(schema.kinds, schema.levels, strict=True)):
-        name, share = schema.names[at] if schema.names else str(at), fitted.importances[at].item()
+        name, share = schema.names[at] if schema.names else str(at), importances[at]
         rows.append(
             (
                 name,
@@ -107,7 +107,7 @@ def _differences(first: Any, second: Any) -> Iterator[str]:
     a, b = _facts(first), _facts(second)
     for name in [name for name in a if name in b and a[name] != b[name]]:
         yield f"{name}: {a[name]} against {b[name]}"
-    schemas = [model._result.encoding.schema for model in (first, second)]
+    schemas = [model._result.encoding.columns for model in (first, second)]
     if len(schemas[0].kinds) == len(schemas[1].kinds):
         names = [schema.names or range(len(schema.kinds)) for schema in schemas]
         if names[0] != names[1] and set(names[0]) == set(names[1]):

@@ -112,7 +112,8 @@ class TableEstimator(BaseEstimator):
             y: the targets.
             sample_weight: each row's weight in the loss. A row of weight 0 is as if absent.
             groups: a label for each row. The internal validation split keeps groups whole.
-            offset: added to each row's raw score, such as the logarithm of its exposure.
+            offset: added to each row's raw score, such as the logarithm of its exposure. Tools
+                that know only X and y need `offset_column` instead.
             eval_set: `(X, y)`, `(X, y, weight)`, or a dict of these by name, to validate on
                 instead of an internal split. The last one decides when to stop.
             sharded: under torchrun, says that each process passes only its own rows.
@@ -183,15 +184,15 @@ class TableEstimator(BaseEstimator):
     @property
     def feature_importances_(self) -> np.ndarray:
         """Each column's share of the trees' gain, or of the network's attention."""
-        return self._result.importances.numpy().copy()
+        return self._by_column(self._result.importances, 0).copy()
 
     @property
     def n_features_in_(self) -> int:
-        return len(self._result.encoding.schema.kinds)
+        return len(self._result.encoding.columns.kinds)
 
     @property
     def feature_names_in_(self) -> np.ndarray:
-        names = self._result.encoding.schema.names
+        names = self._result.encoding.columns.names
         if names is None:
             raise AttributeError("feature_names_in_ exists only after a fit on a data frame.")
         return np.array(names, dtype=object)
@@ -254,7 +255,13 @@ class TableEstimator(BaseEstimator):
             raise ValueError(f"device is {self.device!r}, but torch finds no such GPU.")
 
     def _encode(self, X: Any) -> Tensor:
-        return torch.from_numpy(self._result.encoding.schema.encode(X, owner=type(self).__name__))
+        encoding = self._result.encoding
+        X = encoding.offset_columns.remove(X)
+        return torch.from_numpy(encoding.schema.encode(X, owner=type(self).__name__))
+
+    def _by_column(self, by_input: Tensor, dim: int) -> np.ndarray:
+        """With an entry for each column of X along `dim`, which is 0 for an `offset_column`."""
+        return self._result.encoding.offset_columns.widen(by_input, dim).numpy()
 
     def _threads(self) -> AbstractContextManager[None]:
         return threads.limited_to(threads.from_n_jobs(self.n_jobs))

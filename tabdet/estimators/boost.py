@@ -27,7 +27,8 @@ class _Boost(TreeModel):
         return self.module_
 
     def _stages(self, X: Any, offset: Any) -> Iterator[Tensor]:
-        return (self._from_raw(raw, offset) for raw in self._forest.stages(self._encode(X)))
+        values, shift = self._inputs(X, offset)
+        return (self._from_raw(raw, shift) for raw in self._forest.stages(values))
 
     def _suits_gpu(self, n_rows: int, n_columns: int, n_threads: int) -> bool:
         return suits_gpu(n_rows, n_columns, n_threads)

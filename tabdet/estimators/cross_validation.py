@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
-from numbers import Integral
+from collections.abc import Callable, Mapping
 from statistics import fmean
 from typing import Any
 
 import numpy as np
-from sklearn import model_selection
 from sklearn.base import clone
 from sklearn.metrics import get_scorer, log_loss, make_scorer
 from sklearn.pipeline import Pipeline
@@ -16,16 +14,14 @@ from tqdm.auto import tqdm
 
 from tabdet.estimators.base import N_JOBS, TableEstimator
 from tabdet.estimators.cv_result import CrossValidation
+from tabdet.estimators.cv_splits import Split, splits_for
 from tabdet.estimators.fold_views import fold_views, responses, scoring_labels
 from tabdet.exact import threads
 from tabdet.scorers import log_likelihood, neg_crps
 from tabdet.table.columns import count_rows, take_rows
-from tabdet.table.folds import split_kept_rows
 from tabdet.table.rows import read_groups, read_offset, read_weights
 from tabdet.table.table import Rows
 from tabdet.table.target import Target
-
-Split = tuple[np.ndarray, np.ndarray]
 
 
 def cross_validate(
@@ -46,8 +42,9 @@ def cross_validate(
     Args:
         estimator: a tabdet classifier or regressor, or a `Pipeline` that ends in one. It is left
             as it is. Whatever it has learnt is ignored, except for a fitted `pretrainer`.
-        cv: a number of shuffled folds, stratified by class and keeping `groups` whole; or a
-            scikit-learn splitter; or pairs of training and test positions.
+        cv: a number of shuffled folds, stratified by class and keeping `groups` and copies of
+            rows whole, or with a `time_column` of later and later folds; or a scikit-learn
+            splitter; or pairs of training and test positions.
         groups: also passed to each fit, so that early stopping keeps groups whole too.
         sample_weight: for both training and scoring.
         offset: for both training and scoring.
@@ -67,7 +64,8 @@ def cross_validate(
     read_offset(offset, n_rows, keep)
     target, encoded = Target.infer(y, final._task, n_rows, keep)
     rows = Rows(X, y, weight, offset, groups)
-    splits = _splits(cv, rows, encoded, keep, target.task == "classification", random_state)
+    classifies = target.task == "classification"
+    splits = splits_for(cv, rows, encoded, keep, classifies, random_state, final.time_column)
     classes: Any = [task.classes for task in target.tasks] or target.classes
     labels = [scoring_labels(task.classes) for task in target.each_task]
     scorers = [_scorers(scoring, own) for own in labels]
@@ -110,28 +108,6 @@ def _final_step(estimator: Any) -> tuple[str, Any]:
             f"not {estimator!r}."
         )
     return "", estimator
-
-
-def _splits(
-    cv: Any, rows: Rows, y: np.ndarray, keep: np.ndarray, classifies: bool, seed: int
-) -> list[Split]:
-    """Positions among all rows. A splitter sees only those of positive weight."""
-    if isinstance(cv, Integral):
-        name = "Stratified" * classifies + "Group" * (rows.groups is not None) + "KFold"
-        cv = getattr(model_selection, name)(cv, shuffle=True, random_state=seed)
-    kept = np.flatnonzero(keep)
-    if hasattr(cv, "split") and not isinstance(cv, str):
-        X = rows.X if keep.all() else take_rows(rows.X, kept)
-        found = split_kept_rows(cv, X, y[:, 0] if y.shape[1] == 1 else y, rows.groups, keep)
-        splits = [(kept[train], kept[test]) for train, test in found]
-    elif isinstance(cv, Iterable) and not isinstance(cv, str):
-        given = [[np.arange(len(keep))[part] for part in split] for split in cv]
-        splits = [(train[keep[train]], test[keep[test]]) for train, test in given]
-    else:
-        raise ValueError(f"cv must be a number of folds, a splitter or pairs of rows, not {cv!r}.")
-    if not splits or not all(len(train) and len(test) for train, test in splits):
-        raise ValueError("cv must give folds that have training and test rows.")
-    return splits
 
 
 def _scorers(scoring: Any, classes: np.ndarray | None) -> dict[str, Callable[..., float]]:

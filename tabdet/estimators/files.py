@@ -18,6 +18,7 @@ from torch import Tensor
 import tabdet
 from tabdet.atomic import replacing
 from tabdet.exact.fingerprint import digest
+from tabdet.table.offset_columns import OffsetColumns
 from tabdet.table.schema import Schema
 from tabdet.table.table import Encoding
 from tabdet.table.target import Target
@@ -27,7 +28,7 @@ from tabdet.uncertainty.spread import Uncertainty
 if TYPE_CHECKING:
     from tabdet.estimators.base import TableEstimator
 
-FORMAT = 1
+FORMAT = 2
 _KEY = "tabdet"
 
 
@@ -86,6 +87,7 @@ def _describe(estimator: Any, prefix: str, tensors: dict[str, Tensor]) -> dict[s
     target = fitted.encoding.target
     return description | {
         "schema": fitted.encoding.schema.to_json(),
+        "offset_columns": fitted.encoding.offset_columns.to_json(),
         "target": None if target is None else target.to_json(),
         "structure": fitted.module.structure,
         "settings": _plain_items(fitted.settings),
@@ -118,8 +120,9 @@ def _restore(description: dict[str, Any], prefix: str, tensors: dict[str, Tensor
         uncertainty = Uncertainty(len(state["unit"]))
         uncertainty.load_state_dict(state)
     target = description["target"] and Target.from_json(description["target"])
+    offsets = OffsetColumns.from_json(description.get("offset_columns", [[], None, 0]))
     estimator._fitted = Fitted(
-        Encoding(Schema.from_json(description["schema"]), target),
+        Encoding(Schema.from_json(description["schema"]), target, offsets),
         module.eval(),
         {name: _from_plain(value) for name, value in description["settings"].items()},
         description["history"],

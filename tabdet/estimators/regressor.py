@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Self
@@ -10,19 +11,20 @@ from typing import Any, Self
 import numpy as np
 import torch
 from sklearn.base import RegressorMixin
+from sklearn.metrics import r2_score
 from torch import Tensor
 
 from tabdet.estimators.supervised import Supervised
 from tabdet.exact import streams
-from tabdet.exact.primitives import maximum
 from tabdet.settings import integer, number
 from tabdet.table.keys import row_keys
-from tabdet.table.rows import read_offset
+from tabdet.table.ranges import n_beyond
 from tabdet.table.table import Rows, Table
 from tabdet.uncertainty import families
 from tabdet.uncertainty.spread import Uncertainty
 
 _CRPS_LEVELS = (np.arange(100) + 0.5) / 100
+_WELL_BEYOND = 0.03  # of the span of the training dates
 
 
 class Regressor(RegressorMixin, Supervised):
@@ -33,8 +35,12 @@ class Regressor(RegressorMixin, Supervised):
     def predict(self, X: Any, return_std: bool = False, *, offset: Any = None) -> Any:
         """(rows,), and with `return_std` also each row's standard deviation."""
         if not return_std:
-            return self._shaped(self._predictions(self._encode(X), offset)).numpy()
-        return tuple(self._shaped(each).numpy() for each in self._moments(self._encode(X), offset))
+            return self._shaped(self._predictions(*self._inputs(X, offset))).numpy()
+        return tuple(self._shaped(each).numpy() for each in self._moments(*self._inputs(X, offset)))
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
+        """R squared, or its mean over several targets."""
+        return r2_score(y, self.predict(X, offset=offset), sample_weight=sample_weight)
 
     def predict_quantiles(
         self, X: Any, levels: Sequence[float], *, offset: Any = None
@@ -43,8 +49,7 @@ class Regressor(RegressorMixin, Supervised):
         wanted = np.atleast_1d(levels)
         if wanted.ndim != 1 or not all(map(number("(0, 1)").accepts, wanted)):
             raise ValueError(f"levels must be a list of numbers in (0, 1), not {levels!r}.")
-        residuals = self._uncertainty.calibration(torch.tensor(wanted, dtype=torch.float64))
-        return self._around_predictions(self._encode(X), offset, residuals)
+        return self._quantiles(*self._inputs(X, offset), torch.tensor(wanted, dtype=torch.float64))
 
     def predict_interval(self, X: Any, coverage: float = 0.9, *, offset: Any = None) -> np.ndarray:
         """(rows, 2): the central interval that holds this share of the targets."""
@@ -66,7 +71,7 @@ class Regressor(RegressorMixin, Supervised):
         The families are "normal", "student_t", "laplace", "logistic", "gumbel", "log_normal",
         "gamma", "weibull", "poisson" and "negative_binomial".
         """
-        return families.match(family, *map(self._shaped, self._moments(self._encode(X), offset)))
+        return families.match(family, *map(self._shaped, self._moments(*self._inputs(X, offset))))
 
     def sample(
         self, X: Any, n_samples: int = 1, *, random_state: int = 0, offset: Any = None
@@ -74,31 +79,28 @@ class Regressor(RegressorMixin, Supervised):
         """(rows, n_samples) draws from the quantiles. Rows and targets are independent."""
         if not integer(1).accepts(n_samples) or not integer(0).accepts(random_state):
             raise ValueError("n_samples must be a positive integer, and random_state an integer.")
-        values, calibration = self._encode(X), self._uncertainty.calibration
-        shift = None if offset is None else torch.tensor(read_offset(offset, len(values)))
+        values, shift = self._inputs(X, offset)
         keys = streams.draw(
             row_keys({"values": values, "offset": shift})[:, None], torch.arange(n_samples)
-        ).flatten()
-        sources = [streams.stream(random_state, "sample", k) for k in range(self._target.n_outputs)]
-        residuals = calibration(torch.stack([streams.uniform(source, keys) for source in sources]))
-        return self._around_predictions(
-            values, offset, residuals.unflatten(1, (len(values), -1)).transpose(0, 1)
         )
+        sources = [streams.stream(random_state, "sample", k) for k in range(self._target.n_outputs)]
+        levels = torch.stack([streams.uniform(source, keys) for source in sources])
+        return self._quantiles(values, shift, levels)
 
     def calibrate(self, X: Any, y: Any, *, offset: Any = None) -> Self:
         """Take quantiles from rows that played no part in the fit, which makes intervals
         split-conformal. This changes the fingerprint, but no prediction."""
         table = self._read(X, y, None, offset)
         uncertainty = copy.deepcopy(self._result.uncertainty) or Uncertainty(self._target.n_outputs)
-        uncertainty.calibrate(table, self._predictions(table.values, table.offset))
+        is_poisson = self._result.settings.get("loss") == "poisson"
+        uncertainty.calibrate(table, self._predictions(table.values, table.offset), is_poisson)
         self._fitted = replace(self._result, uncertainty=uncertainty)
         return self
 
     def crps(self, X: Any, y: Any, *, sample_weight: Any = None, offset: Any = None) -> float:
         """The mean continuous ranked probability score, from 100 quantiles. Lower is better."""
         table = self._read(X, y, sample_weight, offset)
-        residuals = self._uncertainty.calibration(torch.from_numpy(_CRPS_LEVELS))
-        quantiles = self._around_predictions(table.values, table.offset, residuals)
+        quantiles = self._quantiles(table.values, table.offset, torch.from_numpy(_CRPS_LEVELS))
         misses = self._shaped(table.target).numpy()[..., None] - quantiles
         losses = 2 * misses * (_CRPS_LEVELS - (misses < 0))
         return float(np.average(losses.reshape(len(table), -1).mean(1), weights=table.weight))
@@ -138,25 +140,45 @@ class Regressor(RegressorMixin, Supervised):
         return self._result.uncertainty
 
     def _read(self, X: Any, y: Any, sample_weight: Any, offset: Any) -> Table:
-        return self._result.encoding.read(Rows(X, y, sample_weight, offset), type(self).__name__)
+        rows = Rows(X, y, sample_weight, self._offset_of(X, offset))
+        return self._result.encoding.read(rows, type(self).__name__)
 
     def _shaped(self, values: Tensor) -> Tensor:
         return values[:, 0] if self._target.flat else values
 
-    def _with_spreads(self, values: Tensor, offset: Any) -> tuple[Tensor, Tensor]:
+    def _moments(self, values: Tensor, offset: Tensor | None) -> tuple[Tensor, Tensor]:
         uncertainty, predictions = self._uncertainty, self._predictions(values, offset)
+        self._warn_of_forecasts(values)
         with self._threads():
-            return predictions, uncertainty(values, predictions)
+            spreads = uncertainty(values, predictions)
+        return predictions, spreads * uncertainty.calibration.root_mean_square
 
-    def _moments(self, values: Tensor, offset: Any) -> tuple[Tensor, Tensor]:
-        predictions, spreads = self._with_spreads(values, offset)
-        return predictions, spreads * self._uncertainty.calibration.root_mean_square
+    def _quantiles(self, values: Tensor, offset: Tensor | None, levels: Tensor) -> np.ndarray:
+        """For `levels` of shape (n,) or (targets, rows, n)."""
+        uncertainty, predictions = self._uncertainty, self._predictions(values, offset)
+        self._warn_of_forecasts(values)
+        levels = levels.repeat(predictions.shape[1], 1, 1) if levels.ndim == 1 else levels
+        with self._threads():
+            result = uncertainty.quantiles(values, predictions, levels, self._link)
+        return self._shaped(result).contiguous().numpy()
 
-    def _around_predictions(self, values: Tensor, offset: Any, residuals: Tensor) -> np.ndarray:
-        """For standardised residuals of shape ([rows,] targets, n)."""
-        predictions, spreads = self._with_spreads(values, offset)
-        result = predictions[..., None] + spreads[..., None] * residuals
-        return self._shaped(maximum(result, 0.0) if self._link == "log" else result).numpy()
+    def _warn_of_forecasts(self, values: Tensor) -> None:
+        fitted = self._result
+        if "forecasts" in fitted.warned_of or self._uncertainty.is_conformal:
+            return
+        # Even rows like the training rows may lie a few of their gaps beyond them.
+        margin = max(_WELL_BEYOND, 10 / fitted.origin["n_rows"])
+        for column in fitted.origin.get("random_dates", ()):
+            span, names = fitted.origin["ranges"][column], fitted.encoding.schema.names
+            if span and 10 * n_beyond(values[:, column].numpy(), span, margin) > len(values):
+                fitted.warned_of.add("forecasts")
+                warnings.warn(
+                    f"The dates in column {names[column] if names else column!r} are well beyond "
+                    "the training range, but this model was validated on rows drawn at random. Its "
+                    "intervals may be too narrow for a forecast: fit it with time_column.",
+                    stacklevel=4,
+                )
+                return
 
     def _log_likelihoods(self, names: Sequence[str], table: Table) -> dict[str, float]:
         moments = self._moments(table.values, table.offset)

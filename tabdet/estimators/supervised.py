@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import warnings
+from numbers import Real
 from statistics import fmean
 from typing import Any, ClassVar
 
@@ -14,6 +16,7 @@ from torch import Tensor, nn
 from tabdet.estimators.base import TableEstimator
 from tabdet.objectives import links
 from tabdet.table import labels
+from tabdet.table.columns import count_rows
 from tabdet.table.rows import read_offset
 from tabdet.table.target import Target
 
@@ -31,15 +34,35 @@ class Supervised(TableEstimator):
     def _link(self) -> str:
         return getattr(self._result.module, "link", "identity")
 
-    def _predictions(self, values: Tensor, offset: Any) -> Tensor:
-        """(rows, targets or classes), for encoded rows."""
+    def _inputs(self, X: Any, offset: Any) -> tuple[Tensor, Tensor | None]:
+        """The encoded rows, and their offset (rows, raw scores)."""
+        values, offset = self._encode(X), self._offset_of(X, offset)
+        return values, None if offset is None else torch.tensor(read_offset(offset, len(values)))
+
+    def _offset_of(self, X: Any, offset: Any) -> Any:
+        """One that is given stands in for the `offset_column`. A number serves all rows."""
+        columns = self._result.encoding.offset_columns
+        if isinstance(offset, Real):
+            return np.full((count_rows(X), self._target.n_scores), float(offset))
+        if offset is None and columns.positions:
+            return columns.read(X)
+        if offset is None and self._result.origin.get("has_offset"):
+            warnings.warn(
+                "This model was fitted with an offset, but is predicting without one. Pass "
+                "offset=, or offset=0 if that is meant. scikit-learn's searches score without it: "
+                "for those, keep the offset in X and set offset_column.",
+                stacklevel=4,
+            )
+        return offset
+
+    def _predictions(self, values: Tensor, offset: Tensor | None) -> Tensor:
+        """(rows, targets or classes), for what `_inputs` gives."""
         return self._from_raw(self._apply(values, nn.Module.__call__), offset)
 
-    def _from_raw(self, raw: Tensor, offset: Any) -> Tensor:
+    def _from_raw(self, raw: Tensor, offset: Tensor | None) -> Tensor:
         if offset is not None:
-            shift = torch.tensor(read_offset(offset, len(raw)))
-            links.check_offset(shift, raw.shape[1])
-            raw = raw + shift
+            links.check_offset(offset, raw.shape[1])
+            raw = raw + offset
         return links.predictions(raw.T, self._target, self._link).T.contiguous()
 
 
@@ -54,16 +77,17 @@ class Classifier(ClassifierMixin, Supervised):
 
     def predict_proba(self, X: Any, *, offset: Any = None) -> np.ndarray:
         """(rows, classes)."""
-        return self._predictions(self._encode(X), offset).numpy()
+        return self._predictions(*self._inputs(X, offset)).numpy()
 
     def predict(self, X: Any, *, offset: Any = None) -> np.ndarray:
         """The most probable label of each row."""
         best = self.predict_proba(X, offset=offset).argmax(1)
         return self.classes_[best]
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+    def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
         """The accuracy, or its mean over several tasks."""
-        return _accuracy(self._target, self._predictions(self._encode(X), None), y, sample_weight)
+        probabilities = self._predictions(*self._inputs(X, offset))
+        return _accuracy(self._target, probabilities, y, sample_weight)
 
 
 class MultiTaskClassifier(Classifier):

@@ -15,6 +15,8 @@ from tabdet.estimators.regressor import Regressor
 from tabdet.estimators.supervised import Classifier, MultiTaskClassifier, Supervised
 from tabdet.settings import Rule, check, seeded, setting, values_of
 from tabdet.table.filling import fill_gaps
+from tabdet.table.offset_columns import BY_POSITION, OffsetColumns
+from tabdet.table.table import Rows
 from tabdet.tabnet import pretext
 from tabdet.tabnet.network import TabNet
 from tabdet.tabnet.settings import (
@@ -33,11 +35,11 @@ class _Network(ClassNamePrefixFeaturesOutMixin, TransformerMixin, TableEstimator
 
     def explain(self, X: Any) -> np.ndarray:
         """(rows, columns): each row's shares of attention, which add up to 1."""
-        return self._apply(self._encode(X), TabNet.attention).numpy()
+        return self._by_column(self._apply(self._encode(X), TabNet.attention), 1)
 
     def masks(self, X: Any) -> np.ndarray:
         """(rows, steps, columns): the mask of each step, which adds up to 1."""
-        return self._apply(self._encode(X), TabNet.masks).numpy()
+        return self._by_column(self._apply(self._encode(X), TabNet.masks), 2)
 
     def transform(self, X: Any) -> np.ndarray:
         """(rows, n_members * n_d): the learnt representation."""
@@ -120,9 +122,12 @@ class _TabNet(_Network, Supervised):
         elif pretrainer is not None and earlier is None:
             if self.checkpoint_dir is None:  # Else the trainer is to refuse a drawn seed.
                 settings = values_of(seeded(self._settings_type(**settings)))
+            offsets = OffsetColumns.find(settings["offset_column"], data.rows.X)
+            rows = data.rows._replace(X=offsets.remove(data.rows.X))
             pretrainer = self._following(pretrainer, settings["random_state"])
-            self._rehearse(data, settings, pretrainer)
-            rows = data.rows
+            for name in [name for name in BY_POSITION if hasattr(pretrainer, name)]:
+                setattr(pretrainer, name, offsets.narrow(name, getattr(pretrainer, name)))
+            self._rehearse(data, rows, settings, pretrainer)
             pretrainer.fit(rows.X, sample_weight=rows.sample_weight, groups=rows.groups)
         pretrained = getattr(pretrainer, "_fitted", None)
         return TabNetModule(self._task, pretrained=pretrained, warm_start=earlier, **settings)
@@ -148,12 +153,14 @@ class _TabNet(_Network, Supervised):
         check(twin)
         return twin
 
-    def _rehearse(self, data: Any, settings: dict[str, Any], pretrainer: TabNetPretrainer) -> None:
+    def _rehearse(
+        self, data: Any, rows: Rows, settings: dict[str, Any], pretrainer: TabNetPretrainer
+    ) -> None:
         """Set the fine-tuning up on an untrained encoder, so mistakes show before pretraining."""
         from tabdet.training.pretrain import PretrainModule
         from tabdet.training.tabnet import TabNetModule
 
-        untrained = PretrainModule(**values_of(pretrainer, PretrainSettings))._untrained(data.rows)
+        untrained = PretrainModule(**values_of(pretrainer, PretrainSettings))._untrained(rows)
         TabNetModule(self._task, pretrained=untrained, **settings)._set_up(data)
 
 

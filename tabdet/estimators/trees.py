@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from tabdet.estimators.supervised import Supervised
@@ -18,10 +19,14 @@ class TreeModel(Supervised):
         """(rows, columns) SHAP values, with a last axis for several classes or targets.
 
         With `expected_value_` they add up to the raw score: a prediction or its logarithm, log
-        odds, or logits. An offset is no part of them.
+        odds, or logits. An `offset_column` has its own value, and `offset=` is no part of them.
         """
         with self._threads():
             values = shapley.explain(self._forest, self._encode(X), self._openings_of)
+        offsets = self._result.encoding.offset_columns
+        if offsets.positions:
+            values, outputs = offsets.widen(values, 1), list(range(len(offsets.positions)))
+            values[:, list(offsets.positions), outputs] = torch.from_numpy(offsets.read(X))
         return self._without_lone_output(values)
 
     @property

@@ -15,7 +15,7 @@ from torch import Tensor
 from tabdet.exact import workers
 from tabdet.exact.compiler import formula, kernel, use_kernels
 from tabdet.exact.elementary import ROUNDER, power_of_two
-from tabdet.exact.primitives import MAGNITUDE_BITS, Values, clamp, from_bits, to_bits
+from tabdet.exact.primitives import MAGNITUDE_BITS, Values, clamp, from_bits, maximum, to_bits
 
 _CELLS_IN_CACHE = 2**15
 
@@ -96,6 +96,15 @@ def mean_over_rows(
     """(rows, columns) to (columns,). See `total_over_rows`."""
     count = workers.count(len(x)) if weight is None else scalar_total_over_rows(weight)
     return total_over_rows(x, weight, term) / x.new_tensor(count)
+
+
+def typical_size(x: Tensor, weight: Tensor, floor: float) -> Tensor:
+    """About the geometric mean of |x| (columns, rows), which outliers barely move, over the rows
+    of positive weight. A float's bits are nearly its logarithm, and add up exactly as integers."""
+    counts = weight > 0
+    logarithms = (to_bits(maximum(x.abs(), floor)) >> 44) * counts
+    n_rows = workers.total(counts.sum(0, keepdim=True))
+    return from_bits((workers.total(logarithms.sum(1)) // n_rows) << 44)
 
 
 def mean_in_order(terms: Sequence[Tensor]) -> Tensor:

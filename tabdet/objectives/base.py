@@ -24,7 +24,14 @@ class Objective(ABC):
     """`raw` is (outputs, rows) and `y` is (targets, rows), both float64 and contiguous."""
 
     # The largest change of a raw score that one Newton step may be trusted with.
-    max_step: ClassVar[float] = inf
+    max_step: float = inf
+    shape = 0.0  # a constant of the loss, such as a quantile's level
+    # How a tree's leaves get their values:
+    # "newton": one Newton step;
+    # "quantile": the quantile of their residuals at the level `shape`;
+    # "reweighted": a Newton step with Hessians that fade with distance, and a penalty to match;
+    # "backtracking": a Newton step, shortened until it lowers the leaf's loss.
+    leaf_rule: str = "newton"
 
     def start(self, y: Tensor, weight: Tensor, offset: Tensor | None = None) -> Tensor:
         """(outputs,): the best constant raw score, found where the total gradient changes sign."""
@@ -75,12 +82,11 @@ class Objective(ABC):
 class Pointwise(Objective):
     """A loss that adds up over outputs, given by two formulas of (raw, y, shape, size).
 
-    `shape` is a constant of the loss, and `size` may differ by output and by round.
+    `size` may differ by output and by round.
     """
 
     loss: ClassVar[Callable[..., Any]]
     derivatives: ClassVar[Callable[..., Any]]
-    shape = 0.0
     _kernels: ClassVar[tuple[Callable[..., None], Callable[..., None]]]
 
     def __init_subclass__(cls) -> None:

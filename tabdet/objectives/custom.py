@@ -15,7 +15,8 @@ from torch import Tensor
 from tabdet.exact import sums, workers
 from tabdet.exact.elementary import power_of_two
 from tabdet.objectives.base import Objective
-from tabdet.objectives.regression import typical_size
+from tabdet.objectives.classification import BinaryLogLoss
+from tabdet.objectives.regression import typical_residual
 
 
 def couples_rows(function: Any) -> bool:
@@ -38,6 +39,8 @@ class CustomLoss(Objective):
     classifies: bool
     unit: Tensor  # (outputs,): the model's raw scores are in this unit
     curvature: Tensor  # (outputs,): divides both derivatives, so that Hessians are near 1
+    leaf_rule: str = "newton"
+    max_step: float = Objective.max_step
 
     @cached_property
     def typical_loss(self) -> float:
@@ -82,6 +85,28 @@ class CustomLoss(Objective):
         if not out.isfinite().all():
             raise ValueError("The derivatives of loss are not finite at the current raw scores.")
 
+    def with_leaf_rule(self, raw: Tensor, y: Tensor, weight: Tensor) -> CustomLoss:
+        """With the safeguard for fading curvature that suits the function, judged at true `raw`.
+
+        Losses that come with derivatives, or couple rows, need not say how a leaf fares.
+        """
+        if self.groups is not None:
+            return self
+        order = self._order(weight)
+        with torch.no_grad():
+            parts = self._call(self._scores(raw, order), y, weight, order) if len(order) else []
+        rule = "newton" if workers.count(len(parts) > 1) else "backtracking"
+        if self.classifies:
+            return replace(self, leaf_rule=rule, max_step=BinaryLogLoss.max_step)
+        # A loss of the residual slopes towards y from either side of it.
+        gaps = typical_residual(raw - y, weight)[:, None] * 0.01
+        below, above = (
+            self._derivatives(y + side, y, weight, with_hessian=False)[0] for side in (-gaps, gaps)
+        )
+        is_of_residual = not workers.count(int((~((below <= 0) & (above >= 0))).any()))
+        is_flat = not workers.count(int((below != above).any()))
+        return replace(self, leaf_rule="reweighted" if is_of_residual and not is_flat else rule)
+
     def rescaled(self, raw: Tensor, y: Tensor, weight: Tensor) -> CustomLoss:
         """With the powers of two nearest to the typical Newton step and Hessian at true `raw`.
 
@@ -99,16 +124,18 @@ class CustomLoss(Objective):
     def _usable(
         self, gradient: Tensor, hessian: Tensor, raw: Tensor, y: Tensor, weight: Tensor
     ) -> Tensor:
-        """Negative curvature counts by its size. A row with none is treated as in `Pinball`."""
-        hessian = hessian.abs()
-        if not workers.count(int(((hessian == 0) & (gradient != 0)).any())):
+        """Negative curvature counts by its size. A row with none is treated as in `Pinball`, and
+        for a loss of the residual so is a row with less than that would give it."""
+        hessian, is_reweighted = hessian.abs(), self.leaf_rule == "reweighted"
+        if not is_reweighted and not workers.count(int(((hessian == 0) & (gradient != 0)).any())):
             return hessian
         unit = self.unit.to(raw.device)[:, None]
         if self.classifies:
             return torch.where(hessian == 0, gradient.abs(), hessian)
         residuals = raw - y / unit
-        distance = (residuals.abs() + typical_size(residuals, weight)[:, None]) * unit
-        return torch.where(hessian == 0, gradient.abs() / distance, hessian)
+        distance = (residuals.abs() + typical_residual(residuals, weight)[:, None]) * unit
+        least = gradient.abs() / distance
+        return torch.where(hessian < least if is_reweighted else hessian == 0, least, hessian)
 
     def _derivatives(
         self, raw: Tensor, y: Tensor, weight: Tensor, *, with_hessian: bool

@@ -37,6 +37,7 @@ class Progress:
         self.watched, self._problem, self._limit = watched, problem, limit
         self._patience = patience if patience and problem.data.decider else inf
         self.n_done = self.n_best = 0
+        self.is_constant = False
         self.best_score = inf  # lower is better
         self.best_raw = torch.empty(0)  # on the deciding rows
         self.scores: dict[str, float] = {}
@@ -75,27 +76,82 @@ class Progress:
 
         `raw_of(rows)` gives the member's raw scores (outputs, rows).
         """
-        problem, deciding = self._problem, inf
+        deciding = inf
         for name, watched in self.watched.items():
-            raw = self.raw[name] = raw_of(watched.rows).contiguous()
-            losses = watched.objective.losses(raw, watched.y, watched.weight)
-            score = scalar_total_over_rows(losses) / watched.total_weight
-            self.scores[f"{name}_loss"] = score * problem.loss_unit
-            if isnan(score):
-                raise FloatingPointError(f"The loss on {name!r} is NaN: training has diverged.")
-            predictions = problem.predictions(raw) if problem.reported else raw
-            for metric in problem.reported:
-                value = metric.score(watched.truth, predictions, watched.weight)
-                self.scores[f"{name}_{metric.name}"] = value
-                score = value * metric.sign if metric is problem.metric else score
-            if name == problem.data.decider:
-                deciding = score
+            self.raw[name] = raw_of(watched.rows).contiguous()
+            score = self._score(name, self.raw[name], self.scores)
+            deciding = score if name == self._problem.data.decider else deciding
         if isnan(deciding):
-            raise FloatingPointError(f"stopping_metric is NaN on {problem.data.decider!r}.")
+            raise FloatingPointError(f"stopping_metric is NaN on {self._problem.data.decider!r}.")
         self.n_done += 1
         if deciding < self.best_score or self._patience == inf or self.best_score == inf:
             self.n_best, self.best_score, self.best_scores = self.n_done, deciding, {**self.scores}
-            self.best_raw = self.raw.get(problem.data.decider or "", self.best_raw)
+            self.best_raw = self.raw.get(self._problem.data.decider or "", self.best_raw)
+        return self.n_best == self.n_done
+
+    @property
+    def is_cut_short(self) -> bool:
+        """Whether its limit ended it, and not its patience."""
+        return self.n_done >= self._limit and self.n_done - self.n_best < self._patience
+
+    def loses_to_start(self) -> bool:
+        """Whether the kept state validates worse than the best constant."""
+        name = self._problem.data.decider
+        if name is None or not self.best_scores:
+            return False
+        return self._score(name, self._start_on(name), {}) < self.best_score
+
+    def return_to_start(self) -> None:
+        """Keep the best constant instead."""
+        self.n_best, self.is_constant = 0, True
+        if self.watched and (name := self._problem.data.decider):
+            self.rescore(self._start_on(name))
+
+    def rescore(self, raw: Tensor) -> None:
+        """After a change to the kept state, which now has these scores on the deciding rows."""
+        assert self._problem.data.decider is not None
+        self.best_raw, self.best_scores = raw, {**self.best_scores}
+        self.best_score = self._score(self._problem.data.decider, raw, self.best_scores)
+
+    def _start_on(self, name: str) -> Tensor:
+        problem, rows = self._problem, self.watched[name].rows
+        raw = problem.start[:, None].repeat(1, len(rows))
+        if problem.offset is not None:
+            raw += problem.offset[:, rows.cpu()]
+        return raw.to(rows.device)
+
+    def _score(self, name: str, raw: Tensor, scores: dict[str, float]) -> float:
+        """Write the loss and the metrics to `scores`, and return the one that decides."""
+        problem, watched = self._problem, self.watched[name]
+        losses = watched.objective.losses(raw, watched.y, watched.weight)
+        score = scalar_total_over_rows(losses) / watched.total_weight
+        scores[f"{name}_loss"] = score * problem.loss_unit
+        if isnan(score):
+            raise FloatingPointError(f"The loss on {name!r} is NaN: training has diverged.")
+        predictions = problem.predictions(raw) if problem.reported else raw
+        for metric in problem.reported:
+            value = metric.score(watched.truth, predictions, watched.weight)
+            scores[f"{name}_{metric.name}"] = value
+            score = value * metric.sign if metric is problem.metric else score
+        return score
+
+
+class Twin(Progress):
+    """A member that trains on all rows, and keeps the round or epoch that another one keeps.
+
+    That other one must record first.
+    """
+
+    def __init__(self, problem: Problem, leader: Progress) -> None:
+        super().__init__(problem, {}, None, 0)
+        self._leader = leader
+
+    @property
+    def is_active(self) -> bool:
+        return self.n_done < self._leader.n_done or self._leader.is_active
+
+    def record(self, raw_of: Callable[[Tensor], Tensor]) -> bool:
+        self.n_done, self.n_best = self._leader.n_done, self._leader.n_best
         return self.n_best == self.n_done
 
 
@@ -124,7 +180,7 @@ def follow(
             shared[name] = watch(torch.arange(start, start + len(table)))
         start += len(table)
     members = []
-    for fold, limit in zip(data.folds, limits, strict=True):
+    for fold, limit in zip(data.folds[: data.n_members], limits, strict=False):
         own = {}
         if not only_decider:
             size = len(data.table) if problem.couples_rows else _WATCHED_TRAINING_ROWS
@@ -132,7 +188,7 @@ def follow(
         if fold.valid is not None:
             own["valid"] = watch(fold.valid.nonzero()[:, 0])
         members.append(Progress(problem, own | shared, patience, limit))
-    return members
+    return members + [Twin(problem, leader) for leader in members if data.refits]
 
 
 def mean_scores(members: Sequence[Progress]) -> dict[str, float]:

@@ -8,6 +8,8 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
+from tabdet.exact import workers
+from tabdet.exact.primitives import clamp
 from tabdet.objectives import links
 from tabdet.objectives.base import Objective
 from tabdet.objectives.metrics import Metric
@@ -15,6 +17,9 @@ from tabdet.objectives.scale import Scale
 from tabdet.table.folds import Fold
 from tabdet.table.table import Table
 from tabdet.table.target import Target
+
+_LEAST_REACH = 8.0
+_MOST_REACH = 1e9  # A robust loss ignores wilder targets, which must not coarsen the leaves.
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,6 +29,13 @@ class Data:
     table: Table
     eval_sets: Mapping[str, Table]
     folds: list[Fold]
+    # With this, the first half of the folds only validate. Each has a twin in the second half that
+    # trains on all rows for just as long, and those are the model's members.
+    refits: bool = False
+
+    @property
+    def n_members(self) -> int:
+        return len(self.folds) // (1 + self.refits)
 
     @property
     def tables(self) -> list[Table]:
@@ -71,4 +83,15 @@ class Problem:
         return links.predictions(center + unit * scaled, self.target, self.link)
 
     def with_members(self, n_members: int) -> Problem:
-        return replace(self, data=replace(self.data, folds=self.data.folds[:n_members]))
+        """For a run that only needs their validation scores."""
+        folds = self.data.folds[: min(n_members, self.data.n_members)]
+        return replace(self, data=replace(self.data, folds=folds, refits=False))
+
+    def reach(self) -> float:
+        """How far from the start a scaled raw score may need to go."""
+        table, far = self.data.table, 0.0
+        if self.link == "identity" and self.target and self.target.task == "regression":
+            y = table.target if table.offset is None else table.target - table.offset
+            ends = torch.stack([workers.highest(y), -workers.highest(-y)])
+            far = (self.scale.standardise(ends) - self.start).abs().amax().item()
+        return clamp(far, _LEAST_REACH, _MOST_REACH)

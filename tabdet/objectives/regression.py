@@ -4,17 +4,15 @@ from __future__ import annotations
 
 from torch import Tensor
 
-from tabdet.exact import sums, workers
+from tabdet.exact import sums
 from tabdet.exact.compiler import formula
 from tabdet.exact.elementary import exp, log
 from tabdet.exact.primitives import (
     Values,
     absolute,
     clamp,
-    from_bits,
     indicator,
     maximum,
-    to_bits,
 )
 from tabdet.objectives.base import Pointwise
 
@@ -55,11 +53,12 @@ class Pinball(Pointwise):
     """The loss whose minimum is a quantile.
 
     It has no curvature, so the Hessian is that of iteratively reweighted least squares,
-    |slope| / (|residual| + a typical residual): a leaf far from its rows moves all the way.
+    |slope| / (|residual| + a typical residual), by which splits set far rows apart.
     Both derivatives carry a factor that brings Hessians near 1, where the L2 penalty expects them.
     """
 
     loss, derivatives = _pinball, _pinball_derivatives
+    leaf_rule = "quantile"
 
     def __init__(self, level: float) -> None:
         self.shape = float(level)
@@ -68,18 +67,14 @@ class Pinball(Pointwise):
         return (indicator(raw > y) - self.shape) * indicator(raw != y) * weight
 
     def sizes(self, raw: Tensor, y: Tensor, weight: Tensor | None) -> Tensor:
-        return super().sizes(raw, y, weight) if weight is None else typical_size(raw - y, weight)
+        return (
+            super().sizes(raw, y, weight) if weight is None else typical_residual(raw - y, weight)
+        )
 
 
-def typical_size(residuals: Tensor, weight: Tensor) -> Tensor:
-    """(outputs,): about the geometric mean of |residual|, which outliers barely move.
-
-    A float's bits are nearly its logarithm, and as integers they add up exactly.
-    """
-    counts = weight > 0
-    logarithms = (to_bits(maximum(residuals.abs(), 1e-6)) >> 32) * counts
-    n_rows = workers.total(counts.sum(0, keepdim=True))
-    return from_bits((workers.total(logarithms.sum(1)) // n_rows) << 32) * 1.5
+def typical_residual(residuals: Tensor, weight: Tensor) -> Tensor:
+    """(outputs,)."""
+    return sums.typical_size(residuals, weight, 1e-6) * 1.5
 
 
 @formula
@@ -97,6 +92,7 @@ class Huber(Pointwise):
     """Beyond delta, the Hessian is the reweighted least squares one, not 0."""
 
     loss, derivatives = _huber, _huber_derivatives
+    leaf_rule = "reweighted"
 
     def __init__(self, deltas: Tensor) -> None:
         self._deltas = deltas

@@ -1,4 +1,4 @@
-"""The settings that choose a loss and a stopping metric."""
+"""The settings of every model that has a target: its loss, offset and what stops it."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tabdet.objectives.metrics import NAMES
-from tabdet.settings import FUNCTION, Auto, Rule, number, setting
+from tabdet.settings import COLUMN, FUNCTION, Auto, Rule, number, setting
 
 LOG_LINKED = ("poisson", "gamma", "tweedie")
 FOR_REGRESSION = ("squared_error", "absolute_error", "huber", "quantile", *LOG_LINKED)
@@ -37,6 +37,18 @@ class LossSettings:
         None,
         FUNCTION.or_one_of(*NAMES).listed().or_one_of(None),
         "More names or functions like stopping_metric, whose scores go into the history.",
+    )
+    offset_column: Any = setting(
+        None,
+        COLUMN.alone_or_listed().or_one_of(None),
+        "A column of X that is no input, but is added to the raw score, in fit and in every "
+        "prediction. Several raw scores take a list.",
+    )
+    time_column: Any = setting(
+        None,
+        COLUMN.or_one_of(None),
+        "A column of X that orders the rows, for forecasts. The latest rows choose the stop and "
+        "give the scores and the spread, and the model trains on all rows.",
     )
 
 

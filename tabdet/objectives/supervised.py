@@ -57,7 +57,7 @@ def pose(target: Target, data: Data, settings: Any, earlier: Any = None) -> Prob
     if class_weight is not None:
         factors = tasks.weigh_classes(class_weight, target, data.table)
         eval_sets = {name: table.reweighted(factors) for name, table in data.eval_sets.items()}
-        data = Data(data.table.reweighted(factors), eval_sets, data.folds)
+        data = replace(data, table=data.table.reweighted(factors), eval_sets=eval_sets)
     y = data.joined("target")
     kept = None if earlier is None else Scale(earlier.center, earlier.unit)
     link = "log" if loss in LOG_LINKED else "identity"
@@ -181,13 +181,18 @@ def _custom(
     own, y = objective.on(torch.arange(len(table))), table.target.T.contiguous()
     offset = None if offset is None else offset[: len(table)].T
     start = (log_loss(target.n_outputs) if classifies else own).start(y, table.weight, offset)
+    raw = start[:, None] + (y.new_zeros(n_outputs, len(table)) if offset is None else offset)
+    own = own.with_leaf_rule(raw, y, table.weight)
     if not classifies:
-        raw = start[:, None] + (torch.zeros_like(y) if offset is None else offset)
         own = own.rescaled(raw, y, table.weight)
     if kept is not None and kept.center.any():
         raise ValueError("warm_start cannot continue a built-in loss with a function.")
     scale = kept or Scale(scale.center, own.unit)
-    return replace(objective, unit=scale.unit, curvature=own.curvature), scale, start / scale.unit
+    return (
+        replace(own, keys=objective.keys, groups=groups, unit=scale.unit),
+        scale,
+        start / scale.unit,
+    )
 
 
 def _whole_groups(data: Data) -> Tensor:

@@ -135,6 +135,15 @@ class SoftForest(ResizableModule):
             for part, new in zip(parts, weights.split(layout.sizes), strict=True):
                 part.copy_(new)
 
+    def _of_members(self, members: Sequence[int]) -> SoftForest:
+        """See `Forest._of_members`."""
+        result, weights = (
+            SoftForest.from_forest(self._source._of_members(members)),
+            self._flat_weights(),
+        )
+        result._set_flat_weights([weights[member] for member in members])
+        return result
+
     def _run(
         self, X: Tensor | list[Tensor], weights: dict[int, Tensor], team: Team | None = None
     ) -> Tensor:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
@@ -184,6 +185,17 @@ def take_rows(data: Any, rows: np.ndarray) -> Any:
     if isinstance(data, np.ndarray | Frame) or _is_polars(data):
         return data[rows]
     return data.take(rows) if hasattr(data, "take") else np.asarray(data)[rows]
+
+
+def drop_columns(data: Any, positions: Collection[int]) -> Any:
+    """A table without the columns at these positions."""
+    table = open_table(data)
+    data, kept = table._dense(), [at for at in range(table.shape[1]) if at not in positions]
+    if isinstance(data, Frame):
+        return Frame({data.columns[at]: data.arrays[data.columns[at]] for at in kept})
+    if _is_arrow(data):
+        return data.select(kept)
+    return data.iloc[:, kept] if hasattr(data, "iloc") else data[:, kept]
 
 
 def _is_polars(data: Any) -> bool:

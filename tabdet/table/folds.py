@@ -10,6 +10,7 @@ from sklearn.model_selection import PredefinedSplit
 from torch import Tensor
 
 from tabdet.exact import streams, workers
+from tabdet.table import quantiles
 from tabdet.table.columns import take_rows
 from tabdet.table.table import Rows, Table
 
@@ -27,12 +28,12 @@ def whole(table: Table, n_members: int) -> list[Fold]:
 
 
 def by_keys(table: Table, seed: int, n_members: int, share: float, stratify: bool) -> list[Fold]:
-    """Members hold out consecutive slices of the shuffled rows, or of the shuffled groups.
+    """Members hold out consecutive slices of the shuffled rows, keeping `Table.units` whole.
 
     If the slices add up to more than all rows, they start evenly spaced, and overlap.
     With `stratify` each class is sliced by itself, and always keeps a training row.
     """
-    units = table.keys if table.groups is None else table.groups
+    units = table.units
     by_class = stratify and table.groups is None
     strata = table.target[:, 0].long() if by_class else torch.zeros_like(units)
     rank, size = _rank_in_stratum(streams.draw(streams.stream(seed, "folds"), units), strata)
@@ -51,6 +52,25 @@ def by_keys(table: Table, seed: int, n_members: int, share: float, stratify: boo
         )
     too_few = n_held_out == 0 or workers.count(len(table)) < _FEWEST_ROWS_TO_SPLIT
     return whole(table, n_members) if too_few else folds
+
+
+def by_time(table: Table, times: Tensor, n_members: int, share: float, after: float) -> list[Fold]:
+    """Members that hold out the latest rows, then as many that train on all. Rows of one time stay
+    together, and only those later than `after` can be held out."""
+    if workers.count(len(table)) < _FEWEST_ROWS_TO_SPLIT:
+        return whole(table, n_members)
+    ordered = quantiles.sorted_sample(table, times)
+    distinct, n_before = np.unique(ordered, return_index=True)
+    if len(distinct) == 1:
+        raise ValueError("time_column has a single value, so no rows are later than others.")
+    cut = float(distinct[1:][abs(n_before[1:] - len(ordered) * (1 - share)).argmin()])
+    valid = (times >= cut) & (times > after)
+    if not workers.count(int(valid.sum())):
+        raise ValueError(
+            "With time_column, warm_start can only validate on rows that are later than all of the "
+            "last fit's, and there are none. Pass an eval_set or validation_fraction=None."
+        )
+    return [Fold(~valid, valid)] * n_members + whole(table, n_members)
 
 
 def by_splitter(splitter: Any, table: Table, rows: Rows, n_members: int | None) -> list[Fold]:

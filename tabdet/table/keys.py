@@ -22,13 +22,19 @@ _MISSING_BITS = 0x7FF8000000000000
 
 def row_keys(parts: Mapping[str, Tensor | None], groups: Tensor | None = None) -> Tensor:
     """Distinct int64 keys (rows,), from named float tensors of shape (rows, any)."""
+    hashes = row_hashes(parts, groups)
+    return workers.among_equal_hashes(hashes, hashes, _tell_copies_apart)
+
+
+def row_hashes(parts: Mapping[str, Tensor | None], groups: Tensor | None = None) -> Tensor:
+    """As `row_keys`, but equal rows all get the key of the first."""
     present = {name: cells for name, cells in parts.items() if cells is not None}
     n_rows = len(next(iter(present.values())))
     hashes = torch.from_numpy(np.zeros(n_rows, np.int64)) if groups is None else mix(groups)
     for name, cells in present.items():
         salts = streams.draw(streams.stream(0, name), torch.arange(cells.shape[1]))
         _absorb(hashes, cells, salts)
-    return workers.among_equal_hashes(hashes, hashes, _tell_copies_apart)
+    return hashes
 
 
 def with_level_hashes(values: Tensor, levels: Sequence[Sequence[str]]) -> Tensor:

@@ -11,10 +11,16 @@ from tabdet.table.table import Table
 _SAMPLE_ROWS = 100_000
 
 
-def sampled_columns(table: Table, seed: int) -> np.ndarray:
+def sampled_columns(table: Table, seed: int, among: Tensor | None = None) -> np.ndarray:
     """(columns, rows): a sample large enough for quantiles, the same rows on every worker."""
-    rows = table.sample(streams.stream(seed, "quantiles"), _SAMPLE_ROWS)
+    rows = table.sample(streams.stream(seed, "quantiles"), _SAMPLE_ROWS, among)
     return np.concatenate(workers.gather(table.values[rows].T.contiguous().numpy()), axis=1)
+
+
+def sorted_sample(table: Table, values: Tensor) -> np.ndarray:
+    """Of a value for each row, the same on every worker."""
+    rows = table.sample(streams.stream(0, "quantiles"), _SAMPLE_ROWS)
+    return sorted_present(workers.concatenate(values[rows]).numpy())
 
 
 def sorted_present(column: np.ndarray) -> np.ndarray:

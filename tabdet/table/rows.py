@@ -37,6 +37,21 @@ def read_groups(groups: Any, n_rows: int, keep: np.ndarray | None = None) -> np.
     return text_hashes(texts)[codes]
 
 
+def read_times(column: Column) -> np.ndarray:
+    """(rows,) float64, from the `time_column`."""
+    if len(column.kinds) > 1 or "category" in column.kinds or column.declared:
+        raise ValueError(
+            f"The time_column, {column.label}, must hold dates or numbers, but holds categories "
+            f"({column.examples()}). Convert it, as with pandas.to_datetime."
+        )
+    if n_missing := workers.count(column.n_missing):
+        raise ValueError(
+            f"The time_column, {column.label}, is missing in {n_missing} row(s), which so have no "
+            "place in time."
+        )
+    return column.numbers()
+
+
 def text_hashes(texts: Iterable[str]) -> np.ndarray:
     digests = b"".join(
         hashlib.blake2b(text.encode("utf-8", "surrogatepass"), digest_size=8).digest()

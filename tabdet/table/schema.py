@@ -53,7 +53,7 @@ class Schema:
                 f"X has {n_columns:,} columns, and at most {MAX_COLUMNS:,} are supported."
             )
         if table.names is not None:
-            _find(table.names, table.names)
+            find_names(table.names, table.names)
         declared = _declared_positions(categorical_features, table.names, n_columns)
         matrix = None if declared else table.matrix(keep)
         if matrix is None:
@@ -120,7 +120,7 @@ class Schema:
         table = open_table(X)
         names = self.names
         if names is None and table.names is not None and table.shape[1] == len(self.kinds):
-            _find(table.names, table.names)
+            find_names(table.names, table.names)
             names = table.names
         declared = _declared_positions(categorical_features, table.names, table.shape[1])
         for position, source in enumerate(self._locate(table, "the earlier fit", True)):
@@ -141,12 +141,13 @@ class Schema:
 
     def find_groups(self, groups: Any, X: Any) -> list[list[int]]:
         """Lists of names or positions in X, as lists of this schema's positions."""
-        table, sources = open_table(X), self.positions_in(X)
-        found = [
-            [_position(entry, "grouped_features", table.names, table.shape[1]) for entry in group]
-            for group in groups
-        ]
-        return [[sources.index(source) for source in group] for group in found]
+        return [[self.position_of(each, "grouped_features", X) for each in own] for own in groups]
+
+    def position_of(self, entry: Any, argument: str, X: Any) -> int:
+        """A name or position in X, as a position in this schema."""
+        table = open_table(X)
+        source = find_position(entry, argument, table.names, table.shape[1])
+        return self.positions_in(X).index(source)
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -171,7 +172,7 @@ class Schema:
                     f"{len(self.kinds)} features as input."
                 )
             return range(len(self.kinds))
-        sources = _find(self.names, table.names)
+        sources = find_names(self.names, table.names)
         if not allow_extra and len(table.names) > len(sources):
             extra = sorted(set(table.names) - set(self.names))
             raise ValueError(f"X has columns that {owner} was not fitted on: {show(extra, 20)}.")
@@ -220,7 +221,7 @@ def _index(texts: Sequence[str], levels: Sequence[str]) -> np.ndarray:
     )
 
 
-def _find(needed: Sequence[str], names: Sequence[str]) -> list[int]:
+def find_names(needed: Sequence[str], names: Sequence[str]) -> list[int]:
     counts = Counter(names)
     if absent := [name for name in needed if name not in counts]:
         raise ValueError(f"X is missing columns that were present at fit: {show(absent, 20)}.")
@@ -247,10 +248,10 @@ def _declared_positions(features: Any, names: tuple[str, ...] | None, n_columns:
                 f"but X has {n_columns} columns."
             )
         return {position for position, entry in enumerate(entries) if entry}
-    return {_position(entry, "categorical_features", names, n_columns) for entry in entries}
+    return {find_position(entry, "categorical_features", names, n_columns) for entry in entries}
 
 
-def _position(entry: Any, argument: str, names: tuple[str, ...] | None, n_columns: int) -> int:
+def find_position(entry: Any, argument: str, names: tuple[str, ...] | None, n_columns: int) -> int:
     is_integer = isinstance(entry, Integral)
     if is_integer and not isinstance(entry, bool) and 0 <= int(entry) < n_columns:
         return int(entry)

@@ -12,8 +12,10 @@ import torch
 from torch import Tensor
 
 from tabdet.exact import streams, sums, workers
+from tabdet.table import copies
 from tabdet.table.columns import count_rows
 from tabdet.table.keys import row_keys, with_level_hashes
+from tabdet.table.offset_columns import OffsetColumns
 from tabdet.table.rows import read_groups, read_offset, read_weights
 from tabdet.table.schema import Schema
 from tabdet.table.target import Target
@@ -44,6 +46,7 @@ class Table:
     groups: Tensor | None  # (rows,), int64
     kept: np.ndarray | None  # which of the user's rows these are, if not all
     _keys: Callable[[], Tensor]
+    _units: Callable[[], Tensor]
 
     def __len__(self) -> int:
         return len(self.values)
@@ -53,9 +56,15 @@ class Table:
         """(rows,), int64. Computed on first use."""
         return self._keys()
 
+    @property
+    def units(self) -> Tensor:
+        """(rows,), int64: equal for rows that validation keeps together: a group, or copies."""
+        return self._units() if self.groups is None else self.groups
+
     def forget_keys(self) -> None:
         """Free their memory until the next use."""
-        getattr(self._keys, "cache_clear", int)()
+        for each in (self._keys, self._units):
+            getattr(each, "cache_clear", int)()
 
     def digest(self, among: Tensor | None = None) -> str:
         """64 bits that are equal for the same rows in any order."""
@@ -83,11 +92,18 @@ class Table:
 class Encoding:
     """How a fit read its columns and its target. Later data is read the same way."""
 
-    schema: Schema
+    schema: Schema  # of the model's inputs
     target: Target | None
+    offset_columns: OffsetColumns = OffsetColumns()
+
+    @property
+    def columns(self) -> Schema:
+        """Of X as it is given: the inputs, and any columns of the offset."""
+        return self.offset_columns.widen_schema(self.schema)
 
     def read(self, rows: Rows, owner: str, *, allow_extra: bool = True) -> Table:
         n_rows, weight, keep = _weigh(rows)
+        rows = _with_offset_apart(rows, self.offset_columns, keep)
         values = self.schema.encode(rows.X, keep, owner=owner, allow_extra=allow_extra)
         y = None if self.target is None else self.target.encode(rows.y, n_rows, keep)
         return _assemble(self.schema, values, y, weight, rows, n_rows, keep)
@@ -112,16 +128,19 @@ def learn_encoding(
     task: str | None,
     categorical_features: Any = None,
     pretrained_schema: Schema | None = None,
+    offset_columns: OffsetColumns = OffsetColumns(),  # noqa: B008  # It is frozen.
 ) -> tuple[Encoding, Table]:
-    """A `task` of None leaves `y` unread."""
+    """A `task` of None leaves `y` unread. `categorical_features` does not count offset columns."""
     n_rows, weight, keep = _weigh(rows)
+    rows = _with_offset_apart(rows, offset_columns, keep)
     if pretrained_schema is None:
         schema, values = Schema.infer(rows.X, keep, categorical_features)
     else:
         schema = pretrained_schema.inherited_by(rows.X, categorical_features)
         values = schema.encode(rows.X, keep, owner="the pretrainer", allow_extra=False)
     target, y = (None, None) if task is None else Target.infer(rows.y, task, n_rows, keep)
-    return Encoding(schema, target), _assemble(schema, values, y, weight, rows, n_rows, keep)
+    table = _assemble(schema, values, y, weight, rows, n_rows, keep)
+    return Encoding(schema, target, offset_columns), table
 
 
 def named_eval_sets(eval_set: Any) -> dict[str, Rows]:
@@ -144,6 +163,14 @@ def _is_one_set(item: Any) -> bool:
     return isinstance(item, tuple) or (
         isinstance(item, list) and bool(item) and len(getattr(item[0], "shape", ())) == 2
     )
+
+
+def _with_offset_apart(rows: Rows, columns: OffsetColumns, keep: np.ndarray | None) -> Rows:
+    """An offset that is given stands in for that of the columns."""
+    if not columns.positions:
+        return rows
+    offset = columns.read(rows.X, keep) if rows.offset is None else rows.offset
+    return rows._replace(X=columns.remove(rows.X), offset=offset)
 
 
 def _weigh(rows: Rows) -> tuple[int, np.ndarray | None, np.ndarray | None]:
@@ -172,15 +199,15 @@ def _assemble(
     extras = read_offset(rows.offset, n_given, keep), read_groups(rows.groups, n_given, keep)
     offset, groups = (None if each is None else _tensor(each) for each in extras)
 
-    @cache
-    def keys() -> Tensor:
+    def parts() -> dict[str, Tensor | None]:
         # Nothing here depends on other rows, so a row keeps its key when the table grows.
-        parts = {"values": with_level_hashes(X, schema.levels), "target": target, "offset": offset}
-        return row_keys(parts | {"weight": given[:, None]}, groups)
+        values = with_level_hashes(X, schema.levels)
+        return {"values": values, "target": target, "offset": offset, "weight": given[:, None]}
 
-    return Table(
-        X, target, given if weight is None else _mean_one(given), offset, groups, keep, keys
-    )
+    keys = cache(lambda: row_keys(parts(), groups))
+    units = cache(lambda: copies.units(parts(), keys()))
+    rescaled = given if weight is None else _mean_one(given)
+    return Table(X, target, rescaled, offset, groups, keep, keys, units)
 
 
 def _tensor(array: np.ndarray) -> Tensor:

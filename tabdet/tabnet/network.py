@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Sequence
 from typing import Any
 
@@ -133,8 +134,19 @@ class TabNet(nn.Module):
         entries = torch.tensor(self._program.mask_entries, device=shares.device)
         return (shares[..., entries] / entries.bincount()[entries].double()).contiguous()
 
-    def _adapt(self, sample: np.ndarray) -> None:
-        self.constants[:] = inputs.learn_constants(self._program, sample)
+    def _adapt(self, sample: np.ndarray, member: int | slice = slice(None)) -> None:
+        self.constants[member] = inputs.learn_constants(self._program, sample)
+
+    def _of_members(self, members: Sequence[int]) -> TabNet:
+        """A network of these members alone, in which one may come several times."""
+        result = copy.deepcopy(self)
+        result.weights = nn.ParameterList(self.weights[m].detach().clone() for m in members)
+        result.constants = self.constants[list(members)]
+        return result
+
+    def _make_constant(self, member: int, start: Tensor) -> None:
+        head, weights = self._program.layers["head"], self.weights[member].detach()
+        weights[head.start : head.bias], weights[head.bias :] = 0.0, start
 
     def _start_outputs_at(self, start: Tensor) -> None:
         for weights in self.weights:

@@ -14,6 +14,7 @@ from tabdet.training.fitted import Fitted
 from tabdet.training.module import TableModule, check_task
 from tabdet.trees import settings as defaults
 from tabdet.trees.booster import Booster
+from tabdet.trees.categories import for_warm_start
 from tabdet.trees.forest import Forest
 from tabdet.trees.planting import read_directions
 from tabdet.trees.settings import BoostClassifierSettings, BoostRegressorSettings, BoostSettings
@@ -32,6 +33,7 @@ class BoostModule(TableModule[BoostSettings]):
     title = "Boosting"
     steps_per_epoch = 10  # Reporting through Lightning costs as much as a round on a small table.
     shards_rows = True
+    _limit_setting = "n_estimators"
     model: Forest
     _fixed_by_first_fit = ("n_members", "max_bins", "n_pairs", "max_subset_levels")
     _chosen_by_first_fit = ("loss", "learning_rate", "max_leaf_nodes", "splitter")
@@ -57,7 +59,7 @@ class BoostModule(TableModule[BoostSettings]):
 
     def _prepare(self, data: Data, device: torch.device) -> None:
         forest, schema, target = (
-            self._earlier_module(),
+            self._earlier_module(data),
             self._encoding.schema,
             self._encoding.target,
         )
@@ -78,15 +80,18 @@ class BoostModule(TableModule[BoostSettings]):
             trials = Trials(problem, schema.n_levels, settings, directions, device)
             forest, settings = trials.plant_best(stops_early)
         elif self._earlier and any(directions):
-            earlier = read_directions(self._earlier.settings.get("monotonic_cst"), schema, problem)
+            given = self._earlier.settings.get("monotonic_cst")
+            narrowed = self._earlier.encoding.offset_columns.narrow("monotonic_cst", given)
+            earlier = read_directions(narrowed, schema, problem)
             if ((directions != 0) & (directions != earlier)).any():
                 raise ValueError(
                     "warm_start cannot add to monotonic_cst: earlier trees ignored it."
                 )
         self.settings = settings
-        self._booster = Booster(
-            forest, problem, settings, directions, device, has_new_rows=self._has_new_rows
-        )
+        if self._earlier is not None:
+            binner = forest.binner
+            binner.features = for_warm_start(binner.features, problem, self._has_new_rows)
+        self._booster = Booster(forest, problem, settings, directions, device)
         self._problem, self._members = problem, self._booster.members
         data.table.forget_keys()
 

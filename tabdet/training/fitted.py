@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import platform
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numba
@@ -15,7 +15,10 @@ import tabdet
 from tabdet.exact import workers
 from tabdet.exact.fingerprint import digest
 from tabdet.objectives.problem import Data
+from tabdet.table.ranges import ranges_of
+from tabdet.table.schema import Schema
 from tabdet.table.table import Encoding
+from tabdet.training.validation import dates_validated_at_random
 from tabdet.uncertainty.spread import Uncertainty
 
 
@@ -30,6 +33,7 @@ class Fitted:
     uncertainty: Uncertainty | None  # of a regressor that held out rows
     scores: dict[str, float]  # of the members' kept states, on their validation rows
     origin: dict[str, Any]  # plain values that say what went into the fit
+    warned_of: set[str] = field(default_factory=set)  # what is only to be said once
 
     @property
     def fingerprint(self) -> str:
@@ -43,12 +47,20 @@ class Fitted:
         return modules.state_dict()
 
 
-def origin_of(data: Data, **starts: Fitted | None) -> dict[str, Any]:
+def origin_of(data: Data, schema: Schema, **starts: Fitted | None) -> dict[str, Any]:
     """`starts` are the models that the fit began with, by argument."""
+    start = starts.get("warm_start")
+    earlier = {} if start is None else start.origin
+    # Bins and scales stay those of the first fit, while `ranges` grow with each.
+    first_ranges = earlier.get("first_ranges", earlier.get("ranges"))
     return {
         "data": data.table.digest(),
         "n_rows": workers.count(len(data.table)),
         "eval_sets": [table.digest() for table in data.eval_sets.values()],
+        "has_offset": data.table.offset is not None,
+        "ranges": ranges_of(data.table, schema, earlier.get("ranges")),
+        **({"first_ranges": first_ranges} if start else {}),
+        "random_dates": dates_validated_at_random(data, schema),
         **{name: start and start.fingerprint for name, start in starts.items()},
         "versions": {
             "tabdet": tabdet.__version__,

@@ -25,6 +25,8 @@ class GradientModule(TableModule[AnyDescent]):
     """A step is a batch for every member. What is validated and kept is the moving average of
     the weights, at the end of each epoch."""
 
+    _limit_setting = "max_epochs"
+
     @property
     @abstractmethod
     def _weights(self) -> nn.ParameterList: ...

@@ -18,9 +18,9 @@ from tabdet.exact.team import Team
 from tabdet.objectives.monitor import Progress, final_scores, mean_scores
 from tabdet.objectives.problem import Data, Problem
 from tabdet.settings import AnySettings, one_of, seed_of, seeded, values_of
-from tabdet.table import folds
-from tabdet.table.table import Rows, Table, learn_encoding
-from tabdet.training import continuing, reports
+from tabdet.table.offset_columns import BY_POSITION, OffsetColumns
+from tabdet.table.table import Encoding, Rows, Table, learn_encoding
+from tabdet.training import closing, continuing, reports, validation
 from tabdet.training.data import TableDataModule
 from tabdet.training.fitted import Fitted, origin_of
 from tabdet.uncertainty import spread
@@ -36,6 +36,7 @@ class TableModule(pl.LightningModule, ABC, Generic[AnySettings]):
     """
 
     title: ClassVar[str]
+    _limit_setting: ClassVar[str]  # the one that limits rounds or epochs
     fitted: Fitted
     model: nn.Module
     steps_per_epoch: int
@@ -71,14 +72,14 @@ class TableModule(pl.LightningModule, ABC, Generic[AnySettings]):
         """A round or a batch, for every member that is active."""
 
     @abstractmethod
-    def _best_model(self) -> nn.Module:
+    def _best_model(self) -> Any:
         """Every member at its best state so far, on the CPU."""
 
     @abstractmethod
     def _finish(self) -> tuple[list[int], Tensor]:
         """Free the training data. Returns `Fitted.n_iter` and `Fitted.importances`."""
 
-    def _resolve_columns(self, rows: Rows) -> AnySettings:
+    def _resolve_columns(self, X: Any) -> AnySettings:
         """The settings, with any columns that they name turned into positions."""
         return self.settings
 
@@ -96,29 +97,45 @@ class TableModule(pl.LightningModule, ABC, Generic[AnySettings]):
         self.settings, self._was_told_to_stop = seeded(self._settings_to_use()), False
         if self._team is not None:
             self._join(self._team, source)
-        if self._earlier is None:
-            self._encoding, table = learn_encoding(
-                source.rows,
-                self._task,
-                self.settings.categorical_features,
-                self._pretrained.encoding.schema if self._pretrained else None,
-            )
-        else:
-            encoding, declared = self._earlier.encoding, self.settings.categorical_features
-            self._encoding = replace(
-                encoding, schema=encoding.schema.inherited_by(source.rows.X, declared)
-            )
-            table = self._encoding.read(source.rows, "the model to continue", allow_extra=False)
-        self.settings = self._resolve_columns(source.rows)
-        eval_sets = self._encoding.read_eval_sets(source.eval_sets)
-        data = Data(table, eval_sets, self._split(table, source.rows, bool(eval_sets)))
-        self._origin = origin_of(data, warm_start=self._earlier, pretrainer=self._pretrained)
-        if self._earlier is not None and data.folds[0].valid is not None:
-            continuing.check_validation_is_unseen(
-                self.settings, self._earlier.settings, self._has_new_rows
-            )
+        table = self._encode(source.rows)
+        self.settings = self._resolve_columns(self._encoding.offset_columns.remove(source.rows.X))
+        earlier = self._earlier
+        self.settings, data = validation.split(
+            self.settings,
+            self._resolve_folds,
+            self._encoding,
+            Data(table, self._encoding.read_eval_sets(source.eval_sets), []),
+            source.rows,
+            None if earlier is None else earlier.origin.get("ranges"),
+        )
+        validation.check_eval_sets(data, self._encoding)
+        self._origin = origin_of(
+            data, self._encoding.schema, warm_start=earlier, pretrainer=self._pretrained
+        )
+        if earlier is not None:
+            continuing.check_rows(self.settings, earlier, data, self._has_new_rows)
         self._history: dict[str, list[float]] = {}
         self._prepare(data, device)
+
+    def _encode(self, rows: Rows) -> Table:
+        """Sets `_encoding`. From here on, settings count columns without those of the offset."""
+        offsets = OffsetColumns.find(getattr(self.settings, "offset_column", None), rows.X)
+        if offsets.positions and rows.offset is not None:
+            raise ValueError("Pass either offset or offset_column, not both.")
+        self.settings = offsets.narrow_settings(self.settings)
+        declared = self.settings.categorical_features
+        if self._earlier is not None:
+            earlier = self._earlier.encoding
+            schema = earlier.schema.inherited_by(offsets.remove(rows.X), declared)
+            self._encoding = Encoding(schema, earlier.target, offsets)
+            return self._encoding.read(rows, "the model to continue", allow_extra=False)
+        inherited = self._pretrained.encoding.schema if self._pretrained else None
+        if inherited and set(inherited.names or ()) & set(offsets.names or ()):
+            raise ValueError(
+                "The pretrainer has the offset_column as an input: pretrain without it."
+            )
+        self._encoding, table = learn_encoding(rows, self._task, declared, inherited, offsets)
+        return table
 
     @property
     def headline(self) -> dict[str, float]:
@@ -149,26 +166,37 @@ class TableModule(pl.LightningModule, ABC, Generic[AnySettings]):
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         if self.trainer.state.status == "running":
-            self.model = self._best_model()
+            self.model = self._kept_model()
             checkpoint["state_dict"] = self.state_dict()
 
     def on_train_end(self) -> None:
         if not self._was_told_to_stop:
             self._agree_on(_STOP)
         self._close_last_step()
-        self.model = self._best_model().eval()
+        problem, n_members = self._problem, self._problem.data.n_members
+        if self._task is not None:
+            may_change = self._earlier is None and self._stops_early(problem.data)
+            closing.fall_back_to_constant(problem, self._members, may_change)
+        closing.warn_if_cut_short(problem, self._members, self._history, self._limit_setting)
+        self.model = self._kept_model().eval()
         n_iter, importances = self._finish()
-        uncertainty = None
+        if problem.link == "log":
+            center = self._center_of(self.model)
+            self._origin = self._origin | {"center": center.tolist()}
+            center += closing.shift_to_total(problem, self._members, self.model)
+        uncertainty, validating = None, self._members[:n_members]
         if self._task == "regression":
             n_levels, seed = self._encoding.schema.n_levels, seed_of(self.settings)
-            uncertainty = spread.learn(self._problem, self._members, n_levels, seed)
-        settings, scores = values_of(self.settings), final_scores(self._problem, self._members)
+            uncertainty = spread.learn(problem, validating, n_levels, seed)
+        settings, scores = values_of(self.settings), final_scores(problem, validating)
+        if self._encoding.offset_columns.positions:  # Their positions are those of X again.
+            settings |= {n: getattr(self._given, n) for n in BY_POSITION if n in settings}
         self.fitted = Fitted(
             self._encoding,
             self.model,
             settings,
             self._history,
-            n_iter,
+            n_iter[-n_members:],
             importances,
             uncertainty,
             scores,
@@ -227,32 +255,6 @@ class TableModule(pl.LightningModule, ABC, Generic[AnySettings]):
         fixed, chosen = self._fixed_by_first_fit, self._chosen_by_first_fit
         return continuing.continued(self._given, self._earlier.settings, fixed, chosen)
 
-    def _split(self, table: Table, rows: Rows, has_eval_set: bool) -> list[folds.Fold]:
-        settings = self.settings
-        splits_rows = not has_eval_set and settings.validation_fraction is not None
-        if settings.inner_cv is not None:
-            if not splits_rows:
-                raise ValueError("inner_cv cannot go with an eval_set or validation_fraction=None.")
-            n_members = None if settings.n_members == "auto" else int(settings.n_members)
-            chosen = folds.by_splitter(settings.inner_cv, table, rows, n_members)
-            self.settings = replace(
-                self._resolve_folds(workers.count(len(table)), True), n_members=len(chosen)
-            )
-            return chosen
-        settings = self._resolve_folds(workers.count(len(table)), splits_rows)
-        n_members = int(settings.n_members)
-        if splits_rows:
-            share, stratify = (
-                float(settings.validation_fraction or 0),
-                self._task == "classification",
-            )
-            chosen = folds.by_keys(table, seed_of(settings), n_members, share, stratify)
-        else:
-            chosen = folds.whole(table, n_members)
-        unsplit = chosen[0].valid is None
-        self.settings = replace(settings, validation_fraction=None) if unsplit else settings
-        return chosen
-
     @property
     def _has_new_rows(self) -> bool:
         return self._earlier is not None and self._earlier.origin["data"] != self._origin["data"]
@@ -260,8 +262,24 @@ class TableModule(pl.LightningModule, ABC, Generic[AnySettings]):
     def _stops_early(self, data: Data) -> bool:
         return data.decider is not None and self.settings.patience is not None
 
-    def _earlier_module(self) -> Any:
-        return None if self._earlier is None else copy.deepcopy(self._earlier.module)
+    def _earlier_module(self, data: Data) -> Any:
+        """As its training left it, with a member for each fold."""
+        if self._earlier is None:
+            return None
+        module: Any = copy.deepcopy(self._earlier.module)
+        if "center" in self._earlier.origin:
+            center = self._center_of(module)
+            center.copy_(center.new_tensor(self._earlier.origin["center"]))
+        return module._of_members([*range(data.n_members)] * 2) if data.refits else module
+
+    def _kept_model(self) -> Any:
+        """`_best_model`, without members that only validate."""
+        model, data = self._best_model(), self._problem.data
+        return model._of_members(range(data.n_members, len(data.folds))) if data.refits else model
+
+    def _center_of(self, model: Any) -> Tensor:
+        """The model's own buffer that is added to its raw scores."""
+        return model.center
 
     @property
     def _active(self) -> list[int]:

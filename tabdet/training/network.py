@@ -6,7 +6,7 @@ import copy
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -17,7 +17,6 @@ from tabdet.memory import require_memory
 from tabdet.objectives.problem import Data, Problem
 from tabdet.settings import seed_of
 from tabdet.table import quantiles
-from tabdet.table.table import Rows
 from tabdet.tabnet import settings as defaults
 from tabdet.tabnet.graph_pass import Graphs
 from tabdet.tabnet.network import TabNet
@@ -66,11 +65,11 @@ class NetworkModule(GradientModule[Network]):
     def _resolve_folds(self, n_rows: int, splits_rows: bool) -> Network:
         return defaults.resolve_folds(self.settings, n_rows)
 
-    def _resolve_columns(self, rows: Rows) -> Network:
+    def _resolve_columns(self, X: Any) -> Network:
         groups = self.settings.grouped_features
         if groups in ("auto", None):
             return self.settings
-        groups = self._encoding.schema.find_groups(groups, rows.X)
+        groups = self._encoding.schema.find_groups(groups, X)
         return replace(self.settings, grouped_features=groups)
 
     def _new_network(self, data: Data, n_outputs: int, link: str = "identity") -> TabNet:
@@ -91,10 +90,15 @@ class NetworkModule(GradientModule[Network]):
             **settings.design()._asdict(),
         )
         network._adapt(quantiles.sampled_columns(data.table, seed_of(settings)))
+        if data.refits or data.table.groups is not None:
+            # Later times and other groups bring new values, which validation must meet as unseen.
+            for member, fold in enumerate(data.folds[: data.n_members]):
+                sample = quantiles.sampled_columns(data.table, seed_of(settings), fold.train)
+                network._adapt(sample, member)
         return network
 
-    def _earlier_network(self) -> TabNet | None:
-        network = self._earlier_module()
+    def _earlier_network(self, data: Data) -> TabNet | None:
+        network = self._earlier_module(data)
         if network is not None:
             self.settings = defaults.with_architecture(
                 self.settings, network.structure, "warm_start"
@@ -177,6 +181,8 @@ class NetworkModule(GradientModule[Network]):
         model._float32_device = None
         for weights, best in zip(model.weights, self._best, strict=True):
             weights.detach().copy_(best)
+        for index in [i for i, member in enumerate(self._members) if member.is_constant]:
+            model._make_constant(index, self._problem.start)
         return model
 
     def _finish(self) -> tuple[list[int], Tensor]:

@@ -40,7 +40,7 @@ class PretrainModule(NetworkModule[PretrainSettings]):
     def _prepare(self, data: Data, device: torch.device) -> None:
         self.settings = defaults.resolve_pretraining(self.settings, len(data.table))
         n_levels = self._encoding.schema.n_levels
-        earlier, n_scores = self._earlier_network(), pretext.n_scores(n_levels)
+        earlier, n_scores = self._earlier_network(data), pretext.n_scores(n_levels)
         network = earlier or self._new_network(data, n_scores)
         y = pretext.targets(network, data.joined("values").double())
         objective = reconstruction(n_levels.count(0), pretext.n_labels(n_levels))

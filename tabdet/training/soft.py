@@ -10,7 +10,6 @@ from torch import Tensor, nn
 
 from tabdet.objectives import supervised
 from tabdet.objectives.problem import Data, Problem
-from tabdet.settings import seed_of
 from tabdet.soft import settings as defaults
 from tabdet.soft.forest import SoftForest
 from tabdet.soft.settings import SoftClassifierSettings, SoftRegressorSettings, SoftSettings
@@ -18,7 +17,7 @@ from tabdet.training.fitted import Fitted
 from tabdet.training.gradient import GradientModule
 from tabdet.training.module import check_task
 from tabdet.trees.booster import Booster
-from tabdet.trees.categories import unleaked
+from tabdet.trees.categories import for_warm_start, training_statistics
 from tabdet.trees.settings import resolve_folds
 from tabdet.trees.trials import Trials
 
@@ -50,15 +49,19 @@ class SoftForestModule(GradientModule[SoftSettings]):
         return resolve_folds(self.settings, n_rows, splits_rows)
 
     def _prepare(self, data: Data, device: torch.device) -> None:
-        forest, target = self._earlier_module(), self._encoding.target
+        forest, target = self._earlier_module(data), self._encoding.target
         assert target is not None
         self.settings = supervised.resolve_loss(self.settings, target, data.table)
         problem = supervised.pose(target, data, self.settings, forest and forest._source)
-        forest = forest or self._boosted(problem, device)
+        if forest is None:
+            forest = self._boosted(problem, device)
+        else:
+            binner = forest._source.binner
+            binner.features = for_warm_start(binner.features, problem, self._has_new_rows)
         settings = self.settings = defaults.resolve_training(
             self.settings, len(data.table), len(forest._source.left), self._stops_early(data)
         )
-        self._X = [own.to(device) for own in self._features_by_member(forest, problem)]
+        self._X = self._training_features(forest, data).to(device)
         treatments = list(map(defaults.treatment, forest._layouts, forest._flat_weights()))
         self.forest = forest.to(device)
         self.weights = nn.ParameterList(each.detach() for each in forest._flat_weights())
@@ -79,23 +82,17 @@ class SoftForestModule(GradientModule[SoftSettings]):
         booster.run()
         return SoftForest.from_forest(booster.forest(), gate_width=0)
 
-    def _features_by_member(self, forest: SoftForest, problem: Problem) -> list[Tensor]:
-        """(all rows, features) for each member, or one for all if no feature depends on targets."""
-        features, seed = forest._source.binner.features, seed_of(self.settings)
-
-        def write(X: Tensor, feature: int, values: Tensor) -> None:
-            X[: len(values), feature : feature + values.shape[1]] = values
-
-        shared = features.all_of(problem.data.joined("values"))
-        return unleaked(shared, write, features, problem, seed, self._has_new_rows)
+    def _training_features(self, forest: SoftForest, data: Data) -> Tensor:
+        """(all rows, features)."""
+        features = forest._source.binner.features
+        X = features.all_of(data.joined("values"))
+        for feature, rows, values in training_statistics(features, data):
+            X[rows, feature] = values
+        return X
 
     def _run(self, weights: dict[int, Tensor], rows: Tensor) -> Tensor:
         """(members, outputs, rows), for `rows` (members, rows)."""
-        X = [
-            self._X[member % len(self._X)].index_select(0, own)
-            for member, own in zip(weights, rows, strict=True)
-        ]
-        return self.forest._run(X, weights, self._team)
+        return self.forest._run([self._X.index_select(0, own) for own in rows], weights, self._team)
 
     def _backward(self, active: list[int], rows: Tensor) -> None:
         sums = self._run({member: self.weights[member] for member in active}, rows)
@@ -110,8 +107,12 @@ class SoftForestModule(GradientModule[SoftSettings]):
 
     def _best_model(self) -> SoftForest:
         model = copy.deepcopy(self.forest).cpu()
-        model._set_flat_weights(self._best)
+        members = zip(self._best, self._members, strict=True)
+        model._set_flat_weights([torch.zeros_like(w) if m.is_constant else w for w, m in members])
         return model
+
+    def _center_of(self, model: SoftForest) -> Tensor:
+        return model._source.center
 
     def _finish(self) -> tuple[list[int], Tensor]:
         del self.forest, self.weights, self._X

@@ -53,7 +53,11 @@ class TabNetModule(NetworkModule[TabNetSettings]):
         self._pretrained = pretrained
 
     def _prepare(self, data: Data, device: torch.device) -> None:
-        network, target, n_rows = self._earlier_network(), self._encoding.target, len(data.table)
+        network, target, n_rows = (
+            self._earlier_network(data),
+            self._encoding.target,
+            len(data.table),
+        )
         assert target is not None
         fine_tunes = self._pretrained is not None
         settings = self.settings = defaults.resolve_training(

@@ -3,33 +3,32 @@
 from __future__ import annotations
 
 import copy
-import struct
 from functools import partial
 from itertools import islice
-from math import isfinite
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from tabdet.exact import streams, threads, workers
 from tabdet.exact.compiler import use_kernels
-from tabdet.exact.sums import snap
+from tabdet.exact.sums import rounder, typical_size
 from tabdet.memory import empty, require_memory
 from tabdet.objectives import monitor
 from tabdet.objectives.monitor import Progress
 from tabdet.objectives.problem import Problem
 from tabdet.settings import seed_of
+from tabdet.trees import fixed_point, leaves
 from tabdet.trees.binning import by_row, fill_bins
-from tabdet.trees.categories import unleaked
+from tabdet.trees.categories import training_statistics
 from tabdet.trees.forest import Forest
 from tabdet.trees.grower import BinnedRows, TorchGrower
-from tabdet.trees.growth import LEAF_GRID, MAX_ROWS, Growth, Tree, fixed_point
+from tabdet.trees.growth import Growth, Tree
 from tabdet.trees.kernel_grower import KernelGrower
 from tabdet.trees.packing import pack, unpack
-from tabdet.trees.row_kernels import largest_magnitude
 from tabdet.trees.settings import BoostSettings
+
+_LEAF_BITS = 44  # of the farthest target's distance; the rest lets a thousand leaves add up
 
 
 class Booster:
@@ -48,16 +47,16 @@ class Booster:
         device: torch.device,
         *,
         only_decider: bool = False,
-        has_new_rows: bool = False,
     ) -> None:
-        """`directions` (columns,) holds the monotone constraints. `has_new_rows` says that the
-        forest's category statistics came from other rows, so they can be used as they are."""
+        """`directions` (columns,) holds the monotone constraints."""
         self._forest, self._objective, self._settings = forest, problem.objective, settings
         table, folds = problem.data.table, problem.data.folds
         self._n_rows, self._is_constrained = workers.count(len(table)), bool(directions.any())
-        if self._n_rows > MAX_ROWS:
-            raise ValueError(f"Boosting takes at most {MAX_ROWS:,} rows, not {self._n_rows:,}.")
         _check_size(forest, problem, _most_leaves(settings, self._n_rows))
+        self._reach = problem.reach()
+        # Weights have a mean of 1. Where a few rows hold nearly all, the penalty suits the others.
+        typical_weight = typical_size(table.weight[None], table.weight, 1e-300).item()
+        self._l2 = settings.l2_regularization * min(1.0, 4 * typical_weight)
 
         def padded(values: Tensor) -> Tensor:
             extra = problem.y.shape[1] - len(values)
@@ -68,18 +67,18 @@ class Booster:
         features = forest.binner.features
         columns = forest.binner.n_bins, features.is_category, directions[features.sources[:, 0]]
         keys = padded(table.keys) if settings.subsample != 1 else columns[0].new_zeros(0)
-        terms = keys, *(term.to(device) for term in columns)
-        versions = [
-            bins.to(device)
-            for bins in _bins_by_member(forest, problem, seed_of(settings), has_new_rows)
-        ]
-        self._data = [BinnedRows(by_row(bins), bins, *terms) for bins in versions]
+        self._bins, self._data = _training_bins(forest, problem).to(device), []
+        n_sets = len(features.statistics)
+        for used in (features.used_by([member]) for member in range(n_sets)):
+            bins = self._bins[used.to(device)] if n_sets > 1 else self._bins
+            terms = (term[used].to(device) for term in columns)
+            self._data.append(BinnedRows(by_row(bins), bins, keys, *terms))
 
         shape = len(forest.start), len(self._weight)
         self._raw = empty((len(folds), *shape), "float64", device)
         self._raw.copy_(forest.start[:, None])
         if problem.offset is not None:
-            self._raw += snap(problem.offset, LEAF_GRID).to(device)
+            self._raw += problem.offset.to(device)
         self._add_to_raw(forest, 0)
         self._earlier_rounds = forest.n_rounds or [0] * len(folds)
         limits = [int(settings.n_estimators) - n_rounds for n_rounds in self._earlier_rounds]
@@ -90,7 +89,7 @@ class Booster:
         self._rounds: list[list[list[Tree]]] = [[] for _ in folds]
         self._derivatives = empty((len(folds), 2, *shape), "float32", device)
         # Threads take these and put them back, so there are only as many as run at once.
-        self._idle_growers: list[list[KernelGrower | TorchGrower]] = [[] for _ in versions]
+        self._idle_growers: list[list[KernelGrower | TorchGrower]] = [[] for _ in self._data]
 
     def step(self) -> None:
         """A round for every member that has not stopped.
@@ -107,9 +106,10 @@ class Booster:
             for output, own in enumerate(derivatives.unbind(1)):
                 growth = self._growth(member, output, own)
                 tasks.append((member, own, self._trains[member], growth, raw[output]))
-        trees = iter(threads.each(self._grow, tasks, self._raw.device))
+        grown = iter(threads.each(self._grow, tasks, self._raw.device))
         for member in active:
-            self._rounds[member].append(list(islice(trees, self._raw.shape[1])))
+            own_trees = enumerate(islice(grown, self._raw.shape[1]))
+            self._rounds[member].append([self._refit(member, k, *each) for k, each in own_trees])
             self.members[member].record(partial(self._raw_of, member))
 
     def run(self) -> list[Progress]:
@@ -120,7 +120,14 @@ class Booster:
 
     def forest(self) -> Forest:
         """The forest with each member's new rounds, up to its best."""
-        return self._with_rounds([range(member.n_best) for member in self.members])
+        rounds = [own[: m.n_best] for own, m in zip(self._rounds, self.members, strict=True)]
+        for own, grown, n_earlier in zip(rounds, self._rounds, self._earlier_rounds, strict=True):
+            if not own and not n_earlier:  # A forest knows a member only by its trees.
+                own += [list(map(leaves.without_effect, trees)) for trees in grown[:1]]
+        forest = self._with_rounds(rounds)
+        if len(forest.root):
+            forest._round_leaves()
+        return forest
 
     def state(self) -> list[dict[str, Any]]:
         """Each member's new trees, as tensors and plain values."""
@@ -131,39 +138,51 @@ class Booster:
         n_outputs, n_earlier = self._raw.shape[1], len(self._forest.root)
         for own, trees in zip(self._rounds, map(unpack, state), strict=True):
             own += [trees[i : i + n_outputs] for i in range(0, len(trees), n_outputs)]
-        self._add_to_raw(self.forest(), n_earlier)
+        both = list(zip(self._rounds, self.members, strict=True))
+        self._add_to_raw(self._with_rounds([own[: m.n_best] for own, m in both]), n_earlier)
         for index, member in enumerate(self.members):
             member.recall_best(partial(self._raw_of, index))
-        later = [range(member.n_best, member.n_done) for member in self.members]
-        self._add_to_raw(self._with_rounds(later), n_earlier)
+        self._add_to_raw(self._with_rounds([own[m.n_best :] for own, m in both]), n_earlier)
         for index, member in enumerate(self.members):
             member.recall_last(partial(self._raw_of, index))
 
-    def _with_rounds(self, wanted: list[range]) -> Forest:
+    def _with_rounds(self, rounds: list[list[list[Tree]]]) -> Forest:
+        """`rounds` is by member."""
         forest = copy.deepcopy(self._forest)
-        order = sorted((i, member) for member, own in enumerate(wanted) for i in own)
-        forest._append([(member, self._rounds[member][i]) for i, member in order])
+        order = sorted((i, member) for member, own in enumerate(rounds) for i in range(len(own)))
+        forest._append([(member, rounds[member][i]) for i, member in order])
         return forest
 
     def _add_to_raw(self, forest: Forest, first_tree: int) -> None:
-        """Leaf values share a grid, so this equals adding the trees one by one."""
-        forest, n_members = copy.deepcopy(forest).to(self._raw.device), len(self._raw)
-        for member in range(len(forest.n_rounds)):
-            trees = (forest.member[first_tree:] == member).nonzero()[:, 0] + first_tree
-            bins = self._data[member % len(self._data)].by_column
-            self._raw[member] += forest._leaf_sums(bins, n_members, trees)[member]
+        if first_tree < len(forest.root):
+            forest = copy.deepcopy(forest).to(self._raw.device)
+            forest._add_in_turn(self._bins, first_tree, self._raw)
 
-    def _grow(self, task: tuple[int, Tensor, Tensor, Growth, Tensor]) -> Tree:
-        version = task[0] % len(self._data)
+    def _grow(self, task: tuple[int, Tensor, Tensor, Growth, Tensor]) -> tuple[Tree, Tensor | None]:
+        """Also gives each row's leaf, if the tree is yet to be added to the raw scores."""
+        member, derivatives, trains, growth, raw = task
+        version = member % len(self._data)
         try:
             grower = self._idle_growers[version].pop()
         except IndexError:
             grower = (KernelGrower if use_kernels(self._raw.device) else TorchGrower)(
                 self._data[version]
             )
-        tree = grower.grow(*task[1:])
+        if self._objective.leaf_rule == "newton":
+            result = grower.grow(derivatives, trains, growth, raw), None
+        else:
+            tree = grower.grow(derivatives, trains, growth._replace(learning_rate=0.0), raw)
+            result = tree._replace(growth=growth), grower.leaves()  # type: ignore[assignment]
         self._idle_growers[version].append(grower)
-        return tree
+        return result
+
+    def _refit(self, member: int, output: int, tree: Tree, reached: Tensor | None) -> Tree:
+        if reached is None:
+            return tree
+        weight = self._weight * self._trains[member]
+        rows = leaves.Rows(reached, self._raw[member], self._y, weight, output)
+        directions = self._data[0].direction.tolist() if self._is_constrained else None
+        return leaves.refit_and_add(tree, rows, self._objective, directions)
 
     def _raw_of(self, member: int, rows: Tensor) -> Tensor:
         raw = self._raw[member]
@@ -174,7 +193,7 @@ class Booster:
     def _growth(self, member: int, output: int, derivatives: Tensor) -> Growth:
         settings, n_features = self._settings, len(self._data[0].n_bins)
         name = member, self._earlier_rounds[member] + len(self._rounds[member]), output
-        shift, gradient_scale, hessian_scale = fixed_point(self._n_rows, *_peaks(derivatives))
+        integers = fixed_point.choose(derivatives, self._n_rows, self._l2)
         return Growth(
             row_source=streams.stream(seed_of(settings), "bag", *name),
             row_threshold=streams.threshold_for(float(settings.subsample)),
@@ -183,12 +202,12 @@ class Booster:
             max_leaves=_most_leaves(settings, self._n_rows),
             max_depth=min(settings.max_depth or self._n_rows, self._n_rows),
             min_rows=min(int(settings.min_samples_leaf), self._n_rows),
-            count_shift=shift,
-            gradient_scale=gradient_scale,
-            hessian_scale=hessian_scale,
-            l2=min(settings.l2_regularization * hessian_scale, 1e100),
+            **integers._asdict(),
+            l2=min(self._l2 * integers.hessian_scale, 1e100),
             learning_rate=float(settings.learning_rate),
             max_step=self._objective.max_step,
+            largest_leaf=self._reach * 16,
+            leaf_grid=rounder(self._reach, _LEAF_BITS),
             draws_thresholds=settings.splitter == "random",
             is_constrained=self._is_constrained,
         )
@@ -207,38 +226,19 @@ def _check_size(forest: Forest, problem: Problem, max_leaves: int) -> None:
         "Use fewer members, or fewer rows or classes.",
     )
     require_memory(
-        16 * int(forest.binner.n_bins.sum()) * max_leaves,
+        16 * int(forest.binner.n_bins[forest.binner.features.used_by([0])].sum()) * max_leaves,
         "A histogram of every column for each leaf",
         "Lower max_leaf_nodes or max_bins, or use fewer columns.",
     )
 
 
-def _bins_by_member(
-    forest: Forest, problem: Problem, seed: int, has_new_rows: bool
-) -> list[Tensor]:
-    """(features, all rows) for each member, or one for all if no feature depends on targets."""
+def _training_bins(forest: Forest, problem: Problem) -> Tensor:
+    """(features, all rows)."""
     binner = forest.binner
     binned = [binner(table.values) for table in problem.data.tables]
-    shared = binned[0] if len(binned) == 1 else torch.cat(binned, 1)
-
-    def write(bins: Tensor, feature: int, values: Tensor) -> None:
-        fill_bins(values, torch.arange(values.shape[1]), binner.edges[feature:], bins[feature:], 0)
-
-    return unleaked(shared, write, binner.features, problem, seed, has_new_rows)
-
-
-def _peaks(derivatives: Tensor) -> list[float]:
-    """The largest magnitudes of the gradients and of the Hessians, over all workers."""
-    if use_kernels(derivatives.device):
-        parts = derivatives.numpy().view(np.int32)
-
-        def scan(start: int, stop: int) -> list[int]:
-            return [largest_magnitude(part[start:stop]) for part in parts]
-
-        bits = map(max, zip(*threads.over_ranges(scan, parts.shape[1], 2**18), strict=True))
-        own = struct.unpack("2f", struct.pack("2i", *bits))
-    else:
-        own = tuple(derivatives.abs().amax(1).tolist()) if derivatives.numel() else (0.0, 0.0)
-    if not all(map(isfinite, own)):
-        raise FloatingPointError("The loss has diverged: try a lower learning_rate.")
-    return list(own) if workers.alone() else workers.largest(torch.tensor(own).float()).tolist()
+    bins = binned[0] if len(binned) == 1 else torch.cat(binned, 1)
+    for feature, rows, values in training_statistics(binner.features, problem.data):
+        own = bins.new_empty(1, len(rows))
+        fill_bins(values[:, None], rows.new_zeros(1), binner.edges[feature:], own, 0)
+        bins[feature, rows] = own[0]
+    return bins

@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Iterator, Sequence
 
 import torch
 from torch import Tensor
 
 from tabdet.exact import streams, sums, workers
 from tabdet.exact.sums import rounder, snap
-from tabdet.objectives.problem import Problem
+from tabdet.objectives.problem import Data, Problem
 from tabdet.trees.features import Features, Lookup, level_indices
 
-_PRIOR_ROWS = 10.0
+_PRIOR_ROWS = [4**n / 64 for n in range(8)]
+_PRIOR_ROWS_OF_FORMAT_1 = [10.0]
 _N_BUCKETS = 8
 
 
@@ -26,36 +27,51 @@ def ranks(codes: Tensor, column: int, n_levels: int, max_bins: int) -> Lookup:
     return Lookup(column, values, -1)
 
 
-def unleaked(
-    shared: Tensor,
-    write: Callable[[Tensor, int, Tensor], None],
-    features: Features,
-    problem: Problem,
-    seed: int,
-    has_new_rows: bool,
-) -> list[Tensor]:
-    """A copy of `shared` for each member to train on, or itself if all can use it.
+def training_statistics(features: Features, data: Data) -> Iterator[tuple[int, Tensor, Tensor]]:
+    """For each statistic: its feature, the rows that train on it, and their values.
 
-    `write(copy, feature, values)` puts in a column's statistics (table's rows, outputs), from its
-    first feature on. With `has_new_rows` they came from an earlier fit, and are used as they are.
+    Such a row gets the statistic of the buckets that it is not in. Other rows, validation's among
+    them, need nothing special: their targets are no part of the member's statistics.
     """
-    firsts = (features.lookups[:, 1] == 0).nonzero()[:, 0].tolist()  # A column's outputs follow.
-    if firsts and has_new_rows:
+    sets = features.statistics.tolist() if features.held_out is not None else []
+    for member, own in enumerate(sets):
+        trains = data.folds[member].train if len(sets) > 1 else torch.ones_like(data.folds[0].train)
+        rows = trains.nonzero()[:, 0]
+        buckets = _buckets(data, member)[rows]
+        for feature in own:
+            column, values, _, held_out = features.lookup(feature)
+            assert held_out is not None
+            levels = level_indices(data.table.values[rows, column], len(values) - 1)
+            yield feature, rows, held_out[levels, buckets].double()
+
+
+def for_warm_start(features: Features, problem: Problem, has_new_rows: bool) -> Features:
+    """Files of format 1 lack the statistics without each bucket. Their own rows can supply them."""
+    if features.held_out is not None or not features.statistics.numel():
+        return features
+    if has_new_rows:
         warnings.warn(
-            "warm_start keeps the first fit's statistics of categories. Any row of that fit that "
-            "is here again sees its own target, so scores and intervals may be too hopeful.",
+            "This model is from tabdet 0.1, which kept too little of its statistics of categories. "
+            "Any row of that fit that is here again sees its own target, so scores and intervals "
+            "may be too hopeful. A fresh fit avoids that.",
             stacklevel=1,
         )
-    if has_new_rows or not firsts:
-        return [shared]
-    statistics, copies = Statistics(problem), []
-    for member, fold in enumerate(problem.data.folds):
-        copies.append(shared.clone())
-        source = streams.stream(seed, "buckets", member)
-        for first, (column, _, _, n) in zip(firsts, features.lookups[firsts].tolist(), strict=True):
-            values = statistics.out_of_bucket(column, n, fold.train, source)
-            write(copies[-1], len(features.numbers) + first, values)
-    return copies
+        return features
+    statistics, everywhere = Statistics(problem), torch.ones_like(problem.data.folds[0].train)
+    lookups = [features.lookup(len(features.numbers) + i) for i in range(len(features.lookups))]
+    for i, (column, values, output, _) in enumerate(lookups):
+        if output >= 0:
+            again = statistics.lookups(
+                column, len(values) - 1, everywhere, 0, _PRIOR_ROWS_OF_FORMAT_1
+            )
+            lookups[i] = lookups[i]._replace(held_out=again[output].held_out)
+    return features.with_lookups(lookups)
+
+
+def _buckets(data: Data, member: int) -> Tensor:
+    """(rows,). They follow from the rows alone, so a warm start finds a row in the same one."""
+    source = streams.stream(0, "buckets", member % data.n_members)
+    return streams.draw(source, data.table.units) % _N_BUCKETS
 
 
 class Statistics:
@@ -63,7 +79,7 @@ class Statistics:
     they are few. For squared error that is a smoothed mean of the target."""
 
     def __init__(self, problem: Problem) -> None:
-        self._table = table = problem.data.table
+        self._data, table = problem.data, problem.data.table
         own, n_rows = torch.arange(len(table)), workers.count(len(table))
         raw = problem.start[:, None].repeat(1, len(table))
         if problem.offset is not None:
@@ -73,29 +89,45 @@ class Statistics:
         problem.objective.on(own).fill_derivatives(raw, y, table.weight, derivatives)
         terms = derivatives.double().permute(2, 0, 1)  # (rows, 2, outputs)
         self._terms = snap(terms, rounder(workers.highest(terms.abs()), sums.sum_bits(n_rows)))
-        self._prior = workers.total(self._terms[:, 1].sum(0)) * (_PRIOR_ROWS / n_rows) + 1e-30
+        self._row_hessian = workers.total(self._terms[:, 1].sum(0)) * (1 / n_rows) + 1e-30
+        self._buckets: dict[int, Tensor] = {}
 
-    def lookups(self, column: int, n_levels: int) -> list[Lookup]:
-        """From all rows, for prediction: one for each output."""
-        levels = level_indices(self._table.values[:, column], n_levels)
-        steps = self._steps(self._totals(levels, self._terms, n_levels + 1))
-        return [Lookup(column, values.contiguous(), k) for k, values in enumerate(steps.T)]
+    def lookups(
+        self,
+        column: int,
+        n_levels: int,
+        trains: Tensor,
+        member: int,
+        prior_rows: Sequence[float] = _PRIOR_ROWS,
+    ) -> list[Lookup]:
+        """One for each output, from a member's training rows."""
+        if member not in self._buckets:
+            self._buckets[member] = _buckets(self._data, member)
+        levels = level_indices(self._data.table.values[:, column], n_levels)
+        cells = torch.where(trains, levels * _N_BUCKETS + self._buckets[member], -1) + 1
+        totals = self._terms.new_zeros(1 + (n_levels + 1) * _N_BUCKETS, *self._terms.shape[1:])
+        totals = workers.total(totals.index_add_(0, cells, self._terms)[1:])
+        totals = totals.unflatten(0, (-1, _N_BUCKETS))  # (levels + 1, buckets, 2, outputs)
+        whole = totals.sum(1, keepdim=True)
+        prior = self._best_prior(totals, whole - totals, prior_rows)
+        values, held_out = _steps(whole, prior)[:, 0], _steps(whole - totals, prior).float()
+        return [
+            Lookup(column, values[:, k].contiguous(), k, held_out[..., k])
+            for k in range(len(prior))
+        ]
 
-    def out_of_bucket(self, column: int, n_levels: int, trains: Tensor, source: int) -> Tensor:
-        """(rows, outputs), from the training rows alone. These fall into buckets, by group if
-        there are groups, and each is given the statistic of the other buckets."""
-        table = self._table
-        levels = level_indices(table.values[:, column], n_levels)
-        buckets = (
-            streams.draw(source, table.keys if table.groups is None else table.groups) % _N_BUCKETS
-        )
-        cells = levels * _N_BUCKETS + buckets
-        totals = self._totals(cells[trains], self._terms[trains], (n_levels + 1) * _N_BUCKETS)
-        everywhere = totals.unflatten(0, (-1, _N_BUCKETS)).sum(1)
-        return self._steps(everywhere[levels] - totals[cells] * trains[:, None, None])
+    def _best_prior(self, own: Tensor, others: Tensor, prior_rows: Sequence[float]) -> Tensor:
+        """(outputs,): the shrinkage with which the other buckets foretell each bucket best.
 
-    def _totals(self, cells: Tensor, terms: Tensor, n_cells: int) -> Tensor:
-        return workers.total(terms.new_zeros(n_cells, *terms.shape[1:]).index_add_(0, cells, terms))
+        A statistic then means the same whether many rows or few are behind it.
+        """
+        own, others, losses = own.flatten(0, 1), others.flatten(0, 1), []
+        for n_rows in prior_rows:
+            steps = _steps(others, self._row_hessian * n_rows)
+            losses.append(sums.total(steps * (own[:, 0] + own[:, 1] * steps * 0.5), 0))
+        return own.new_tensor(prior_rows)[(-torch.stack(losses)).argmax(0)] * self._row_hessian
 
-    def _steps(self, totals: Tensor) -> Tensor:
-        return (0.0 - totals[:, 0]) / (totals[:, 1] + self._prior)
+
+def _steps(totals: Tensor, prior: Tensor) -> Tensor:
+    """For totals (..., 2, outputs)."""
+    return (0.0 - totals[..., 0, :]) / (totals[..., 1, :] + prior)

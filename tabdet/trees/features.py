@@ -1,7 +1,8 @@
 """The features that trees split on: numbers as they are, then lookups, then pairs.
 
 A lookup maps a category to its rank by frequency, for splits into subsets, or to a statistic of
-the target. A pair is the sum, product or ratio of two scaled numbers.
+the target. Members that train on different rows each have their own set of statistics; the sets
+follow the ranks, one after another. A pair is the sum, product or ratio of two scaled numbers.
 """
 
 from __future__ import annotations
@@ -22,6 +23,7 @@ class Lookup(NamedTuple):
     column: int
     values: Tensor  # (levels + 1,): the last is for missing and unseen
     output: int  # whose statistic this is, or -1 for ranks
+    held_out: Tensor | None = None  # (levels + 1, buckets): the statistic without each bucket
 
 
 class Pair(NamedTuple):
@@ -35,8 +37,10 @@ class Features(ResizableModule):
     numbers: Tensor  # (numbers,): their columns
     lookups: Tensor  # (lookups, 4): column, output, start in `lookup_values`, levels
     lookup_values: Tensor
+    held_out: Tensor | None  # (lookup values, buckets), float32: only for training
     pairs: Tensor  # (pairs, 3): operation and two columns
     pair_factors: Tensor  # (pairs, 2)
+    _optional = ("held_out",)
 
     def __init__(
         self,
@@ -47,7 +51,7 @@ class Features(ResizableModule):
     ) -> None:
         super().__init__()
         rows, start = [], 0
-        for column, values, output in lookups:
+        for column, values, output, _ in lookups:
             rows.append([column, output, start, len(values) - 1])
             start += len(values)
         reals = torch.empty(0, dtype=torch.float64)
@@ -61,6 +65,7 @@ class Features(ResizableModule):
         }
         for name, buffer in buffers.items():
             self.register_buffer(name, buffer)
+        self.register_buffer("held_out", _joined_held_out(lookups))
 
     @property
     def n_derived(self) -> int:
@@ -79,6 +84,33 @@ class Features(ResizableModule):
         return torch.cat(
             [ranks.new_zeros(len(self.numbers)), ranks, ranks.new_zeros(len(self.pairs))]
         )
+
+    @property
+    def statistics(self) -> Tensor:
+        """(sets, statistics in a set): their features."""
+        found = (self.lookups[:, 1] >= 0).nonzero()[:, 0]
+        size = len(set(map(tuple, self.lookups[found, :2].tolist())))
+        return (found + len(self.numbers)).view(len(found) // size if size else 1, size)
+
+    def used_by(self, members: Sequence[int]) -> Tensor:
+        """The features of these members alone, in the order that a forest of them has."""
+        statistics, everything = self.statistics, torch.arange(len(self.numbers) + self.n_derived)
+        if len(statistics) == 1:
+            return everything
+        first, last = int(statistics[0, 0]), int(statistics[-1, -1])
+        own = statistics[list(members)].flatten().cpu()
+        return torch.cat([everything[:first], own, everything[last + 1 :]])
+
+    def with_lookups(self, lookups: Sequence[Lookup]) -> Features:
+        result = Features(int(self.n_columns), self.numbers.tolist(), lookups)
+        result.pairs, result.pair_factors = self.pairs.clone(), self.pair_factors.clone()
+        return result
+
+    def lookup(self, feature: int) -> Lookup:
+        column, output, start, n_levels = self.lookups[feature - len(self.numbers)].tolist()
+        own = slice(start, start + n_levels + 1)
+        held_out = None if self.held_out is None else self.held_out[own]
+        return Lookup(column, self.lookup_values[own], output, held_out)
 
     def check(self, X: Tensor) -> None:
         if not isinstance(X, Tensor):
@@ -116,6 +148,16 @@ class Features(ResizableModule):
             operation == SUM, a + b, torch.where(operation == PRODUCT, a * b, a / (b + 0.0))
         )
         return torch.cat([looked_up, paired.clamp(-_LARGEST, _LARGEST)], 1)
+
+
+def _joined_held_out(lookups: Sequence[Lookup]) -> Tensor | None:
+    present = [each.held_out for each in lookups if each.held_out is not None]
+    if not present:
+        return None
+    blank = present[0].new_zeros(1, present[0].shape[1])
+    return torch.cat(
+        [blank.expand(len(values), -1) if own is None else own for _, values, _, own in lookups]
+    )
 
 
 def level_indices(codes: Tensor, n_levels: Tensor | int) -> Tensor:

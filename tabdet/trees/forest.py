@@ -13,7 +13,7 @@ from tabdet.exact import sums, threads
 from tabdet.exact.compiler import use_kernels
 from tabdet.resizable import ResizableModule
 from tabdet.trees.binning import Binner
-from tabdet.trees.growth import N_BINS, Growth, Tree, count_of, leaf_value, states_of
+from tabdet.trees.growth import N_BINS, Growth, Tree, leaf_value, states_of
 from tabdet.trees.predict_kernels import Nodes, Scratch, add_leaf_values
 
 _BUFFERS = {
@@ -33,8 +33,9 @@ _BUFFERS = {
     "category_set": torch.int32,  # ... or if the bin is in this row of `category_sets`
     "value": torch.float64,
     "gain": torch.float32,
-    "count": torch.int32,  # sampled training rows
+    "count": torch.int32,  # sampled training rows; int64 once a tree has 2**31 of them
 }
+_PLAIN_NODE_BUFFERS = "missing_right", "threshold", "value", "gain"
 _STEPS_PER_THREAD = 2**16
 _CELLS_PER_CHUNK = 2**22
 
@@ -124,8 +125,10 @@ class Forest(ResizableModule):
             raise TypeError(f"A Forest must stay float64, but was cast to {self.value.dtype}.")
 
     def _trees_of_nodes(self) -> Tensor:
-        sizes = torch.diff(self.root.long(), append=torch.tensor([len(self.left)]))
-        return torch.repeat_interleave(sizes)
+        return torch.repeat_interleave(self._tree_sizes())
+
+    def _tree_sizes(self) -> Tensor:
+        return torch.diff(self.root.long(), append=torch.tensor([len(self.left)]))
 
     def _combine(self, members: Tensor) -> Tensor:
         mean = sums.mean_in_order(members.unbind()).T
@@ -139,14 +142,8 @@ class Forest(ResizableModule):
         """(members, outputs, rows). Leaf values share a grid, so these sums are exact."""
         n_outputs, n_rows = len(self.start), bins.shape[1]
         if use_kernels(bins.device):
-            nodes, totals = self._nodes(), np.zeros((n_members, n_outputs, n_rows))
-            chosen = np.arange(len(nodes.root)) if trees is None else trees.numpy()
-            arrays = bins.numpy(), nodes, chosen, totals
-
-            def run(start: int, stop: int) -> None:
-                add_leaf_values(*arrays, Scratch.new(), start, stop)
-
-            threads.over_ranges(run, n_rows, max(64, _STEPS_PER_THREAD // max(1, len(chosen))))
+            totals = np.zeros((n_members, n_outputs, n_rows))
+            self._add_by_kernel(bins, trees, totals)
             return torch.from_numpy(totals)
         trees = torch.arange(len(self.root), device=bins.device) if trees is None else trees
         out = self.value.new_zeros(n_members * n_outputs, n_rows)
@@ -155,6 +152,27 @@ class Forest(ResizableModule):
         for part, chunk in zip(out.split(step, 1), bins.split(step, 1), strict=True):
             part.index_add_(0, target, self.value[self._leaves(chunk, trees)])
         return out.view(n_members, n_outputs, n_rows)
+
+    def _add_in_turn(self, bins: Tensor, first_tree: int, raw: Tensor) -> None:
+        """Add trees to `raw` (members, outputs, rows) one by one, rounding as training does."""
+        trees = torch.arange(first_tree, len(self.root), device=bins.device)
+        if use_kernels(bins.device):
+            self._add_by_kernel(bins, trees, raw.numpy())
+            return
+        for some in trees.split(max(1, _CELLS_PER_CHUNK // max(1, bins.shape[1]))):
+            places = zip(self.member[some].tolist(), self.output[some].tolist(), strict=True)
+            for place, values in zip(places, self.value[self._leaves(bins, some)], strict=True):
+                raw[place] += values
+
+    def _add_by_kernel(self, bins: Tensor, trees: Tensor | None, totals: np.ndarray) -> None:
+        nodes = self._nodes()
+        chosen = np.arange(len(nodes.root)) if trees is None else trees.numpy()
+        arrays = bins.numpy(), nodes, chosen, totals
+
+        def run(start: int, stop: int) -> None:
+            add_leaf_values(*arrays, Scratch.new(), start, stop)
+
+        threads.over_ranges(run, bins.shape[1], max(64, _STEPS_PER_THREAD // max(1, len(chosen))))
 
     def _leaves(self, bins: Tensor, trees: Tensor) -> Tensor:
         """(trees, rows): the leaf that each row reaches."""
@@ -177,29 +195,75 @@ class Forest(ResizableModule):
         roots = len(self.left) + np.cumsum([0, *sizes[:-1]])
         terms = zip(*(tree.growth for tree in trees), strict=True)
         growth = Growth._make(torch.from_numpy(np.repeat(term, sizes)) for term in terms)
-        gradient, mass, lowest, highest = states_of(nodes)
-        splits = nodes["left"] != 0
-        by_category = splits & self.binner.features.is_category.numpy()[nodes["column"] * splits]
+        splits, features = nodes["left"] != 0, self.binner.features
+        members = np.repeat([member for member, _ in rounds], len(self.start))
+        used = np.stack([features.used_by([member]) for member in range(members.max() + 1)])
+        feature = used[np.repeat(members, sizes), nodes["column"] * splits] * splits
+        by_category = splits & features.is_category.numpy()[feature]
         by_number = splits & ~by_category
         itself = len(self.left) + np.arange(len(nodes))
         gain_unit = growth.hessian_scale / growth.gradient_scale / growth.gradient_scale
         additions = {
             "root": roots,
-            "member": np.repeat([member for member, _ in rounds], len(self.start)),
+            "member": members,
             "output": np.arange(len(trees)) % len(self.start),
             "left": np.where(splits, np.repeat(roots, sizes) + nodes["left"], itself),
-            "feature": nodes["column"] * splits,
+            "feature": feature,
             "missing_right": nodes["missing_right"] * by_number,
             "threshold": np.where(by_number, nodes["threshold"] - nodes["missing_right"], 255),
             "category_set": (len(self.category_sets) - 1 + by_category.cumsum()) * by_category,
             "category_sets": np.concatenate([tree.right_sets for tree in trees]),
-            "value": np.where(
-                splits, 0.0, leaf_value(gradient, mass, lowest, highest, growth).numpy()
-            ),
+            "value": np.where(splits, 0.0, leaf_value(*states_of(nodes), growth).numpy()),
             "gain": nodes["gain"] * splits * np.asarray(gain_unit),
-            "count": count_of(mass, growth).numpy(),
+            "count": nodes["count"].copy(),
         }
+        if nodes["count"].max() >= 2**31:
+            self.count = self.count.long()
         self._extend(**{name: torch.from_numpy(addition) for name, addition in additions.items()})
+
+    def _round_leaves(self) -> None:
+        """To the finest grid on which a member's leaves add up exactly, in any order.
+
+        It has a bit to spare, as a soft forest needs. Few forests have finer leaves than that.
+        """
+        bits = sums.sum_bits(2 * int(torch.bincount(self.member).max()))
+        self.value = sums.on_grid(self.value, 0, bits)
+
+    def _of_members(self, members: Sequence[int]) -> Forest:
+        """A forest of these members alone, in which one may come several times. On the CPU."""
+        result, features, n_outputs = Forest(self.link), self.binner.features, len(self.start)
+        kept, n_numbers = features.used_by(members), len(features.numbers)
+        lookups = map(features.lookup, kept[n_numbers : len(kept) - len(features.pairs)].tolist())
+        result.binner = Binner(features.with_lookups(list(lookups)))
+        result.binner.edges = self.binner.edges[kept]
+        own_trees = [(self.member == m).nonzero()[:, 0].tolist() for m in members]
+        order = sorted(
+            (i // n_outputs, new, tree)
+            for new, own in enumerate(own_trees)
+            for i, tree in enumerate(own)
+        )
+        _, member, trees = torch.tensor(order).T
+        sizes = self._tree_sizes()[trees]
+        root = sizes.cumsum(0) - sizes
+        moves = (root - self.root[trees]).repeat_interleave(sizes)
+        nodes = torch.arange(len(moves)) - moves
+        renumbered = torch.zeros(len(members), len(self.binner.edges), dtype=torch.int64)
+        for new, old in enumerate(members):
+            renumbered[new, features.used_by([old])] = result.binner.features.used_by([new])
+        sets = self.category_set[nodes]
+        result._extend(
+            **{name: getattr(self, name) for name in ("start", "center", "unit")},
+            root=root,
+            member=member,
+            output=self.output[trees],
+            left=self.left[nodes] + moves,
+            feature=renumbered[member.repeat_interleave(sizes), self.feature[nodes]],
+            category_set=(sets > 0).cumsum(0) * (sets > 0),
+            category_sets=self.category_sets[sets[sets > 0]],
+            **{name: getattr(self, name)[nodes] for name in _PLAIN_NODE_BUFFERS},
+        )
+        result.count = self.count[nodes]
+        return result
 
     def _extend(self, **additions: Tensor) -> None:
         for name, addition in additions.items():

@@ -16,7 +16,7 @@ from torch import Tensor
 
 from tabdet.exact import workers
 from tabdet.trees import growth as rules
-from tabdet.trees.growth import N_BINS, NODE, Growth, Tree
+from tabdet.trees.growth import N_BINS, NARROW, NODE, Growth, Tree
 from tabdet.trees.histograms import fill_histograms
 from tabdet.trees.splits import find_splits
 
@@ -44,7 +44,10 @@ class TorchGrower:
         """Fit a tree to `derivatives` (2, rows) where `trains`, and add it to all of `raw`."""
         data, device = self.data, raw.device
         gradient, hessian = rules.quantise(derivatives[0].double(), derivatives[1].double(), growth)
-        cells = torch.stack([gradient, hessian + (1 << growth.count_shift)], 1)  # (rows, 2)
+        if growth.cell_words == NARROW:
+            cells = torch.stack([gradient, hessian + (1 << growth.count_shift)], 1)
+        else:
+            cells = torch.stack([gradient, hessian, torch.ones_like(hessian)], 1)
         bagged = (
             trains & rules.in_bag(data.keys, growth) if growth.row_threshold < 2**32 else trains
         )
@@ -59,8 +62,9 @@ class TorchGrower:
             np.empty((0, N_BINS), bool),
             histograms_of(reached, 1),
         )
-        total_gradient, total_mass = newest[0, 0].sum(0).tolist()
-        rules.start_leaf(nodes, 0, total_gradient, total_mass, 0, growth.column_source)
+        words = newest[0, 0].sum(0).tolist()
+        whole = rules.unpack(words[0], words[1], words[-1], growth)
+        rules.start_leaf(nodes, 0, whole, 0, growth.column_source)
         histograms: dict[int, Tensor] = {}
         while True:
             found = find_splits(
@@ -78,15 +82,21 @@ class TorchGrower:
                 rules.add_children(nodes, parent, first + 2 * position, direction, growth)
             reached = self._route(reached, nodes, sides)
             # Only the smaller child is counted. The larger is what that leaves of the parent.
-            right_is_smaller = nodes["mass"][first + 1 :: 2] < nodes["mass"][first::2]
+            right_is_smaller = nodes["count"][first + 1 :: 2] < nodes["count"][first::2]
             slots = np.full(len(nodes), -1)
             slots[np.arange(first, len(nodes), 2) + right_is_smaller] = np.arange(len(wave))
             smaller = histograms_of(torch.from_numpy(slots).to(device)[reached], len(wave))
             larger = torch.stack([histograms.pop(parent) for parent in wave]) - smaller
             order = (slots[first:] < 0) * len(wave) + np.arange(2 * len(wave)) // 2
             newest = torch.cat([smaller, larger])[torch.from_numpy(order).to(device)]
-        raw += _leaf_values(nodes, splits, growth).to(device)[reached]
-        return self._tree(nodes, sides, splits, growth)
+        tree = self._tree(nodes, sides, splits, growth)
+        self._leaves = _final_leaves(nodes, splits).to(device)[reached]
+        raw += rules.leaf_value(*rules.states_of(tree.nodes), growth).to(device)[self._leaves]
+        return tree
+
+    def leaves(self) -> Tensor:
+        """(rows,): the node of the last tree that each row ends in."""
+        return self._leaves
 
     def _route(self, reached: Tensor, nodes: np.ndarray, sides: np.ndarray) -> Tensor:
         """Send each row on from a node that has children."""
@@ -120,9 +130,11 @@ def _best_first(nodes: np.ndarray, max_leaves: int) -> list[int]:
     return splits
 
 
-def _leaf_values(nodes: np.ndarray, splits: list[int], growth: Growth) -> Tensor:
-    """(nodes,). The children of a split that was left out have their parent's value."""
-    leaves = np.arange(len(nodes))
-    for parent in sorted(set(np.flatnonzero(nodes["left"]).tolist()) - set(splits)):
-        leaves[nodes["left"][parent] :][:2] = leaves[parent]
-    return rules.leaf_value(*rules.states_of(nodes[leaves]), growth)
+def _final_leaves(nodes: np.ndarray, splits: list[int]) -> Tensor:
+    """(nodes,): their numbers in the tree. A split that was left out gives its children its own."""
+    numbers, ranks = np.zeros(len(nodes), np.int64), {split: i for i, split in enumerate(splits)}
+    for parent in np.flatnonzero(nodes["left"]).tolist():
+        numbers[nodes["left"][parent] :][:2] = (
+            2 * ranks[parent] + np.array([1, 2]) if parent in ranks else numbers[parent]
+        )
+    return torch.from_numpy(numbers)

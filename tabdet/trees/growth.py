@@ -1,8 +1,9 @@
 """The terms of growing one tree, and the formulas that both growers share.
 
 Gradients and Hessians are rounded to integers, so histograms add, subtract and travel between
-workers exactly. A histogram cell is two int64 words: the sum of gradients, and the `mass`, which
-holds the row count in its high bits and the sum of Hessians in its low ones.
+workers exactly. A histogram cell holds the sums of gradients and of Hessians, and the count of
+rows, as int64 words. A narrow cell has two, with the count in the high bits of the Hessians' word.
+A wide cell has three. `fixed_point.py` chooses between them.
 """
 
 from __future__ import annotations
@@ -14,17 +15,16 @@ import torch
 from torch import Tensor
 
 from tabdet.exact.compiler import formula, routine
-from tabdet.exact.elementary import ROUNDER, power_of_two
+from tabdet.exact.elementary import ROUNDER
 from tabdet.exact.primitives import Values, absolute, clamp, from_bits, maximum, to_bits, where
 from tabdet.exact.streams import draw, is_chosen
-from tabdet.exact.sums import exponent_above, snap
+from tabdet.exact.sums import snap
 
-MAX_ROWS = 2**27 - 1  # beyond this a mass has too few bits left for Hessians
 N_BINS = 256
+NARROW, WIDE = 2, 3  # words in a cell
 
-# Leaf values lie on this grid and within this bound, so a million of them add up exactly.
-LEAF_GRID = ROUNDER / 2**26
-_LARGEST_LEAF = 128.0
+Sums = tuple[Values, Values, Values]  # of gradients, of Hessians and of rows
+
 _ROUNDER_BITS = to_bits(ROUNDER)
 # Rounding alone can make a split of identical rows look better than their parent by this much.
 _NOISE = 1 / 2**40
@@ -34,7 +34,8 @@ _CATEGORY_PRIOR_ROWS = 10.0
 NODE = np.dtype(
     [
         ("gradient", np.int64),
-        ("mass", np.int64),
+        ("hessian", np.int64),
+        ("count", np.int64),
         ("key", np.int64),  # for random draws: a hash of the path, whatever the order of growth
         ("depth", np.int32),
         ("left", np.int32),  # 0 in a leaf
@@ -46,7 +47,8 @@ NODE = np.dtype(
         ("threshold", np.int16),  # the last bin to go left; for a category, the last rank
         ("missing_right", np.int16),
         ("left_gradient", np.int64),
-        ("left_mass", np.int64),
+        ("left_hessian", np.int64),
+        ("left_count", np.int64),
     ],
     align=True,
 )
@@ -68,26 +70,17 @@ class Growth(NamedTuple):
     max_leaves: int
     max_depth: int
     min_rows: int
-    count_shift: int  # mass = count << count_shift | Hessian
+    cell_words: int
+    count_shift: int  # where the count starts in a cell's last word
     gradient_scale: float  # integer units in a gradient of 1
     hessian_scale: float
     l2: float  # in integer units of the Hessian
     learning_rate: float
     max_step: float
+    largest_leaf: float
+    leaf_grid: float  # as `snap` takes it
     draws_thresholds: bool
     is_constrained: bool
-
-
-def fixed_point(n_rows: int, gradient_peak: float, hessian_peak: float) -> tuple[int, float, float]:
-    """`count_shift` and the two scales, such that no sum over `n_rows` leaves its field."""
-    count_bits = n_rows.bit_length()
-    bits = min(30, 51 - count_bits)  # A row's integers fit int32, and any sum fits a float64.
-    hessian_bits = min(bits, 63 - 2 * count_bits)
-    return (
-        63 - count_bits,
-        power_of_two(bits - exponent_above(max(gradient_peak, 1e-20))),
-        power_of_two(hessian_bits - exponent_above(max(hessian_peak, 1e-20))),
-    )
 
 
 @formula
@@ -132,18 +125,25 @@ def draw_columns(key: int, growth: Growth, drawn: np.ndarray) -> None:
 
 
 @formula
-def hessian_of(mass: Values, growth: Growth) -> Values:
-    return to_real(mass & ((1 << growth.count_shift) - 1))
+def unpack(first: Values, second: Values, last: Values, growth: Growth) -> Sums:
+    """From the words of a cell, or of a sum of cells. A narrow cell's second word is its last."""
+    mask = (1 << growth.count_shift) - 1 if growth.cell_words == NARROW else -1
+    return first, second & mask, last >> growth.count_shift
 
 
 @formula
-def count_of(mass: Values, growth: Growth) -> Values:
-    return mass >> growth.count_shift
+def minus(whole: Sums, part: Sums) -> Sums:
+    return whole[0] - part[0], whole[1] - part[1], whole[2] - part[2]
 
 
 @formula
-def can_split(mass: int, depth: int, growth: Growth) -> bool:
-    return depth < growth.max_depth and count_of(mass, growth) >= 2 * growth.min_rows
+def sums_of(node: np.void) -> Sums:
+    return node["gradient"], node["hessian"], node["count"]
+
+
+@formula
+def can_split(count: int, depth: int, growth: Growth) -> bool:
+    return depth < growth.max_depth and count >= 2 * growth.min_rows
 
 
 @formula
@@ -154,99 +154,86 @@ def random_threshold(key: Values, column: Values, lowest: Values, highest: Value
 
 
 @formula
-def _if_large_enough(
-    score: Values, left_mass: Values, right_mass: Values, growth: Growth
-) -> Values:
-    least = growth.min_rows << growth.count_shift
-    return where(((left_mass - least) | (right_mass - least)) >= 0, score, -np.inf)
+def _if_large_enough(score: Values, left: Sums, right: Sums, growth: Growth) -> Values:
+    return where(((left[2] - growth.min_rows) | (right[2] - growth.min_rows)) >= 0, score, -np.inf)
 
 
 @formula
-def split_score(
-    left_gradient: Values, left_mass: Values, gradient: Values, mass: Values, growth: Growth
-) -> Values:
+def split_score(left: Sums, whole: Sums, growth: Growth) -> Values:
     """G**2 / (H + l2) added over both sides, or -inf if a side has too few rows."""
-    right_mass = mass - left_mass
-    left, right = to_real(left_gradient), to_real(gradient - left_gradient)
-    left_curve = hessian_of(left_mass, growth) + growth.l2
-    right_curve = hessian_of(right_mass, growth) + growth.l2
-    score = (left * left * right_curve + right * right * left_curve) / (left_curve * right_curve)
-    return _if_large_enough(score, left_mass, right_mass, growth)
+    right = minus(whole, left)
+    left_slope, right_slope = to_real(left[0]), to_real(right[0])
+    left_curve, right_curve = to_real(left[1]) + growth.l2, to_real(right[1]) + growth.l2
+    both = left_slope * left_slope * right_curve + right_slope * right_slope * left_curve
+    return _if_large_enough(both / (left_curve * right_curve), left, right, growth)
 
 
 @formula
 def bounded_step(
-    gradient: Values, mass: Values, lowest: Values, highest: Values, growth: Growth
+    sums: Sums, lowest: Values, highest: Values, growth: Growth
 ) -> tuple[Values, Values]:
     """Newton's step within its bounds, and its score: G**2 / (H + l2) if they are slack."""
-    descent, curve = to_real(0 - gradient), maximum(hessian_of(mass, growth) + growth.l2, 1.0)
+    descent, curve = to_real(0 - sums[0]), maximum(to_real(sums[1]) + growth.l2, 1.0)
     step = clamp(descent / curve, lowest, highest)
     return step, (descent + descent - curve * step) * step
 
 
 @formula
 def constrained_score(
-    left_gradient: Values,
-    left_mass: Values,
-    gradient: Values,
-    mass: Values,
-    lowest: Values,
-    highest: Values,
-    direction: Values,
-    growth: Growth,
+    left: Sums, whole: Sums, lowest: Values, highest: Values, direction: Values, growth: Growth
 ) -> Values:
     """`split_score` with bounded steps, or -inf if they go against `direction` (1, -1 or 0)."""
-    right_gradient, right_mass = gradient - left_gradient, mass - left_mass
-    left_step, left_score = bounded_step(left_gradient, left_mass, lowest, highest, growth)
-    right_step, right_score = bounded_step(right_gradient, right_mass, lowest, highest, growth)
+    right = minus(whole, left)
+    left_step, left_score = bounded_step(left, lowest, highest, growth)
+    right_step, right_score = bounded_step(right, lowest, highest, growth)
     score = where((right_step - left_step) * direction >= 0.0, left_score + right_score, -np.inf)
-    return _if_large_enough(score, left_mass, right_mass, growth)
+    return _if_large_enough(score, left, right, growth)
 
 
 @formula
-def score_to_beat(
-    gradient: Values, mass: Values, lowest: Values, highest: Values, growth: Growth
-) -> Values:
-    score = bounded_step(gradient, mass, lowest, highest, growth)[1]
+def score_to_beat(sums: Sums, lowest: Values, highest: Values, growth: Growth) -> Values:
+    score = bounded_step(sums, lowest, highest, growth)[1]
     return score + absolute(score) * _NOISE
 
 
 @formula
-def category_pull(gradient: Values, mass: Values, node_mass: Values, growth: Growth) -> Values:
+def category_pull(level: Sums, node: Sums) -> Values:
     """What a node's categories are ranked by: their Newton step, shrunk for few rows."""
-    prior = hessian_of(node_mass, growth) / count_of(node_mass, growth) * _CATEGORY_PRIOR_ROWS
-    return to_real(gradient) / (hessian_of(mass, growth) + prior)
+    prior = to_real(node[1]) / to_real(node[2]) * _CATEGORY_PRIOR_ROWS
+    return to_real(level[0]) / (to_real(level[1]) + prior)
 
 
 @formula
-def is_ranked(mass: Values, growth: Growth) -> Values:
+def is_ranked(level: Sums, growth: Growth) -> Values:
     """Categories with too few rows to fill a leaf are not ranked, but count as missing."""
-    return count_of(mass, growth) >= growth.min_rows
+    return level[2] >= growth.min_rows
 
 
 @formula
-def leaf_value(
-    gradient: Values, mass: Values, lowest: Values, highest: Values, growth: Growth
-) -> Values:
-    unit = growth.hessian_scale / growth.gradient_scale
-    step = bounded_step(gradient, mass, lowest, highest, growth)[0] * unit
+def step_unit(growth: Growth) -> Values:
+    """The change of raw score that a step of 1 between integer sums stands for."""
+    return growth.hessian_scale / growth.gradient_scale
+
+
+@formula
+def leaf_value(sums: Sums, lowest: Values, highest: Values, growth: Growth) -> Values:
+    step = bounded_step(sums, lowest, highest, growth)[0] * step_unit(growth)
     value = clamp(step, 0.0 - growth.max_step, growth.max_step) * growth.learning_rate
-    return snap(clamp(value, 0.0 - _LARGEST_LEAF, _LARGEST_LEAF), LEAF_GRID)
+    return snap(clamp(value, 0.0 - growth.largest_leaf, growth.largest_leaf), growth.leaf_grid)
 
 
-def states_of(nodes: np.ndarray) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+def states_of(nodes: np.ndarray) -> tuple[Sums, Tensor, Tensor]:
     """The arguments of `leaf_value` and its like."""
-    names = "gradient", "mass", "lowest", "highest"
-    gradient, mass, lowest, highest = (torch.from_numpy(nodes[name].copy()) for name in names)
-    return gradient, mass, lowest, highest
+    names = "gradient", "hessian", "count", "lowest", "highest"
+    gradient, hessian, count, lowest, highest = (torch.from_numpy(nodes[n].copy()) for n in names)
+    return (gradient, hessian, count), lowest, highest
 
 
 @routine
-def start_leaf(
-    nodes: np.ndarray, index: int, gradient: int, mass: int, depth: int, key: int
-) -> None:
+def start_leaf(nodes: np.ndarray, index: int, sums: Sums, depth: int, key: int) -> None:
     node = nodes[index]
-    node["gradient"], node["mass"], node["depth"], node["key"] = gradient, mass, depth, key
+    node["gradient"], node["hessian"], node["count"] = sums
+    node["depth"], node["key"] = depth, key
     node["left"], node["gain"], node["lowest"], node["highest"] = 0, 0.0, -np.inf, np.inf
 
 
@@ -257,15 +244,15 @@ def add_children(
     """Under a constraint, a bound midway between the children's steps keeps all below in order."""
     node = nodes[parent]
     node["left"] = left
-    gradient, mass, depth = node["left_gradient"], node["left_mass"], node["depth"] + 1
-    start_leaf(nodes, left, gradient, mass, depth, draw(int(node["key"]), -1))
-    gradient, mass = node["gradient"] - gradient, node["mass"] - mass
-    start_leaf(nodes, left + 1, gradient, mass, depth, draw(int(node["key"]), -2))
+    sums = node["left_gradient"], node["left_hessian"], node["left_count"]
+    depth, key = node["depth"] + 1, int(node["key"])
+    start_leaf(nodes, left, sums, depth, draw(key, -1))
+    start_leaf(nodes, left + 1, minus(sums_of(node), sums), depth, draw(key, -2))
     lowest, highest, middle = node["lowest"], node["highest"], 0.0
     for index in range(left, left + 2):
         child = nodes[index]
         child["lowest"], child["highest"] = lowest, highest
-        middle += bounded_step(child["gradient"], child["mass"], lowest, highest, growth)[0] * 0.5
+        middle += bounded_step(sums_of(child), lowest, highest, growth)[0] * 0.5
     if direction:
         nodes[left + int(direction < 0)]["highest"] = middle
         nodes[left + int(direction > 0)]["lowest"] = middle

@@ -21,7 +21,7 @@ _CELLS_PER_CHUNK = 2**22
 def fill_histograms(
     bins: Tensor, cells: Tensor, slots: Tensor, n_slots: int, n_bins: int
 ) -> Tensor:
-    """(slots, columns, bins, 2): the sums of `cells` (rows, 2). A row in slot -1 is left out."""
+    """(slots, columns, bins, words): the sums of `cells` (rows, words), but for slot -1."""
     wants_triton = bins.is_cuda and os.environ.get("TABDET_KERNELS") != "torch"
     fill = wants_triton and _triton_on(bins.device)
     return (fill or in_torch)(bins, cells, slots, n_slots, n_bins)
@@ -30,13 +30,13 @@ def fill_histograms(
 def in_torch(bins: Tensor, cells: Tensor, slots: Tensor, n_slots: int, n_bins: int) -> Tensor:
     n_columns = bins.shape[1]
     sums, columns = (
-        cells.new_zeros(n_slots * n_columns * n_bins, 2),
+        cells.new_zeros(n_slots * n_columns * n_bins, cells.shape[1]),
         torch.arange(n_columns, device=bins.device),
     )
     for rows in (slots >= 0).nonzero()[:, 0].split(max(1, _CELLS_PER_CHUNK // n_columns)):
         index = (slots[rows, None] * n_columns + columns) * n_bins + bins[rows]
         sums.index_add_(0, index.flatten(), cells[rows].repeat_interleave(n_columns, 0))
-    return sums.view(n_slots, n_columns, n_bins, 2)
+    return sums.view(n_slots, n_columns, n_bins, -1)
 
 
 @cache

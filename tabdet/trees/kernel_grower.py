@@ -22,6 +22,7 @@ from tabdet.trees import waves
 from tabdet.trees.grower import BinnedRows
 from tabdet.trees.growth import (
     N_BINS,
+    NARROW,
     NODE,
     Growth,
     Tree,
@@ -30,8 +31,9 @@ from tabdet.trees.growth import (
     leaf_value,
     score_to_beat,
     start_leaf,
+    sums_of,
 )
-from tabdet.trees.row_kernels import accumulate, draw_rows, take_out
+from tabdet.trees.row_kernels import accumulate, add_or_take_out, draw_rows
 from tabdet.trees.split_kernels import (
     INTEGER_ROWS,
     REAL_ROWS,
@@ -39,6 +41,7 @@ from tabdet.trees.split_kernels import (
     Scratch,
     fill_right_set,
     improve_split,
+    read_cell,
 )
 from tabdet.trees.sweeps import WORD, in_words, list_rows, split_at_threshold, split_by_set
 from tabdet.trees.waves import FIRST_TRY, STOP_TRY, Search, fill_leaves, plan_wave, start
@@ -58,7 +61,7 @@ class _Data(NamedTuple):
     keys: np.ndarray
     is_category: np.ndarray
     direction: np.ndarray
-    n_words: np.ndarray  # (columns,): twice the bins
+    n_words: np.ndarray  # (columns,): in the cells of all bins
     first_word: np.ndarray  # (columns + 1,): where a column starts in a histogram
 
 
@@ -85,15 +88,14 @@ class KernelGrower:
     """Grows one tree at a time, and keeps its memory for the next."""
 
     def __init__(self, data: BinnedRows) -> None:
-        n_words = 2 * data.n_bins.numpy()
-        # An odd number of cache lines a column, or all columns' hot bins would share cache sets.
-        first_word = np.cumsum([0, *(((n_words + 7) // 8 | 1) * 8)])
-        bins, by_column, keys, _, is_category, direction = (each.numpy() for each in data)
-        self._data = _Data(bins, by_column, keys, is_category, direction, n_words, first_word)
+        self._rows, self._cell_words = data, 0
         self._own: list[tuple[Search, Scratch]] = []
 
     def grow(self, derivatives: Tensor, trains: Tensor, growth: Growth, raw: Tensor) -> Tree:
         """See `TorchGrower.grow`."""
+        if growth.cell_words != self._cell_words:
+            self._data, self._own = _lay_out(self._rows, growth.cell_words), []
+            self._cell_words = growth.cell_words
         data = self._data
         useful = min(data.bins.size // _CELLS_PER_THREAD, -(-len(data.bins) // 256))
         team = max(1, min(threads.available(), useful))
@@ -118,6 +120,23 @@ class KernelGrower:
         right_sets = work.right_sets[0, (nodes["left"][by_category] + 1) // 2]
         nodes["left"] = search.lefts[:n_nodes]
         return Tree(nodes, right_sets, growth)
+
+    def leaves(self) -> Tensor:
+        """See `TorchGrower.leaves`."""
+        search, work = self._own[0][0], self._work
+        _, n_places, n_nodes = search.counters.tolist()
+        position = np.empty(len(search.nodes), np.int64)
+        position[search.kept[:n_nodes]] = np.arange(n_nodes)
+        by_place = position[work.leaves[0, :n_places]]
+        return torch.from_numpy(by_place.take(work.places[: len(self._data.bins)]))
+
+
+def _lay_out(rows: BinnedRows, cell_words: int) -> _Data:
+    bins, by_column, keys, n_bins, is_category, direction = (each.numpy() for each in rows)
+    n_words = cell_words * n_bins
+    # An odd number of cache lines a column, or all columns' hot bins would share cache sets.
+    first_word = np.cumsum([0, *(((n_words + 7) // 8 | 1) * 8)])
+    return _Data(bins, by_column, keys, is_category, direction, n_words, first_word)
 
 
 def _allocate(data: _Data, team: int, max_leaves: int) -> _Workspace:
@@ -263,7 +282,7 @@ def _fill_histograms(
     for number in range(first, stop):
         histogram, (smaller, larger) = own[number - first], _children(search, number)
         # A leaf too small to split needs no histogram, unless others hold some of its rows.
-        is_final = not can_split(search.nodes[smaller]["mass"], 0, growth)
+        is_final = not can_split(search.nodes[smaller]["count"], 0, growth)
         is_direct = number > 0 and is_final and not (shares_rows or pauses)
         search.statuses[larger]["is_complete"] = is_direct
         if search.statuses[smaller]["is_searched"] and not is_direct:
@@ -278,9 +297,13 @@ def _fill_histograms(
                 n_rows = list_rows(work.places, work.bag, status["place"], row, end, rows)
                 terms = data.first_word, data.bins, gradient, hessian, rows[:n_rows]
                 if sibling["is_complete"]:
-                    take_out(work.histograms[sibling["histogram"]], *terms, columns, growth)
+                    histogram, sign = work.histograms[sibling["histogram"]], -1
                 else:
-                    accumulate(own[number - first], *terms, columns, growth)
+                    histogram, sign = own[number - first], 1
+                if sign > 0 and growth.cell_words == NARROW:
+                    accumulate(histogram, *terms, columns, growth)
+                else:
+                    add_or_take_out(histogram, *terms, columns, growth, sign)
     if shares_rows:
         if not meet(work.meeting, team):
             return False
@@ -317,17 +340,17 @@ def _search_own_columns(
 ) -> None:
     nodes, drawn, newest = search.nodes, work.drawn[rank], _newest(search)
     if newest.start == 0:
-        cells, gradient, mass = _cells(data, work, 0, 0), 0, 0
-        for word in range(0, len(cells), 2):
-            gradient += cells[word]
-            mass += cells[word + 1]
-        start_leaf(nodes, newest.start, gradient, mass, newest.start, growth.column_source)
+        cells, whole = _cells(data, work, 0, 0), (0, 0, 0)
+        for b in range(len(cells) // growth.cell_words):
+            gradient, hessian, count = read_cell(cells, b, growth)
+            whole = whole[0] + gradient, whole[1] + hessian, whole[2] + count
+        start_leaf(nodes, newest.start, whole, newest.start, growth.column_source)
     for new in newest:
         work.proposals[rank, new - newest.start] = nodes[new]
         proposal, status = work.proposals[rank, new - newest.start], search.statuses[new]
-        gradient, mass, number = proposal["gradient"], proposal["mass"], (new + 1) // 2
-        score = score_to_beat(gradient, mass, proposal["lowest"], proposal["highest"], growth)
-        if status["is_searched"] and can_split(mass, proposal["depth"], growth):
+        number = (new + 1) // 2
+        score = score_to_beat(sums_of(proposal), proposal["lowest"], proposal["highest"], growth)
+        if status["is_searched"] and can_split(proposal["count"], proposal["depth"], growth):
             draw_columns(proposal["key"], growth, drawn)
             for column in range(work.first_column[rank], work.first_column[rank + 1]):
                 cells = _cells(data, work, status["histogram"], column)
@@ -362,8 +385,7 @@ def _add_leaves(
     fill_leaves(search, leaves)
     for place in range(search.counters[STOP_TRY]):
         leaf = search.nodes[leaves[place]]
-        lowest, highest = leaf["lowest"], leaf["highest"]
-        values[place] = leaf_value(leaf["gradient"], leaf["mass"], lowest, highest, growth)
+        values[place] = leaf_value(sums_of(leaf), leaf["lowest"], leaf["highest"], growth)
     for first in blocks:
         for row in range(np.uint64(first), np.uint64(min(first + work.block, len(raw)))):
             raw[row] += values[work.places[row]]

@@ -11,8 +11,19 @@ from tabdet.table import quantiles
 from tabdet.trees.features import PRODUCT, RATIO, SUM, Pair
 
 MOST_PAIRED_COLUMNS = 8
+MOST_SCREENED_COLUMNS = 10  # One that is weak alone may be strong in a pair.
 # Columns whose spreads are this close may well share a unit, so their plain difference is tried.
 _SIMILAR_SPREADS = 8.0
+
+
+def within_limit(ranked: Sequence[Pair]) -> list[Pair]:
+    """The pairs, best first, that together use no more than the most columns."""
+    kept, columns = [], set[int]()
+    for pair in ranked:
+        if len(columns.union(pair.columns)) <= MOST_PAIRED_COLUMNS:
+            kept.append(pair)
+            columns.update(pair.columns)
+    return kept
 
 
 def candidates(sample: np.ndarray, columns: Sequence[int]) -> list[Pair]:

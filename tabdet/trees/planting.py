@@ -8,7 +8,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from tabdet.exact.sums import snap
 from tabdet.objectives.problem import Problem
 from tabdet.settings import seed_of
 from tabdet.table import quantiles
@@ -17,7 +16,6 @@ from tabdet.trees import categories
 from tabdet.trees.binning import Binner
 from tabdet.trees.features import Features, Pair
 from tabdet.trees.forest import Forest
-from tabdet.trees.growth import LEAF_GRID
 from tabdet.trees.settings import BoostSettings
 
 # Statistics add a feature for each output, which many classes cannot afford.
@@ -27,23 +25,25 @@ _MOST_OUTPUTS_FOR_STATISTICS = 10
 def plant(
     problem: Problem, n_levels: Sequence[int], settings: BoostSettings, pairs: Sequence[Pair] = ()
 ) -> Forest:
-    table, lookups, statistics = problem.data.table, [], None
-    for column, levels in enumerate(n_levels):
-        if (
-            levels > int(settings.max_subset_levels)
-            and len(problem.start) <= _MOST_OUTPUTS_FOR_STATISTICS
-        ):
-            statistics = statistics or categories.Statistics(problem)
-            lookups += statistics.lookups(column, levels)
-        elif levels:
-            lookups.append(
-                categories.ranks(table.values[:, column], column, levels, settings.max_bins)
-            )
+    table, folds = problem.data.table, problem.data.folds
+    affordable = len(problem.start) <= _MOST_OUTPUTS_FOR_STATISTICS
+    many = [c for c, n in enumerate(n_levels) if affordable and n > int(settings.max_subset_levels)]
+    lookups = [
+        categories.ranks(table.values[:, column], column, levels, settings.max_bins)
+        for column, levels in enumerate(n_levels)
+        if levels and column not in many
+    ]
+    if many:
+        statistics = categories.Statistics(problem)
+        is_shared = all(fold.train is folds[0].train for fold in folds)
+        for member, fold in enumerate(folds[:1] if is_shared else folds):
+            for column in many:
+                lookups += statistics.lookups(column, n_levels[column], fold.train, member)
     numbers = [column for column, levels in enumerate(n_levels) if not levels]
     forest = Forest(problem.link)
     forest.binner = Binner(Features(len(n_levels), numbers, lookups, pairs))
     forest.binner.learn(quantiles.sampled_columns(table, seed_of(settings)), settings.max_bins)
-    forest.start = snap(problem.start, LEAF_GRID)
+    forest.start = problem.start.clone()
     forest.center, forest.unit = (part.clone() for part in problem.scale)
     return forest
 

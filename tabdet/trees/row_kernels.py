@@ -7,23 +7,14 @@ from __future__ import annotations
 
 import numpy as np
 
-from tabdet.exact.compiler import formula, kernel, routine
+from tabdet.exact.compiler import formula, routine
 from tabdet.exact.lanes import load_pair, pair, prefetch, store
 from tabdet.exact.primitives import Values
-from tabdet.trees.growth import Growth, in_bag, quantise
+from tabdet.trees.growth import NARROW, Growth, in_bag, quantise
 from tabdet.trees.sweeps import WORD
 
 _ROWS_AHEAD = 16
 _COLUMNS_PER_PASS = 64  # whose histograms stay in the L2 cache
-
-
-@kernel
-def largest_magnitude(bits: np.ndarray) -> int:
-    """The same, as bits, of float32 values given as int32. NaN counts as largest."""
-    peak = np.int32(0)
-    for i in range(len(bits)):
-        peak = max(peak, np.int32(bits[i] & 0x7FFFFFFF))
-    return int(peak)
 
 
 @routine
@@ -72,7 +63,7 @@ def accumulate(
     wanted: range,
     growth: Growth,
 ) -> None:
-    """Add rows to the `wanted` columns of a histogram, in which each begins at its `first_word`."""
+    """Add rows to the `wanted` columns of a narrow histogram. Each begins at its `first_word`."""
     n_rows = len(rows)
     for start in range(wanted.start, wanted.stop, _COLUMNS_PER_PASS):
         stop = min(start + _COLUMNS_PER_PASS, wanted.stop)
@@ -110,7 +101,7 @@ def accumulate(
 
 
 @routine
-def take_out(
+def add_or_take_out(
     histogram: np.ndarray,
     first_word: np.ndarray,
     bins: np.ndarray,
@@ -119,9 +110,19 @@ def take_out(
     rows: np.ndarray,
     wanted: range,
     growth: Growth,
+    sign: int,
 ) -> None:
-    """The reverse of `accumulate`, for a few rows."""
-    for row in rows:
-        cell = 0 - _cell(gradient, hessian, row, growth)
+    """`accumulate` for cells of either width, or with a `sign` of -1 its reverse. It is slower."""
+    width, is_narrow = np.uint64(growth.cell_words), growth.cell_words == NARROW
+    for i in range(len(rows)):
+        row, later = rows[i], rows[min(i + _ROWS_AHEAD, len(rows) - 1)]
+        prefetch(gradient, later)
+        prefetch(hessian, later)
+        prefetch(bins[later], wanted.start)
+        units, curve = quantise(gradient[row], hessian[row], growth)
+        cell = pair(units * sign, (curve + (is_narrow << growth.count_shift)) * sign)
         for column in range(np.uint64(wanted.start), np.uint64(wanted.stop)):
-            _add(histogram, first_word[column] + 2 * bins[row, column], cell)
+            word = np.uint64(first_word[column]) + width * bins[row, column]
+            _add(histogram, word, cell)
+            if not is_narrow:
+                histogram[word + np.uint64(2)] += sign

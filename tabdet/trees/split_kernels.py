@@ -6,30 +6,41 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tabdet.exact.compiler import routine
-from tabdet.exact.lanes import LANES, any_lane, lane, load, load_pair, pair, splat, store
+from tabdet.exact.compiler import formula, routine
+from tabdet.exact.lanes import LANES, any_lane, lane, load, load_pair, splat, store
 from tabdet.exact.primitives import maximum
 from tabdet.trees.growth import (
     N_BINS,
+    WIDE,
     Growth,
+    Sums,
     category_pull,
     constrained_score,
     is_ranked,
+    minus,
     random_threshold,
     score_to_beat,
     split_score,
+    sums_of,
+    unpack,
 )
 
 # Rows of the scratch arrays, which have SCRATCH_LENGTH columns.
-SCRATCH_LENGTH = 2 * N_BINS + LANES
-INTEGER_ROWS, REAL_ROWS = 5, 3
-_GRADIENTS, _MASSES, _OCCUPIED, _ORDER, _ORDERED = range(INTEGER_ROWS)
+SCRATCH_LENGTH = WIDE * N_BINS + LANES
+INTEGER_ROWS, REAL_ROWS = 6, 3
+_FIRST_WORDS, _SECOND_WORDS, _THIRD_WORDS, _OCCUPIED, _ORDER, _ORDERED = range(INTEGER_ROWS)
 _PULLS = 2
 
 
 class Scratch(NamedTuple):
     integers: np.ndarray  # (INTEGER_ROWS, SCRATCH_LENGTH)
     reals: np.ndarray  # (REAL_ROWS, SCRATCH_LENGTH): scores with missing left and right; pulls
+
+
+@formula
+def read_cell(cells: np.ndarray, b: int, growth: Growth) -> Sums:
+    word = b * growth.cell_words
+    return unpack(cells[word], cells[word + 1], cells[word + growth.cell_words - 1], growth)
 
 
 @routine
@@ -44,42 +55,39 @@ def improve_split(
     scratch: Scratch,
 ) -> float:
     """Record this column's best split if it beats `best_score`, and return the better score."""
-    gradient, mass, lowest, highest = (
-        node["gradient"],
-        node["mass"],
-        node["lowest"],
-        node["highest"],
-    )
-    cut = 0
+    whole, lowest, highest = sums_of(node), node["lowest"], node["highest"]
+    cut, width = 0, growth.cell_words
     if is_category:
-        cells = scratch.integers[_ORDERED][: 2 * _rank(cells, mass, growth, scratch)]
+        cells = scratch.integers[_ORDERED][: width * _rank(cells, whole, growth, scratch)]
     elif growth.draws_thresholds:
-        cut = _cut_at_random(cells, node["key"], column, gradient, mass, scratch)
-        cells = scratch.integers[_ORDERED][:6]
-    gradients, masses = scratch.integers[_GRADIENTS], scratch.integers[_MASSES]
+        cut = _cut_at_random(cells, node["key"], column, whole, growth, scratch)
+        cells = scratch.integers[_ORDERED][: 3 * width]
+    firsts, seconds = scratch.integers[_FIRST_WORDS], scratch.integers[_SECOND_WORDS]
+    lasts = scratch.integers[_THIRD_WORDS if width == WIDE else _SECOND_WORDS]
     # Running sums at bin 0 and at the bins that hold rows, which in a small node are few.
     occupied, running, count = scratch.integers[_OCCUPIED], load_pair(cells, 0), np.uint64(1)
-    gradients[0], masses[0], occupied[0] = cells[0], cells[1], 0
-    for b in range(1, len(cells) // 2):
-        cell = load_pair(cells, 2 * b)
+    firsts[0], seconds[0], lasts[0], occupied[0] = cells[0], cells[1], cells[width - 1], 0
+    for b in range(1, _n_cells(cells, width)):
+        cell = load_pair(cells, width * b)
         running += cell
-        gradients[count], masses[count], occupied[count] = lane(running, 0), lane(running, 1), b
+        firsts[count], seconds[count], occupied[count] = lane(running, 0), lane(running, 1), b
         count += np.uint64(lane(cell, 1) != 0)
     n_bins = np.int64(count)
-    store(masses, n_bins, splat(0))  # An empty side scores -inf, which pads the last vector.
+    if width == WIDE:
+        for i in range(1, n_bins):
+            lasts[i] = lasts[i - 1] + cells[WIDE * occupied[i] + 2]
+    store(lasts, n_bins, splat(0))  # An empty side scores -inf, which pads the last vector.
 
-    has_missing = cells[1] != 0
+    missing, has_missing = read_cell(cells, 0, growth), cells[1] != 0
     peak = splat(-np.inf)
     for missing_right in range(1 + has_missing):
-        moved_gradient, moved_mass = cells[0] * missing_right, cells[1] * missing_right
+        moved = missing if missing_right else (0, 0, 0)
         for b in range(0, n_bins, LANES):
-            sums = load(gradients, b) - moved_gradient, load(masses, b) - moved_mass
+            left = minus(unpack(load(firsts, b), load(seconds, b), load(lasts, b), growth), moved)
             if growth.is_constrained:
-                scores = constrained_score(
-                    sums[0], sums[1], gradient, mass, lowest, highest, direction, growth
-                )
+                scores = constrained_score(left, whole, lowest, highest, direction, growth)
             else:
-                scores = split_score(sums[0], sums[1], gradient, mass, growth)
+                scores = split_score(left, whole, growth)
             store(scratch.reals[missing_right], b, scores)
             peak = maximum(scores, peak)
     if not any_lane(peak > best_score):
@@ -93,15 +101,16 @@ def improve_split(
     ):
         last += 1
     moves = scratch.reals[0, last] != best_score
-    left_gradient, left_mass = gradients[last] - cells[0] * moves, masses[last] - cells[1] * moves
+    sums = unpack(firsts[last], seconds[last], lasts[last], growth)
+    sums = minus(sums, missing) if moves else sums
     if last + 1 == n_bins:
         last = N_BINS - 1
     elif last:
         last = cut if cut else (occupied[last] + occupied[last + 1] - 1) // 2
-    node["gain"] = best_score - score_to_beat(gradient, mass, lowest, highest, growth)
+    node["gain"] = best_score - score_to_beat(whole, lowest, highest, growth)
     node["column"], node["threshold"] = column, last
-    node["missing_right"] = moves if has_missing else mass - left_mass > left_mass
-    node["left_gradient"], node["left_mass"] = left_gradient, left_mass
+    node["missing_right"] = moves if has_missing else whole[2] > 2 * sums[2]
+    node["left_gradient"], node["left_hessian"], node["left_count"] = sums
     return best_score
 
 
@@ -113,53 +122,68 @@ def fill_right_set(
     missing_right = node["missing_right"] != 0
     for byte in range(len(members)):
         members[byte] = 255 * missing_right
-    for rank in range(1, _rank(cells, node["mass"], growth, scratch)):
+    for rank in range(1, _rank(cells, sums_of(node), growth, scratch)):
         b = scratch.integers[_ORDER, rank]
         members[b >> 3] ^= ((rank > node["threshold"]) != missing_right) << (b & 7)
 
 
+@formula
+def _n_cells(cells: np.ndarray, width: int) -> int:
+    return len(cells) // WIDE if width == WIDE else len(cells) // 2  # Constants divide quickly.
+
+
+@formula
+def _pool(pooled: np.ndarray, slot: int, cells: np.ndarray, bins: range, width: int) -> None:
+    """Make a cell of `pooled` the sum of the cells of some bins."""
+    both, last = load_pair(cells, 0) & 0, 0
+    for b in bins:
+        both += load_pair(cells, width * b)
+        last += cells[width * b + width - 1]
+    store(pooled, width * slot, both)
+    pooled[width * slot + width - 1] = last
+
+
 @routine
 def _cut_at_random(
-    cells: np.ndarray, key: int, column: int, gradient: int, mass: int, scratch: Scratch
+    cells: np.ndarray, key: int, column: int, whole: Sums, growth: Growth, scratch: Scratch
 ) -> int:
     """Draw a threshold, and pool the cells into three: missing, up to it, and beyond it."""
-    lowest, highest = 1, len(cells) // 2 - 1
-    while highest and cells[2 * highest + 1] == 0:
+    width = growth.cell_words
+    lowest, highest = 1, _n_cells(cells, width) - 1
+    while highest and cells[width * highest + 1] == 0:
         highest -= 1
-    while lowest < highest and cells[2 * lowest + 1] == 0:
+    while lowest < highest and cells[width * lowest + 1] == 0:
         lowest += 1
     cut = random_threshold(key, column, min(lowest, highest), highest)
-    below = pair(0, 0)
-    for b in range(lowest, cut + 1):
-        below += load_pair(cells, 2 * b)
-    pooled, missing = scratch.integers[_ORDERED], load_pair(cells, 0)
-    store(pooled, 0, missing)
-    store(pooled, 2, below)
-    store(pooled, 4, pair(gradient, mass) - missing - below)
+    pooled = scratch.integers[_ORDERED]
+    _pool(pooled, 0, cells, range(1), width)
+    _pool(pooled, 1, cells, range(lowest, cut + 1), width)
+    rest = minus(minus(whole, read_cell(pooled, 0, growth)), read_cell(pooled, 1, growth))
+    pooled[3 * width - 1] = 0
+    pooled[2 * width], pooled[2 * width + 1] = rest[0], rest[1]
+    pooled[3 * width - 1] += rest[2] << growth.count_shift
     return cut
 
 
 @routine
-def _rank(cells: np.ndarray, mass: int, growth: Growth, scratch: Scratch) -> int:
+def _rank(cells: np.ndarray, whole: Sums, growth: Growth, scratch: Scratch) -> int:
     """Line up the ranked categories' cells after one for all the rest, and count the cells."""
     order, ordered = scratch.integers[_ORDER], scratch.integers[_ORDERED]
-    pulls = scratch.reals[_PULLS]
-    ordered[0], ordered[1] = cells[0], cells[1]
+    pulls, width = scratch.reals[_PULLS], growth.cell_words
+    _pool(ordered, 0, cells, range(1), width)
     length = 1
-    for b in range(1, len(cells) // 2):
-        if not is_ranked(cells[2 * b + 1], growth):
-            ordered[0] += cells[2 * b]
-            ordered[1] += cells[2 * b + 1]
+    for b in range(1, _n_cells(cells, width)):
+        level = read_cell(cells, b, growth)
+        if not is_ranked(level, growth):
+            for word in range(width):
+                ordered[word] += cells[width * b + word]
             continue
-        pull, rank = category_pull(cells[2 * b], cells[2 * b + 1], mass, growth), length
+        pull, rank = category_pull(level, whole), length
         while rank > 1 and pulls[rank - 1] > pull:
             pulls[rank], order[rank] = pulls[rank - 1], order[rank - 1]
             rank -= 1
         pulls[rank], order[rank] = pull, b
         length += 1
     for rank in range(1, length):
-        ordered[2 * rank], ordered[2 * rank + 1] = (
-            cells[2 * order[rank]],
-            cells[2 * order[rank] + 1],
-        )
+        _pool(ordered, rank, cells, range(order[rank], order[rank] + 1), width)
     return length

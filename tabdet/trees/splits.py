@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from tabdet.trees import growth as rules
-from tabdet.trees.growth import N_BINS, Growth
+from tabdet.trees.growth import N_BINS, Growth, Sums
 
 
 def find_splits(
@@ -19,12 +19,15 @@ def find_splits(
 ) -> np.ndarray:
     """Record each node's best split, and return (nodes, N_BINS): whether a bin goes right.
 
-    `histograms` is (nodes, columns, bins, 2). Ties go to the lowest column, then bin, then to
+    `histograms` is (nodes, columns, bins, words). Ties go to the lowest column, then bin, then to
     missing values on the left. The device is waited for once.
     """
     device, (n_nodes, n_columns, n_bins, _) = histograms.device, histograms.shape
     states = rules.states_of(nodes)
-    gradient, mass, lowest, highest = (state.to(device)[:, None, None, None] for state in states)
+    gradient, hessian, count, lowest, highest = (
+        state.to(device)[:, None, None, None] for state in (*states[0], *states[1:])
+    )
+    whole = gradient, hessian, count
     bins = torch.arange(n_bins, device=device)
     # What is compared with a threshold: a bin, its side of a random cut, or a category's rank.
     ranks, cuts = bins.expand(n_nodes, n_columns, -1), bins.new_zeros(n_nodes, n_columns)
@@ -33,7 +36,7 @@ def find_splits(
         ranks = (bins > 0).long() + (bins > cuts[..., None])
     if by_category.any():
         is_category = torch.from_numpy(by_category).to(device)
-        ranks = torch.where(is_category[:, None], _ranks(histograms, mass[..., 0], growth), ranks)
+        ranks = torch.where(is_category[:, None], _ranks(histograms, whole, growth), ranks)
         cuts = cuts * ~is_category
     ordered = histograms
     if growth.draws_thresholds or by_category.any():
@@ -41,7 +44,7 @@ def find_splits(
         ordered = torch.zeros_like(histograms).scatter_add_(2, index, histograms)
     with_missing = ordered.cumsum(2)
     lefts = torch.stack([with_missing, with_missing - ordered[:, :, :1]], 3)
-    sums = lefts[..., 0], lefts[..., 1], gradient, mass  # (nodes, columns, bins, 2)
+    sums = _unpacked(lefts, growth), whole  # (nodes, columns, bins, 2)
     if growth.is_constrained:
         scores = rules.constrained_score(*sums, lowest, highest, directions[:, None, None], growth)
     else:
@@ -52,15 +55,17 @@ def find_splits(
     best, each = scores.argmax(1), torch.arange(n_nodes, device=device)
     column = best // (2 * n_bins)
     singles = best, scores[each, best].view(torch.int64), cuts[each, column]
-    parts = lefts.flatten(1, 3)[each, best], ordered[each, column, :, 1], ranks[each, column]
-    found = torch.cat([torch.stack(singles, 1), *parts], 1).cpu()
+    left = _unpacked(lefts.flatten(1, 3)[each, best], growth)
+    parts = ordered[each, column, :, 1], ranks[each, column]
+    found = torch.cat([torch.stack([*singles, *left], 1), *parts], 1).cpu()
     gains = found[:, 1].view(torch.float64) - rules.score_to_beat(*states, growth)
     sides = np.zeros((n_nodes, N_BINS), bool)
     for node, gain, own, words in zip(nodes, gains.tolist(), sides, found.numpy(), strict=True):
-        if gain > 0 and rules.can_split(int(node["mass"]), int(node["depth"]), growth):
-            node["gain"], node["left_gradient"], node["left_mass"] = gain, words[3], words[4]
-            masses, own_ranks = words[5:].reshape(2, n_bins)
-            _place_threshold(node, int(words[0]), int(words[2]), masses)
+        if gain > 0 and rules.can_split(int(node["count"]), int(node["depth"]), growth):
+            node["gain"] = gain
+            node["left_gradient"], node["left_hessian"], node["left_count"] = words[3:6]
+            occupied, own_ranks = words[6:].reshape(2, n_bins)
+            _place_threshold(node, int(words[0]), int(words[2]), occupied)
             positions = np.arange(N_BINS)
             if by_category[node["column"]]:
                 positions = np.pad(own_ranks, (0, N_BINS - n_bins))
@@ -68,11 +73,15 @@ def find_splits(
     return sides
 
 
-def _place_threshold(node: np.void, best: int, cut: int, masses: np.ndarray) -> None:
-    column, last, missing_right = best // (2 * len(masses)), best // 2 % len(masses), best % 2
-    if not masses[0]:  # Missing values that come later go with the majority.
-        missing_right = node["mass"] - node["left_mass"] > node["left_mass"]
-    following = np.flatnonzero(masses[last + 1 :])
+def _unpacked(cells: Tensor, growth: Growth) -> Sums:
+    return rules.unpack(cells[..., 0], cells[..., 1], cells[..., -1], growth)
+
+
+def _place_threshold(node: np.void, best: int, cut: int, occupied: np.ndarray) -> None:
+    column, last, missing_right = best // (2 * len(occupied)), best // 2 % len(occupied), best % 2
+    if not occupied[0]:  # Missing values that come later go with the majority.
+        missing_right = node["count"] > 2 * node["left_count"]
+    following = np.flatnonzero(occupied[last + 1 :])
     if not len(following):
         last = N_BINS - 1
     elif last:  # Bins that hold none of this node's rows are shared between the two sides.
@@ -100,10 +109,11 @@ def _random_cuts(histograms: Tensor, keys: Tensor) -> Tensor:
     return rules.random_threshold(keys[:, None], columns, lowest, highest)
 
 
-def _ranks(histograms: Tensor, mass: Tensor, growth: Growth) -> Tensor:
+def _ranks(histograms: Tensor, whole: Sums, growth: Growth) -> Tensor:
     """Where each category stands among the node's, from 1; 0 if it is unranked."""
     bins = torch.arange(histograms.shape[2], device=histograms.device)
-    ranked = rules.is_ranked(histograms[..., 1], growth) & (bins > 0)
-    pull = rules.category_pull(histograms[..., 0], histograms[..., 1], mass, growth)
+    levels = _unpacked(histograms, growth)
+    ranked = rules.is_ranked(levels, growth) & (bins > 0)
+    pull = rules.category_pull(levels, (whole[0][..., 0], whole[1][..., 0], whole[2][..., 0]))
     order = torch.where(ranked, pull, torch.inf).argsort(dim=-1, stable=True)
     return (order.argsort(dim=-1, stable=True) + 1) * ranked

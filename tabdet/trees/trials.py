@@ -120,13 +120,13 @@ class Trials(Generic[Boost]):
             patience=None,
         )
         screening = defaults.with_plain_trees(screening, 0)
-        if len(free) > pairing.MOST_PAIRED_COLUMNS:
+        if len(free) > pairing.MOST_SCREENED_COLUMNS:
             importances = self._run(screening, [], 1).forest().column_importances().tolist()
             free = sorted(free, key=lambda column: -importances[column])
         sample = quantiles.sampled_columns(self._problem.data.table, seed_of(screening))
-        pairs = pairing.candidates(sample, free[: pairing.MOST_PAIRED_COLUMNS])
+        pairs = pairing.candidates(sample, free[: pairing.MOST_SCREENED_COLUMNS])
         if not pairs:
             return []
         gains = self._run(screening, pairs, 1).forest().feature_gains()[-len(pairs) :].tolist()
         useful = [i for i, gain in enumerate(gains) if gain > 0]
-        return [pairs[i] for i in sorted(useful, key=lambda i: -gains[i])]
+        return pairing.within_limit([pairs[i] for i in sorted(useful, key=lambda i: -gains[i])])

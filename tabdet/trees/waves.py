@@ -138,9 +138,9 @@ def _try(
     search.parents[number], left = parent, 2 * number - 1
     add_children(nodes, parent, left, directions[nodes[parent]["column"]], growth)
     statuses[left]["place"], statuses[left + 1]["place"] = statuses[parent]["place"], number
-    right_is_smaller = int(nodes[left + 1]["mass"] < nodes[left]["mass"])
+    right_is_smaller = int(nodes[left + 1]["count"] < nodes[left]["count"])
     smaller, larger = left + right_is_smaller, left + 1 - right_is_smaller
     statuses[smaller]["histogram"] = number
     statuses[larger]["histogram"] = statuses[parent]["histogram"]
-    is_searched = goes_on and can_split(nodes[larger]["mass"], nodes[larger]["depth"], growth)
+    is_searched = goes_on and can_split(nodes[larger]["count"], nodes[larger]["depth"], growth)
     statuses[smaller]["is_searched"] = statuses[larger]["is_searched"] = is_searched

@@ -7,15 +7,16 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from tabdet.exact import streams, sums, workers
 from tabdet.exact.elementary import exp, log, sqrt
-from tabdet.exact.primitives import clamp
+from tabdet.exact.primitives import clamp, maximum
 from tabdet.objectives.monitor import Progress
 from tabdet.objectives.problem import Data, Problem
 from tabdet.objectives.settings import RegressionLossSettings
 from tabdet.objectives.supervised import pose
+from tabdet.resizable import ResizableModule
 from tabdet.table import folds
 from tabdet.table.table import Table
 from tabdet.table.target import Target
@@ -23,6 +24,7 @@ from tabdet.trees.booster import Booster
 from tabdet.trees.forest import Forest
 from tabdet.trees.planting import plant
 from tabdet.trees.settings import BoostSettings
+from tabdet.uncertainty import counts
 from tabdet.uncertainty.calibration import Calibration
 
 _MOST_ROWS = 50_000
@@ -45,7 +47,7 @@ _SPREAD_TREES = BoostSettings(
 )
 
 
-class Uncertainty(nn.Module):
+class Uncertainty(ResizableModule):
     """A quantile is the prediction, plus the row's spread times a quantile of the calibration.
 
     The spread comes from a small forest over the row and its prediction, or is constant if that
@@ -55,6 +57,8 @@ class Uncertainty(nn.Module):
     unit: Tensor  # (targets,)
     variance_power: Tensor  # Under a log link, spreads go on growing where the forest is flat.
     is_conformal: Tensor  # whether the calibration's rows played no other part
+    dispersion: Tensor | None  # (targets,), if they are counts
+    _optional = ("dispersion",)
 
     def __init__(self, n_targets: int, variance_power: float = 0.0) -> None:
         super().__init__()
@@ -62,6 +66,7 @@ class Uncertainty(nn.Module):
         self.register_buffer("unit", torch.ones(n_targets, dtype=torch.float64))
         self.register_buffer("variance_power", self.unit.new_tensor(variance_power))
         self.register_buffer("is_conformal", torch.tensor(False))
+        self.register_buffer("dispersion", None)
 
     def forward(self, X: Tensor, predictions: Tensor) -> Tensor:
         """Spreads (rows, targets), for encoded X and its predictions (rows, targets)."""
@@ -70,13 +75,27 @@ class Uncertainty(nn.Module):
             return spreads
         return exp(self.forest(torch.cat([X.double(), predictions], 1))) * spreads
 
+    def quantiles(self, X: Tensor, predictions: Tensor, levels: Tensor, link: str) -> Tensor:
+        """(rows, targets, n), for `levels` of shape (targets, 1 or rows, n)."""
+        residuals = self.calibration(levels.flatten(1)).view(levels.shape).transpose(0, 1)
+        result = predictions[..., None] + self(X, predictions)[..., None] * residuals
+        result = maximum(result, 0.0) if link == "log" else result
+        if self.dispersion is None:
+            return result
+        if self.is_conformal:  # Rounding keeps the guarantee, and a family would not.
+            return result.round()
+        levels = levels.transpose(0, 1).expand_as(result)
+        return counts.with_small_counts(result.round(), predictions, self.dispersion, levels)
+
     def trend(self, predictions: Tensor) -> Tensor:
         if not self.variance_power:
             return torch.ones_like(predictions)
         return exp(log(predictions) * (self.variance_power * 0.5))
 
-    def calibrate(self, table: Table, predictions: Tensor) -> None:
+    def calibrate(self, table: Table, predictions: Tensor, is_poisson: bool) -> None:
         """Replace the residuals by those of fresh rows."""
+        is_count = is_poisson and counts.are_counts(table.target)
+        self.dispersion = torch.zeros_like(self.unit) if is_count else None
         residuals = table.target - predictions
         if not self.unit.all():  # A target that was constant has no spread to scale.
             self.unit = torch.where(self.unit > 0, self.unit, 1.0)
@@ -96,10 +115,16 @@ def learn(
     if problem.data.decider is None or not all(member.best_scores for member in members):
         return None
     table, second_residuals = _held_out(problem, members, seed)
+    is_count = problem.variance_power == 1 and all(
+        workers.gather(counts.are_counts(problem.data.table.target))
+    )
     with workers.joined(None):
         n_targets = table.target.shape[1]
         result = Uncertainty(n_targets, problem.variance_power)
-        trend = result.trend(table.values[:, -n_targets:])
+        means = table.values[:, -n_targets:]
+        if is_count:
+            result.dispersion = counts.learn_dispersion(table.target + means, means, table.weight)
+        trend = result.trend(means)
         residuals, second_residuals = table.target / trend, second_residuals / trend
         result.unit = sums.mean_over_rows(residuals.abs(), table.weight)
         unit = torch.where(result.unit > 0, result.unit, 1.0)
@@ -122,8 +147,9 @@ def _held_out(problem: Problem, members: Sequence[Progress], seed: int) -> _Held
     predictions = [problem.predictions(member.best_raw).T.cpu() for member in members]
     table = data.eval_sets.get(data.decider or "", data.table)
     first, second = torch.full((2, *table.target.shape), torch.nan, dtype=torch.float64)
-    if data.eval_sets:  # No member saw these rows, so they judge the members' mean.
-        first = problem.predictions(sums.mean_in_order([m.best_raw for m in members])).T.cpu()
+    if data.eval_sets or data.refits:  # No member saw these rows, so they judge the members' mean.
+        rows = slice(None) if data.eval_sets else data.folds[0].valid
+        first[rows] = problem.predictions(sums.mean_in_order([m.best_raw for m in members])).T.cpu()
     else:
         for fold, own in zip(data.folds, predictions, strict=True):
             second[fold.valid], first[fold.valid] = first[fold.valid], own
@@ -133,16 +159,17 @@ def _held_out(problem: Problem, members: Sequence[Progress], seed: int) -> _Held
     values, weight, first, second = map(
         workers.concatenate, (values, table.weight[rows], *residuals)
     )
-    groups = None if table.groups is None else workers.concatenate(table.groups[rows])
-    keys = workers.concatenate(table.keys[rows])
-    return _HeldOut(Table(values, first, weight, None, groups, None, lambda: keys), second)
+    keys, units = (workers.concatenate(each[rows]) for each in (table.keys, table.units))
+    if len(units.unique()) < 2 * _N_MEMBERS:
+        units = keys
+    return _HeldOut(
+        Table(values, first, weight, None, None, None, lambda: keys, lambda: units), second
+    )
 
 
 def _fit_forest(result: Uncertainty, sizes: Table, n_levels: Sequence[int], seed: int) -> Tensor:
     """Returns each row's spread by a member of the forest that did not train on it either."""
     spreads = torch.ones_like(sizes.target)
-    if sizes.groups is not None and len(sizes.groups.unique()) < 2 * _N_MEMBERS:
-        sizes = replace(sizes, groups=None)
     if len(sizes) < _FEWEST_ROWS_FOR_TREES:
         return spreads
     data = Data(sizes, {}, folds.by_keys(sizes, seed + 1, _N_MEMBERS, 1 / _N_MEMBERS, False))
@@ -156,6 +183,7 @@ def _fit_forest(result: Uncertainty, sizes: Table, n_levels: Sequence[int], seed
     for fold, member in zip(data.folds, booster.run(), strict=True):
         spreads[fold.valid] = problem.predictions(member.best_raw).T
     result.forest = booster.forest()
+    result.forest.binner.features.held_out = None  # It is never trained further.
     return spreads
 
 

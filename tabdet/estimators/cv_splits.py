@@ -1,0 +1,115 @@
+"""The folds of `cross_validate`."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterable
+from contextlib import suppress
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import torch
+from sklearn import model_selection
+
+from tabdet.table import copies
+from tabdet.table.columns import open_table, take_rows
+from tabdet.table.folds import split_kept_rows
+from tabdet.table.keys import row_keys
+from tabdet.table.rows import read_offset, read_times, text_hashes
+from tabdet.table.schema import find_position
+from tabdet.table.table import Rows
+
+Split = tuple[np.ndarray, np.ndarray]
+
+
+def splits_for(
+    cv: Any,
+    rows: Rows,
+    y: np.ndarray,
+    keep: np.ndarray,
+    classifies: bool,
+    seed: int,
+    time_column: Any,
+) -> list[Split]:
+    """Positions among all rows. Only those in `keep` are split, and `y` has only those."""
+    kept, labels = np.flatnonzero(keep), y[:, 0] if y.shape[1] == 1 else y
+    if isinstance(cv, Integral) and time_column is not None:
+        found = _by_time(int(cv), rows.X, time_column, keep)
+    elif isinstance(cv, Integral):
+        name = "Stratified" * classifies + "Group" * (rows.groups is not None) + "KFold"
+        splitter = getattr(model_selection, name)(cv, shuffle=True, random_state=seed)
+        if rows.groups is None:
+            found = _keeping_copies_together(splitter, _units(rows, y, keep).numpy(), labels)
+        else:
+            found = split_kept_rows(splitter, kept, labels, rows.groups, keep)
+    elif hasattr(cv, "split") and not isinstance(cv, str):
+        X = rows.X if keep.all() else take_rows(rows.X, kept)
+        found = split_kept_rows(cv, X, labels, rows.groups, keep)
+    elif isinstance(cv, Iterable) and not isinstance(cv, str):
+        among_kept = np.where(keep, keep.cumsum() - 1, -1)
+        given = [[among_kept[part] for part in split] for split in cv]
+        found = [(train[train >= 0], test[test >= 0]) for train, test in given]
+    else:
+        raise ValueError(f"cv must be a number of folds, a splitter or pairs of rows, not {cv!r}.")
+    if not found or not all(len(train) and len(test) for train, test in found):
+        raise ValueError("cv must give folds that have training and test rows.")
+    if not isinstance(cv, Integral):
+        _warn_of_copies(_units(rows, y, keep).numpy(), found)
+    return [(kept[train], kept[test]) for train, test in found]
+
+
+def _by_time(n_folds: int, X: Any, time_column: Any, keep: np.ndarray) -> list[Split]:
+    """Each fold tests a stretch of time, and trains on all before it."""
+    table = open_table(X)
+    position = find_position(time_column, "time_column", table.names, table.shape[1])
+    times = read_times(table.read(position, keep))
+    ordered = np.sort(times)
+    starts = np.unique(ordered[len(times) * np.arange(1, n_folds + 1) // (n_folds + 1)])
+    if n_folds < 2 or len(starts) < n_folds or starts[0] == ordered[0]:
+        raise ValueError(
+            f"time_column has too few different values for {n_folds} folds, or cv < 2."
+        )
+    stretch = np.searchsorted(starts, times, side="right")
+    return [
+        (np.flatnonzero(stretch <= n), np.flatnonzero(stretch == n + 1)) for n in range(n_folds)
+    ]
+
+
+def _keeping_copies_together(splitter: Any, units: np.ndarray, labels: np.ndarray) -> list[Split]:
+    """The splitter sees the first row of each unit, and the copies follow it."""
+    _, firsts, inverse = np.unique(units, return_index=True, return_inverse=True)
+    original, originals = firsts[inverse], np.sort(firsts)
+    tested = [
+        np.isin(original, originals[test])
+        for _, test in splitter.split(originals, labels[originals])
+    ]
+    return [(np.flatnonzero(~mask), np.flatnonzero(mask)) for mask in tested]
+
+
+def _warn_of_copies(units: np.ndarray, splits: list[Split]) -> None:
+    n_copied = sum(np.isin(units[test], units[train]).sum() for train, test in splits)
+    share = n_copied / sum(len(test) for _, test in splits)
+    if share > copies.HARMLESS_SHARE:
+        warnings.warn(
+            f"{share:.0%} of the test rows of cv have a copy among their training rows, so the "
+            "scores are too hopeful. With a number as cv, copies stay together.",
+            stacklevel=4,
+        )
+
+
+def _units(rows: Rows, y: np.ndarray, keep: np.ndarray) -> torch.Tensor:
+    """See `copies.units`. No schema is inferred, since a pipeline may take any X."""
+    table = open_table(rows.X)
+    values = np.zeros((len(y), table.shape[1]))
+    for position, own in enumerate(values.T):
+        with suppress(TypeError, ValueError):  # A fit says what is wrong, if anything is.
+            column = table.read(position, keep)
+            if column.kinds in ({"number"}, {"datetime"}, {"duration"}):
+                own[:] = column.numbers()
+            else:
+                texts, codes = column.factorize()
+                own[:] = column.spread((text_hashes(texts) >> 12)[codes].astype(np.float64))
+    arrays = {"values": values, "target": y, "offset": read_offset(rows.offset, len(keep), keep)}
+    parts = {name: None if own is None else torch.tensor(own) for name, own in arrays.items()}
+    return copies.units(parts, row_keys(parts))

@@ -1,0 +1,127 @@
+"""Leaf values for losses that one Newton step does not suit, set once a tree has its shape."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tabdet.exact import sums, workers
+from tabdet.exact.elementary import power_of_two
+from tabdet.objectives.base import Objective
+from tabdet.trees.growth import Tree, leaf_value, states_of, step_unit, to_integer
+
+_SIGN = 2**23  # of a residual's key, which has the leading 24 bits of its float32
+_MOST_SHORTENINGS = 12
+_FULL_PENALTY_FROM = 1 / 8  # a mean Hessian; those of rows near their targets are about 1
+
+
+class Rows(NamedTuple):
+    leaf: Tensor  # (rows,): a node of the tree
+    raw: Tensor  # (outputs, rows)
+    y: Tensor
+    weight: Tensor  # (rows,), 0 where the member does not train
+    output: int  # that the tree is for
+
+
+def refit_and_add(
+    tree: Tree, rows: Rows, objective: Objective, directions: list[float] | None
+) -> Tree:
+    """The tree with the values of `objective.leaf_rule`, which are added to the raw scores."""
+    nodes, growth = tree.nodes.copy(), tree.growth
+    count, l2 = nodes["count"].clip(1), growth.l2 / growth.hessian_scale
+    if objective.leaf_rule == "quantile":
+        steps = _quantiles(rows, len(nodes), objective.shape) * (count / (count + l2))
+    else:
+        penalty = growth.l2
+        if objective.leaf_rule == "reweighted":  # Else it would hold back leaves of far rows.
+            mean_hessian = nodes["hessian"] / count / growth.hessian_scale
+            penalty = penalty * np.minimum(1.0, mean_hessian / _FULL_PENALTY_FROM)
+        steps = -nodes["gradient"] / np.maximum(nodes["hessian"] + penalty, 1.0) * step_unit(growth)
+        steps = steps.clip(-growth.max_step, growth.max_step)
+        if objective.leaf_rule == "backtracking":
+            steps = _shortened(steps, rows, objective, min(1.0, 2 * growth.learning_rate))
+    if directions is not None:
+        steps = _in_order(nodes, steps, directions)
+    # Bounds that meet leave a node no other step.
+    nodes["lowest"] = nodes["highest"] = steps / step_unit(growth) + 0.0
+    rows.raw[rows.output] += leaf_value(*states_of(nodes), growth).to(rows.leaf.device)[rows.leaf]
+    return tree._replace(nodes=nodes)
+
+
+def without_effect(tree: Tree) -> Tree:
+    """The tree's root alone, as a leaf of value 0."""
+    root = tree.nodes[:1].copy()
+    root["left"] = root["lowest"] = root["highest"] = 0
+    return Tree(root, tree.right_sets[:0], tree.growth)
+
+
+def _quantiles(rows: Rows, n_nodes: int, level: float) -> np.ndarray:
+    """(nodes,): each leaf's weighted quantile of residuals; of several, the one nearest to 0.
+
+    It is found a byte at a time, from histograms of integer weights, which workers can add up.
+    """
+    leaf, weight = rows.leaf, _as_integers(rows.weight)
+    residuals = (rows.y[rows.output] - rows.raw[rows.output]).clamp(-1e38, 1e38)
+    bits = residuals.float().view(torch.int32).long()
+    size = (bits & 0x7FFFFFFF) >> 8
+    keys = torch.where(bits < 0, _SIGN - size, _SIGN + size)
+    found, each = np.zeros(n_nodes, np.int64), np.arange(n_nodes)
+    for shift in (16, 8, 0):
+        cells = weight.new_zeros(n_nodes * 256)
+        cells.index_add_(0, leaf * 256 + ((keys >> shift) & 255), weight)
+        histogram = workers.total(cells).view(n_nodes, 256).numpy(force=True)
+        running = histogram.cumsum(1)
+        if shift == 16:
+            wanted = np.rint(running[:, -1] * level).astype(np.int64)
+            negative = running[:, (_SIGN >> 16) - 1]
+            is_zero, wanted = wanted == negative, wanted + (wanted < negative)
+        byte = (running >= wanted[:, None]).argmax(1)
+        wanted, found = wanted - (running - histogram)[each, byte], found * 256 + byte
+        if shift:
+            stays = (keys >> shift == torch.from_numpy(found).to(leaf.device)[leaf]).nonzero()[:, 0]
+            leaf, weight, keys = leaf[stays], weight[stays], keys[stays]
+    sizes = np.where(is_zero, 0, abs(found - _SIGN) << 8).astype(np.int32).view(np.float32)
+    return np.where(found < _SIGN, -sizes, sizes).astype(np.float64)
+
+
+def _shortened(steps: np.ndarray, rows: Rows, objective: Objective, share: float) -> np.ndarray:
+    """Cut each leaf's step until this `share` of it no longer raises the leaf's loss."""
+    before, raw = objective.losses(rows.raw, rows.y, rows.weight), rows.raw.clone()
+    for _ in range(_MOST_SHORTENINGS):
+        moves = torch.from_numpy(steps * share).to(raw.device)[rows.leaf]
+        raw[rows.output] = rows.raw[rows.output] + moves
+        changes = objective.losses(raw, rows.y, rows.weight) - before
+        changes = torch.where(changes < 1e100, changes, 1e100).clamp(min=-1e100)  # also for NaN
+        totals = rows.leaf.new_zeros(len(steps)).index_add_(0, rows.leaf, _as_integers(changes))
+        rises = workers.total(totals).numpy(force=True) > 0
+        if not rises.any():
+            return steps
+        steps = np.where(rises, steps * 0.25, steps)
+    return np.where(rises, 0.0, steps)
+
+
+def _as_integers(values: Tensor) -> Tensor:
+    """In a unit at which their sum over all workers keeps every bit as a float64."""
+    peak = workers.highest(values.abs()[:, None]).clamp(min=1e-200)
+    bits = sums.sum_bits(workers.count(len(values)))
+    return to_integer(values * power_of_two(bits - sums.exponent_above(peak)))
+
+
+def _in_order(nodes: np.ndarray, steps: np.ndarray, directions: list[float]) -> np.ndarray:
+    """Under a constrained split, a bound midway between its sides keeps all leaves in order."""
+    steps, count = steps.copy(), nodes["count"]
+    splits = [(parent, int(nodes["left"][parent])) for parent in np.flatnonzero(nodes["left"])]
+    for parent, left in reversed(splits):  # Children come after their parents.
+        total = steps[left] * count[left] + steps[left + 1] * count[left + 1]
+        steps[parent] = total / count[parent]
+    lowest, highest = np.full(len(nodes), -np.inf), np.full(len(nodes), np.inf)
+    for parent, left in splits:
+        lowest[left : left + 2], highest[left : left + 2] = lowest[parent], highest[parent]
+        if direction := directions[nodes["column"][parent]]:
+            sides = steps[left : left + 2].clip(lowest[parent], highest[parent])
+            middle = sides[0] * 0.5 + sides[1] * 0.5
+            highest[left + (direction < 0)] = lowest[left + (direction > 0)] = middle
+    return steps.clip(lowest, highest)
