@@ -79,7 +79,7 @@ def outliers(rng: np.random.RandomState, n_train: int, n_test: int) -> Task:
 
 def heavy_weights(rng: np.random.RandomState, n_train: int, n_test: int) -> Task:
     task = _plain(rng, n_train, n_test)
-    return task._replace(train=task.train._replace(weight=1 + rng.pareto(1.2, n_train)))
+    return task._replace(train=task.train._replace(weight=1 + rng.pareto(1.5, n_train)))
 
 
 def mostly_zero(rng: np.random.RandomState, n_train: int, n_test: int) -> Task:

@@ -32,6 +32,7 @@ class Data:
     # With this, the first half of the folds only validate. Each has a twin in the second half that
     # trains on all rows for just as long, and those are the model's members.
     refits: bool = False
+    time: int | None = None  # the column that orders the rows
 
     @property
     def n_members(self) -> int:

@@ -66,7 +66,7 @@ def split(
         chosen = folds.by_keys(table, seed_of(settings), n_members, share, classifies)
     if chosen[0].valid is None:
         settings = replace(settings, validation_fraction=None)
-    return settings, replace(data, folds=chosen, refits=len(chosen) > n_members)
+    return settings, replace(data, folds=chosen, refits=len(chosen) > n_members, time=time)
 
 
 def check_eval_sets(data: Data, encoding: Encoding) -> None:

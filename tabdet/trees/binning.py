@@ -16,6 +16,7 @@ from tabdet.trees.features import Features
 
 _CPU = torch.device("cpu")
 _BINS_FOR_A_PAIR = 63  # Pairs outnumber columns, and small nodes cost by the bin.
+_BINS_FOR_TIME = 25  # All the future falls in the last one, so it must be more than a moment.
 _CELLS_PER_THREAD = 2**15
 _CELLS_PER_CHUNK = 2**18  # of derived features, which are never all in memory
 _FLOATS_IN_A_LINE = 16
@@ -33,15 +34,18 @@ class Binner(ResizableModule):
         self.features = features or Features()
         self.register_buffer("edges", torch.empty(0, 1, dtype=torch.float64))
 
-    def learn(self, sample: np.ndarray, max_bins: int) -> None:
-        """`sample` is (columns, rows)."""
+    def learn(self, sample: np.ndarray, max_bins: int, time: int | None = None) -> None:
+        """`sample` is (columns, rows), and `time` the column that orders the rows."""
         derived = self.features(torch.from_numpy(sample).T).T.numpy()
-        features = [*(sample[column] for column in self.features.numbers.tolist()), *derived]
+        numbers = self.features.numbers.tolist()
+        features = [*(sample[column] for column in numbers), *derived]
         edges = np.full((len(features), 2 ** (max_bins - 1).bit_length() - 1), np.inf)
 
         def cut(feature: int) -> None:
             is_pair = feature >= len(features) - len(self.features.pairs)
             n_bins = min(max_bins, _BINS_FOR_A_PAIR) if is_pair else max_bins
+            if feature < len(numbers) and numbers[feature] == time:
+                n_bins = min(n_bins, _BINS_FOR_TIME)
             found = _edges(quantiles.sorted_present(features[feature]), n_bins)
             edges[feature, : len(found)] = found
 

@@ -29,6 +29,8 @@ from tabdet.trees.packing import pack, unpack
 from tabdet.trees.settings import BoostSettings
 
 _LEAF_BITS = 44  # of the farthest target's distance; the rest lets a thousand leaves add up
+# A twin has more rows than the member that it stops with, and no gap to the rows that it is for.
+_TWIN_RATE = 1.5
 
 
 class Booster:
@@ -193,6 +195,7 @@ class Booster:
     def _growth(self, member: int, output: int, derivatives: Tensor) -> Growth:
         settings, n_features = self._settings, len(self._data[0].n_bins)
         name = member, self._earlier_rounds[member] + len(self._rounds[member]), output
+        is_twin = isinstance(self.members[member], monitor.Twin)
         integers = fixed_point.choose(derivatives, self._n_rows, self._l2)
         return Growth(
             row_source=streams.stream(seed_of(settings), "bag", *name),
@@ -204,7 +207,7 @@ class Booster:
             min_rows=min(int(settings.min_samples_leaf), self._n_rows),
             **integers._asdict(),
             l2=min(self._l2 * integers.hessian_scale, 1e100),
-            learning_rate=float(settings.learning_rate),
+            learning_rate=float(settings.learning_rate) * (_TWIN_RATE if is_twin else 1.0),
             max_step=self._objective.max_step,
             largest_leaf=self._reach * 16,
             leaf_grid=rounder(self._reach, _LEAF_BITS),

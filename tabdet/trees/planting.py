@@ -42,7 +42,8 @@ def plant(
     numbers = [column for column, levels in enumerate(n_levels) if not levels]
     forest = Forest(problem.link)
     forest.binner = Binner(Features(len(n_levels), numbers, lookups, pairs))
-    forest.binner.learn(quantiles.sampled_columns(table, seed_of(settings)), settings.max_bins)
+    sample = quantiles.sampled_columns(table, seed_of(settings))
+    forest.binner.learn(sample, settings.max_bins, problem.data.time)
     forest.start = problem.start.clone()
     forest.center, forest.unit = (part.clone() for part in problem.scale)
     return forest

@@ -22,6 +22,8 @@ from tabdet.trees.forest import Forest
 from tabdet.trees.planting import plant
 from tabdet.trees.settings import Boost
 
+_NOISE_IN_TIME = 0.05  # Rows of one period err together, so they say less than their number.
+
 
 class Trials(Generic[Boost]):
     def __init__(
@@ -52,6 +54,7 @@ class Trials(Generic[Boost]):
             return given
         best, distance = self._score(choices)
         margin = 0.002 + 40 / self._n_rows  # A smaller improvement is more likely to be noise.
+        margin += _NOISE_IN_TIME * self._problem.data.refits
         for name, values in options.items():
             for value in values:
                 if name == "n_pairs" and not self._ranked_pairs:
@@ -107,7 +110,9 @@ class Trials(Generic[Boost]):
         No setting but the seed has a say, so `n_pairs` alone decides which pairs a model gets.
         """
         free = [
-            c for c, levels in enumerate(self._n_levels) if not levels and not self._directions[c]
+            column
+            for column, levels in enumerate(self._n_levels)
+            if not levels and not self._directions[column] and column != self._problem.data.time
         ]
         screening = defaults.BoostSettings(
             random_state=self._given.random_state,

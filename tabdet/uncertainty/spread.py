@@ -32,7 +32,8 @@ _FEWEST_ROWS_FOR_TREES = 60
 _FEWEST_ROWS_TO_COMPARE = 30
 _ROWS_TO_TRUST_A_POWER = 1000
 _FLOOR = 0.002  # of the mean |residual|, added to each so that none is 0; more widens quiet rows
-_N_MEMBERS = 4
+_N_MEMBERS, _N_PERIODS = 4, 12
+_MOST_SHARE = 0.002  # of all weight, for one row
 _SPREAD_TREES = BoostSettings(
     n_estimators=300,
     learning_rate=0.1,
@@ -160,6 +161,12 @@ def _held_out(problem: Problem, members: Sequence[Progress], seed: int) -> _Held
         workers.concatenate, (values, table.weight[rows], *residuals)
     )
     keys, units = (workers.concatenate(each[rows]) for each in (table.keys, table.units))
+    if data.time is not None:  # Neighbours in time err alike, and later times are unseen.
+        times = values[:, data.time].clone()
+        units = torch.searchsorted(times.sort(stable=True)[0], times) * _N_PERIODS // len(times)
+        values[:, data.time] = 0.0
+    # An interval's rank must not hang on a few rows, however much they weigh.
+    weight = weight.clamp(max=sums.total(weight, 0).item() * max(2 / len(weight), _MOST_SHARE))
     if len(units.unique()) < 2 * _N_MEMBERS:
         units = keys
     return _HeldOut(
