@@ -1,7 +1,9 @@
-"""The reference models of `tabdet verify`, with their table as a pandas frame."""
+"""The reference models of `tabdet verify`, with their table as a pandas frame, and quick others."""
 
+import numpy as np
 import pandas as pd
 
+import tabdet
 from tabdet.verify import models
 from tabdet.verify.models import (
     MODELS,
@@ -40,3 +42,23 @@ def case(name, n_rows=400, **settings):
 def fit(name, n_rows=400, **settings):
     model, X, y, weight = case(name, n_rows, **settings)
     return model.fit(X, y, sample_weight=weight)
+
+
+FAMILIES = ["Boost", "TabNet", "SoftForest"]
+_QUICK = {
+    "Boost": {"n_estimators": 150, "learning_rate": 0.1, "patience": 15},
+    "TabNet": {"max_epochs": 40, "patience": 8},
+    "SoftForest": {"n_estimators": 60, "max_epochs": 4},
+}
+
+
+def quick(family, kind="Regressor", **settings):
+    """An estimator that learns a simple table well within a second or two."""
+    trees = {} if family == "TabNet" else {"max_leaf_nodes": 8} | models.UNTRIED
+    common = {"n_members": 2, "n_jobs": 1, "verbose": 0}
+    return getattr(tabdet, family + kind)(**common | trees | _QUICK[family] | settings)
+
+
+def coverage(model, X, y):
+    low, high = model.predict_interval(X, 0.9).T
+    return np.mean((low <= y) & (y <= high))

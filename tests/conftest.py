@@ -1,4 +1,5 @@
 import os
+import warnings
 
 import pytest
 from hypothesis import settings
@@ -24,4 +25,13 @@ def one_thread(monkeypatch):
 
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
     with threads.limited_to(1):
+        yield
+
+
+@pytest.fixture
+def no_warnings():
+    """Any of tabdet's warnings fails the test, but for those of a fit that is cut short."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", UserWarning)
+        warnings.filterwarnings("ignore", "The fit reached its limit")
         yield

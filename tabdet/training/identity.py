@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
+import tabdet
 from tabdet.exact import workers
 from tabdet.settings import values_of
 
@@ -27,7 +28,7 @@ def run_name(module: Any, limits: Any) -> str:
     parts = [
         type(module).__name__,
         module._task,
-        origin | {"versions": origin["versions"]["tabdet"]},
+        origin | {"versions": None},
         list(data.eval_sets),
         module._encoding.describe(),
         values_of(module.settings) | {"inner_cv": None},
@@ -35,7 +36,13 @@ def run_name(module: Any, limits: Any) -> str:
     ]
     with workers.joined(module._team):
         parts.append(workers.gather(limits)[0])  # The first worker tells the others when to stop.
-    return f"{module.title.lower()}-{_digest(parts, {})[:20]}"
+    return f"{module.title.lower()}-{tabdet.__version__}-{_digest(parts, {})[:20]}"
+
+
+def is_of_another_release(name: str, own: str) -> bool:
+    """Whether `name` is a run of the same family as `own`. Those of 0.1.0 name no release."""
+    family, release, _ = own.split("-")
+    return name.startswith(f"{family}-") and not name.startswith(f"{family}-{release}-")
 
 
 def _digest(value: Any, seen: dict[int, tuple[Any, str]]) -> str:

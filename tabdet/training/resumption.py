@@ -19,7 +19,7 @@ import torch
 
 from tabdet.atomic import check_writable, remove_leftovers, replacing
 from tabdet.exact import workers
-from tabdet.training.identity import run_name
+from tabdet.training.identity import is_of_another_release, run_name
 
 _FILE = "last.ckpt"
 _STOPPER_SETTINGS = [
@@ -98,12 +98,22 @@ class Resumption(pl.Callback):
         check_writable(self._path)
         remove_leftovers(self._path.parent)
         if not self._path.exists():
+            self._warn_of_other_releases()
             return None
         try:
             return torch.load(self._path, map_location="cpu", weights_only=True)
         except (pickle.UnpicklingError, RuntimeError, EOFError, OSError):
             warnings.warn(f"{self._path} cannot be read, so the fit starts afresh.", stacklevel=1)
             return None
+
+    def _warn_of_other_releases(self) -> None:
+        runs = sorted(path.parent for path in self._folder.glob(f"*/{_FILE}"))
+        if others := [r for r in runs if is_of_another_release(r.name, self._path.parent.name)]:
+            warnings.warn(
+                f"{others[0]} was written by another release of tabdet, which trained differently, "
+                "so it cannot be resumed. It is left as it is, and this fit starts afresh.",
+                stacklevel=1,
+            )
 
     def _write(self, trainer: pl.Trainer, module: Any, is_final: bool = False) -> None:
         if not trainer.is_global_zero or (trainer.global_step == self._written_at and not is_final):

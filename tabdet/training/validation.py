@@ -62,8 +62,9 @@ def split(
         after = ((seen and seen[time]) or [-inf])[-1]
         chosen = folds.by_time(table, table.values[:, time].double(), n_members, share, after)
     else:
-        classifies = encoding.target is not None and encoding.target.task == "classification"
-        chosen = folds.by_keys(table, seed_of(settings), n_members, share, classifies)
+        tasks = [] if encoding.target is None else encoding.target.each_task
+        stratify = [each.task for each in tasks] == ["classification"]
+        chosen = folds.by_keys(table, seed_of(settings), n_members, share, stratify)
     if chosen[0].valid is None:
         settings = replace(settings, validation_fraction=None)
     return settings, replace(data, folds=chosen, refits=len(chosen) > n_members, time=time)

@@ -23,7 +23,7 @@ from tabdet.trees.binning import by_row, fill_bins
 from tabdet.trees.categories import training_statistics
 from tabdet.trees.forest import Forest
 from tabdet.trees.grower import BinnedRows, TorchGrower
-from tabdet.trees.growth import Growth, Tree
+from tabdet.trees.growth import Growth, Tree, in_bag
 from tabdet.trees.kernel_grower import KernelGrower
 from tabdet.trees.packing import pack, unpack
 from tabdet.trees.settings import BoostSettings
@@ -182,6 +182,8 @@ class Booster:
         if reached is None:
             return tree
         weight = self._weight * self._trains[member]
+        if self._objective.leaf_rule == "backtracking" and self._settings.subsample != 1:
+            weight = weight * in_bag(self._data[0].keys, tree.growth)  # whose step it is
         rows = leaves.Rows(reached, self._raw[member], self._y, weight, output)
         directions = self._data[0].direction.tolist() if self._is_constrained else None
         return leaves.refit_and_add(tree, rows, self._objective, directions)

@@ -53,7 +53,7 @@ class Trials(Generic[Boost]):
         if not options and given.learning_rate != "auto":
             return given
         best, distance = self._score(choices)
-        margin = 0.002 + 40 / self._n_rows  # A smaller improvement is more likely to be noise.
+        margin = 0.001 + 20 / self._n_rows  # A smaller improvement is more likely to be noise.
         margin += _NOISE_IN_TIME * self._problem.data.refits
         for name, values in options.items():
             for value in values:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -167,7 +168,7 @@ def _held_out(problem: Problem, members: Sequence[Progress], seed: int) -> _Held
         values[:, data.time] = 0.0
     # An interval's rank must not hang on a few rows, however much they weigh.
     weight = weight.clamp(max=sums.total(weight, 0).item() * max(2 / len(weight), _MOST_SHARE))
-    if len(units.unique()) < 2 * _N_MEMBERS:
+    if len(np.unique(units.numpy())) < 2 * _N_MEMBERS:
         units = keys
     return _HeldOut(
         Table(values, first, weight, None, None, None, lambda: keys, lambda: units), second

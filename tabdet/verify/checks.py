@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import hashlib
 import json
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from sklearn.exceptions import ConvergenceWarning
 
 from tabdet.exact import devices
 from tabdet.verify import models
@@ -27,7 +29,9 @@ def run(device: str = "cpu") -> Iterator[tuple[str, dict[str, str]]]:
         yield name, {"values": _hash(primitive(x).numpy(force=True))}
     for name in models.MODELS:
         model, X, y, weight = models.case(name, device=device)
-        yield name, identify(model.fit(X, y, sample_weight=weight))
+        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+            model.fit(X, y, sample_weight=weight)  # It is short on purpose.
+        yield name, identify(model)
 
 
 def identify(model: Any) -> dict[str, str]:

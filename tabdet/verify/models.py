@@ -77,6 +77,7 @@ _ONE, _TWO = TREES | {"n_members": 1}, TREES | {"n_members": 2}
 _QUANTILE = {"loss": "quantile", "quantile": 0.8, "monotonic_cst": [1, 0, 0, -1, 0]}
 _TRIALS = {"n_members": 1, "stopping_metric": "auc", "n_estimators": 3, "verbose": 0}
 _BALANCED = {"class_weight": "balanced", "stopping_metric": "balanced_accuracy"}
+_FORECAST = {"time_column": 3, "offset_column": 1, "loss": "poisson"}
 MODELS = {
     "boost-regressor": Case("BoostRegressor", _TWO),
     "boost-binary": Case("BoostClassifier", _ONE, 2),
@@ -88,6 +89,7 @@ MODELS = {
     "boost-quantile": Case("BoostRegressor", _TWO | _QUANTILE | {"validation_fraction": 0.6}),
     "boost-tweedie": Case("BoostRegressor", _ONE | {"loss": "tweedie", "stopping_metric": "rmse"}),
     "boost-own-loss": Case("BoostRegressor", _ONE | {"loss": log_cosh}),
+    "boost-forecast": Case("BoostRegressor", _TWO | _FORECAST | {"max_subset_levels": 2}),
     "tabnet-regressor": Case("TabNetRegressor", NETWORK | {"mask_type": "sparsemax"}),
     "tabnet-multiclass": Case("TabNetClassifier", NETWORK | {"n_members": 1}, 3),
     "tabnet-fine-tuned": Case(
@@ -95,6 +97,7 @@ MODELS = {
     ),
     "tabnet-options": Case("TabNetRegressor", NETWORK | ALL_OPTIONS),
     "tabnet-multitask": Case("TabNetMultiTaskClassifier", NETWORK | _BALANCED, (2, 3)),
+    "tabnet-forecast": Case("TabNetRegressor", NETWORK | _FORECAST | {"n_members": 1}),
     "soft-regressor": Case("SoftForestRegressor", SOFT | {"n_members": 1}),
     "soft-features": Case("SoftForestClassifier", SOFT | ALL_FEATURES | {"n_members": 2}, 3),
 }
@@ -107,6 +110,7 @@ def case(name: str, n_rows: int = 400, **changes: Any) -> tuple[Any, Frame, np.n
         settings = settings | {"pretrainer": tabdet.TabNetPretrainer(**settings["pretrainer"])}
     X, y, weight = table(n_rows)
     y = np.maximum(y, 0) if settings.get("loss") == "tweedie" else y
+    y = np.floor(y * y * 2) if settings.get("loss") == "poisson" else y
     model = getattr(tabdet, kind)(**settings | changes)
     return model, X, y if classes is None else labels(y, classes), weight
 

@@ -9,7 +9,6 @@ from sklearn.model_selection import (
     KFold,
     PredefinedSplit,
     RepeatedKFold,
-    StratifiedKFold,
     TimeSeriesSplit,
 )
 from sklearn.pipeline import make_pipeline
@@ -32,8 +31,7 @@ def test_each_fold_is_a_fresh_fit_on_its_own_rows(name):
     model, X, y, weight = cases.case(name, warm_start=True)
     weight, before = weight + 1, model.fit(X, y).fingerprint_
     result = tabdet.cross_validate(model, X, y, cv=3, sample_weight=weight)
-    splits = StratifiedKFold(3, shuffle=True, random_state=0).split(X, y)
-    for fold, (train, test) in enumerate(splits):
+    for fold, (train, test) in enumerate(result.splits):
         alone = cases.case(name)[0].fit(X.iloc[train], y[train], sample_weight=weight[train])
         assert result.models[fold].fingerprint_ == alone.fingerprint_
         labels, probabilities = alone.predict(X.iloc[test]), alone.predict_proba(X.iloc[test])

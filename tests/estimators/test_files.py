@@ -134,3 +134,32 @@ for name in ("format1-boost-multiclass", "format1-tabnet-fine-tuned"):
 assert "lightning" not in sys.modules
 """
     assert run_python("-c", script).stdout.split() == ["400", "400"]
+
+
+@pytest.mark.parametrize("name", json.loads((SAVED / "expected.json").read_text()))
+@pytest.mark.parametrize("has_new_rows", [False, True])
+@pytest.mark.filterwarnings("ignore")
+def test_files_of_every_format_can_be_warm_started(name, has_new_rows):
+    model = tabdet.load(SAVED / name).set_params(warm_start=True)
+    _, X, y, weight = cases.case(name.removesuffix(".tabdet").partition("-")[2])
+    before, n_iter = model.fingerprint_, model.n_iter_
+    model.set_params(patience=None, **{"n_estimators": 9} if "boost" in name else {})
+    rows, is_forecast = slice(20 * has_new_rows, None), "forecast" in name
+    held = {"eval_set": (X[:99], y[:99])} if is_forecast else {}
+    model.fit(X[rows], y[rows], sample_weight=weight[rows], **held)
+    assert model._result.origin["warm_start"] == before != model.fingerprint_
+    assert len(model.n_iter_) == len(n_iter)
+    assert (
+        model.history_["train_loss"][-1]
+        < 1.25 * tabdet.load(SAVED / name).history_["train_loss"][-1]
+    )
+
+
+def test_a_warm_start_says_what_format_1_cannot_check():
+    model = tabdet.load(SAVED / "format1-boost-features.tabdet")
+    _, X, y, weight = cases.case("boost-features")
+    with pytest.warns(UserWarning, match="tabdet 0.1") as said:
+        model.set_params(warm_start=True, n_estimators=9).fit(
+            X[9:], y[9:], sample_weight=weight[9:]
+        )
+    assert all(any(w in str(each.message) for each in said) for w in ("range", "own target"))

@@ -26,7 +26,8 @@ every_family = pytest.mark.parametrize(
     ("name", "limit"), [("boost-regressor", "n_estimators"), ("tabnet-regressor", "max_epochs")]
 )
 def test_early_stopping_returns_to_the_best_state_on_the_last_set(name, limit):
-    model, X, y, _ = cases.case(name, n_members=1, patience=3, learning_rate=0.2, **{limit: 300})
+    model, X, y, _ = cases.case(name, n_members=1, patience=3, **{limit: 300})
+    model.set_params(learning_rate=0.03 if "tabnet" in name else 0.2)
     noisy = y + cases.pseudo_random(len(y), 1, seed=5)[:, 0] * 3
     sets = {"seen": (X[:200], noisy[:200]), "unseen": (X[200:], y[200:])}
     model.fit(X[:200], noisy[:200], eval_set=sets)

@@ -51,7 +51,8 @@ def test_each_loss_finds_its_statistic_and_reports_its_own_value(settings, stati
     model.fit(X[:, :1], SKEWED, eval_set=(X[:500, :1], SKEWED[:500]))
     np.testing.assert_allclose(model.predict([[0], [1], [2]]), by_level(statistic), rtol=0.025)
     expected = score(SKEWED[:500], model.predict(X[:500, :1]))
-    assert model.history_["valid_loss"][-1] == pytest.approx(expected)
+    assert model.validation_scores_["loss"] == pytest.approx(expected)
+    assert model.history_["valid_loss"][-1] == pytest.approx(expected, rel=0.01)
 
 
 @pytest.mark.parametrize("loss", ["absolute_error", "huber"])

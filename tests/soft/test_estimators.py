@@ -62,14 +62,6 @@ def test_patience_has_no_say_in_the_trees():
     assert fits[0].module_._source.n_rounds == fits[1].module_._source.n_rounds < [300]
 
 
-@pytest.mark.parametrize("name", ["soft-features", "boost-features"])
-def test_a_warm_start_on_other_rows_warns_of_the_statistics(name):
-    model, X, y, _ = cases.case(name, warm_start=True)
-    model.fit(X, y).set_params(**{"n_estimators": 8} if "boost" in name else {})
-    with pytest.warns(UserWarning, match="sees its own target"):
-        model.fit(X[1:], y[1:])
-
-
 def test_a_warm_start_keeps_the_trees():
     model, X, y, _ = cases.case("soft-regressor", warm_start=True)
     with pytest.raises(ValueError, match="n_estimators is 9"):

@@ -3,11 +3,13 @@
 import multiprocessing
 import os
 import random
+import shutil
 import signal
 import time
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -22,6 +24,8 @@ from tests import cases
 LONGER = {
     "boost-quantile": {"n_estimators": 40, "patience": 4},
     "boost-features": {"n_estimators": 12},
+    "boost-forecast": {"n_estimators": 30, "patience": 3},
+    "tabnet-forecast": {"max_epochs": 4, "patience": 2},
     "tabnet-options": {"max_epochs": 6, "patience": 2},
     "tabnet-fine-tuned": {"max_epochs": 4},
     "soft-features": {"max_epochs": 4, "patience": 2},
@@ -186,6 +190,17 @@ def test_a_damaged_checkpoint_and_bad_settings(tmp_path):
         cases.fit("tabnet-fine-tuned", checkpoint_dir=tmp_path, random_state=None)
     with pytest.raises(OSError, match="Not a directory"):
         cases.fit("boost-binary", checkpoint_dir=path)
+
+
+def test_a_checkpoint_of_an_earlier_release_is_named_and_left_whole(tmp_path, no_warnings):
+    shutil.copytree(Path(__file__).parents[1] / "saved" / "checkpoints-0.1.0", tmp_path / "runs")
+    (path,) = tmp_path.glob("runs/*/last.ckpt")
+    content = path.read_bytes()
+    cases.fit("tabnet-multiclass", checkpoint_dir=tmp_path / "runs")
+    with pytest.warns(UserWarning, match=f"{path.parent.name} was written by another release"):
+        model = cases.fit("boost-binary", checkpoint_dir=tmp_path / "runs")
+    assert checks.identify(model) == checks.recorded()["boost-binary"]
+    assert path.read_bytes() == content and torch.load(path, weights_only=True)["step"] == 3
 
 
 def names_of(losses, tmp_path):

@@ -248,6 +248,7 @@ def check(before):
 torch.backends.cudnn.benchmark = True
 before = state()
 from tests import cases
+warnings.filterwarnings("ignore", "The fit reached its limit")
 for name in cases.MODELS:
     cases.fit(name, n_jobs=3)
     check(before)

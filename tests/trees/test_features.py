@@ -11,31 +11,43 @@ from tabdet.objectives.settings import LossSettings
 from tabdet.objectives.supervised import pose
 from tabdet.table import folds
 from tabdet.table.table import Rows, learn_encoding
+from tabdet.trees import categories
 from tabdet.trees.categories import Statistics
 from tests import cases
 
 
-def test_statistics_are_smoothed_means_of_other_rows():
-    rng = np.random.default_rng(0)
-    level, y = rng.integers(5, size=200), rng.normal(size=200)
+def statistics_of(level, y, trains, *prior_rows):
     encoding, table = learn_encoding(Rows(level[:, None], y), "regression", [0])
-    problem = pose(
-        encoding.target, Data(table, {}, folds.whole(table, 1)), LossSettings(loss="squared_error")
-    )
-    statistics, z = Statistics(problem), (y - y.mean()) / y.std()
+    data = Data(table, {}, folds.whole(table, 1))
+    problem = pose(encoding.target, data, LossSettings(loss="squared_error"))
+    return Statistics(problem).lookups(0, level.max() + 1, torch.tensor(trains), 0, *prior_rows)[
+        0
+    ], data
+
+
+def test_statistics_are_smoothed_means_of_other_training_rows():
+    rng = np.random.default_rng(0)
+    level, y, trains = rng.integers(5, size=200), rng.normal(size=200), np.arange(200) < 150
+    lookup, data = statistics_of(level, y, trains, [10.0])
+    z, bucket = (y - y.mean()) / y.std(), categories._buckets(data, 0).numpy()
 
     def smoothed(rows):
-        return z[rows].sum() / (rows.sum() + 10)
+        return z[rows & trains].sum() / ((rows & trains).sum() + 10)
 
     expected = [smoothed(level == each) for each in range(6)]
-    np.testing.assert_allclose(statistics.lookups(0, 5)[0].values, expected, atol=1e-6)
-    trains = np.arange(200) < 150
-    found = statistics.out_of_bucket(0, 5, torch.tensor(trains), 7)[:, 0].numpy()
-    for row in range(200):
-        same_bucket = trains[row] & (found == found[row])
-        assert found[row] == pytest.approx(
-            smoothed((level == level[row]) & trains & ~same_bucket), abs=1e-6
-        )
+    np.testing.assert_allclose(lookup.values, expected, atol=1e-6)
+    expected = [[smoothed((level == a) & (bucket != b)) for b in range(8)] for a in range(6)]
+    np.testing.assert_allclose(lookup.held_out, expected, atol=1e-6)
+
+
+@pytest.mark.parametrize(("noise", "least", "most"), [(0.05, 0.98, 1.0), (50, 0.0, 0.2)])
+def test_statistics_shrink_as_much_as_the_noise_calls_for(noise, least, most):
+    rng = np.random.default_rng(0)
+    level = np.arange(2400) % 300
+    y = rng.normal(size=300)[level] + noise * rng.normal(size=2400)
+    means = pd.Series((y - y.mean()) / y.std()).groupby(level.astype(str)).mean()
+    values = statistics_of(level, y, np.ones(2400, bool))[0].values[:-1].numpy()
+    assert least < np.polyfit(means, values, 1)[0] < most
 
 
 def test_thousands_of_levels_are_learnt_and_noise_is_not():

@@ -10,14 +10,17 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tabdet.exact import streams, threads
+from tabdet.exact.sums import rounder
+from tabdet.trees import fixed_point, kernel_grower
 from tabdet.trees import growth as rules
-from tabdet.trees import kernel_grower
 from tabdet.trees.grower import BinnedRows, TorchGrower
 from tabdet.trees.histograms import in_torch
 from tabdet.trees.kernel_grower import KernelGrower
 
 
-def problem(seed, n_rows, n_columns, n_bins, categories=False, constrained=False, **terms):
+def problem(
+    seed, n_rows, n_columns, n_bins, categories=False, constrained=False, wide=False, **terms
+):
     rng = np.random.default_rng(seed)
     bins = rng.integers(rng.integers(2, size=n_columns), n_bins, (n_rows, n_columns), np.uint8)
     bins[:, -1] = bins[:, 0]  # ties between columns
@@ -33,7 +36,9 @@ def problem(seed, n_rows, n_columns, n_bins, categories=False, constrained=False
         is_category := torch.tensor(rng.random(n_columns) < categories),
         torch.tensor(rng.integers(-1, 2, n_columns) * float(constrained)) * ~is_category,
     )
-    shift, *scales = rules.fixed_point(n_rows, *derivatives.abs().amax(1).tolist())
+    integers = fixed_point.choose(derivatives, n_rows, 1.0)
+    if wide:
+        integers = integers._replace(cell_words=rules.WIDE, count_shift=0)
     growth = rules.Growth(
         **{
             "row_source": seed,
@@ -43,12 +48,12 @@ def problem(seed, n_rows, n_columns, n_bins, categories=False, constrained=False
             "max_leaves": 6,
             "max_depth": 99,
             "min_rows": 3,
-            "count_shift": shift,
-            "gradient_scale": scales[0],
-            "hessian_scale": scales[1],
-            "l2": scales[1],
+            **integers._asdict(),
+            "l2": integers.hessian_scale,
             "learning_rate": 1.0,
             "max_step": np.inf,
+            "largest_leaf": 256.0,
+            "leaf_grid": rounder(16.0, 44),
             "draws_thresholds": False,
             "is_constrained": constrained,
         }
@@ -92,7 +97,7 @@ def brute_force_tree(bins, gradient, hessian, max_leaves, min_rows):
 @pytest.mark.parametrize("grower", [TorchGrower, KernelGrower])
 @pytest.mark.parametrize("seed", range(8))
 def test_tree_equals_brute_force(grower, seed):
-    data, derivatives, growth = problem(seed, 150, 4, 9)
+    data, derivatives, growth = problem(seed, 150, 4, 9, wide=seed % 2)
     expected = brute_force_tree(data.bins.numpy(), *derivatives.double().numpy(), 6, 3)
     np.testing.assert_allclose(grow(grower, data, derivatives, growth)[1], expected, atol=1e-6)
 
@@ -133,6 +138,7 @@ def test_category_split_is_the_best_subset(grower, seed):
     max_depth=st.sampled_from([2, 99]),
     min_rows=st.sampled_from([1, 20]),
     constrained=st.booleans(),
+    wide=st.booleans(),
     draws_thresholds=st.booleans(),
     share=st.sampled_from([0.5, 1.0]),
     max_leaves=st.sampled_from([2, 12, 60]),
@@ -154,10 +160,18 @@ def test_kernels_equal_the_specification(n_threads, share, rows_in_cache, **shap
         tree, raw = grow(KernelGrower, *inputs, trains)
     assert torch.equal(raw, expected_raw)
     assert np.array_equal(tree.right_sets, expected.right_sets)
-    state = ["gradient", "mass", "depth", "left", "lowest", "highest"]
+    state = ["gradient", "hessian", "count", "depth", "left", "lowest", "highest"]
     assert np.array_equal(tree.nodes[state], expected.nodes[state])
     splits = expected.nodes["left"] > 0
     assert np.array_equal(tree.nodes[splits], expected.nodes[splits])
+
+
+@pytest.mark.parametrize("kind", [TorchGrower, KernelGrower])
+def test_growers_know_the_leaf_of_every_row(kind):
+    data, derivatives, growth = problem(0, 3000, 4, 30, categories=0.3, row_threshold=2**31)
+    grower, raw = kind(data), torch.zeros(3000, dtype=torch.float64)
+    tree = grower.grow(derivatives, torch.arange(3000) % 5 > 0, growth, raw)
+    assert torch.equal(rules.leaf_value(*rules.states_of(tree.nodes), growth)[grower.leaves()], raw)
 
 
 def test_histograms_add_up_the_rows_of_each_slot():
@@ -169,15 +183,6 @@ def test_histograms_add_up_the_rows_of_each_slot():
     for row in np.flatnonzero(slots >= 0):
         expected[slots[row], np.arange(3), bins[row]] += cells[row]
     assert np.array_equal(found, expected)
-
-
-@pytest.mark.parametrize("n_rows", [1, 2**11 - 1, 2**21 - 1, 2**21, rules.MAX_ROWS])
-def test_no_sum_can_leave_its_field(n_rows):
-    peak = float(np.nextafter(np.float32(4), 0))
-    shift, gradient_scale, hessian_scale = rules.fixed_point(n_rows, peak, peak)
-    gradient, hessian = round(peak * gradient_scale), round(peak * hessian_scale)
-    assert max(gradient, hessian) < 2**31 and n_rows * max(gradient, hessian) < 2**51
-    assert n_rows * hessian < 2**shift and (n_rows + 1) << shift <= 2**63
 
 
 def test_columns_are_drawn_evenly():

@@ -17,7 +17,7 @@ torch.manual_seed(0)
 shapes = [(0, 2, 3, 1), (1, 1, 3, 1), (700, 19, 256, 5), (256, 8, 9, 40)]
 for n_rows, n_columns, n_bins, n_slots in shapes:
     bins = torch.randint(n_bins, (n_rows, n_columns), dtype=torch.uint8)
-    cells = torch.randint(-(2**53), 2**53, (n_rows, 2))
+    cells = torch.randint(-(2**53), 2**53, (n_rows, 2 + n_slots % 2))
     slots = torch.randint(-1, n_slots, (n_rows,))
     arguments = bins, cells, slots, n_slots, n_bins
     assert torch.equal(in_triton(*arguments), histograms.in_torch(*arguments))
@@ -29,15 +29,16 @@ def test_the_interpreter_gives_the_specification():
     assert run_python("-c", INTERPRETED, TRITON_INTERPRET="1").stdout.strip() == "True"
 
 
-@pytest.mark.parametrize("capability", [75, 90])
-def test_it_compiles(capability, tmp_path, monkeypatch):
+@pytest.mark.parametrize(("capability", "width"), [(75, 2), (90, 3)])
+def test_it_compiles(capability, width, tmp_path, monkeypatch):
     from triton.backends.compiler import GPUTarget
 
     from tabdet.trees import triton_histograms as module
 
     monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
     constants = {"ROWS": module.ROWS_PER_PROGRAM, "COLUMNS": module.COLUMNS_PER_PROGRAM}
-    kinds = ["*u8", *["*i64"] * 3, *["i32"] * 5, *["constexpr"] * 2]
+    constants["WIDTH"] = width
+    kinds = ["*u8", *["*i64"] * 3, *["i32"] * 5, *["constexpr"] * 3]
     signature = dict(zip(module.add_rows.arg_names, kinds, strict=True))
     source = triton.compiler.ASTSource(module.add_rows, signature, constants)
     options = {"enable_fp_fusion": False}

@@ -9,6 +9,7 @@ import torch
 from lightning.pytorch.callbacks import EarlyStopping
 from sklearn.model_selection import GroupKFold, KFold
 
+from tabdet import exact
 from tabdet.exact.team import WorkerError
 from tabdet.training.strategy import Meeting, Workers
 from tabdet.verify import checks
@@ -102,6 +103,10 @@ EXTRAS = {
         {},
     ),
     "huber": ({"loss": "huber", "max_subset_levels": 0}, {}),
+    "quantile leaves": ({"loss": "absolute_error"}, {"sample_weight": WEIGHT}),
+    "shortened leaves": ({"loss": lambda raw, y: exact.exp(raw) - raw * y * y}, {}),
+    "wide cells": ({}, {"sample_weight": np.where(np.arange(400) == 7, 1e18, 1.0)}),
+    "time": ({"time_column": "day"}, {}),
     "drawn seed": ({"random_state": None}, {}),
 }
 

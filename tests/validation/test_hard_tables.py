@@ -1,0 +1,18 @@
+"""What a regressor says of itself holds on new rows, also for tables that mislead validation."""
+
+import numpy as np
+import pytest
+
+import tabdet
+from benchmarks import hard_tables
+from tests import cases
+
+
+@pytest.mark.parametrize("family", cases.FAMILIES)
+@pytest.mark.parametrize("name", hard_tables.GENERATORS)
+def test_intervals_cover_and_scores_are_true(name, family, one_thread):
+    task = hard_tables.GENERATORS[name](np.random.RandomState(0), 3000, 10_000)
+    model = hard_tables.fit(getattr(tabdet, f"{family}Regressor")(verbose=0), task)
+    covered, claimed_over_true = hard_tables.honesty(model, task)
+    assert 0.86 <= covered <= 0.94
+    assert 0.85 <= claimed_over_true <= 1.15
