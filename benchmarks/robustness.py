@@ -1,4 +1,4 @@
-"""Accuracy and honesty on hard tables. It fails if boosting errs over 1.05 times as much as LightGBM.
+"""Accuracy and honesty on hard tables. It fails if boosting has over 1.05 of LightGBM's error.
 
 python benchmarks/robustness.py [--only lightgbm honesty] [--rows 6000] [--draws 3]
 """

@@ -160,6 +160,8 @@ class CustomLoss(Objective):
                 hessian = torch.zeros_like(scores)
                 for k in range(scores.shape[1] * with_hessian):
                     hessian[:, k] = _derivative(gradient[:, k], scores, retain_graph=True)[:, k]
+                # Far out, where a loss such as log-cosh is straight, autograd divides inf by inf.
+                hessian = torch.where(hessian == hessian, hessian, 0.0)
         result[:, :, order] = torch.stack([gradient, hessian]).detach().transpose(1, 2)
         return result[0], result[1]
 

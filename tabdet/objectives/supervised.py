@@ -82,7 +82,7 @@ def pose(target: Target, data: Data, settings: Any, earlier: Any = None) -> Prob
         offset = (offset / torch.where(scale.unit > 0, scale.unit, 1.0)).T.contiguous()
     if start is None:
         own_offset = None if offset is None else offset[:, own]
-        start = objective.start(y[:, own].contiguous(), data.table.weight, own_offset)
+        start = objective.start(y[:, own].contiguous(), _start_weight(data), own_offset)
     return Problem(
         data,
         target,
@@ -98,6 +98,18 @@ def pose(target: Target, data: Data, settings: Any, earlier: Any = None) -> Prob
         couples_rows(loss),
         _variance_power(settings),
     )
+
+
+def _start_weight(data: Data) -> Tensor:
+    """The weights of the rows, for the starting score.
+
+    Rows that only validate count next to nothing. Under a trend, a start that knew them would beat
+    the first trees, and end the fit. A class that only they hold still gets a finite score.
+    """
+    folds, weight = data.folds[: data.n_members], data.table.weight
+    if folds[0].valid is None:
+        return weight
+    return torch.where(torch.stack([fold.train for fold in folds]).any(0), weight, weight * 0.01)
 
 
 def _offset(data: Data, n_outputs: int) -> Tensor | None:
@@ -180,7 +192,7 @@ def _custom(
     )
     own, y = objective.on(torch.arange(len(table))), table.target.T.contiguous()
     offset = None if offset is None else offset[: len(table)].T
-    start = (log_loss(target.n_outputs) if classifies else own).start(y, table.weight, offset)
+    start = (log_loss(target.n_outputs) if classifies else own).start(y, _start_weight(data), offset)
     raw = start[:, None] + (y.new_zeros(n_outputs, len(table)) if offset is None else offset)
     own = own.with_leaf_rule(raw, y, table.weight)
     if not classifies:

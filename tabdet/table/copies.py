@@ -45,7 +45,9 @@ def units(parts: Mapping[str, Tensor | None], keys: Tensor) -> Tensor:
     is_everywhere = (mixed > 1) & (2 * mixed >= n_cells - pure)
     by_chance = is_everywhere | (n_kinds >= _KINDS_IN_A_COMMON_CELL)
     assert parts["values"] is not None
-    if _is_dense(parts["values"], opens_cell > 0, n_cells):
+    n_distinct = workers.count(int(opens_kind.sum()))
+    is_even = int(workers.highest(n_equal.double())) * n_distinct == workers.count(len(keys))
+    if _is_dense(parts["values"], opens_cell > 0, n_cells, is_even):
         # Chance would leave a target that is scattered among others alone in some cell.
         is_oversampled = (single == 0) & (mixed >= _FEWEST_KINDS_TO_JUDGE) & (mixed > 2 * pure)
         by_chance |= ~is_oversampled
@@ -90,14 +92,17 @@ def _totals_by_target(rows: Tensor) -> Tensor:
     return rows.new_zeros(len(distinct), 3).index_add_(0, index, rows[:, 1:])[index]
 
 
-def _is_dense(values: Tensor, opens_cell: Tensor, n_cells: int) -> bool:
-    """Whether the columns take so few values that the cells fill up."""
+def _is_dense(values: Tensor, opens_cell: Tensor, n_cells: int, is_even: bool) -> bool:
+    """Whether the columns take so few values that the cells fill up.
+
+    If all kinds have equally many rows, chance is not the cause, but a full grid may be.
+    """
     n_rows = workers.count(len(values))
     if n_rows < _ROWS_FOR_A_GRID * n_cells:
         return False
     shares = workers.gather([np.unique(column) for column in values[opens_cell].numpy().T])
     sizes = [len(np.unique(np.concatenate(column))) for column in zip(*shares, strict=True)]
     is_discrete = 2 * max(sizes) <= n_cells
-    if n_rows >= _ROWS_FOR_ANY_TABLE * n_cells:
+    if n_rows >= _ROWS_FOR_ANY_TABLE * n_cells and not is_even:
         return is_discrete or sum(size > 1 for size in sizes) <= 1
     return is_discrete and prod(sizes) <= _ROWS_FOR_A_GRID * n_cells
