@@ -20,7 +20,7 @@ from workloads import Workload
 import tabdet
 from tabdet.exact import threads
 from tabdet.tabnet.program import LINEAR
-from tabdet.trees.growth import Growth
+from tabdet.trees.growth import NARROW, Growth
 from tabdet.trees.row_kernels import accumulate
 
 _FIRST_FIT = """
@@ -104,6 +104,7 @@ def _updates_per_second(n_columns: int, n_bins: int, n_rows: int = 2**14) -> flo
     arrays = np.zeros(first_word[-1], np.int64), first_word, bins
     arrays += (*random.random((2, n_rows), np.float32), np.arange(n_rows, dtype=np.uint32))
     growth = Growth._make(1.0 if "scale" in name else 1 for name in Growth._fields)
+    growth = growth._replace(cell_words=NARROW)
 
     @numba.njit(_nrt=False)
     def run(arrays: Any, growth: Growth) -> None:

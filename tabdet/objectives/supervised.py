@@ -192,7 +192,9 @@ def _custom(
     )
     own, y = objective.on(torch.arange(len(table))), table.target.T.contiguous()
     offset = None if offset is None else offset[: len(table)].T
-    start = (log_loss(target.n_outputs) if classifies else own).start(y, _start_weight(data), offset)
+    start = (log_loss(target.n_outputs) if classifies else own).start(
+        y, _start_weight(data), offset
+    )
     raw = start[:, None] + (y.new_zeros(n_outputs, len(table)) if offset is None else offset)
     own = own.with_leaf_rule(raw, y, table.weight)
     if not classifies:

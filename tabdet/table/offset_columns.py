@@ -8,7 +8,6 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from tabdet.table.columns import drop_columns, open_table
@@ -64,7 +63,9 @@ class OffsetColumns:
             return by_input
         shape = list(by_input.shape)
         shape[dim] = self.n_columns
-        return by_input.new_zeros(shape).index_copy_(dim, torch.tensor(self._inputs), by_input)
+        result = by_input.new_zeros(shape)
+        result.transpose(0, dim)[self._inputs] = by_input.transpose(0, dim)
+        return result
 
     def widen_schema(self, schema: Schema) -> Schema:
         """As the columns of X, not the model's inputs."""

@@ -43,10 +43,22 @@ def learn_constants(program: Program, sample: np.ndarray) -> Tensor:
         codes = quantiles.sorted_present(sample[column]).astype(np.int64)
         counts = np.bincount(codes, minlength=program.n_levels[column])
         ranks = np.argsort(-counts, kind="stable").argsort() + 1
-        # A row of its own lets a rare level be memorised. Pooled, they train the row for unseen.
-        is_rare = counts <= min(10, len(codes) // 500)
+        is_rare = counts <= _rare_count(counts)
         constants[start : start + len(counts)] = torch.from_numpy(np.where(is_rare, -ranks, ranks))
     return constants
+
+
+def _rare_count(counts: np.ndarray) -> int:
+    """The most rows that a rare level has.
+
+    A row of its own lets a rare level be memorised. Pooled, they train the row for unseen levels.
+    But where most levels are small, pooling them all would drop the column.
+    """
+    n_rows = counts.sum()
+    limit = min(10, n_rows // 500)
+    while limit > 1 and 50 * counts[counts <= limit].sum() > n_rows:
+        limit -= 1
+    return limit
 
 
 def _describe_numbers(ordered: np.ndarray, table: Tensor) -> None:

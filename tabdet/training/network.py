@@ -90,8 +90,9 @@ class NetworkModule(GradientModule[Network]):
             **settings.design()._asdict(),
         )
         network._adapt(quantiles.sampled_columns(data.table, seed_of(settings)))
-        if data.refits or data.table.groups is not None:
-            # Later times and other groups bring new values, which validation must meet as unseen.
+        has_levels = any(self._encoding.schema.n_levels) and data.folds[0].valid is not None
+        if has_levels or data.refits or data.table.groups is not None:
+            # A validation row must not help its own level, time or group to look familiar.
             for member, fold in enumerate(data.folds[: data.n_members]):
                 sample = quantiles.sampled_columns(data.table, seed_of(settings), fold.train)
                 network._adapt(sample, member)

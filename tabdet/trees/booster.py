@@ -30,7 +30,7 @@ from tabdet.trees.settings import BoostSettings
 
 _LEAF_BITS = 44  # of the farthest target's distance; the rest lets a thousand leaves add up
 # A twin has more rows than the member that it stops with, and no gap to the rows that it is for.
-_TWIN_RATE = 1.5
+_TWIN_RATE = 2.0
 
 
 class Booster:

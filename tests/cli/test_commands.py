@@ -72,6 +72,26 @@ def test_weights_groups_offset_and_intervals(run, frame):
     assert tested["crps"] == pytest.approx(model.crps(X, y, offset=frame["years"]), 1e-4)
 
 
+def test_time_and_offset_columns(run, frame):
+    frame = frame.assign(years=frame.index % 3 / 4)
+    frame.to_csv("train.csv", index=False)
+    options = f"--data.target visits {HOLDING_OUT} --model.time_column day"
+    options += " --model.offset_column years --model.loss poisson"
+    found = run(f"{FIT} {options}").fingerprint
+    X, y = frame.drop(columns="visits"), frame["visits"]
+    model = tabdet.BoostRegressor(**TREES, loss="poisson", time_column="day", offset_column="years")
+    assert found == model.set_params(validation_fraction=0.3, verbose=0).fit(X, y).fingerprint_
+
+    run("predict m.tabdet train.csv --output out.parquet")
+    assert np.array_equal(pd.read_parquet("out.parquet")["prediction"], model.predict(X))
+    tested = scores(run("test m.tabdet train.csv").out)
+    assert tested["crps"] == pytest.approx(model.crps(X, y), 1e-4)
+    assert "years" in run("inspect m.tabdet").out
+    assert "r2" in run(f"cv {BOOST} --data.path train.csv {options} --folds 2").out
+    frame.drop(columns="years").to_csv("new.csv", index=False)
+    assert "years" in run("predict m.tabdet new.csv", fails=True).err
+
+
 def test_a_soft_forest(run, frame):
     options = "--model.n_estimators 4 --model.max_epochs 2 --model.gate_width 0.2"
     options += " --data.target visits"

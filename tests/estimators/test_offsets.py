@@ -92,3 +92,12 @@ def test_searches_that_drop_the_argument_are_warned_of():
 def test_bad_columns_are_refused(table, settings, offset, message):
     with pytest.raises(ValueError, match=message):
         cases.quick("Boost", offset_column="exposure", **settings).fit(table, Y, offset=offset)
+
+
+def test_a_pretrainer_never_learns_from_the_column():
+    encoder = tabdet.TabNetPretrainer(**cases.NETWORK)
+    given = cases.quick("TabNet", pretrainer=encoder, max_epochs=1).fit(X, Y, offset=OFFSET)
+    model = cases.quick("TabNet", pretrainer=encoder, max_epochs=1, offset_column="exposure")
+    assert model.fit(WITH_OFFSET, Y).fingerprint_ == given.fingerprint_
+    with pytest.raises(ValueError, match="pretrain without it"):
+        model.set_params(pretrainer=encoder.fit(WITH_OFFSET)).fit(WITH_OFFSET, Y)

@@ -12,7 +12,15 @@ from tests import cases
 @pytest.mark.parametrize("name", hard_tables.GENERATORS)
 def test_intervals_cover_and_scores_are_true(name, family, one_thread):
     task = hard_tables.GENERATORS[name](np.random.RandomState(0), 3000, 10_000)
-    model = hard_tables.fit(getattr(tabdet, f"{family}Regressor")(verbose=0), task)
+    shorter = {"max_epochs": 5} if family == "SoftForest" else {}
+    model = hard_tables.fit(getattr(tabdet, f"{family}Regressor")(verbose=0, **shorter), task)
     covered, claimed_over_true = hard_tables.honesty(model, task)
     assert 0.86 <= covered <= 0.94
     assert 0.85 <= claimed_over_true <= 1.15
+
+
+@pytest.mark.parametrize("family", cases.FAMILIES)
+def test_hundreds_of_small_levels_are_learnt(family):
+    task = hard_tables.GENERATORS["6 rows a level"](np.random.RandomState(1), 3000, 3000)
+    model = hard_tables.fit(cases.quick(family, n_members=3), task)
+    assert model.score(*task.test[:2]) > 0.85

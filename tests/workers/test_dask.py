@@ -36,7 +36,7 @@ def scattered(client, frame, n_workers, seed):
 
 
 @pytest.mark.parametrize("n_workers", [2, 3])
-@pytest.mark.parametrize("name", ["boost-features", "boost-quantile"])
+@pytest.mark.parametrize("name", ["boost-features", "boost-quantile", "boost-forecast"])
 def test_any_partitions_give_one_model(name, n_workers, client):
     model, X, y, weight = cases.case(name)
     table = scattered(client, X.assign(y=y, w=weight), n_workers, seed=n_workers)
