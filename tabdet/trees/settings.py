@@ -103,7 +103,7 @@ Boost = TypeVar("Boost", bound=BoostSettings)
 
 def resolve_folds(settings: AnySettings, n_rows: int, splits_rows: bool) -> AnySettings:
     if splits_rows and n_rows <= _MOST_ROWS_TO_BAG:
-        return with_auto(settings, n_members=6, validation_fraction=0.2)
+        return with_auto(settings, n_members=6, validation_fraction=0.18)
     return with_auto(settings, n_members=1, validation_fraction=0.1)
 
 
@@ -114,7 +114,7 @@ def resolve_limits(settings: Boost, n_rows: int, stops_early: bool, earlier_roun
         settings,
         n_estimators=min(MAX_ROUNDS, earlier_rounds + (2000 if stops_early else 300)),
         patience=60 if n_rows < FEW_ROWS else 30,
-        subsample=0.85 if n_rows < 20_000 else 1.0,
+        subsample=0.7 if n_rows < 20_000 else 1.0,
         min_samples_leaf=leaf_rows(n_rows),
     )
 
