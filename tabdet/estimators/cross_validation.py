@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from statistics import fmean
 from typing import Any
 
@@ -14,7 +15,7 @@ from tqdm.auto import tqdm
 
 from tabdet.estimators.base import N_JOBS, TableEstimator
 from tabdet.estimators.cv_result import CrossValidation
-from tabdet.estimators.cv_splits import Split, splits_for
+from tabdet.estimators.cv_splits import Split, splits_for, times_seen_by
 from tabdet.estimators.fold_views import fold_views, responses, scoring_labels
 from tabdet.exact import threads
 from tabdet.scorers import log_likelihood, neg_crps
@@ -65,7 +66,8 @@ def cross_validate(
     target, encoded = Target.infer(y, final._task, n_rows, keep)
     rows = Rows(X, y, weight, offset, groups)
     classifies = target.task == "classification"
-    splits = splits_for(cv, rows, encoded, keep, classifies, random_state, final.time_column)
+    times = None if final.time_column is None else partial(times_seen_by, estimator, X, y, keep)
+    splits = splits_for(cv, rows, encoded, keep, classifies, random_state, times)
     classes: Any = [task.classes for task in target.tasks] or target.classes
     labels = [scoring_labels(task.classes) for task in target.each_task]
     scorers = [_scorers(scoring, own) for own in labels]

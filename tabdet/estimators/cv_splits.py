@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from numbers import Integral
 from typing import Any
@@ -11,6 +11,8 @@ from typing import Any
 import numpy as np
 import torch
 from sklearn import model_selection
+from sklearn.base import clone
+from sklearn.pipeline import Pipeline
 
 from tabdet.table import copies
 from tabdet.table.columns import open_table, take_rows
@@ -30,12 +32,12 @@ def splits_for(
     keep: np.ndarray,
     classifies: bool,
     seed: int,
-    time_column: Any,
+    times: Callable[[], np.ndarray] | None,
 ) -> list[Split]:
-    """Positions among all rows. Only those in `keep` are split, and `y` has only those."""
+    """Positions among all rows. Only those in `keep` are split: `y` and `times` have no others."""
     kept, labels = np.flatnonzero(keep), y[:, 0] if y.shape[1] == 1 else y
-    if isinstance(cv, Integral) and time_column is not None:
-        found = _by_time(int(cv), rows.X, time_column, keep)
+    if isinstance(cv, Integral) and times is not None:
+        found = _by_time(int(cv), times())
     elif isinstance(cv, Integral):
         name = "Stratified" * classifies + "Group" * (rows.groups is not None) + "KFold"
         splitter = getattr(model_selection, name)(cv, shuffle=True, random_state=seed)
@@ -59,11 +61,18 @@ def splits_for(
     return [(kept[train], kept[test]) for train, test in found]
 
 
-def _by_time(n_folds: int, X: Any, time_column: Any, keep: np.ndarray) -> list[Split]:
-    """Each fold tests a stretch of time, and trains on all before it."""
+def times_seen_by(estimator: Any, X: Any, y: Any, keep: np.ndarray) -> np.ndarray:
+    """The `time_column` is one of the last step's, which earlier steps may move or rename."""
+    if isinstance(estimator, Pipeline):
+        X = clone(estimator[:-1]).fit_transform(X, y) if len(estimator) > 1 else X
+        return times_seen_by(estimator[-1], X, y, keep)
     table = open_table(X)
-    position = find_position(time_column, "time_column", table.names, table.shape[1])
-    times = read_times(table.read(position, keep))
+    position = find_position(estimator.time_column, "time_column", table.names, table.shape[1])
+    return read_times(table.read(position, keep))
+
+
+def _by_time(n_folds: int, times: np.ndarray) -> list[Split]:
+    """Each fold tests a stretch of time, and trains on all before it."""
     ordered = np.sort(times)
     starts = np.unique(ordered[len(times) * np.arange(1, n_folds + 1) // (n_folds + 1)])
     if n_folds < 2 or len(starts) < n_folds or starts[0] == ordered[0]:
@@ -101,10 +110,11 @@ def _warn_of_copies(units: np.ndarray, splits: list[Split]) -> None:
 def _units(rows: Rows, y: np.ndarray, keep: np.ndarray) -> torch.Tensor:
     """See `copies.units`. No schema is inferred, since a pipeline may take any X."""
     table = open_table(rows.X)
-    values = np.zeros((len(y), table.shape[1]))
+    values, is_category = np.zeros((len(y), table.shape[1])), [False] * table.shape[1]
     for position, own in enumerate(values.T):
         with suppress(TypeError, ValueError):  # A fit says what is wrong, if anything is.
             column = table.read(position, keep)
+            is_category[position] = column.declared or "category" in column.kinds
             if column.kinds in ({"number"}, {"datetime"}, {"duration"}):
                 own[:] = column.numbers()
             else:
@@ -112,4 +122,4 @@ def _units(rows: Rows, y: np.ndarray, keep: np.ndarray) -> torch.Tensor:
                 own[:] = column.spread((text_hashes(texts) >> 12)[codes].astype(np.float64))
     arrays = {"values": values, "target": y, "offset": read_offset(rows.offset, len(keep), keep)}
     parts = {name: None if own is None else torch.tensor(own) for name, own in arrays.items()}
-    return copies.units(parts, row_keys(parts))
+    return copies.units(parts, row_keys(parts), is_category)

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from tabdet.exact import streams
-from tabdet.exact.sums import scalar_total_over_rows
+from tabdet.exact import streams, workers
+from tabdet.exact.sums import scalar_total_over_rows, total_over_rows
 from tabdet.objectives import metrics
 from tabdet.objectives.base import Objective
 from tabdet.objectives.problem import Problem
@@ -101,6 +101,17 @@ class Progress:
             return False
         return self._score(name, self._start_on(name), {}) < self.best_score
 
+    def misses_level(self, raw_of: Callable[[Tensor], Tensor] | None = None) -> bool:
+        """Whether these raw scores, or else the best constant, are plainly too high or too low
+        on the validation rows."""
+        own = self.watched["valid"]
+        raw = self._start_on("valid") if raw_of is None else raw_of(own.rows).contiguous()
+        slopes = own.objective.slopes(raw, own.y, own.weight).T
+        total, squares = total_over_rows(slopes), total_over_rows(slopes * slopes)
+        # Over 4 standard errors, and over a tenth of a typical slope.
+        least = max(16.0, workers.count(len(slopes)) / 100)
+        return bool((total * total > squares * least).any())
+
     def return_to_start(self) -> None:
         """Keep the best constant instead."""
         self.n_best, self.is_constant = 0, True
@@ -139,20 +150,30 @@ class Progress:
 class Twin(Progress):
     """A member that trains on all rows, and keeps the round or epoch that another one keeps.
 
-    That other one must record first.
+    That other one must record first. It cannot learn a change of level within its validation
+    rows, so it may stop too soon for one: a twin that `catches_up` goes on until it has the level.
     """
 
-    def __init__(self, problem: Problem, leader: Progress) -> None:
-        super().__init__(problem, {}, None, 0)
-        self._leader = leader
+    def __init__(self, problem: Problem, leader: Progress, catches_up: bool) -> None:
+        super().__init__(problem, {}, None, leader._limit)
+        self._leader, self._catches_up = leader, catches_up
 
     @property
     def is_active(self) -> bool:
-        return self.n_done < self._leader.n_done or self._leader.is_active
+        is_catching_up = self._leader.n_best < self.n_best == self.n_done < self._limit
+        return self.n_done < self._leader.n_done or self._leader.is_active or is_catching_up
 
     def record(self, raw_of: Callable[[Tensor], Tensor]) -> bool:
-        self.n_done, self.n_best = self._leader.n_done, self._leader.n_best
+        leader, kept_last = self._leader, self.n_best == self.n_done
+        self.n_done += 1
+        if leader.n_best == self.n_done or (
+            self._catches_up and kept_last and leader.misses_level(raw_of)
+        ):
+            self.n_best = self.n_done
         return self.n_best == self.n_done
+
+    def record_start(self, raw_of: Callable[[Tensor], Tensor]) -> None:
+        pass
 
 
 def follow(
@@ -162,6 +183,7 @@ def follow(
     device: torch.device,
     *,
     only_decider: bool = False,
+    twins_catch_up: bool = False,
 ) -> list[Progress]:
     """A `Progress` for each member, which may add up to its limit of rounds or epochs."""
     data = problem.data
@@ -188,7 +210,7 @@ def follow(
         if fold.valid is not None:
             own["valid"] = watch(fold.valid.nonzero()[:, 0])
         members.append(Progress(problem, own | shared, patience, limit))
-    return members + [Twin(problem, leader) for leader in members if data.refits]
+    return members + [Twin(problem, leader, twins_catch_up) for leader in members if data.refits]
 
 
 def mean_scores(members: Sequence[Progress]) -> dict[str, float]:

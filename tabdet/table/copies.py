@@ -1,57 +1,58 @@
 """Which rows are copies of one another, and so must not be parted by a validation split.
 
-Rows with equal inputs are a *cell*, and those that also share their target are a *kind*. A kind
-is copies of one row unless there is a sign that such rows also meet by chance, as they do in a
-table of a few discrete columns. New rows will then repeat the old ones, so validation rows may.
-The signs rest on which kinds there are, since copying does not change that.
+Rows with equal inputs are a *cell*, and those that also share their target are a *kind*. A cell
+of several kinds is *mixed*. A kind is copies of one row unless there is a sign that such rows also
+meet by chance, as they do in a table of a few discrete columns. New rows will then repeat the old
+ones, so validation rows may.
 """
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from math import prod
+from collections.abc import Mapping, Sequence
+from math import gcd, prod
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from tabdet.exact import workers
-from tabdet.exact.streams import mix
+from tabdet.exact import streams, workers
 from tabdet.table.keys import row_hashes
 
 HARMLESS_SHARE = 0.02  # of validation rows that have a copy in training
+MANY_REPEATS = (
+    4  # rows for each distinct one; a bootstrap sample or an oversampled class has under 2
+)
 _KINDS_IN_A_COMMON_CELL = 8
 _FEWEST_KINDS_TO_JUDGE = 10
-_ROWS_FOR_A_GRID, _ROWS_FOR_ANY_TABLE = 4, 20  # in the mean cell of a dense table
+_ROWS_IN_A_FULL_CELL = 20
 
 
-def units(parts: Mapping[str, Tensor | None], keys: Tensor) -> Tensor:
+class _Kinds(NamedTuple):
+    """Each is (rows,), and describes the row's kind."""
+
+    least_hash: Tensor
+    n_rows: Tensor
+    n_in_cell: Tensor  # the kinds in its cell
+    rank: Tensor  # of the row within it
+    opens_cell: Tensor  # 1 for one row of each cell
+
+
+def units(parts: Mapping[str, Tensor | None], keys: Tensor, is_category: Sequence[bool]) -> Tensor:
     """(rows,): the `keys`, except that copies all get the same. `parts` are as for `row_keys`."""
     cells = row_hashes({name: parts[name] for name in ("values", "offset")})
     targets = row_hashes({"target": parts["target"]})
-    if not workers.count(
-        int(workers.among_equal_hashes(cells, mix(cells) ^ targets, _repeats).any())
-    ):
+    if not _count(workers.among_equal_hashes(cells, streams.mix(cells) ^ targets, _repeats)):
         return keys
-    rows = torch.stack([cells, targets, row_hashes(parts)], 1)
-    unit, n_equal, n_kinds, opens_kind, opens_cell = workers.among_equal_hashes(
-        cells, rows, _describe_kinds
-    ).T
-    facts = torch.stack([n_kinds > 1, n_kinds == 1, n_equal == 1], 1) * opens_kind[:, None]
-    rows = torch.cat([targets[:, None], facts], 1)
-    # Cells that have the row's target beside others; that have it alone; that have it just once.
-    mixed, pure, single = workers.among_equal_hashes(targets, rows, _totals_by_target).T
-    n_cells = workers.count(int(opens_cell.sum()))
-    is_everywhere = (mixed > 1) & (2 * mixed >= n_cells - pure)
-    by_chance = is_everywhere | (n_kinds >= _KINDS_IN_A_COMMON_CELL)
+    rows = torch.stack([cells, targets, row_hashes(parts), keys], 1)
+    kinds = _Kinds(*workers.among_equal_hashes(cells, rows, _describe_kinds).T)
+    n_times = _times_repeated(kinds)
+    kinds = kinds._replace(n_rows=kinds.n_rows // n_times)
+    if n_times > 1:  # The rows of the table that was repeated.
+        keys = streams.draw(kinds.least_hash, kinds.rank // n_times)
     assert parts["values"] is not None
-    n_distinct = workers.count(int(opens_kind.sum()))
-    is_even = int(workers.highest(n_equal.double())) * n_distinct == workers.count(len(keys))
-    if _is_dense(parts["values"], opens_cell > 0, n_cells, is_even):
-        # Chance would leave a target that is scattered among others alone in some cell.
-        is_oversampled = (single == 0) & (mixed >= _FEWEST_KINDS_TO_JUDGE) & (mixed > 2 * pure)
-        by_chance |= ~is_oversampled
-    return torch.where(by_chance | (n_equal == 1), keys, unit)
+    is_dense = _is_dense(parts["values"], kinds, n_times, is_category)
+    return torch.where(_are_equal_by_chance(kinds, targets, is_dense), keys, kinds.least_hash)
 
 
 def n_shared(units: Tensor, first: Tensor, second: Tensor) -> int:
@@ -62,7 +63,75 @@ def n_shared(units: Tensor, first: Tensor, second: Tensor) -> int:
         return torch.from_numpy(np.isin(own, own[in_first > 0])).long()
 
     found = workers.among_equal_hashes(units, torch.stack([units, first.long()], 1), find)
-    return workers.count(int(found[second].sum()))
+    return _count(found[second])
+
+
+def n_distinct(units: Tensor) -> int:
+    def mark_firsts(own: Tensor) -> Tensor:
+        is_first = np.zeros(len(own), np.uint8)
+        is_first[np.unique(own.numpy(), return_index=True)[1]] = 1
+        return torch.from_numpy(is_first)
+
+    return _count(workers.among_equal_hashes(units, units, mark_firsts))
+
+
+def _times_repeated(kinds: _Kinds) -> int:
+    """How often the table holds a smaller one. A full design with no noise does not count."""
+    counts = _distinct(kinds.n_rows)
+    is_design = len(counts) == 1 and not _count(kinds.n_in_cell > 1)
+    is_small = _count(kinds.rank == 0) < _FEWEST_KINDS_TO_JUDGE
+    return 1 if is_design or is_small else gcd(*counts.tolist())
+
+
+def _are_equal_by_chance(kinds: _Kinds, targets: Tensor, is_dense: bool) -> Tensor:
+    is_first, is_mixed = kinds.rank == 0, kinds.n_in_cell > 1
+    facts = torch.stack([is_mixed, ~is_mixed, kinds.n_rows == 1], 1) & is_first[:, None]
+    # Cells that have the row's target beside others; that have it alone; that have it just once.
+    n_mixed, n_pure, n_once = workers.among_equal_hashes(
+        targets, torch.cat([targets[:, None], facts], 1), _totals_by_target
+    ).T
+    is_everywhere = (n_mixed > 1) & (2 * n_mixed >= _count(kinds.opens_cell) - n_pure)
+    # Noise that never gives one value in two cells would not often give it twice in one.
+    is_unique = is_first & (n_mixed == 1) & (n_pure == 0)
+    n_repeated = _count(is_unique & (kinds.n_rows > 1))
+    if n_repeated >= _FEWEST_KINDS_TO_JUDGE and 4 * n_repeated > _count(is_unique):
+        return is_everywhere
+    # Chance would leave a target that is scattered among others alone in some cell.
+    is_oversampled = (n_once == 0) & (n_mixed >= _FEWEST_KINDS_TO_JUDGE) & (n_mixed > 2 * n_pure)
+    is_common = kinds.n_in_cell >= _KINDS_IN_A_COMMON_CELL
+    return is_everywhere | is_common | (~is_oversampled & is_dense)
+
+
+def _is_dense(values: Tensor, kinds: _Kinds, n_times: int, is_category: Sequence[bool]) -> bool:
+    """Whether the columns take so few values that the cells fill up."""
+    n_cells = _count(kinds.opens_cell)
+    rows_per_cell = workers.count(len(values)) / n_times / n_cells
+    if rows_per_cell <= 2 and not any(is_category):
+        return False
+    cells = values[kinds.opens_cell > 0]
+    sizes = [len(_distinct(column)) for column in cells.T]
+    # Columns that all but name the cell: a measurement, or a category such as a product's code.
+    naming = [column for column, size in enumerate(sizes) if 2 * size > n_cells > 1]
+    has_others = sum(size > 1 for size in sizes) > len(naming)
+    is_uneven = len(_distinct(kinds.n_rows)) > 1  # as chance leaves it, unlike a design
+    is_full = is_uneven and rows_per_cell >= _ROWS_IN_A_FULL_CELL
+    if not naming:
+        is_grid = rows_per_cell >= MANY_REPEATS and prod(sizes) <= MANY_REPEATS * n_cells
+        return is_grid or is_full
+    if not all(is_category[column] for column in naming):
+        return is_full and len(naming) == 1 and not has_others
+    # A list by level, such as of prices, if the other columns could not stand in for the level.
+    cells[:, naming] = 0.0
+    is_list = 2 * len(_distinct(row_hashes({"values": cells}))) <= n_cells
+    return not has_others or (is_list and is_uneven and rows_per_cell > 2)
+
+
+def _count(mask: Tensor) -> int:
+    return workers.count(int(mask.count_nonzero()))
+
+
+def _distinct(values: Tensor) -> np.ndarray:
+    return np.unique(np.concatenate(workers.gather(np.unique(values.numpy()))))
 
 
 def _repeats(hashes: Tensor) -> Tensor:
@@ -72,17 +141,19 @@ def _repeats(hashes: Tensor) -> Tensor:
 
 
 def _describe_kinds(rows: Tensor) -> Tensor:
-    """From each row's cell, target and hash: its kind's least hash and rows, its cell's kinds, and
-    whether it is the first of its kind and of its cell."""
+    """From each row's cell, target, hash and key to the columns of `_Kinds`."""
     order = np.lexsort(rows.numpy().T[::-1])
-    cells, targets, hashes = rows.numpy()[order].T
+    cells, targets, hashes, _ = rows.numpy()[order].T
     opens_cell, opens_kind = np.ones((2, len(order)), bool)
     opens_cell[1:] = cells[1:] != cells[:-1]
     opens_kind[1:] = opens_cell[1:] | (targets[1:] != targets[:-1])
     kind, cell = opens_kind.cumsum() - 1, opens_cell.cumsum() - 1
+    first = np.flatnonzero(opens_kind)[kind]
     counts = np.bincount(kind)[kind], np.bincount(cell[opens_kind])[cell]
-    result = np.empty((len(order), 5), np.int64)
-    result[order] = np.column_stack([hashes[opens_kind][kind], *counts, opens_kind, opens_cell])
+    result = np.empty((len(order), len(_Kinds._fields)), np.int64)
+    result[order] = np.column_stack(
+        [hashes[first], *counts, np.arange(len(order)) - first, opens_cell]
+    )
     return torch.from_numpy(result)
 
 
@@ -90,19 +161,3 @@ def _totals_by_target(rows: Tensor) -> Tensor:
     distinct, inverse = np.unique(rows[:, 0].numpy(), return_inverse=True)
     index = torch.from_numpy(inverse)
     return rows.new_zeros(len(distinct), 3).index_add_(0, index, rows[:, 1:])[index]
-
-
-def _is_dense(values: Tensor, opens_cell: Tensor, n_cells: int, is_even: bool) -> bool:
-    """Whether the columns take so few values that the cells fill up.
-
-    If all kinds have equally many rows, chance is not the cause, but a full grid may be.
-    """
-    n_rows = workers.count(len(values))
-    if n_rows < _ROWS_FOR_A_GRID * n_cells:
-        return False
-    shares = workers.gather([np.unique(column) for column in values[opens_cell].numpy().T])
-    sizes = [len(np.unique(np.concatenate(column))) for column in zip(*shares, strict=True)]
-    is_discrete = 2 * max(sizes) <= n_cells
-    if n_rows >= _ROWS_FOR_ANY_TABLE * n_cells and not is_even:
-        return is_discrete or sum(size > 1 for size in sizes) <= 1
-    return is_discrete and prod(sizes) <= _ROWS_FOR_A_GRID * n_cells

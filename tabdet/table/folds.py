@@ -64,12 +64,13 @@ def by_time(table: Table, times: Tensor, n_members: int, share: float, after: fl
     if len(distinct) == 1:
         raise ValueError("time_column has a single value, so no rows are later than others.")
     cut = float(distinct[1:][abs(n_before[1:] - len(ordered) * (1 - share)).argmin()])
-    valid = (times >= cut) & (times > after)
-    if not workers.count(int(valid.sum())):
+    if (n_later := workers.count(int((times > after).sum()))) < _FEWEST_ROWS_TO_SPLIT:
         raise ValueError(
             "With time_column, warm_start can only validate on rows that are later than all of the "
-            "last fit's, and there are none. Pass an eval_set or validation_fraction=None."
+            f"last fit's. It needs {_FEWEST_ROWS_TO_SPLIT}, and there are {n_later}. Fit afresh, "
+            "or pass an eval_set or validation_fraction=None."
         )
+    valid = (times >= cut) & (times > after)
     return [Fold(~valid, valid)] * n_members + whole(table, n_members)
 
 

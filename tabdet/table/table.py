@@ -46,7 +46,7 @@ class Table:
     groups: Tensor | None  # (rows,), int64
     kept: np.ndarray | None  # which of the user's rows these are, if not all
     _keys: Callable[[], Tensor]
-    _units: Callable[[], Tensor]
+    _originals: Callable[[], Tensor]
 
     def __len__(self) -> int:
         return len(self.values)
@@ -59,11 +59,16 @@ class Table:
     @property
     def units(self) -> Tensor:
         """(rows,), int64: equal for rows that validation keeps together: a group, or copies."""
-        return self._units() if self.groups is None else self.groups
+        return self.originals if self.groups is None else self.groups
+
+    @property
+    def originals(self) -> Tensor:
+        """(rows,), int64: equal for copies, whatever their groups."""
+        return self._originals()
 
     def forget_keys(self) -> None:
         """Free their memory until the next use."""
-        for each in (self._keys, self._units):
+        for each in (self._keys, self._originals):
             getattr(each, "cache_clear", int)()
 
     def digest(self, among: Tensor | None = None) -> str:
@@ -205,9 +210,9 @@ def _assemble(
         return {"values": values, "target": target, "offset": offset, "weight": given[:, None]}
 
     keys = cache(lambda: row_keys(parts(), groups))
-    units = cache(lambda: copies.units(parts(), keys()))
+    originals = cache(lambda: copies.units(parts(), keys(), list(map(bool, schema.levels))))
     rescaled = given if weight is None else _mean_one(given)
-    return Table(X, target, rescaled, offset, groups, keep, keys, units)
+    return Table(X, target, rescaled, offset, groups, keep, keys, originals)
 
 
 def _tensor(array: np.ndarray) -> Tensor:

@@ -22,6 +22,8 @@ def fall_back_to_constant(problem: Problem, members: Sequence[Progress], may_cha
     """Members that validate worse than the best constant become it, if they `may_change`."""
     n_members = problem.data.n_members
     losers = [i for i, member in enumerate(members[:n_members]) if member.loses_to_start()]
+    if losers and problem.data.refits and members[0].misses_level():
+        may_change = False  # The level has changed, which the twins have learnt.
     for index in losers if may_change else ():
         for member in members[index::n_members]:  # with its twin
             member.return_to_start()

@@ -26,6 +26,8 @@ def continued(
     settings = with_auto(
         given, **{name: earlier[name] for name in fixed + chosen if name in earlier}
     )
+    if earlier["validation_fraction"] is not None:  # Another share would take in training rows.
+        settings = with_auto(settings, validation_fraction=earlier["validation_fraction"])
     if getattr(settings, "loss", None) == "auto":
         raise ValueError("This model's loss was a function, which no file holds: set loss again.")
     for name in fixed:

@@ -187,7 +187,7 @@ class TableModule(pl.LightningModule, ABC, Generic[AnySettings]):
         uncertainty, validating = None, self._members[:n_members]
         if self._task == "regression":
             n_levels, seed = self._encoding.schema.n_levels, seed_of(self.settings)
-            uncertainty = spread.learn(problem, validating, n_levels, seed)
+            uncertainty = spread.learn(problem, validating, self.model, n_levels, seed)
         settings, scores = values_of(self.settings), final_scores(problem, validating)
         if self._encoding.offset_columns.positions:  # Their positions are those of X again.
             settings |= {n: getattr(self._given, n) for n in BY_POSITION if n in settings}

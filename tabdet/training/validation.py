@@ -51,8 +51,8 @@ def split(
         n_members = None if settings.n_members == "auto" else int(settings.n_members)
         chosen = folds.by_splitter(settings.inner_cv, table, rows, n_members)
         train, valid = chosen[-1]
-        if table.groups is None and valid is not None:
-            _warn_of_copies(table.units, train, valid, "inner_cv's validation rows")
+        if valid is not None:
+            _warn_of_copies(table.originals, train, valid, "inner_cv's validation rows")
         return replace(resolve(n_rows, True), n_members=len(chosen)), replace(data, folds=chosen)
     settings = resolve(n_rows, splits_rows)
     n_members, share = int(settings.n_members), float(settings.validation_fraction or 0)
@@ -65,6 +65,7 @@ def split(
         tasks = [] if encoding.target is None else encoding.target.each_task
         stratify = [each.task for each in tasks] == ["classification"]
         chosen = folds.by_keys(table, seed_of(settings), n_members, share, stratify)
+        _check_copies(table, chosen[0])
     if chosen[0].valid is None:
         settings = replace(settings, validation_fraction=None)
     return settings, replace(data, folds=chosen, refits=len(chosen) > n_members, time=time)
@@ -94,7 +95,7 @@ def check_eval_sets(data: Data, encoding: Encoding) -> None:
                 "intervals. A Pipeline does not transform an eval_set: do that yourself.",
                 stacklevel=1,
             )
-    _warn_of_copies_in(data.table, [*data.eval_sets.values()][-1], f"eval_set {data.decider!r}")
+    _warn_of_copies_in_eval_set(data, schema)
 
 
 def dates_validated_at_random(data: Data, schema: Schema) -> list[int]:
@@ -147,14 +148,34 @@ def _off_scale(training: np.ndarray, other: np.ndarray) -> list[int]:
     return far or (odd if len(odd) > 2 and 2 * len(odd) > n_judged else [])
 
 
-def _warn_of_copies_in(training: Table, other: Table, what: str) -> None:
+def _check_copies(table: Table, fold: folds.Fold) -> None:
+    if fold.valid is None:
+        return
+    n_rows, groups = workers.count(len(table)), table.groups
+    if groups is not None:
+        if copies.n_distinct(groups) < n_rows:  # A group for each row says that none is a copy.
+            _warn_of_copies(table.originals, fold.train, fold.valid, "the held-out groups' rows")
+    elif table.originals is not table.keys:
+        n_distinct = copies.n_distinct(table.originals)
+        if n_rows >= copies.MANY_REPEATS * n_distinct:
+            warnings.warn(
+                f"The {n_rows:,} rows are taken to be copies of {n_distinct:,}, so the fit "
+                "validates on inputs that it has not seen. If new rows will repeat these "
+                "instead, pass groups=range(len(X)).",
+                stacklevel=1,
+            )
+
+
+def _warn_of_copies_in_eval_set(data: Data, schema: Schema) -> None:
+    training, other = data.table, data.tables[-1]
     parts = {name: [getattr(each, name) for each in (training, other)] for name in _CONTENT}
     joined = {
         name: None if any(part is None for part in own) else torch.cat(own)
         for name, own in parts.items()
     }
     trains = torch.arange(len(training) + len(other)) < len(training)
-    _warn_of_copies(copies.units(joined, row_keys(joined)), trains, ~trains, f"the rows of {what}")
+    units = copies.units(joined, row_keys(joined), list(map(bool, schema.levels)))
+    _warn_of_copies(units, trains, ~trains, f"the rows of eval_set {data.decider!r}")
 
 
 def _warn_of_copies(units: Tensor, train: Tensor, valid: Tensor, what: str) -> None:

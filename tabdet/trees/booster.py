@@ -29,8 +29,7 @@ from tabdet.trees.packing import pack, unpack
 from tabdet.trees.settings import BoostSettings
 
 _LEAF_BITS = 44  # of the farthest target's distance; the rest lets a thousand leaves add up
-# A twin has more rows than the member that it stops with, and no gap to the rows that it is for.
-_TWIN_RATE = 2.0
+_HIGHEST_TWIN_RATE = 0.3
 
 
 class Booster:
@@ -85,7 +84,9 @@ class Booster:
         self._earlier_rounds = forest.n_rounds or [0] * len(folds)
         limits = [int(settings.n_estimators) - n_rounds for n_rounds in self._earlier_rounds]
         patience = None if settings.patience is None else int(settings.patience)
-        self.members = monitor.follow(problem, limits, patience, device, only_decider=only_decider)
+        self.members = monitor.follow(
+            problem, limits, patience, device, only_decider=only_decider, twins_catch_up=True
+        )
         for member in range(len(forest.n_rounds)):
             self.members[member].record_start(partial(self._raw_of, member))
         self._rounds: list[list[list[Tree]]] = [[] for _ in folds]
@@ -197,7 +198,10 @@ class Booster:
     def _growth(self, member: int, output: int, derivatives: Tensor) -> Growth:
         settings, n_features = self._settings, len(self._data[0].n_bins)
         name = member, self._earlier_rounds[member] + len(self._rounds[member]), output
-        is_twin = isinstance(self.members[member], monitor.Twin)
+        rate = float(settings.learning_rate)
+        if isinstance(self.members[member], monitor.Twin):
+            # It has more rows than the member that it stops with, and no gap to later ones.
+            rate = max(rate, min(2 * rate, _HIGHEST_TWIN_RATE))
         integers = fixed_point.choose(derivatives, self._n_rows, self._l2)
         return Growth(
             row_source=streams.stream(seed_of(settings), "bag", *name),
@@ -209,7 +213,7 @@ class Booster:
             min_rows=min(int(settings.min_samples_leaf), self._n_rows),
             **integers._asdict(),
             l2=min(self._l2 * integers.hessian_scale, 1e100),
-            learning_rate=float(settings.learning_rate) * (_TWIN_RATE if is_twin else 1.0),
+            learning_rate=rate,
             max_step=self._objective.max_step,
             largest_leaf=self._reach * 16,
             leaf_grid=rounder(self._reach, _LEAF_BITS),

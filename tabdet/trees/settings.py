@@ -103,7 +103,7 @@ Boost = TypeVar("Boost", bound=BoostSettings)
 
 def resolve_folds(settings: AnySettings, n_rows: int, splits_rows: bool) -> AnySettings:
     if splits_rows and n_rows <= _MOST_ROWS_TO_BAG:
-        return with_auto(settings, n_members=6, validation_fraction=0.18)
+        return with_auto(settings, n_members=6, validation_fraction=0.2)
     return with_auto(settings, n_members=1, validation_fraction=0.1)
 
 

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from tabdet.exact import sums
+from tabdet.exact.elementary import exp, log, sqrt
 
 _LARGEST_MEAN = 20.0
 _RATIOS = 0.5, 12.0  # of variance to mean, between which the recursion suits
@@ -20,24 +21,40 @@ def are_counts(y: Tensor) -> bool:
     return bool((y == y.round()).all())
 
 
-def learn_dispersion(y: Tensor, means: Tensor, weight: Tensor) -> Tensor:
-    """(targets,), by the moments of rows (rows, targets) that the model did not train on."""
-    is_small, weight = means <= _LARGEST_MEAN, weight[:, None]
-    excess = torch.where(is_small, (y - means) * (y - means) - y, 0.0) * weight
-    squares = torch.where(is_small, means * means, 0.0) * weight
-    return sums.total(excess, 0) / (sums.total(squares, 0) + 1e-300)
+def learn(y: Tensor, means: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
+    """From rows (rows, targets) that the model did not train on, two results (targets,): the
+    dispersion, and whether events are so rare that their residuals suit no larger mean."""
+    is_rare = 4 * (means < 1).sum(0) > 3 * len(means)
+    weight = weight[:, None] * (is_rare | (means <= _LARGEST_MEAN))
+    excess = sums.total(((y - means) * (y - means) - y) * weight, 0)
+    squares = means * means * weight
+    # Rare events say little about it, so it shrinks to 0 within 3 standard errors of a Poisson's.
+    noise = sums.total(squares * weight, 0) * 18.0
+    trust = (1.0 - noise / (excess * excess + 1e-300)).clamp(min=0.0)
+    return excess * trust / (sums.total(squares, 0) + 1e-300) + 0.0, is_rare
 
 
-def with_small_counts(
-    quantiles: Tensor, means: Tensor, dispersion: Tensor, levels: Tensor
+def with_counts(
+    quantiles: Tensor, means: Tensor, dispersion: Tensor, is_rare: Tensor, levels: Tensor
 ) -> Tensor:
-    """Replace those `quantiles` (rows, targets, n) whose mean is small. `levels` are like them."""
+    """Replace those `quantiles` (rows, targets, n) that a family gives better. `levels` are like
+    them."""
     ratios = means * dispersion + 1.0
+    ratios = torch.where(is_rare, ratios.clamp(min=_RATIOS[0]), ratios)
     suits = (means <= _LARGEST_MEAN) & (ratios >= _RATIOS[0]) & (ratios <= _RATIOS[1])
     parts = (each[suits].split(_ROWS_PER_CHUNK) for each in (means, ratios, levels))
-    result = quantiles.clone()
+    result, is_large = quantiles.clone(), is_rare & ~suits
     result[suits] = torch.cat(list(map(_quantiles, *parts)))
+    result[is_large] = _gamma_quantiles(*(each[is_large] for each in (means, ratios, levels)))
     return result
+
+
+def _gamma_quantiles(means: Tensor, ratios: Tensor, levels: Tensor) -> Tensor:
+    """By Wilson and Hilferty's cube of a normal, whose quantile is Tukey's approximation."""
+    normal = (exp(log(levels + 1e-300) * 0.14) - exp(log(1.0 - levels) * 0.14)) * 4.91
+    variance = (ratios / (means * 9.0))[:, None]
+    root = (1.0 - variance + normal * sqrt(variance)).clamp(min=0.0)
+    return (means[:, None] * root * root * root).round()
 
 
 def _quantiles(means: Tensor, ratios: Tensor, levels: Tensor) -> Tensor:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from tabdet.exact import streams, sums, workers
 from tabdet.exact.elementary import exp, log, sqrt
@@ -60,7 +60,8 @@ class Uncertainty(ResizableModule):
     variance_power: Tensor  # Under a log link, spreads go on growing where the forest is flat.
     is_conformal: Tensor  # whether the calibration's rows played no other part
     dispersion: Tensor | None  # (targets,), if they are counts
-    _optional = ("dispersion",)
+    is_rare: Tensor | None  # likewise
+    _optional = ("dispersion", "is_rare")
 
     def __init__(self, n_targets: int, variance_power: float = 0.0) -> None:
         super().__init__()
@@ -69,6 +70,7 @@ class Uncertainty(ResizableModule):
         self.register_buffer("variance_power", self.unit.new_tensor(variance_power))
         self.register_buffer("is_conformal", torch.tensor(False))
         self.register_buffer("dispersion", None)
+        self.register_buffer("is_rare", None)
 
     def forward(self, X: Tensor, predictions: Tensor) -> Tensor:
         """Spreads (rows, targets), for encoded X and its predictions (rows, targets)."""
@@ -84,10 +86,12 @@ class Uncertainty(ResizableModule):
         result = maximum(result, 0.0) if link == "log" else result
         if self.dispersion is None:
             return result
-        if self.is_conformal:  # Rounding keeps the guarantee, and a family would not.
+        if self.is_conformal or self.is_rare is None:  # A family would lose the guarantee.
             return result.round()
         levels = levels.transpose(0, 1).expand_as(result)
-        return counts.with_small_counts(result.round(), predictions, self.dispersion, levels)
+        return counts.with_counts(
+            result.round(), predictions, self.dispersion, self.is_rare, levels
+        )
 
     def trend(self, predictions: Tensor) -> Tensor:
         if not self.variance_power:
@@ -111,12 +115,16 @@ class _HeldOut(NamedTuple):
 
 
 def learn(
-    problem: Problem, members: Sequence[Progress], n_levels: Sequence[int], seed: int
+    problem: Problem,
+    members: Sequence[Progress],
+    model: nn.Module,
+    n_levels: Sequence[int],
+    seed: int,
 ) -> Uncertainty | None:
     """From each member's best predictions for its validation rows; None if there are none."""
     if problem.data.decider is None or not all(member.best_scores for member in members):
         return None
-    table, second_residuals = _held_out(problem, members, seed)
+    table, second_residuals = _held_out(problem, members, model, seed)
     is_count = problem.variance_power == 1 and all(
         workers.gather(counts.are_counts(problem.data.table.target))
     )
@@ -125,7 +133,9 @@ def learn(
         result = Uncertainty(n_targets, problem.variance_power)
         means = table.values[:, -n_targets:]
         if is_count:
-            result.dispersion = counts.learn_dispersion(table.target + means, means, table.weight)
+            result.dispersion, result.is_rare = counts.learn(
+                table.target + means, means, table.weight
+            )
         trend = result.trend(means)
         residuals, second_residuals = table.target / trend, second_residuals / trend
         result.unit = sums.mean_over_rows(residuals.abs(), table.weight)
@@ -144,7 +154,9 @@ def learn(
     return result
 
 
-def _held_out(problem: Problem, members: Sequence[Progress], seed: int) -> _HeldOut:
+def _held_out(
+    problem: Problem, members: Sequence[Progress], model: nn.Module, seed: int
+) -> _HeldOut:
     data = problem.data
     predictions = [problem.predictions(member.best_raw).T.cpu() for member in members]
     table = data.eval_sets.get(data.decider or "", data.table)
@@ -156,8 +168,15 @@ def _held_out(problem: Problem, members: Sequence[Progress], seed: int) -> _Held
         for fold, own in zip(data.folds, predictions, strict=True):
             second[fold.valid], first[fold.valid] = first[fold.valid], own
     rows = table.sample(streams.stream(seed, "spread"), _MOST_ROWS, ~first[:, 0].isnan())
-    values = torch.cat([table.values[rows].double(), first[rows]], 1)
+    means = first[rows]
     residuals = [(table.target - each)[rows] for each in (first, second)]
+    if data.refits:
+        # The model has learnt the level of these rows. The level may go on moving, or stay: half
+        # of the residuals keep the members' bias, and the others lose it.
+        means = _at_level_of(model, problem, rows, means)
+        stays = (table.keys[rows] & 1 == 1)[:, None]
+        residuals[0] = torch.where(stays, table.target[rows] - means, residuals[0])
+    values = torch.cat([table.values[rows].double(), means], 1)
     values, weight, first, second = map(
         workers.concatenate, (values, table.weight[rows], *residuals)
     )
@@ -173,6 +192,17 @@ def _held_out(problem: Problem, members: Sequence[Progress], seed: int) -> _Held
     return _HeldOut(
         Table(values, first, weight, None, None, None, lambda: keys, lambda: units), second
     )
+
+
+def _at_level_of(model: nn.Module, problem: Problem, rows: Tensor, means: Tensor) -> Tensor:
+    """`means` (rows, targets), moved to the average of the model's predictions for these rows."""
+    table = problem.data.table
+    with torch.no_grad():
+        raw = model(table.values[rows]) if len(means) else means
+    raw = raw if table.offset is None else raw + table.offset[rows]
+    kept = exp(raw) if problem.link == "log" else raw
+    new, old = (sums.mean_over_rows(each, table.weight[rows]) for each in (kept, means))
+    return means * (new / old) if problem.link == "log" else means + (new - old)
 
 
 def _fit_forest(result: Uncertainty, sizes: Table, n_levels: Sequence[int], seed: int) -> Tensor:

@@ -155,6 +155,12 @@ def test_files_of_every_format_can_be_warm_started(name, has_new_rows):
     )
 
 
+def test_a_warm_start_keeps_the_share_that_was_held_out():
+    model, X, y, _ = cases.case("boost-regressor", validation_fraction=0.33, warm_start=True)
+    model.fit(X, y).set_params(validation_fraction="auto", n_estimators=50).fit(X, y)
+    assert model.settings_["validation_fraction"] == 0.33
+
+
 def test_a_warm_start_says_what_format_1_cannot_check():
     model = tabdet.load(SAVED / "format1-boost-features.tabdet")
     _, X, y, weight = cases.case("boost-features")

@@ -24,7 +24,8 @@ LEVELS = np.array([0.003, 0.1, 0.45, 0.8, 0.9999])
 def test_quantiles_equal_those_of_scipy(dispersion, family):
     means = torch.tensor(RNG.uniform(0, 4, (300, 1)) ** 2)
     levels = torch.tensor(LEVELS).expand(300, 1, 5)
-    found = counts.with_small_counts(levels * 0, means, means.new_tensor([dispersion]), levels)
+    terms = means.new_tensor([dispersion]), torch.tensor([False])
+    found = counts.with_counts(levels * 0, means, *terms, levels)
     assert np.array_equal(found[:, 0], family(means.numpy()).ppf(LEVELS))
 
 
@@ -39,6 +40,15 @@ def test_samples_are_counts_like_the_targets(size, shape, family):
     assert (np.diff(quantiles) >= 0).all()
     assert stats.ks_2samp(draws.ravel(), y[4000:]).statistic < 0.03
     assert cases.coverage(model, X[4000:], y[4000:]) > 0.88
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_rare_events_give_intervals_for_a_long_exposure(seed):
+    y = np.random.default_rng(seed).poisson(0.03 * np.exp(0.3 * X[:3000, 0]))
+    model = cases.quick("Boost", loss="poisson").fit(X[:3000], y, offset=np.zeros(3000))
+    for offset in np.log([200, 5000]):
+        expected = stats.poisson(model.predict(X[:50], offset=offset)[:, None]).ppf([0.05, 0.95])
+        assert abs(model.predict_interval(X[:50], offset=offset) - expected).max() <= 1
 
 
 def test_rates_are_not_rounded():

@@ -101,3 +101,45 @@ def test_splits_that_the_user_made_are_warned_of(no_warnings):
         model.fit(X[rows], SCORE[rows], eval_set=(X[400:600], SCORE[400:600]))
     with pytest.warns(UserWarning, match="inner_cv's validation rows have a copy"):
         model.set_params(inner_cv=KFold(2)).fit(X[rows], SCORE[rows])
+
+
+@pytest.mark.parametrize("task", ["regression", "classification"])
+@pytest.mark.parametrize("n_values", [4, 10])
+def test_a_repeated_table_of_discrete_columns_is_split_like_the_table(n_values, task):
+    codes = np.random.default_rng(0).integers(n_values, size=(500, 3))
+    y = SCORE[:500] if task == "regression" else SCORE[:500] > 0
+    table = learn_encoding(Rows(np.tile(codes, (5, 1)), np.tile(y, 5)), task, None)[1]
+    assert (table.units.unique(return_counts=True)[1] % 5 == 0).all()
+    assert len(table.units.unique()) > 250
+
+
+@pytest.mark.parametrize("size", [500, 2500])
+def test_a_resampled_table_of_discrete_columns_keeps_its_copies_together(size):
+    rng = np.random.default_rng(0)
+    codes, rows = rng.integers(4, size=(500, 3)), rng.integers(500, size=size)
+    assert parted(codes[rows], SCORE[rows], rows) == 0
+
+
+LISTS = {
+    "random": np.random.default_rng(0).integers(150, size=1500),
+    "balanced": np.arange(10).repeat(50),
+    "long-tailed": np.random.default_rng(0).zipf(1.3, 1500) % 150,
+}
+
+
+@pytest.mark.parametrize("name", LISTS)
+def test_a_target_that_follows_from_a_category_is_learnt(name, no_warnings):
+    item = LISTS[name]
+    table = pd.DataFrame({"item": pd.Categorical(item), "size": item % 3 * (name != "balanced")})
+    table["name"] = [f"no. {each}" for each in item]
+    assert cases.quick("Boost").fit(table, SCORE[item]).score(table, SCORE[item]) > 0.9
+
+
+def test_many_repeats_are_warned_of_and_groups_decide(no_warnings):
+    rows, model = LISTS["random"], cases.quick("Boost")
+    with pytest.warns(UserWarning, match="1,500 rows are taken to be copies of 150"):
+        assert model.fit(X[rows], SCORE[rows]).validation_scores_["rmse"] > 1
+    assert model.fit(X[rows], SCORE[rows], groups=range(1500)).validation_scores_["rmse"] < 0.5
+    model.fit(X[rows], SCORE[rows], groups=rows // 3)
+    with pytest.warns(UserWarning, match="held-out groups' rows have a copy"):
+        model.fit(X[rows], SCORE[rows], groups=np.arange(1500) // 3)

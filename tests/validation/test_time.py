@@ -4,6 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn.model_selection import KFold
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
 
 import tabdet
 from tests import cases
@@ -32,6 +34,25 @@ def test_the_model_trains_on_the_latest_rows_too(family):
     model = cases.quick(family, time_column="day", validation_fraction=0.2).fit(X[PAST], y[PAST])
     with_it, without = (model.predict(X[FUTURE].assign(is_new=each)) for each in (True, False))
     assert np.mean(with_it - without) > 1.5
+
+
+@every_family
+@pytest.mark.parametrize("slope", [0, 1])
+def test_a_change_of_level_within_the_validation_rows_is_learnt(slope, family):
+    y = slope * X.price + 10 * (DAY >= 810) + np.random.default_rng(1).normal(size=2400)
+    model = cases.quick(family, time_column="day", validation_fraction=0.2)
+    model.fit(X[PAST].drop(columns="is_new"), y[PAST])
+    later = X[FUTURE].drop(columns="is_new")
+    predictions, (low, high) = model.predict(later), model.predict_interval(later).T
+    assert np.mean(predictions) == pytest.approx(10, abs=3 if family == "TabNet" else 0.5)
+    assert ((low < predictions) & (predictions < high)).all()
+    assert family != "Boost" or cases.coverage(model, later, y[FUTURE]) > 0.8
+
+
+def test_a_high_rate_is_not_doubled():
+    y = 5 * np.sin(3 * X.price) + 0.1 * np.random.default_rng(1).normal(size=2400)
+    model = cases.quick("Boost", time_column="day", learning_rate=1.0).fit(X[PAST], y[PAST])
+    assert np.std(model.predict(X[FUTURE]) - y[FUTURE]) < 1.3 * model.validation_scores_["rmse"]
 
 
 def test_the_score_is_that_of_a_model_of_the_earlier_rows():
@@ -67,14 +88,19 @@ def test_times_that_order_nothing_are_refused(table, settings, message):
 def test_a_warm_start_validates_only_on_later_rows(family):
     model = cases.quick(family, time_column="day", warm_start=True).fit(X[:1900], Y[:1900])
     more = {"n_estimators": 300} if family == "Boost" else {}
-    with pytest.raises(ValueError, match="later than all of the last fit's"):
-        model.set_params(**more).fit(X[:1900], Y[:1900])
+    for n_rows in (1900, 1910):
+        with pytest.raises(ValueError, match=f"later than all.*there are {n_rows - 1900}"):
+            model.set_params(**more).fit(X[:n_rows], Y[:n_rows])
     y = Y + 4 * (np.arange(2400) >= 1900)
     assert model.fit(X[PAST], y[PAST]).validation_scores_["rmse"] > 3.5
 
 
-def test_cross_validate_tests_only_on_later_rows():
+@pytest.mark.parametrize("is_moved", [False, True])
+def test_cross_validate_tests_only_on_later_rows(is_moved):
     order, model = RNG.permutation(600), cases.quick("Boost", time_column="day", n_estimators=2)
+    if is_moved:
+        reverse = FunctionTransformer(lambda table: table.iloc[:, ::-1])
+        model = make_pipeline(reverse, model.set_params(time_column=2))
     result = tabdet.cross_validate(model, X.iloc[order], Y[order], cv=3)
     assert [len(train) for train, _ in result.splits] == [150, 300, 450]
     assert all(DAY[order][train].max() < DAY[order][test].min() for train, test in result.splits)
