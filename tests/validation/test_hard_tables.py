@@ -11,10 +11,13 @@ from tests import cases
 @pytest.mark.parametrize("family", cases.FAMILIES)
 @pytest.mark.parametrize("name", hard_tables.GENERATORS)
 def test_intervals_cover_and_scores_are_true(name, family, one_thread):
-    task = hard_tables.GENERATORS[name](np.random.RandomState(0), 3000, 10_000)
     shorter = {"max_epochs": 5} if family == "SoftForest" else {}
-    model = hard_tables.fit(getattr(tabdet, f"{family}Regressor")(verbose=0, **shorter), task)
-    covered, claimed_over_true = hard_tables.honesty(model, task)
+    model, found = getattr(tabdet, f"{family}Regressor")(verbose=0, **shorter), []
+    # There, a few large levels with hardly a row make both scores swing by 15% between draws.
+    for seed in range(4 if name == "6 rows a level" else 1):
+        task = hard_tables.GENERATORS[name](np.random.RandomState(seed), 3000, 10_000)
+        found.append(hard_tables.honesty(hard_tables.fit(model, task), task))
+    covered, claimed_over_true = np.mean(found, 0)
     assert 0.86 <= covered <= 0.94
     assert 0.85 <= claimed_over_true <= 1.15
 
