@@ -100,7 +100,7 @@ def pose(target: Target, data: Data, settings: Any, earlier: Any = None) -> Prob
     )
 
 
-def _start_weight(data: Data) -> Tensor:
+def _start_weight(data: Data, held_out: float = 0.01) -> Tensor:
     """The weights of the rows, for the starting score.
 
     Rows that only validate count next to nothing. Under a trend, a start that knew them would beat
@@ -109,7 +109,9 @@ def _start_weight(data: Data) -> Tensor:
     folds, weight = data.folds[: data.n_members], data.table.weight
     if folds[0].valid is None:
         return weight
-    return torch.where(torch.stack([fold.train for fold in folds]).any(0), weight, weight * 0.01)
+    return torch.where(
+        torch.stack([fold.train for fold in folds]).any(0), weight, weight * held_out
+    )
 
 
 def _offset(data: Data, n_outputs: int) -> Tensor | None:
@@ -192,9 +194,10 @@ def _custom(
     )
     own, y = objective.on(torch.arange(len(table))), table.target.T.contiguous()
     offset = None if offset is None else offset[: len(table)].T
-    start = (log_loss(target.n_outputs) if classifies else own).start(
-        y, _start_weight(data), offset
-    )
+    if classifies:
+        start = log_loss(target.n_outputs).start(y, _start_weight(data), offset)
+    else:  # A loss of whole groups may not be able to weigh rows, but can leave them out.
+        start = own.start(y, _start_weight(data, 0.01 if groups is None else 0.0), offset)
     raw = start[:, None] + (y.new_zeros(n_outputs, len(table)) if offset is None else offset)
     own = own.with_leaf_rule(raw, y, table.weight)
     if not classifies:

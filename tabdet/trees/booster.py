@@ -112,7 +112,11 @@ class Booster:
         grown = iter(threads.each(self._grow, tasks, self._raw.device))
         for member in active:
             own_trees = enumerate(islice(grown, self._raw.shape[1]))
-            self._rounds[member].append([self._refit(member, k, *each) for k, each in own_trees])
+            backtracks = self._objective.leaf_rule == "backtracking"
+            grown_at = self._raw[member].clone() if backtracks else None
+            self._rounds[member].append(
+                [self._refit(member, k, *each, grown_at) for k, each in own_trees]
+            )
             self.members[member].record(partial(self._raw_of, member))
 
     def run(self) -> list[Progress]:
@@ -179,13 +183,15 @@ class Booster:
         self._idle_growers[version].append(grower)
         return result
 
-    def _refit(self, member: int, output: int, tree: Tree, reached: Tensor | None) -> Tree:
+    def _refit(
+        self, member: int, output: int, tree: Tree, reached: Tensor | None, grown_at: Tensor | None
+    ) -> Tree:
         if reached is None:
             return tree
         weight = self._weight * self._trains[member]
         if self._objective.leaf_rule == "backtracking" and self._settings.subsample != 1:
             weight = weight * in_bag(self._data[0].keys, tree.growth)  # whose step it is
-        rows = leaves.Rows(reached, self._raw[member], self._y, weight, output)
+        rows = leaves.Rows(reached, self._raw[member], self._y, weight, output, grown_at)
         directions = self._data[0].direction.tolist() if self._is_constrained else None
         return leaves.refit_and_add(tree, rows, self._objective, directions)
 

@@ -24,6 +24,7 @@ class Rows(NamedTuple):
     y: Tensor
     weight: Tensor  # (rows,), 0 where the member does not train
     output: int  # that the tree is for
+    grown_at: Tensor | None = None  # `raw` before this round's trees for other outputs, if any
 
 
 def refit_and_add(
@@ -89,10 +90,11 @@ def _quantiles(rows: Rows, n_nodes: int, level: float) -> np.ndarray:
 
 def _shortened(steps: np.ndarray, rows: Rows, objective: Objective, share: float) -> np.ndarray:
     """Cut each leaf's step until this `share` of it no longer raises the leaf's loss."""
-    before, raw = objective.losses(rows.raw, rows.y, rows.weight), rows.raw.clone()
+    origin = rows.raw if rows.grown_at is None else rows.grown_at
+    before, raw = objective.losses(origin, rows.y, rows.weight), origin.clone()
     for _ in range(_MOST_SHORTENINGS):
         moves = torch.from_numpy(steps * share).to(raw.device)[rows.leaf]
-        raw[rows.output] = rows.raw[rows.output] + moves
+        raw[rows.output] = origin[rows.output] + moves
         changes = objective.losses(raw, rows.y, rows.weight) - before
         changes = torch.where(changes < 1e100, changes, 1e100).clamp(min=-1e100)  # also for NaN
         totals = rows.leaf.new_zeros(len(steps)).index_add_(0, rows.leaf, _as_integers(changes))
