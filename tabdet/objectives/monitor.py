@@ -173,7 +173,7 @@ class Twin(Progress):
         return self.n_best == self.n_done
 
     def record_start(self, raw_of: Callable[[Tensor], Tensor]) -> None:
-        pass
+        """The start is no round to count, and the other member scores it."""
 
 
 def follow(

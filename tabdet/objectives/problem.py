@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from tabdet.exact import workers
 from tabdet.exact.primitives import clamp
@@ -18,6 +18,7 @@ from tabdet.table.folds import Fold
 from tabdet.table.table import Table
 from tabdet.table.target import Target
 
+_ROWS_PER_CHUNK = 2**18
 _LEAST_REACH = 8.0
 _MOST_REACH = 1e9  # A robust loss ignores wilder targets, which must not coarsen the leaves.
 
@@ -82,6 +83,16 @@ class Problem:
         assert self.target is not None
         center, unit = (part.to(scaled.device)[:, None] for part in self.scale)
         return links.predictions(center + unit * scaled, self.target, self.link)
+
+    def predictions_by(self, model: nn.Module, rows: Tensor | slice = slice(None)) -> Tensor:
+        """(rows, targets): a finished regressor's, for these rows of the training table."""
+        assert self.target is not None
+        table = self.data.table
+        with torch.no_grad():
+            parts = table.values[rows].split(_ROWS_PER_CHUNK)
+            raw = torch.cat([table.target[:0], *(model(part) for part in parts if len(part))])
+        raw = raw if table.offset is None else raw + table.offset[rows]
+        return links.predictions(raw.T, self.target, self.link).T
 
     def with_members(self, n_members: int) -> Problem:
         """For a run that only needs their validation scores."""

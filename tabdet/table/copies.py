@@ -20,9 +20,8 @@ from tabdet.exact import streams, workers
 from tabdet.table.keys import row_hashes
 
 HARMLESS_SHARE = 0.02  # of validation rows that have a copy in training
-MANY_REPEATS = (
-    4  # rows for each distinct one; a bootstrap sample or an oversampled class has under 2
-)
+# Rows for each distinct one. A bootstrap sample or an oversampled class has under 2.
+MANY_REPEATS = 4
 _KINDS_IN_A_COMMON_CELL = 8
 _FEWEST_KINDS_TO_JUDGE = 10
 _ROWS_IN_A_FULL_CELL = 20
@@ -106,8 +105,9 @@ def _is_dense(values: Tensor, kinds: _Kinds, n_times: int, is_category: Sequence
     """Whether the columns take so few values that the cells fill up."""
     n_cells = _count(kinds.opens_cell)
     rows_per_cell = workers.count(len(values)) / n_times / n_cells
-    if rows_per_cell <= 2 and not any(is_category):
-        return False
+    numbers = (own for own, is_levels in zip(values.T, is_category, strict=True) if not is_levels)
+    if rows_per_cell <= 2 and any(len(_distinct(column)) > 1 for column in numbers):
+        return False  # Most tables end here, before every column is sorted.
     cells = values[kinds.opens_cell > 0]
     sizes = [len(_distinct(column)) for column in cells.T]
     # Columns that all but name the cell: a measurement, or a category such as a product's code.

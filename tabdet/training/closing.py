@@ -5,17 +5,15 @@ from __future__ import annotations
 import warnings
 from collections.abc import Sequence
 
-import torch
 from sklearn.exceptions import ConvergenceWarning
 from torch import Tensor, nn
 
 from tabdet.exact import sums
-from tabdet.exact.elementary import exp, log
+from tabdet.exact.elementary import log
 from tabdet.objectives.monitor import Progress
 from tabdet.objectives.problem import Problem
 
 _STILL_IMPROVING = 0.005  # of the validation loss, over the last tenth of the fit
-_ROWS_PER_CHUNK = 2**18
 
 
 def fall_back_to_constant(problem: Problem, members: Sequence[Progress], may_change: bool) -> None:
@@ -62,11 +60,7 @@ def shift_to_total(problem: Problem, members: Sequence[Progress], model: nn.Modu
     Only the Poisson loss aims at that total, and stopping early and averaging logarithms fall
     short of it. The members' validation scores are shifted here, and the model by the caller.
     """
-    table = problem.data.table
-    with torch.no_grad():
-        chunks = [model(rows) for rows in table.values.split(_ROWS_PER_CHUNK) if len(rows)]
-    raw = torch.cat([table.target[:0], *chunks])
-    predictions = exp(raw if table.offset is None else raw + table.offset)
+    table, predictions = problem.data.table, problem.predictions_by(model)
     observed, predicted = (
         sums.total_over_rows(x, table.weight) for x in (table.target, predictions)
     )

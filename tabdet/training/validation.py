@@ -155,7 +155,7 @@ def _check_copies(table: Table, fold: folds.Fold) -> None:
     if groups is not None:
         if copies.n_distinct(groups) < n_rows:  # A group for each row says that none is a copy.
             _warn_of_copies(table.originals, fold.train, fold.valid, "the held-out groups' rows")
-    elif table.originals is not table.keys:
+    elif table.originals is not table.keys:  # They are one tensor if no row repeats.
         n_distinct = copies.n_distinct(table.originals)
         if n_rows >= copies.MANY_REPEATS * n_distinct:
             warnings.warn(

@@ -86,8 +86,9 @@ class Uncertainty(ResizableModule):
         result = maximum(result, 0.0) if link == "log" else result
         if self.dispersion is None:
             return result
-        if self.is_conformal or self.is_rare is None:  # A family would lose the guarantee.
+        if self.is_conformal:  # Rounding keeps the guarantee, and a family would not.
             return result.round()
+        assert self.is_rare is not None
         levels = levels.transpose(0, 1).expand_as(result)
         return counts.with_counts(
             result.round(), predictions, self.dispersion, self.is_rare, levels
@@ -196,12 +197,8 @@ def _held_out(
 
 def _at_level_of(model: nn.Module, problem: Problem, rows: Tensor, means: Tensor) -> Tensor:
     """`means` (rows, targets), moved to the average of the model's predictions for these rows."""
-    table = problem.data.table
-    with torch.no_grad():
-        raw = model(table.values[rows]) if len(means) else means
-    raw = raw if table.offset is None else raw + table.offset[rows]
-    kept = exp(raw) if problem.link == "log" else raw
-    new, old = (sums.mean_over_rows(each, table.weight[rows]) for each in (kept, means))
+    kept, weight = problem.predictions_by(model, rows), problem.data.table.weight[rows]
+    new, old = (sums.mean_over_rows(each, weight) for each in (kept, means))
     return means * (new / old) if problem.link == "log" else means + (new - old)
 
 
