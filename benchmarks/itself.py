@@ -18,7 +18,7 @@ from measuring import Row, measure
 from workloads import Workload
 
 import tabdet
-from tabdet.exact import threads
+from tabdet.parallel import threads
 from tabdet.tabnet.program import LINEAR
 from tabdet.trees.growth import NARROW, Growth
 from tabdet.trees.row_kernels import accumulate

@@ -26,8 +26,8 @@ class Traffic(Callback):
         self.readings: list[tuple[int, int]] = []
 
     def on_train_batch_start(self, trainer, module, *_) -> None:
-        team = module._team
-        self.readings.append((team.n_bytes, team.n_calls) if team else (0, 0))
+        group = module._group
+        self.readings.append((group.n_bytes, group.n_calls) if group else (0, 0))
 
     def per_step(self) -> dict[str, float]:
         n_bytes, n_calls = np.median(np.diff(self.readings, axis=0), 0)

@@ -75,7 +75,7 @@ def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         return _import_module(f"tabdet.{name}")
     if _HOMES[name].startswith("training"):
-        _import_module("tabdet.training.process").import_lightning()
+        _import_module("tabdet.training.global_state").import_lightning()
     return getattr(_import_module(f"tabdet.{_HOMES[name]}"), name)
 
 

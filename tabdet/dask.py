@@ -23,15 +23,15 @@ except ImportError as error:
 from tabdet.estimators.base import TableEstimator
 from tabdet.estimators.boost import BoostClassifier, BoostRegressor
 from tabdet.estimators.placement import local_devices
-from tabdet.exact.team import WorkerError
+from tabdet.parallel.process_group import WorkerError
 from tabdet.settings import check
 from tabdet.table.table import Rows, named_eval_sets
-from tabdet.training.process import import_lightning
+from tabdet.training.global_state import import_lightning
 
 __all__ = ["fit", "predict"]
 
 _stores: dict[str, Any] = {}  # on a fit's first worker, by the fit's name
-_teams: dict[tuple[str, int], Any] = {}  # by the fit's name and the rank
+_process_groups: dict[tuple[str, int], Any] = {}  # by the fit's name and the rank
 
 
 def fit(
@@ -191,27 +191,27 @@ def _open_store(name: str, dask_worker: Any) -> int:
 def _end_fit(name: str) -> None:
     """Dask cannot cancel a task that is running, as it is after Ctrl-C on the client."""
     _stores.pop(name, None)
-    for key in [key for key in list(_teams) if key[0] == name]:
-        _teams.pop(key).is_abandoned = True
+    for key in [key for key in list(_process_groups) if key[0] == name]:
+        _process_groups.pop(key).is_abandoned = True
 
 
 def _train(job: _Opaque, parts: list[tuple[_Opaque, Rows]]) -> Any:
     import_lightning()
-    from tabdet.training.strategy import Meeting, Workers
+    from tabdet.training.strategy import Rendezvous, Workers
 
     template, meeting, rank, empty = job.value
     worker = distributed.get_worker()
     model = copy.copy(template).set_params(n_jobs=template.n_jobs or worker.state.nthreads)
     if rank:
         model.set_params(callbacks=None, logger=None)
-    with closing(Meeting(*meeting).join(rank, urlsplit(worker.address).hostname)) as team:
-        _teams[meeting[-1], rank] = team
+    with closing(Rendezvous(*meeting).join(rank, urlsplit(worker.address).hostname)) as group:
+        _process_groups[meeting[-1], rank] = group
         tables = {
             name: _joined([rows for own, rows in parts if own.value == name] or [blank])
             for name, blank in empty.items()
         }
         devices = local_devices(model._training_device(), 1)
-        model._trainer_options = {"strategy": Workers(devices, team=team)}
+        model._trainer_options = {"strategy": Workers(devices, group=group)}
         rows = tables.pop(None)
         model.fit(**rows._asdict(), eval_set=tables, sharded=True)
     return None if rank else model._fitted

@@ -21,7 +21,7 @@ def kernels(request, monkeypatch):
 @pytest.fixture
 def one_thread(monkeypatch):
     """For long fits, whose threads would only compete with the other test process."""
-    from tabdet.exact import threads
+    from tabdet.parallel import threads
 
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
     with threads.limited_to(1):

@@ -9,9 +9,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from tabdet.cli.cell_format import CellFormat, Misfit, kind_from
 from tabdet.cli.options import DataOptions
-from tabdet.cli.sheet import Sheet, composed
-from tabdet.cli.spelling import Misfit, Spelling, kind_from
+from tabdet.cli.table_file import TableFile, composed
 from tabdet.table.cells import show
 
 NOUNS = {
@@ -22,7 +22,7 @@ NOUNS = {
     "category": "categories",
     "code": "categories",
 }
-_OF_PARQUET = Spelling(DataOptions(decimal="."))
+_OF_PARQUET = CellFormat(DataOptions(decimal="."))
 
 
 @dataclass(eq=False)
@@ -42,12 +42,12 @@ class Reader:
         self._spellings: dict[str, str] = {}
         self._known = {composed(level): level for level in levels} | {each: each for each in levels}
 
-    def read(self, cells: list[str], sheet: Sheet) -> np.ndarray:
-        stored = None if sheet.kinds is None else sheet.kinds[self.position]
-        spelling = spelling_of(sheet, stored)
+    def read(self, cells: list[str], file: TableFile) -> np.ndarray:
+        stored = None if file.kinds is None else file.kinds[self.position]
+        spelling = format_of(file, stored)
         if stored == "nested" and self.kind not in ("text", "blank"):
             raise ValueError(
-                f"Column {sheet.names[self.position]!r} of {sheet.label} holds lists, records or "
+                f"Column {file.names[self.position]!r} of {file.label} holds lists, records or "
                 "intervals, which no model reads. Leave it out with --data.ignore."
             )
         match self.kind:
@@ -68,7 +68,7 @@ class Reader:
             self.unseen = sorted({*self.unseen, *unseen})[:6]
         return np.array(list(map(found.get, cells)), object)
 
-    def _level(self, text: str, spelling: Spelling, is_typed: bool) -> str | None:
+    def _level(self, text: str, spelling: CellFormat, is_typed: bool) -> str | None:
         if text in self._known:
             return self._known[text]
         if not text or (text in spelling.missing and not is_typed):
@@ -82,37 +82,37 @@ class Reader:
         return code or (text if is_typed else composed(text))
 
 
-def spelling_of(sheet: Sheet, kind: str | None) -> Spelling:
+def format_of(file: TableFile, kind: str | None) -> CellFormat:
     """Parquet's own numbers and dates have one spelling, whatever the options say."""
-    return sheet.spelling if sheet.kinds is None or kind == "category" else _OF_PARQUET
+    return file.cell_format if file.kinds is None or kind == "category" else _OF_PARQUET
 
 
-def survey(sheet: Sheet, positions: Sequence[int]) -> dict[int, tuple[str, bool]]:
+def survey(file: TableFile, positions: Sequence[int]) -> dict[int, tuple[str, bool]]:
     """Each column's kind, and whether all its cells look like that kind."""
-    if sheet.kinds is not None:
-        return {at: (sheet.kinds[at], True) for at in positions}
+    if file.kinds is not None:
+        return {at: (file.kinds[at], True) for at in positions}
     looks: dict[int, Counter[str]] = {at: Counter() for at in positions}
-    for chunk in sheet.chunks(warns=False):
+    for chunk in file.chunks(warns=False):
         for at in positions:
-            looks[at] += sheet.spelling.looks(chunk.columns[at])
+            looks[at] += file.cell_format.looks(chunk.columns[at])
     return {at: (kind_from(own), len(own) <= 1) for at, own in looks.items()}
 
 
 def read_chunks(
-    sheet: Sheet, readers: Mapping[str, Mapping[str, Reader]]
+    file: TableFile, readers: Mapping[str, Mapping[str, Reader]]
 ) -> Iterator[dict[str, dict[str, np.ndarray]]]:
     """Readers and their arrays are by role, such as "X", and then by name."""
-    for chunk in sheet.chunks():
+    for chunk in file.chunks():
         arrays: dict[str, dict[str, np.ndarray]] = {role: {} for role in readers}
         faults = []
         for role, own in readers.items():
             for name, reader in own.items():
                 cells = chunk.columns[reader.position]
                 try:
-                    arrays[role][name] = reader.read(cells, sheet)
+                    arrays[role][name] = reader.read(cells, file)
                 except Misfit as misfit:
                     row = chunk.first_row + cells.index(misfit.text)
-                    faults.append(_describe(sheet, reader, row, misfit))
+                    faults.append(_describe(file, reader, row, misfit))
         if faults:
             more = [f"{len(faults) - 5} more column(s) have such cells."] * (len(faults) > 5)
             raise ValueError("\n".join(faults[:5] + more))
@@ -120,33 +120,33 @@ def read_chunks(
 
 
 def read_whole(
-    sheet: Sheet, readers: Mapping[str, Mapping[str, Reader]]
+    file: TableFile, readers: Mapping[str, Mapping[str, Reader]]
 ) -> dict[str, dict[str, np.ndarray]]:
-    chunks = list(read_chunks(sheet, readers))
+    chunks = list(read_chunks(file, readers))
     return {
         role: {name: np.concatenate([chunk[role].pop(name) for chunk in chunks]) for name in own}
         for role, own in readers.items()
     }
 
 
-def warn_of_unseen(sheet: Sheet, readers: Mapping[str, Reader]) -> None:
+def warn_of_unseen(file: TableFile, readers: Mapping[str, Reader]) -> None:
     for name, reader in readers.items():
         if reader.n_unseen:
             warnings.warn(
-                f"In {reader.n_unseen} row(s) of {sheet.label}, {name!r} has a category that the "
+                f"In {reader.n_unseen} row(s) of {file.label}, {name!r} has a category that the "
                 f"model never saw ({show(reader.unseen)}). It is read as missing.",
                 stacklevel=1,
             )
 
 
-def _describe(sheet: Sheet, reader: Reader, row: int, misfit: Misfit) -> str:
+def _describe(file: TableFile, reader: Reader, row: int, misfit: Misfit) -> str:
     parts = [
-        f"Column {sheet.names[reader.position]!r} of {sheet.label} is read as "
+        f"Column {file.names[reader.position]!r} of {file.label} is read as "
         f"{NOUNS[reader.kind]}, but data row {row} has {show([misfit.text])}.",
         misfit.advice,
         reader.advice,
     ]
-    if row == 1 and sheet.kinds is None and not any(map(str.isdigit, misfit.text)):
+    if row == 1 and file.kinds is None and not any(map(str.isdigit, misfit.text)):
         parts.append(
             "If this row is the real header, pass --data.skip; if it has units, delete it."
         )

@@ -12,7 +12,7 @@ from tabdet.settings import BOOLEAN, CHECKED_LATER, Rule, check, integer, one_of
 _CHARACTER = Rule(lambda value: isinstance(value, str) and len(value) == 1, "one character")
 _TEXT = Rule(lambda value: isinstance(value, str), "text")
 LAYOUT = ("delimiter", "encoding", "header", "skip")
-SPELLING = ("missing", "not_missing", "decimal", "thousands", "date_format")
+CELL_FORMAT = ("missing", "not_missing", "decimal", "thousands", "date_format")
 REPEATABLE = [
     *(f"--data.{name}" for name in ("ignore", "missing", "not_missing", "date_format")),
     *("--keep", "--model.categorical_features"),

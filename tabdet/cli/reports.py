@@ -31,8 +31,8 @@ def scores(values: Mapping[str, float]) -> str:
 
 
 def training_table(table: TrainingTable, is_inferred: bool) -> str:
-    sheet, X = table.sheet, Columns(table.rows.X, "X")
-    rows = {at: (name, "left out", "", "") for at, name in enumerate(sheet.names)}
+    file, X = table.file, Columns(table.rows.X, "X")
+    rows = {at: (name, "left out", "", "") for at, name in enumerate(file.names)}
     for role, noun in _ROLES.items():
         for name, reader in table.readers.get(role, {}).items():
             rows[reader.position] = (name, noun, "", "")
@@ -48,10 +48,10 @@ def training_table(table: TrainingTable, is_inferred: bool) -> str:
             content = " to ".join(map(_brief, column.values[[numbers.argmin(), numbers.argmax()]]))
         gaps = f"{column.n_missing:,}" if column.n_missing else ""
         rows[reader.position] = (name, NOUNS.get(reader.kind, "left out"), gaps, content)
-    lines = [f"Read {X.shape[0]:,} rows of {sheet.label}"]
-    if not sheet.has_header:
+    lines = [f"Read {X.shape[0]:,} rows of {file.label}"]
+    if not file.has_header:
         lines[0] += ", whose first line is data and not a header"
-    shown = [row for at, row in rows.items() if at not in sheet.unused]
+    shown = [row for at, row in rows.items() if at not in file.unused]
     lines += [aligned([("column", "read as", "missing", "values"), *shown])]
     if table.task is not None:
         lines += ["", _task(table, is_inferred)]
@@ -68,7 +68,7 @@ def _task(table: TrainingTable, is_inferred: bool) -> str:
             lines.append(f"  {name}: {_brief(values.min())} to {_brief(values.max())}")
             continue
         counts = Counter(map(canonical_text, values)).most_common()
-        classes = [f"{table.spellings[name][text]!r} ({count:,})" for text, count in counts[:8]]
+        classes = [f"{table.label_texts[name][text]!r} ({count:,})" for text, count in counts[:8]]
         more = f" and {len(counts) - 8:,} more" if len(counts) > 8 else ""
         lines.append(f"  {name}: {', '.join(classes)}{more}")
     return "\n".join(lines)

@@ -12,7 +12,7 @@ from typing import Any
 
 import duckdb
 
-from tabdet.cli.layout import Layout, copy_plainly, refuse_uneven_lines
+from tabdet.cli.delimiters import Layout, copy_plainly, refuse_uneven_lines
 from tabdet.cli.options import DataOptions
 
 PARQUET_SUFFIXES = ".parquet", ".pq", ".parq"

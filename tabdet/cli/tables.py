@@ -13,8 +13,8 @@ import numpy as np
 from tabdet.cli import columns
 from tabdet.cli.columns import Reader
 from tabdet.cli.options import DataOptions, as_list
-from tabdet.cli.sheet import Sheet, composed, numbered
 from tabdet.cli.source import Source
+from tabdet.cli.table_file import TableFile, composed, numbered
 from tabdet.table.cells import show
 from tabdet.table.columns import Frame
 from tabdet.table.schema import Schema
@@ -28,8 +28,8 @@ class TrainingTable(NamedTuple):
     rows: Rows
     task: str | None
     declared: list[str]  # the columns that categorical_features names
-    spellings: dict[str, dict[str, str]]  # for each target, how the file spells each class
-    sheet: Sheet
+    label_texts: dict[str, dict[str, str]]  # for each target, how the file spells each class
+    file: TableFile
     readers: dict[str, dict[str, Reader]]
 
 
@@ -37,29 +37,31 @@ def read_training(
     source: Source, options: DataOptions, categorical: Any, schema: Schema | None
 ) -> TrainingTable:
     """`schema` is a pretrainer's. With no target, the task is None."""
-    sheet = Sheet(source, options, [*as_list(options.target), *((schema and schema.names) or ())])
-    readers = extra_readers(sheet, options, ("weight", "offset", "groups"))
-    targets = sheet.find_all(options.target, "--data.target")
+    file = TableFile(
+        source, options, [*as_list(options.target), *((schema and schema.names) or ())]
+    )
+    readers = extra_readers(file, options, ("weight", "offset", "groups"))
+    targets = file.find_all(options.target, "--data.target")
     taken = [*targets, *(each.position for own in readers.values() for each in own.values())]
     if repeated := [at for at in targets if taken.count(at) > 1]:
-        raise ValueError(f"Column {sheet.names[repeated[0]]!r} is given for two purposes.")
-    taken += sheet.find_all(options.ignore, "--data.ignore")
-    features = [at for at in sheet.possible_inputs if at not in taken]
+        raise ValueError(f"Column {file.names[repeated[0]]!r} is given for two purposes.")
+    taken += file.find_all(options.ignore, "--data.ignore")
+    features = [at for at in file.possible_inputs if at not in taken]
     if not features:
-        raise ValueError(f"{sheet.label} has no column to learn from, only {show(sheet.names)}.")
-    declared = sheet.find_all(categorical, "--model.categorical_features")
-    if strays := [sheet.names[at] for at in declared if at not in features]:
+        raise ValueError(f"{file.label} has no column to learn from, only {show(file.names)}.")
+    declared = file.find_all(categorical, "--model.categorical_features")
+    if strays := [file.names[at] for at in declared if at not in features]:
         raise ValueError(f"--model.categorical_features names {strays[0]!r}, which is no input.")
-    found = columns.survey(sheet, targets + features * (schema is None))
+    found = columns.survey(file, targets + features * (schema is None))
     if schema is None:
         readers["X"] = {
-            sheet.names[sheet.find(sheet.names[at], "the model")]: _reader(
-                sheet, at, *found[at], declared
+            file.names[file.find(file.names[at], "the model")]: _reader(
+                file, at, *found[at], declared
             )
             for at in features
         }
     else:
-        readers["X"] = model_readers(sheet, schema, features)
+        readers["X"] = model_readers(file, schema, features)
         if clash := [name for name, each in readers["X"].items() if each.position not in features]:
             raise ValueError(
                 f"The pretrainer has {clash[0]!r} among its inputs, so here it can be neither a "
@@ -67,39 +69,39 @@ def read_training(
             )
         if extra := sorted(set(features) - {each.position for each in readers["X"].values()}):
             raise ValueError(
-                f"The pretrainer was not fitted on {show([sheet.names[at] for at in extra])}. "
+                f"The pretrainer was not fitted on {show([file.names[at] for at in extra])}. "
                 "Leave such columns out with --data.ignore."
             )
-    readers["y"] = {sheet.names[at]: Reader(at, "category") for at in targets}
+    readers["y"] = {file.names[at]: Reader(at, "category") for at in targets}
     has_numbers = all(found[at][0] == "number" for at in targets)
     if options.task == "regression" or (options.task == "auto" and has_numbers):
         advice = "If the column holds classes, pass --data.task classification."
-        readers["numbers"] = {sheet.names[at]: Reader(at, "number", None, advice) for at in targets}
-    arrays = columns.read_whole(sheet, readers)
-    columns.warn_of_unseen(sheet, readers["X"])
-    arrays = labelled(arrays, sheet, options)
-    task, spellings = _task(options.task, arrays), {}
+        readers["numbers"] = {file.names[at]: Reader(at, "number", None, advice) for at in targets}
+    arrays = columns.read_whole(file, readers)
+    columns.warn_of_unseen(file, readers["X"])
+    arrays = labelled(arrays, file, options)
+    task, label_texts = _task(options.task, arrays), {}
     if task == "regression":
         arrays["y"], readers["y"] = arrays["numbers"], readers["numbers"]
     elif task is not None:
         for name, at in zip(arrays["y"], targets, strict=True):
             kind = found[at][0] if found[at][1] else "category"
             if options.task == "auto":
-                _refuse_numbers_as_labels(name, arrays["y"][name], sheet)
-            arrays["y"][name], spellings[name] = _labels(arrays["y"][name], kind, sheet)
+                _refuse_numbers_as_labels(name, arrays["y"][name], file)
+            arrays["y"][name], label_texts[name] = _labels(arrays["y"][name], kind, file)
     readers.pop("numbers", None)
     inputs = {reader.position: name for name, reader in readers["X"].items()}
     return TrainingTable(
-        as_rows(arrays), task, [inputs[at] for at in declared], spellings, sheet, readers
+        as_rows(arrays), task, [inputs[at] for at in declared], label_texts, file, readers
     )
 
 
 def read_like(table: TrainingTable, source: Source, options: DataOptions) -> Rows:
     """A validation file, with the kinds of the training file."""
-    sheet = Sheet(source, options, table.sheet.names if table.sheet.has_header else ())
+    file = TableFile(source, options, table.file.names if table.file.has_header else ())
     readers = {
         role: {
-            name: replace(each, position=sheet.find(table.sheet.names[each.position], "the model"))
+            name: replace(each, position=file.find(table.file.names[each.position], "the model"))
             for name, each in own.items()
         }
         for role, own in table.readers.items()
@@ -108,50 +110,50 @@ def read_like(table: TrainingTable, source: Source, options: DataOptions) -> Row
         if each.kind in ("category", "code"):
             levels = list(set(table.rows.X.arrays[name]) - {None})
             readers["X"][name] = replace(each, levels=levels, n_unseen=0)
-    for name, spellings in table.spellings.items():
-        readers["y"][name] = replace(readers["y"][name], kind="category", levels=list(spellings))
-    arrays = columns.read_whole(sheet, readers)
-    refuse_new_classes(sheet, readers["y"])
-    columns.warn_of_unseen(sheet, readers["X"])
-    return as_rows(labelled(arrays, sheet, options))
+    for name, label_texts in table.label_texts.items():
+        readers["y"][name] = replace(readers["y"][name], kind="category", levels=list(label_texts))
+    arrays = columns.read_whole(file, readers)
+    refuse_new_classes(file, readers["y"])
+    columns.warn_of_unseen(file, readers["X"])
+    return as_rows(labelled(arrays, file, options))
 
 
-def sheet_for_model(source: Source, options: DataOptions, schema: Schema, record: Any) -> Sheet:
+def file_for_model(source: Source, options: DataOptions, schema: Schema, record: Any) -> TableFile:
     """A file without a header takes the names of the training file, or of the model's inputs."""
     was_headerless = not record.get("has_header", True)
-    sheet = Sheet(source, options, () if was_headerless else schema.names or ())
-    if was_headerless and options.header is None and sheet.kinds is None:
-        is_named = set(sheet.names) >= set(schema.names or ()) and sheet.has_header
-        sheet = Sheet(source, replace(options, header=is_named))
-    if sheet.has_header or schema.names is None:
-        return sheet
+    file = TableFile(source, options, () if was_headerless else schema.names or ())
+    if was_headerless and options.header is None and file.kinds is None:
+        is_named = set(file.names) >= set(schema.names or ()) and file.has_header
+        file = TableFile(source, replace(options, header=is_named))
+    if file.has_header or schema.names is None:
+        return file
     if not was_headerless and options.header is None:
         raise ValueError(
-            f"The first line of {sheet.label} has none of the model's columns "
+            f"The first line of {file.label} has none of the model's columns "
             f"({show(schema.names)}). If the file has them all in that order, without their "
             "names, pass --data.header false."
         )
     layouts = {len(names): list(names) for names in (schema.names, record.get("columns", ()))}
-    if len(sheet.names) not in layouts:
+    if len(file.names) not in layouts:
         raise ValueError(
-            f"{sheet.label} has no header, so it needs the model's {len(schema.names)} input "
-            f"columns or all those of the training file, but it has {len(sheet.names)}."
+            f"{file.label} has no header, so it needs the model's {len(schema.names)} input "
+            f"columns or all those of the training file, but it has {len(file.names)}."
         )
-    sheet.names = layouts[len(sheet.names)]
-    return sheet
+    file.names = layouts[len(file.names)]
+    return file
 
 
-def model_readers(sheet: Sheet, schema: Schema, free: list[int]) -> dict[str, Reader]:
+def model_readers(file: TableFile, schema: Schema, free: list[int]) -> dict[str, Reader]:
     """A model that was fitted on an array takes the `free` columns, in order."""
     if schema.names is not None:
         names = list(schema.names)
-        positions = [sheet.find(name, "the model") for name in names]
+        positions = [file.find(name, "the model") for name in names]
     elif len(free) == len(schema.kinds):
         names, positions = list(map(numbered, range(len(free)))), free
     else:
         raise ValueError(
             f"The model was fitted on an array of {len(schema.kinds)} columns without names, but "
-            f"{sheet.label} has {len(free)} to offer. Leave others out with --data.ignore."
+            f"{file.label} has {len(free)} to offer. Leave others out with --data.ignore."
         )
     return {
         name: Reader(
@@ -164,33 +166,33 @@ def model_readers(sheet: Sheet, schema: Schema, free: list[int]) -> dict[str, Re
 
 
 def extra_readers(
-    sheet: Sheet, options: DataOptions, roles: tuple[str, ...]
+    file: TableFile, options: DataOptions, roles: tuple[str, ...]
 ) -> dict[str, dict[str, Reader]]:
     readers = {}
     for role in roles:
-        positions = sheet.find_all(getattr(options, role), f"--data.{role}")
+        positions = file.find_all(getattr(options, role), f"--data.{role}")
         if len(positions) > 1 and role != "offset":
             raise ValueError(f"--data.{role} takes one column, not {len(positions)}.")
         kind = "code" if role == "groups" else "number"
-        readers[role] = {sheet.names[at]: Reader(at, kind) for at in positions}
+        readers[role] = {file.names[at]: Reader(at, kind) for at in positions}
     return readers
 
 
-def labelled(arrays: Arrays, sheet: Sheet, options: DataOptions) -> Arrays:
+def labelled(arrays: Arrays, file: TableFile, options: DataOptions) -> Arrays:
     """Rows of weight 0 need no target, since they are as if absent."""
     counts = next(iter(arrays.get("weight", {}).values()), np.float64(1)) != 0
     for role in ("weight", "offset", "groups"):
         for name, values in arrays.get(role, {}).items():
             if (gaps := _gaps(values) & counts).any():
                 raise ValueError(
-                    f"Column {name!r} of {sheet.label}, for --data.{role}, has no value in data "
+                    f"Column {name!r} of {file.label}, for --data.{role}, has no value in data "
                     f"row {gaps.argmax() + 1}."
                 )
     for name, values in [*arrays.get("numbers", {}).items(), *arrays["y"].items()]:
         gaps = _gaps(values) & counts
         if gaps.any() and not options.drop_unlabelled:
             raise ValueError(
-                f"The target {name!r} is missing in {gaps.sum()} row(s) of {sheet.label}, first in "
+                f"The target {name!r} is missing in {gaps.sum()} row(s) of {file.label}, first in "
                 f"data row {gaps.argmax() + 1}. To leave those out, pass --data.drop_unlabelled "
                 "true. If a word such as NA is a class, pass --data.not_missing NA."
             )
@@ -198,15 +200,15 @@ def labelled(arrays: Arrays, sheet: Sheet, options: DataOptions) -> Arrays:
     if np.all(counts):
         return arrays
     if not np.any(counts):
-        raise ValueError(f"No row of {sheet.label} has both a target and a weight above 0.")
+        raise ValueError(f"No row of {file.label} has both a target and a weight above 0.")
     return {role: {name: a[counts] for name, a in own.items()} for role, own in arrays.items()}
 
 
-def refuse_new_classes(sheet: Sheet, readers: Mapping[str, Reader]) -> None:
+def refuse_new_classes(file: TableFile, readers: Mapping[str, Reader]) -> None:
     for name, reader in readers.items():
         if reader.n_unseen:
             raise ValueError(
-                f"{name!r} in {sheet.label} has classes that training did not: "
+                f"{name!r} in {file.label} has classes that training did not: "
                 f"{show(reader.unseen)}. The classes are {show(reader.levels or (), 10)}."
             )
 
@@ -225,10 +227,10 @@ def _gaps(values: np.ndarray) -> np.ndarray:
     return np.equal(values, np.array(None)) if values.dtype == object else np.isnan(values)
 
 
-def _reader(sheet: Sheet, at: int, kind: str, is_pure: bool, declared: list[int]) -> Reader:
+def _reader(file: TableFile, at: int, kind: str, is_pure: bool, declared: list[int]) -> Reader:
     if at in declared:
         return Reader(at, "code" if is_pure and kind in ("number", "flag") else "category")
-    name = quote(sheet.names[at])
+    name = quote(file.names[at])
     advice = f"To read the column as categories, pass --model.categorical_features {name}."
     return Reader(at, kind, None, advice)
 
@@ -245,22 +247,22 @@ def _task(choice: str, arrays: Arrays) -> str | None:
     return "classification" if len(arrays["y"]) == 1 else "multitask"
 
 
-def _refuse_numbers_as_labels(name: str, texts: np.ndarray, sheet: Sheet) -> None:
+def _refuse_numbers_as_labels(name: str, texts: np.ndarray, file: TableFile) -> None:
     distinct = sorted(set(texts))
-    if (n_numbers := sheet.spelling.looks(distinct)["number"]) > _MOST_CLASSES_TO_INFER:
+    if (n_numbers := file.cell_format.looks(distinct)["number"]) > _MOST_CLASSES_TO_INFER:
         raise ValueError(
             f"The target {name!r} is text, yet holds {n_numbers} different numbers "
             f"({show([distinct[0], distinct[-1]])}). Pass --data.task regression or classification."
         )
 
 
-def _labels(texts: np.ndarray, kind: str, sheet: Sheet) -> tuple[np.ndarray, dict[str, str]]:
+def _labels(texts: np.ndarray, kind: str, file: TableFile) -> tuple[np.ndarray, dict[str, str]]:
     """Numbers and flags become what Python would hold, so the fingerprint is Python's too.
 
     Also gives the file's spelling of each class, by its canonical text.
     """
     distinct = sorted(set(texts))
-    codes = {text: columns.spelling_of(sheet, kind).as_code(text) for text in distinct}
+    codes = {text: columns.format_of(file, kind).as_code(text) for text in distinct}
     if kind not in ("number", "flag") or None in codes.values():
         folded = [composed(text).casefold() for text in distinct]
         if twins := [
@@ -268,12 +270,12 @@ def _labels(texts: np.ndarray, kind: str, sheet: Sheet) -> tuple[np.ndarray, dic
         ]:
             warnings.warn(f"The labels {show(twins)} are read as different classes.", stacklevel=1)
         return texts, {text: text for text in distinct}
-    spellings = {str(code): text for text, code in reversed(codes.items())}
-    if merged := [text for text in distinct if text not in spellings.values()]:
-        twin = spellings[str(codes[merged[0]])]
+    label_texts = {str(code): text for text, code in reversed(codes.items())}
+    if merged := [text for text in distinct if text not in label_texts.values()]:
+        twin = label_texts[str(codes[merged[0]])]
         warnings.warn(f"The labels {twin!r} and {merged[0]!r} are read as one class.", stacklevel=1)
     values = {text: _value(str(code), kind) for text, code in codes.items()}
-    return np.array([values[text] for text in texts], object), spellings
+    return np.array([values[text] for text in texts], object), label_texts
 
 
 def _value(code: str, kind: str) -> Any:

@@ -19,8 +19,8 @@ from tabdet.cli.options import as_list
 from tabdet.cli.source import opened
 from tabdet.cli.tables import TrainingTable
 from tabdet.cli.writing import check_output
-from tabdet.exact.team import WorkerError
 from tabdet.objectives.settings import FOR_REGRESSION
+from tabdet.parallel.process_group import WorkerError
 from tabdet.settings import check
 from tabdet.training.trainer import Trainer
 
@@ -54,10 +54,10 @@ def fit(arguments: Sequence[str], command: str = "fit") -> None:
     record = {
         "command": command,
         "config": _resolved_config(cli, table, model),
-        "columns": table.sheet.names,
-        "has_header": table.sheet.has_header,
+        "columns": table.file.names,
+        "has_header": table.file.has_header,
         "roles": {role: list(readers) for role, readers in table.readers.items() if role != "X"},
-        "spellings": table.spellings,
+        "spellings": table.label_texts,
     }
     model._fitted = replace(model._fitted, origin=model._fitted.origin | {"command_line": record})
     model.set_params(callbacks=None, logger=None, verbose=1).save(output)
@@ -131,8 +131,8 @@ def _prepare(cli: TrainingCLI) -> tuple[TrainingTable, Any]:
 
 def _is_first_worker(cli: TrainingCLI) -> bool:
     """Under torchrun, or on several machines, the others run this command too."""
-    is_team = not {"devices", "num_nodes"}.isdisjoint(cli.trainer_options)
-    return not is_team or os.environ.get("RANK", os.environ.get("NODE_RANK", "0")) == "0"
+    has_workers = not {"devices", "num_nodes"}.isdisjoint(cli.trainer_options)
+    return not has_workers or os.environ.get("RANK", os.environ.get("NODE_RANK", "0")) == "0"
 
 
 def _check_settings(family: Any, settings: dict[str, Any]) -> None:

@@ -21,7 +21,7 @@ from tabdet.compat.extras import ClassificationSMOTE, History
 from tabdet.settings import values_of
 from tabdet.tabnet import pretext
 from tabdet.tabnet.settings import Design
-from tabdet.training.process import import_lightning
+from tabdet.training.global_state import import_lightning
 
 _SAME_NAMES = ("n_d", "n_a", "n_steps", "gamma", "n_independent", "n_shared", "mask_type")
 _LOADER_ARGUMENTS = {"num_workers", "drop_last", "pin_memory"}

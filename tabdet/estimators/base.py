@@ -18,8 +18,9 @@ from sklearn.utils.validation import check_is_fitted
 from torch import Tensor, nn
 
 from tabdet.estimators import files, placement
-from tabdet.exact import threads
 from tabdet.exact.devices import check_device
+from tabdet.learning.fitted import Fitted
+from tabdet.parallel import threads
 from tabdet.settings import (
     BOOLEAN,
     CHECKPOINT_INTERVAL,
@@ -31,8 +32,7 @@ from tabdet.settings import (
     values_of,
 )
 from tabdet.table.columns import open_table
-from tabdet.training import process
-from tabdet.training.fitted import Fitted
+from tabdet.training import global_state
 
 if TYPE_CHECKING:
     from tabdet.training.module import TableModule
@@ -119,7 +119,7 @@ class TableEstimator(BaseEstimator):
             sharded: under torchrun, says that each process passes only its own rows.
         """
         self._check_arguments()
-        process.import_lightning()
+        global_state.import_lightning()
         from tabdet.training.data import TableDataModule
         from tabdet.training.trainer import Trainer
 
@@ -232,7 +232,7 @@ class TableEstimator(BaseEstimator):
         if self.device != "auto":
             return torch.device(self.device)
         # Workers might choose differently, and a user's function may count on the CPU.
-        is_team = self.n_workers > 1 or {"devices", "num_nodes", "strategy"} & set(
+        has_workers = self.n_workers > 1 or {"devices", "num_nodes", "strategy"} & set(
             getattr(self, "_trainer_options", ())
         )
         settings = values_of(self, self._settings_type).values()
@@ -241,7 +241,7 @@ class TableEstimator(BaseEstimator):
             for each in settings
             for part in (each if isinstance(each, list | tuple) else [each])
         ]
-        if X is None or is_team or any(map(callable, parts)) or not placement.has_gpu():
+        if X is None or has_workers or any(map(callable, parts)) or not placement.has_gpu():
             return torch.device("cpu")
         n_rows, n_columns = open_table(X).shape
         with self._threads():

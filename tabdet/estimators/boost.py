@@ -13,7 +13,7 @@ from tabdet.estimators.base import documented
 from tabdet.estimators.regressor import Regressor
 from tabdet.estimators.supervised import Classifier
 from tabdet.estimators.trees import TreeModel
-from tabdet.training.fitted import Fitted
+from tabdet.learning.fitted import Fitted
 from tabdet.trees.forest import Forest
 from tabdet.trees.settings import BoostClassifierSettings, BoostRegressorSettings, suits_gpu
 

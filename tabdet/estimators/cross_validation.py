@@ -17,7 +17,7 @@ from tabdet.estimators.base import N_JOBS, TableEstimator
 from tabdet.estimators.cv_result import CrossValidation
 from tabdet.estimators.cv_splits import Split, splits_for, times_seen_by
 from tabdet.estimators.fold_views import fold_views, responses, scoring_labels
-from tabdet.exact import threads
+from tabdet.parallel import threads
 from tabdet.scorers import log_likelihood, neg_crps
 from tabdet.table.columns import count_rows, take_rows
 from tabdet.table.rows import read_groups, read_offset, read_weights

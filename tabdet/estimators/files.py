@@ -18,12 +18,12 @@ from torch import Tensor
 import tabdet
 from tabdet.atomic import replacing
 from tabdet.exact.fingerprint import digest
+from tabdet.learning.fitted import Fitted
 from tabdet.table.offset_columns import OffsetColumns
 from tabdet.table.schema import Schema
 from tabdet.table.table import Encoding
 from tabdet.table.target import Target
-from tabdet.training.fitted import Fitted
-from tabdet.uncertainty.spread import Uncertainty
+from tabdet.trees.spread import Uncertainty
 
 if TYPE_CHECKING:
     from tabdet.estimators.base import TableEstimator

@@ -15,13 +15,13 @@ from sklearn.metrics import r2_score
 from torch import Tensor
 
 from tabdet.estimators.supervised import Supervised
-from tabdet.exact import streams
+from tabdet.exact import rng
+from tabdet.learning import distributions
 from tabdet.settings import integer, number
 from tabdet.table.keys import row_keys
 from tabdet.table.ranges import n_beyond
 from tabdet.table.table import Rows, Table
-from tabdet.uncertainty import families
-from tabdet.uncertainty.spread import Uncertainty
+from tabdet.trees.spread import Uncertainty
 
 _CRPS_LEVELS = (np.arange(100) + 0.5) / 100
 _WELL_BEYOND = 0.03  # of the span of the training dates
@@ -71,7 +71,9 @@ class Regressor(RegressorMixin, Supervised):
         The families are "normal", "student_t", "laplace", "logistic", "gumbel", "log_normal",
         "gamma", "weibull", "poisson" and "negative_binomial".
         """
-        return families.match(family, *map(self._shaped, self._moments(*self._inputs(X, offset))))
+        return distributions.match(
+            family, *map(self._shaped, self._moments(*self._inputs(X, offset)))
+        )
 
     def sample(
         self, X: Any, n_samples: int = 1, *, random_state: int = 0, offset: Any = None
@@ -80,11 +82,11 @@ class Regressor(RegressorMixin, Supervised):
         if not integer(1).accepts(n_samples) or not integer(0).accepts(random_state):
             raise ValueError("n_samples must be a positive integer, and random_state an integer.")
         values, shift = self._inputs(X, offset)
-        keys = streams.draw(
+        keys = rng.draw(
             row_keys({"values": values, "offset": shift})[:, None], torch.arange(n_samples)
         )
-        sources = [streams.stream(random_state, "sample", k) for k in range(self._target.n_outputs)]
-        levels = torch.stack([streams.uniform(source, keys) for source in sources])
+        sources = [rng.stream(random_state, "sample", k) for k in range(self._target.n_outputs)]
+        levels = torch.stack([rng.uniform(source, keys) for source in sources])
         return self._quantiles(values, shift, levels)
 
     def calibrate(self, X: Any, y: Any, *, offset: Any = None) -> Self:
@@ -121,7 +123,7 @@ class Regressor(RegressorMixin, Supervised):
         self, X: Any, y: Any, *, sample_weight: Any = None, offset: Any = None
     ) -> dict[str, float]:
         """Each family's `log_likelihood`, best first. One that cannot produce y has -inf."""
-        scores = self._log_likelihoods(families.NAMES, self._read(X, y, sample_weight, offset))
+        scores = self._log_likelihoods(distributions.NAMES, self._read(X, y, sample_weight, offset))
         return dict(sorted(scores.items(), key=lambda item: -item[1]))
 
     def __sklearn_tags__(self) -> Any:
@@ -182,7 +184,7 @@ class Regressor(RegressorMixin, Supervised):
 
     def _log_likelihoods(self, names: Sequence[str], table: Table) -> dict[str, float]:
         moments = self._moments(table.values, table.offset)
-        rows = {name: families.log_likelihoods(name, *moments, table.target) for name in names}
+        rows = {name: distributions.log_likelihoods(name, *moments, table.target) for name in names}
         return {
             name: float(np.average(own.mean(1), weights=table.weight)) for name, own in rows.items()
         }

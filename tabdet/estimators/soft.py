@@ -12,9 +12,9 @@ from tabdet.estimators.base import documented
 from tabdet.estimators.regressor import Regressor
 from tabdet.estimators.supervised import Classifier
 from tabdet.estimators.trees import TreeModel
+from tabdet.learning.fitted import Fitted
 from tabdet.soft.forest import SoftForest
 from tabdet.soft.settings import SoftClassifierSettings, SoftRegressorSettings
-from tabdet.training.fitted import Fitted
 from tabdet.trees.forest import Forest
 
 

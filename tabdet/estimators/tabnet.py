@@ -13,8 +13,9 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin, clon
 from tabdet.estimators.base import TableEstimator, documented
 from tabdet.estimators.regressor import Regressor
 from tabdet.estimators.supervised import Classifier, MultiTaskClassifier, Supervised
+from tabdet.learning.fitted import Fitted
 from tabdet.settings import Rule, check, seeded, setting, values_of
-from tabdet.table.filling import fill_gaps
+from tabdet.table.imputation import fill_gaps
 from tabdet.table.offset_columns import BY_POSITION, OffsetColumns
 from tabdet.table.table import Rows
 from tabdet.tabnet import pretext
@@ -27,7 +28,6 @@ from tabdet.tabnet.settings import (
     TabNetRegressorSettings,
     suits_gpu,
 )
-from tabdet.training.fitted import Fitted
 
 
 class _Network(ClassNamePrefixFeaturesOutMixin, TransformerMixin, TableEstimator):

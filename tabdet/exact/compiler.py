@@ -14,11 +14,12 @@ import numba
 import torch
 from numba.extending import register_jitable
 
+from tabdet.internals import NO_REFERENCE_COUNTS, cache_on_disk
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-# No fastmath, so every operation rounds once, as written. Kernels allocate nothing, so they
-# do without numba's reference counts, which threads would fight over.
-_OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+# No fastmath, so every operation rounds once, as written.
+_OPTIONS: Any = {"error_model": "numpy", "no_cfunc_wrapper": True} | NO_REFERENCE_COUNTS
 _SOURCE_ROOT = Path(__file__).parents[2]
 
 
@@ -54,10 +55,10 @@ def kernel(function: Callable[..., Any]) -> Any:
     """Compile on first call, run without the GIL, and keep the machine code on disk."""
     # numba names cache files after the function and watches that function's own file only.
     function.__qualname__ += "_" + _source_digest(function.__module__)[:10]
-    try:
-        return numba.njit(function, nogil=True, cache=True, **_OPTIONS)
-    except RuntimeError:  # A read-only install with no writable cache folder.
-        return numba.njit(function, nogil=True, **_OPTIONS)
+    dispatcher = numba.njit(function, nogil=True, **_OPTIONS)
+    if function.__module__.startswith("tabdet."):  # Edits of other source would go unnoticed.
+        cache_on_disk(dispatcher)
+    return dispatcher
 
 
 @cache

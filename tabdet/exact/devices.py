@@ -8,7 +8,7 @@ from functools import cache
 import torch
 from torch import Tensor
 
-from tabdet.exact import functions, streams
+from tabdet.exact import functions, rng
 
 # Each takes `probe()`.
 PRIMITIVES: dict[str, Callable[[Tensor], Tensor]] = {
@@ -20,13 +20,13 @@ PRIMITIVES: dict[str, Callable[[Tensor], Tensor]] = {
     "sigmoid": lambda x: functions.sigmoid(x * 40.0),
     "sum": lambda x: functions.sum(x * x * x, 0),
     "matmul": lambda x: functions.matmul(x, x),
-    "random streams": lambda x: streams.uniform(1, (x * 2.0**50).long()),
+    "random streams": lambda x: rng.uniform(1, (x * 2.0**50).long()),
 }
 
 
 def probe() -> Tensor:
     """A square matrix with entries in [-1, 1), large enough for a BLAS to take its fast path."""
-    return streams.uniform(0, torch.arange(256 * 256, device="cpu")).view(256, 256) * 2.0 - 1.0
+    return rng.uniform(0, torch.arange(256 * 256, device="cpu")).view(256, 256) * 2.0 - 1.0
 
 
 @cache

@@ -15,7 +15,7 @@ from numba.extending import lower_builtin, overload, type_callable
 from torch import Tensor
 
 from tabdet.exact.compiler import formula
-from tabdet.exact.lanes import Lanes, common_type, convert
+from tabdet.exact.simd import Vector, common_type, convert
 
 # float64 or int64 values: a tensor, a Python number, or a scalar or lanes in a kernel.
 Values = Any
@@ -111,7 +111,7 @@ def _lower_wrapping_multiply(context: Any, builder: Any, signature: Any, values:
 def _define_cast(function: Callable[..., Any], dtype: Any, instruction: str) -> None:
     @type_callable(function)
     def typing(context: Any) -> Any:
-        return lambda x: Lanes(dtype, x.width) if isinstance(x, Lanes) else dtype
+        return lambda x: Vector(dtype, x.width) if isinstance(x, Vector) else dtype
 
     @lower_builtin(function, types.Any)
     def lowering(context: Any, builder: Any, signature: Any, values: Any) -> Any:

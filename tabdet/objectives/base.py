@@ -12,9 +12,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tabdet.exact import sums, threads
 from tabdet.exact.compiler import kernel, use_kernels
 from tabdet.exact.primitives import from_bits, to_bits
+from tabdet.parallel import threads
+from tabdet.parallel.row_sums import total_over_rows
 
 ROWS_PER_THREAD = 2**15
 _MOST_DOUBLINGS, _BISECTIONS = 100, 48
@@ -38,7 +39,7 @@ class Objective(ABC):
 
         def is_too_high(constant: Tensor) -> Tensor:
             raw = constant[:, None] + (torch.zeros_like(y) if offset is None else offset)
-            return ~(sums.total_over_rows(self.slopes(raw, y, weight).T) < 0)
+            return ~(total_over_rows(self.slopes(raw, y, weight).T) < 0)
 
         low, high = -y.new_ones(len(y)), y.new_ones(len(y))
         for _ in range(_MOST_DOUBLINGS):

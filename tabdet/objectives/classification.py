@@ -6,12 +6,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tabdet.exact import sums
 from tabdet.exact.compiler import formula, kernel, routine, use_kernels
 from tabdet.exact.elementary import ROUNDER, exp, log, sigmoid, softplus
 from tabdet.exact.primitives import Values, maximum
 from tabdet.exact.sums import snap
 from tabdet.objectives.base import Objective, Pointwise, run_over_rows
+from tabdet.parallel.row_sums import mean_over_rows, scalar_total_over_rows
 
 MAX_CLASSES = 2**10
 # Odds against the top class are at most 1, so on this grid their sum is exact.
@@ -65,7 +65,7 @@ class MulticlassLogLoss(Objective):
     def start(self, y: Tensor, weight: Tensor, offset: Tensor | None = None) -> Tensor:
         """With an offset this is only near the best."""
         priors = log_priors(y, weight, self.n_classes)
-        return priors if offset is None else priors - sums.mean_over_rows(offset.T, weight)
+        return priors if offset is None else priors - mean_over_rows(offset.T, weight)
 
     def losses(self, raw: Tensor, y: Tensor, weight: Tensor) -> Tensor:
         if use_kernels(raw.device):
@@ -98,7 +98,7 @@ def probabilities(raw: Tensor, n_classes: int) -> Tensor:
 
 
 def log_priors(y: Tensor, weight: Tensor, n_classes: int) -> Tensor:
-    totals = [sums.scalar_total_over_rows(weight * (y[0] == k)) for k in range(n_classes)]
+    totals = [scalar_total_over_rows(weight * (y[0] == k)) for k in range(n_classes)]
     largest = max(totals) or 1.0
     return y.new_tensor([log(max(total / largest, 1e-12)) for total in totals])
 

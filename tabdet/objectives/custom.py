@@ -12,11 +12,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from tabdet.exact import sums, workers
+from tabdet.exact import sums
 from tabdet.exact.elementary import power_of_two
 from tabdet.objectives.base import Objective
 from tabdet.objectives.classification import BinaryLogLoss
 from tabdet.objectives.regression import typical_residual
+from tabdet.parallel import workers
+from tabdet.parallel.row_sums import mean_over_rows, total_over_rows
 
 
 def couples_rows(function: Any) -> bool:
@@ -53,9 +55,9 @@ class CustomLoss(Objective):
     def start(self, y: Tensor, weight: Tensor, offset: Tensor | None = None) -> Tensor:
         """The mean, unless the search finds better. It runs away where a loss is flat or NaN."""
         shift = torch.zeros_like(y) if offset is None else offset
-        found, mean = super().start(y, weight, offset), sums.mean_over_rows((y - shift).T, weight)
+        found, mean = super().start(y, weight, offset), mean_over_rows((y - shift).T, weight)
         at_found, at_mean = (
-            sums.total_over_rows(self.losses(each[:, None] + shift, y, weight)).item()
+            total_over_rows(self.losses(each[:, None] + shift, y, weight)).item()
             for each in (found, mean)
         )
         has_run_away = not (found.abs() < 1e29 + 1e3 * mean.abs()).all()
@@ -113,8 +115,8 @@ class CustomLoss(Objective):
         The leaves' grid must suit the first, and the L2 penalty the second.
         """
         gradient, hessian = self._derivatives(raw, y, weight, with_hessian=True)
-        curvature = sums.mean_over_rows(self._usable(gradient, hessian, raw, y, weight).T)
-        length = sums.mean_over_rows(gradient.abs().T) / curvature
+        curvature = mean_over_rows(self._usable(gradient, hessian, raw, y, weight).T)
+        length = mean_over_rows(gradient.abs().T) / curvature
         unit, curvature = (
             power_of_two(sums.exponent_above(torch.where((x > 1e-150) & (x < 1e150), x, 1.0) * 0.7))
             for x in (length, curvature)

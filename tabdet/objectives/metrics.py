@@ -12,10 +12,12 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from tabdet.exact import sums, workers
+from tabdet.exact import sums
 from tabdet.exact.elementary import log
 from tabdet.exact.primitives import maximum
 from tabdet.objectives.scale import root_mean_square
+from tabdet.parallel import workers
+from tabdet.parallel.row_sums import mean_over_rows, total_over_rows
 from tabdet.table.target import Target
 
 
@@ -26,7 +28,7 @@ class Metric(NamedTuple):
 
 
 def _mean(values: Tensor, weight: Tensor) -> float:
-    return fsum(sums.mean_over_rows(values.T, weight).tolist()) / len(values)
+    return fsum(mean_over_rows(values.T, weight).tolist()) / len(values)
 
 
 def _root_mean_squares(y: Tensor, predicted: Tensor, weight: Tensor) -> list[float]:
@@ -57,8 +59,8 @@ def _accuracy(y: Tensor, predicted: Tensor, weight: Tensor) -> float:
 
 def _balanced_accuracy(y: Tensor, predicted: Tensor, weight: Tensor) -> float:
     by_class = (torch.arange(len(predicted), device=y.device) == y.T) * weight[:, None]
-    right = sums.total_over_rows(by_class * (predicted.argmax(0) == y).T).tolist()
-    totals = sums.total_over_rows(by_class).tolist()
+    right = total_over_rows(by_class * (predicted.argmax(0) == y).T).tolist()
+    totals = total_over_rows(by_class).tolist()
     recalls = [part / total for part, total in zip(right, totals, strict=True) if total]
     return fsum(recalls) / len(recalls)
 

@@ -8,12 +8,12 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor, nn
 
-from tabdet.exact import workers
 from tabdet.exact.primitives import clamp
 from tabdet.objectives import links
 from tabdet.objectives.base import Objective
 from tabdet.objectives.metrics import Metric
 from tabdet.objectives.scale import Scale
+from tabdet.parallel import workers
 from tabdet.table.folds import Fold
 from tabdet.table.table import Table
 from tabdet.table.target import Target

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from torch import Tensor
 
-from tabdet.exact import sums
 from tabdet.exact.compiler import formula
 from tabdet.exact.elementary import exp, log
 from tabdet.exact.primitives import (
@@ -15,6 +14,7 @@ from tabdet.exact.primitives import (
     maximum,
 )
 from tabdet.objectives.base import Pointwise
+from tabdet.parallel.row_sums import mean_over_rows, typical_size
 
 Pair = tuple[Values, Values]
 
@@ -35,7 +35,7 @@ class SquaredError(Pointwise):
     loss, derivatives = _squared, _squared_derivatives
 
     def start(self, y: Tensor, weight: Tensor, offset: Tensor | None = None) -> Tensor:
-        return sums.mean_over_rows((y if offset is None else y - offset).T, weight)
+        return mean_over_rows((y if offset is None else y - offset).T, weight)
 
 
 @formula
@@ -74,7 +74,7 @@ class Pinball(Pointwise):
 
 def typical_residual(residuals: Tensor, weight: Tensor) -> Tensor:
     """(outputs,)."""
-    return sums.typical_size(residuals, weight, 1e-6) * 1.5
+    return typical_size(residuals, weight, 1e-6) * 1.5
 
 
 @formula

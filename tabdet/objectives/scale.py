@@ -7,10 +7,12 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from tabdet.exact import sums, workers
+from tabdet.exact import sums
 from tabdet.exact.elementary import power_of_two, sqrt
 from tabdet.exact.primitives import clamp
 from tabdet.memory import empty
+from tabdet.parallel import workers
+from tabdet.parallel.row_sums import mean_over_rows
 
 
 class Scale(NamedTuple):
@@ -29,13 +31,13 @@ class Scale(NamedTuple):
         middle = torch.where(high == low, high, high * 0.5 + low * 0.5)
         # Within [-1, 1] squares cannot overflow, and a large offset costs no precision.
         size = power_of_two(sums.exponent_above(clamp(high - middle, 1e-307, 4e307)))
-        mean = sums.mean_over_rows(x, weight, lambda rows: (rows - middle) / size)
+        mean = mean_over_rows(x, weight, lambda rows: (rows - middle) / size)
 
         def squares(rows: Tensor) -> Tensor:
             deviations = (rows - middle) / size - mean
             return deviations * deviations
 
-        variance = sums.mean_over_rows(x, weight, squares)
+        variance = mean_over_rows(x, weight, squares)
         return cls(middle + mean * size + 0.0, sqrt(variance) * size)
 
     def standardise(self, x: Tensor) -> Tensor:

@@ -9,7 +9,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from tabdet.exact import workers
 from tabdet.exact.elementary import exp, log
 from tabdet.objectives import links, metrics, regression, tasks
 from tabdet.objectives.base import Objective
@@ -18,6 +17,7 @@ from tabdet.objectives.custom import CustomLoss, couples_rows
 from tabdet.objectives.problem import Data, Problem
 from tabdet.objectives.scale import Scale
 from tabdet.objectives.settings import LOG_LINKED
+from tabdet.parallel import workers
 from tabdet.settings import with_auto
 from tabdet.table import quantiles
 from tabdet.table.table import Table
@@ -41,13 +41,13 @@ def _without_offset(table: Table) -> Tensor:
     return table.target - table.offset
 
 
-def pose(target: Target, data: Data, settings: Any, earlier: Any = None) -> Problem:
+def build_problem(target: Target, data: Data, settings: Any, earlier: Any = None) -> Problem:
     """`earlier` is the module that a warm start continues, whose scale is kept."""
     n_outputs = target.n_scores
     offset = _offset(data, n_outputs)
     deciding, reported = metrics.choose(settings.stopping_metric, settings.metrics or (), target)
     if target.tasks:
-        problem = tasks.pose(target, data, settings, offset)
+        problem = tasks.build_problem(target, data, settings, offset)
         return replace(problem, metric=deciding, reported=reported)
     (loss,), (class_weight,) = tasks.losses_and_class_weights(settings, 1)
     classifies = target.task == "classification"

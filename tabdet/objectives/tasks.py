@@ -8,13 +8,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from tabdet.exact import sums
 from tabdet.exact.elementary import exp
 from tabdet.objectives.classification import log_loss, log_priors
 from tabdet.objectives.composite import Composite, Part
 from tabdet.objectives.custom import CustomLoss, couples_rows
 from tabdet.objectives.problem import Data, Problem
 from tabdet.objectives.scale import Scale
+from tabdet.parallel.row_sums import mean_over_rows
 from tabdet.table.cells import canonical_text, show
 from tabdet.table.table import Table
 from tabdet.table.target import Target
@@ -43,7 +43,7 @@ def losses_and_class_weights(settings: Any, n_tasks: int) -> list[list[Any]]:
     return found
 
 
-def pose(target: Target, data: Data, settings: Any, offset: Tensor | None) -> Problem:
+def build_problem(target: Target, data: Data, settings: Any, offset: Tensor | None) -> Problem:
     """The loss is the mean of the tasks'. `offset` is (rows, raw scores)."""
     n_tasks, plain, parts = len(target.tasks), [], []
     choices = zip(target.tasks, *losses_and_class_weights(settings, n_tasks), strict=True)
@@ -52,7 +52,7 @@ def pose(target: Target, data: Data, settings: Any, offset: Tensor | None) -> Pr
         if class_weight is not None:
             table = replace(data.table, target=data.table.target[:, column, None])
             factors = weigh_classes(class_weight, task, table)
-            factors = factors / sums.mean_over_rows(factors[table.target.long()], table.weight)
+            factors = factors / mean_over_rows(factors[table.target.long()], table.weight)
         plain.append(Part(log_loss(task.n_outputs), task.n_scores, 1, factors * (1 / n_tasks)))
         parts.append(_with_function(plain[-1], loss, data) if callable(loss) else plain[-1])
     y, own = data.joined("target").T.contiguous(), slice(len(data.table))

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from tabdet.exact.team import Team
+from tabdet.parallel.process_group import ProcessGroup
 from tabdet.resizable import ResizableModule
 from tabdet.settings import integer, number, require
 from tabdet.soft import reference
@@ -106,9 +106,9 @@ class SoftForest(ResizableModule):
     def __getstate__(self) -> dict[str, Any]:
         return super().__getstate__() | {"_cache": None}
 
-    def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
+    def _resize(self, *args: Any) -> None:
         self._cache = None
-        super()._load_from_state_dict(*args, **kwargs)
+        super()._resize(*args)
 
     @property
     def _layouts(self) -> list[Layout]:
@@ -145,12 +145,15 @@ class SoftForest(ResizableModule):
         return result
 
     def _run(
-        self, X: Tensor | list[Tensor], weights: dict[int, Tensor], team: Team | None = None
+        self,
+        X: Tensor | list[Tensor],
+        weights: dict[int, Tensor],
+        group: ProcessGroup | None = None,
     ) -> Tensor:
         """(members, outputs, rows), for features that are shared or each member's own."""
         shared = X if isinstance(X, Tensor) else None
         passes = [
-            MemberPass(self._layouts[member], own, X[i] if shared is None else shared, team)
+            MemberPass(self._layouts[member], own, X[i] if shared is None else shared, group)
             for i, (member, own) in enumerate(weights.items())
         ]
         return Run.apply(passes, len(self._source.start), shared, *weights.values())

@@ -8,12 +8,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tabdet.exact import threads
 from tabdet.exact.compiler import formula, kernel, routine
-from tabdet.exact.lanes import LANES, add_lanes, any_lane, splat
 from tabdet.exact.primitives import Values, where
+from tabdet.exact.simd import SIMD_WIDTH, any_true, horizontal_sum, splat
 from tabdet.exact.sums import snap
 from tabdet.exact.tiles import add, from_tiles, get, put, to_tiles
+from tabdet.parallel import threads
 from tabdet.soft.gates import Gates, Grids, blend, divide, position, pull
 from tabdet.soft.layout import Trees
 
@@ -36,7 +36,9 @@ class _Scratch(NamedTuple):
     def new(cls, trees: Any) -> _Scratch:
         size = int(np.diff(trees.bounds).max(initial=0)) + 2
         indices = np.zeros(size, np.uint64), np.zeros((size, 2), np.uint64)
-        reals = torch.zeros(5, size * LANES, dtype=torch.float64, device="cpu").numpy()  # aligned
+        reals = torch.zeros(
+            5, size * SIMD_WIDTH, dtype=torch.float64, device="cpu"
+        ).numpy()  # aligned
         return cls(*indices, reals[0], reals[1], reals[2], reals[3:].reshape(-1))
 
 
@@ -143,7 +145,7 @@ def _gradients_kernel(
                         terms = snap(pulls * factors[slot], get(row_grids[t], 0))
                         add(gradient[t], np.int64(trees.feature[slot]), terms)
             for i in range(2 * (end - root)):
-                sums[root + (i >> 1), i & 1] += add_lanes(get(scratch.sums, i))
+                sums[root + (i >> 1), i & 1] += horizontal_sum(get(scratch.sums, i))
                 put(scratch.sums, i, splat(0.0))
 
 
@@ -162,10 +164,10 @@ def _descend(
             feature = np.int64(trees.feature[slot])
             if trees.category_set[slot]:
                 sides = trees.goes_right[trees.category_set[slot]]
-                for i in range(LANES):
-                    rank = x[np.uint64(feature * LANES + i)]
+                for i in range(SIMD_WIDTH):
+                    rank = x[np.uint64(feature * SIMD_WIDTH + i)]
                     side = sides[np.uint64(rank + 1.0 if rank >= rank else 0.0)]
-                    scratch.at[np.uint64(visit * LANES + i)] = side - 0.5
+                    scratch.at[np.uint64(visit * SIMD_WIDTH + i)] = side - 0.5
             else:
                 terms = gates.cut[slot], gates.steepness[slot], trees.missing[slot]
                 put(scratch.at, visit, position(get(x, feature), *terms))
@@ -179,7 +181,7 @@ def _descend(
 @formula
 def _visit(scratch: _Scratch, parent: int, side: int, left: int, reach: Values, stop: int) -> int:
     """Without a branch: a child that no row reaches is listed, and then written over."""
-    is_reached = any_lane(reach > 0.0)
+    is_reached = any_true(reach > 0.0)
     put(scratch.reach, stop, reach)
     scratch.node[np.uint64(stop)] = left + np.uint64(side)
     scratch.children[np.uint64(parent), side] = stop * is_reached

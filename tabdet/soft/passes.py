@@ -9,11 +9,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from tabdet.exact import threads, workers
 from tabdet.exact.compiler import use_kernels
 from tabdet.exact.functions import first_order
 from tabdet.exact.sums import rounder, sum_bits
-from tabdet.exact.team import Team, share_of
+from tabdet.parallel import threads, workers
+from tabdet.parallel.process_group import ProcessGroup, share_of
 from tabdet.soft import kernels, reference
 from tabdet.soft.gates import NARROWEST, Gates, Grids
 from tabdet.soft.layout import Layout
@@ -24,15 +24,17 @@ _STEEPEST = 3.0  # times the largest leaf: how fast a tree can change with a pos
 
 
 class MemberPass:
-    """One member on rows of features. Each worker of a team runs some, and all get the result."""
+    """One member on rows of features. Workers share out the rows, and all get the result."""
 
-    def __init__(self, layout: Layout, weights: Tensor, X: Tensor, team: Team | None) -> None:
-        self._layout, self._weights, self._team = layout, weights.detach(), team
+    def __init__(
+        self, layout: Layout, weights: Tensor, X: Tensor, group: ProcessGroup | None
+    ) -> None:
+        self._layout, self._weights, self._group = layout, weights.detach(), group
         self._X, self._gates = X.detach(), Gates.of(layout, self._weights)
         self._peak = self._gates.value.abs().amax().item()
         on_kernels = use_kernels(X.device)
         self._implementation = kernels if on_kernels else reference
-        own = share_of(len(X), team.rank, team.size) if team else slice(0, len(X))
+        own = share_of(len(X), group.rank, group.size) if group else slice(0, len(X))
         step = 2**14 if on_kernels else max(1, _MOST_VISITS // len(layout.trees.left))
         self._chunks = [slice(i, min(i + step, own.stop)) for i in range(own.start, own.stop, step)]
 
@@ -76,7 +78,7 @@ class MemberPass:
         return steepness / units[feature], units
 
     def _shared(self, own: Tensor) -> Tensor:
-        with workers.joined(self._team):
+        with workers.joined(self._group):
             return workers.total(own)
 
 
@@ -100,7 +102,9 @@ class Run(torch.autograd.Function):
 
 
 def _for_each(task: Any, passes: Sequence[MemberPass]) -> list[Any]:
-    with workers.joined(passes[0]._team):  # A team's workers must take the members in one order.
+    with workers.joined(
+        passes[0]._group
+    ):  # A process group's workers must take the members in one order.
         return threads.each(task, passes, passes[0]._X.device)
 
 

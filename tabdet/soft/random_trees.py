@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from tabdet.exact import streams
+from tabdet.exact import rng
 from tabdet.exact.elementary import inverse_sqrt
 from tabdet.memory import require_memory
 from tabdet.settings import integer, require
@@ -32,7 +32,7 @@ def random_forest(
     nodes = torch.arange(n_all * size)
 
     def uniform(purpose: str) -> Tensor:
-        return streams.uniform(streams.stream(seed, purpose), nodes)
+        return rng.uniform(rng.stream(seed, purpose), nodes)
 
     place = nodes % size
     is_split = place < size // 2
@@ -41,9 +41,7 @@ def random_forest(
     by_number = is_split & ~by_category
     missing_right = by_number & (uniform("missing") < 0.5)
     edge = ((uniform("thresholds") * 0.6 + 0.2) * n_edges[feature]).long()
-    sets = streams.draw(
-        streams.stream(seed, "sets"), torch.arange(int(by_category.sum()) * N_BINS // 8)
-    )
+    sets = rng.draw(rng.stream(seed, "sets"), torch.arange(int(by_category.sum()) * N_BINS // 8))
     forest._extend(
         start=torch.zeros(n_outputs),
         center=torch.zeros(n_outputs),

@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from tabdet.descent import DescentSettings, Treatment
 from tabdet.exact import sums
+from tabdet.learning.gradient_settings import GradientSettings, UpdateFactors
 from tabdet.objectives.settings import ClassificationLossSettings, RegressionLossSettings
 from tabdet.settings import Auto, Settings, number, setting, values_of, with_auto
 from tabdet.soft.layout import Layout
@@ -22,7 +22,7 @@ TREE_SETTINGS = tuple(name for name in values_of(TreeSettings()) if not hasattr(
 
 
 @dataclass(kw_only=True, eq=False)
-class SoftSettings(DescentSettings, TreeSettings):
+class SoftSettings(GradientSettings, TreeSettings):
     boosting_rate: float | Auto = setting(
         "auto", number("(0, inf)").or_one_of("auto"), "The factor on each boosted tree's values."
     )
@@ -68,7 +68,7 @@ def resolve_training(
     )
 
 
-def treatment(layout: Layout, weights: Tensor) -> Treatment:
+def update_factors(layout: Layout, weights: Tensor) -> UpdateFactors:
     """Leaves move in proportion to their mean size, whatever the number of trees."""
     values = weights.detach().split(layout.sizes)[2]
     size = sums.total(values.abs(), 0).item() / len(values) + 1e-30
@@ -79,4 +79,4 @@ def treatment(layout: Layout, weights: Tensor) -> Treatment:
         )
 
     rates = by_part(*_RATES[:2], _RATES[2] * size)
-    return Treatment(rates, by_part(0.0, 0.0, 1 / (_RATES[2] * size)), torch.zeros_like(rates))
+    return UpdateFactors(rates, by_part(0.0, 0.0, 1 / (_RATES[2] * size)), torch.zeros_like(rates))

@@ -13,8 +13,8 @@ import torch
 from narwhals import dependencies as libraries
 from scipy import sparse
 
-from tabdet.exact import workers
 from tabdet.memory import require_memory
+from tabdet.parallel import workers
 from tabdet.table import cells
 
 

@@ -16,7 +16,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tabdet.exact import streams, workers
+from tabdet.exact import rng
+from tabdet.parallel import workers
 from tabdet.table.keys import row_hashes
 
 HARMLESS_SHARE = 0.02  # of validation rows that have a copy in training
@@ -41,14 +42,14 @@ def units(parts: Mapping[str, Tensor | None], keys: Tensor, is_category: Sequenc
     """(rows,): the `keys`, except that copies all get the same. `parts` are as for `row_keys`."""
     cells = row_hashes({name: parts[name] for name in ("values", "offset")})
     targets = row_hashes({"target": parts["target"]})
-    if not _count(workers.among_equal_hashes(cells, streams.mix(cells) ^ targets, _repeats)):
+    if not _count(workers.among_equal_hashes(cells, rng.mix(cells) ^ targets, _repeats)):
         return keys
     rows = torch.stack([cells, targets, row_hashes(parts), keys], 1)
     kinds = _Kinds(*workers.among_equal_hashes(cells, rows, _describe_kinds).T)
     n_times = _times_repeated(kinds)
     kinds = kinds._replace(n_rows=kinds.n_rows // n_times)
     if n_times > 1:  # The rows of the table that was repeated.
-        keys = streams.draw(kinds.least_hash, kinds.rank // n_times)
+        keys = rng.draw(kinds.least_hash, kinds.rank // n_times)
     assert parts["values"] is not None
     is_dense = _is_dense(parts["values"], kinds, n_times, is_category)
     return torch.where(_are_equal_by_chance(kinds, targets, is_dense), keys, kinds.least_hash)

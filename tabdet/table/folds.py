@@ -9,7 +9,8 @@ import torch
 from sklearn.model_selection import PredefinedSplit
 from torch import Tensor
 
-from tabdet.exact import streams, workers
+from tabdet.exact import rng
+from tabdet.parallel import workers
 from tabdet.table import quantiles
 from tabdet.table.columns import take_rows
 from tabdet.table.table import Rows, Table
@@ -36,7 +37,7 @@ def by_keys(table: Table, seed: int, n_members: int, share: float, stratify: boo
     units = table.units
     by_class = stratify and table.groups is None
     strata = table.target[:, 0].long() if by_class else torch.zeros_like(units)
-    rank, size = _rank_in_stratum(streams.draw(streams.stream(seed, "folds"), units), strata)
+    rank, size = _rank_in_stratum(rng.draw(rng.stream(seed, "folds"), units), strata)
     folds = []
     for member in range(n_members):
         first = member * min(share, 1 / n_members)

@@ -11,10 +11,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tabdet.exact import streams, threads, workers
+from tabdet.exact import rng
 from tabdet.exact.compiler import formula, kernel, use_kernels
 from tabdet.exact.primitives import Values, to_bits, where
-from tabdet.exact.streams import mix
+from tabdet.exact.rng import mix
+from tabdet.parallel import threads, workers
 from tabdet.table.rows import text_hashes
 
 _MISSING_BITS = 0x7FF8000000000000
@@ -32,7 +33,7 @@ def row_hashes(parts: Mapping[str, Tensor | None], groups: Tensor | None = None)
     n_rows = len(next(iter(present.values())))
     hashes = torch.from_numpy(np.zeros(n_rows, np.int64)) if groups is None else mix(groups)
     for name, cells in present.items():
-        salts = streams.draw(streams.stream(0, name), torch.arange(cells.shape[1]))
+        salts = rng.draw(rng.stream(0, name), torch.arange(cells.shape[1]))
         _absorb(hashes, cells, salts)
     return hashes
 
@@ -85,5 +86,5 @@ def _tell_copies_apart(keys: Tensor) -> Tensor:
         order, copies = np.argsort(hashes), np.union1d(repeats - 1, repeats)
         order[copies] = order[copies][np.lexsort((order[copies], ordered[copies]))]
         copy_number = repeats - np.searchsorted(ordered, ordered[repeats])
-        hashes[order[repeats]] = streams.draw(ordered[repeats], copy_number)
+        hashes[order[repeats]] = rng.draw(ordered[repeats], copy_number)
     return keys

@@ -5,7 +5,8 @@ from __future__ import annotations
 import numpy as np
 from torch import Tensor
 
-from tabdet.exact import streams, workers
+from tabdet.exact import rng
+from tabdet.parallel import workers
 from tabdet.table.table import Table
 
 _SAMPLE_ROWS = 100_000
@@ -13,13 +14,13 @@ _SAMPLE_ROWS = 100_000
 
 def sampled_columns(table: Table, seed: int, among: Tensor | None = None) -> np.ndarray:
     """(columns, rows): a sample large enough for quantiles, the same rows on every worker."""
-    rows = table.sample(streams.stream(seed, "quantiles"), _SAMPLE_ROWS, among)
+    rows = table.sample(rng.stream(seed, "quantiles"), _SAMPLE_ROWS, among)
     return np.concatenate(workers.gather(table.values[rows].T.contiguous().numpy()), axis=1)
 
 
 def sorted_sample(table: Table, values: Tensor) -> np.ndarray:
     """Of a value for each row, the same on every worker."""
-    rows = table.sample(streams.stream(0, "quantiles"), _SAMPLE_ROWS)
+    rows = table.sample(rng.stream(0, "quantiles"), _SAMPLE_ROWS)
     return sorted_present(workers.concatenate(values[rows]).numpy())
 
 
@@ -53,7 +54,7 @@ def median_and_deviation(table: Table, x: Tensor, seed: int) -> tuple[Tensor, Te
 
     Where most rows are tight and many are far, the distance is raised to keep those in reach.
     """
-    own = x[table.sample(streams.stream(seed, "quantiles"), _SAMPLE_ROWS)].T.numpy()
+    own = x[table.sample(rng.stream(seed, "quantiles"), _SAMPLE_ROWS)].T.numpy()
     medians, deviations = [], []
     for column in np.concatenate(workers.gather(own), axis=1):
         medians.append(sorted_present(column)[len(column) // 2])

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
-from tabdet.exact import workers
+from tabdet.parallel import workers
 from tabdet.table.schema import Schema
 from tabdet.table.table import Table
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tabdet.exact import workers
+from tabdet.parallel import workers
 from tabdet.table.columns import Column, Columns
 
 

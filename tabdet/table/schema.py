@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from tabdet.exact import workers
-from tabdet.table import suspects
+from tabdet.parallel import workers
+from tabdet.table import category_warnings
 from tabdet.table.cells import show
 from tabdet.table.columns import Column, Columns, open_table
 
@@ -90,7 +90,9 @@ class Schema:
                 )
             levels[position] = tuple(sorted(distinct))
             if position not in declared:
-                suspects.warn_about_text(column.label, levels[position], sum(n for _, n in shares))
+                category_warnings.warn_about_text(
+                    column.label, levels[position], sum(n for _, n in shares)
+                )
             values[:, position] = column.spread(_index(texts, levels[position])[codes])
         return cls(table.names, kinds, tuple(levels), blank), values
 
@@ -185,7 +187,9 @@ class Schema:
             index = _index(texts, levels)
             unseen = [texts[code] for code in np.flatnonzero(np.isnan(index))]
             if unseen:
-                suspects.warn_about_unseen(column, unseen, levels, len(unseen) == len(texts))
+                category_warnings.warn_about_unseen(
+                    column, unseen, levels, len(unseen) == len(texts)
+                )
             return column.spread(index[codes])
         if column.kinds == {kind}:
             return column.numbers()

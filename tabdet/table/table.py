@@ -11,7 +11,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tabdet.exact import streams, sums, workers
+from tabdet.exact import rng
+from tabdet.parallel import workers
+from tabdet.parallel.row_sums import scalar_total_over_rows
 from tabdet.table import copies
 from tabdet.table.columns import count_rows
 from tabdet.table.keys import row_keys, with_level_hashes
@@ -89,7 +91,7 @@ class Table:
         among = torch.ones(len(self), dtype=torch.bool) if among is None else among
         n_rows = workers.count(int(among.count_nonzero()))
         if n_rows > size:
-            among = among & streams.choose(source, self.keys, size / n_rows)
+            among = among & rng.choose(source, self.keys, size / n_rows)
         return among.nonzero()[:, 0]
 
 
@@ -223,4 +225,4 @@ def _tensor(array: np.ndarray) -> Tensor:
 def _mean_one(weight: Tensor) -> Tensor:
     """Rescale, so that penalties mean the same whatever unit the weights are in."""
     weight = torch.from_numpy(weight.numpy() / workers.highest(weight[:, None]).numpy())
-    return weight.mul_(workers.count(len(weight)) / sums.scalar_total_over_rows(weight))
+    return weight.mul_(workers.count(len(weight)) / scalar_total_over_rows(weight))

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from sklearn.exceptions import DataConversionWarning
 
-from tabdet.exact import workers
+from tabdet.parallel import workers
 from tabdet.table import labels
 from tabdet.table.cells import canonical_text, kind_of, show
 from tabdet.table.columns import Column, Columns

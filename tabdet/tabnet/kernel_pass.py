@@ -11,11 +11,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tabdet.exact import threads
 from tabdet.exact.compiler import kernel
-from tabdet.exact.lanes import LANES, splat
+from tabdet.exact.simd import SIMD_WIDTH, splat
 from tabdet.exact.sums import snap
 from tabdet.exact.tiles import get, put
+from tabdet.parallel import threads
 from tabdet.tabnet.formulas import Dropout
 from tabdet.tabnet.linear_kernels import (
     CHUNK,
@@ -47,13 +47,13 @@ class KernelPass(Pass):
         program, batch = self.program, self.batch
         self._weights, self._constants = weights.numpy(), batch.constants.numpy()
         n_members, n_rows = len(weights), batch.X.shape[1]
-        self._n_tiles = -(-n_rows // LANES)
+        self._n_tiles = -(-n_rows // SIMD_WIDTH)
         for own in self._weights:
             round_weights(program.table, own)
         if keeps_tape:
             self._spare = _spare_arrays.pop(program, [])
             finalize(self, _spare_arrays.__setitem__, program, self._in_use)
-            self._tiles = self._empty(n_members, self._n_tiles, program.n_slots * LANES)
+            self._tiles = self._empty(n_members, self._n_tiles, program.n_slots * SIMD_WIDTH)
         X, noise, slots = batch.X.numpy(), batch.noise.numpy(), batch.slots.numpy()
         results = np.empty((len(slots), n_members, n_rows))
         columns = np.array(program.columns)
@@ -67,12 +67,12 @@ class KernelPass(Pass):
                 X[member % len(X)],
                 noise[member % len(noise)],
                 batch.dropout,
-                self._tiles[member] if keeps_tape else self._empty(1, program.n_slots * LANES),
+                self._tiles[member] if keeps_tape else self._empty(1, program.n_slots * SIMD_WIDTH),
                 slots,
                 results,
                 member,
-                np.empty(LANES, np.int64),
-                self._empty(program.n_slots * LANES),
+                np.empty(SIMD_WIDTH, np.int64),
+                self._empty(program.n_slots * SIMD_WIDTH),
                 start,
                 stop,
             )
@@ -97,8 +97,8 @@ class KernelPass(Pass):
                 seeds,
                 member,
                 peaks,
-                self._empty(program.n_slots * LANES),
-                self._empty(program.n_slots * LANES),
+                self._empty(program.n_slots * SIMD_WIDTH),
+                self._empty(program.n_slots * SIMD_WIDTH),
                 start,
                 stop,
             )
@@ -114,7 +114,7 @@ class KernelPass(Pass):
         widest = max(op.size for op in program.weighted_ops)
 
         def run(member: int, start: int, stop: int) -> np.ndarray:
-            part = self._empty(program.n_weights + LANES)
+            part = self._empty(program.n_weights + SIMD_WIDTH)
             part.fill(0.0)
             _weight_gradient_kernel(
                 program.table,
@@ -123,9 +123,9 @@ class KernelPass(Pass):
                 self._gradient_tiles[member, start:stop],
                 grid_array[member],
                 part,
-                self._empty(CHUNK * (LANES + widest)),
+                self._empty(CHUNK * (SIMD_WIDTH + widest)),
             )
-            return part[:-LANES]
+            return part[:-SIMD_WIDTH]
 
         result = np.zeros(self._weights.shape)
         for member, part in self._share(run):
@@ -179,16 +179,20 @@ def _forward_kernel(
 ) -> None:
     for t in range(start, stop):
         tile = tiles[t % len(tiles)]
-        for i in range(LANES):
-            row = min(t * LANES + i, len(X) - 1)  # A repeated row cannot change a layer's peak.
+        for i in range(SIMD_WIDTH):
+            row = min(
+                t * SIMD_WIDTH + i, len(X) - 1
+            )  # A repeated row cannot change a layer's peak.
             tile_noise[i] = noise[row]
             for slot in range(len(columns)):
-                tile[slot * LANES + i] = X[row, columns[slot]]
+                tile[slot * SIMD_WIDTH + i] = X[row, columns[slot]]
         for op in table:
             apply(op, tile, weights, constants, tile_noise, dropout, scratch)
         for result in range(len(slots)):
-            for i in range(min(LANES, len(X) - t * LANES)):
-                results[result, member, t * LANES + i] = tile[slots[result] * LANES + i] + 0.0
+            for i in range(min(SIMD_WIDTH, len(X) - t * SIMD_WIDTH)):
+                results[result, member, t * SIMD_WIDTH + i] = (
+                    tile[slots[result] * SIMD_WIDTH + i] + 0.0
+                )
 
 
 @kernel
@@ -211,18 +215,20 @@ def _propagate_kernel(
     """`gradients` stays in the cache. Only the layers' outputs are copied to `gradient_tiles`."""
     for t in range(start, stop):
         tile = tiles[t]
-        for slot in range(first_needed, len(tile) // LANES):
+        for slot in range(first_needed, len(tile) // SIMD_WIDTH):
             put(gradients, slot, splat(0.0))
         for result in range(len(slots)):
-            for i in range(min(LANES, seeds.shape[2] - t * LANES)):
-                gradients[slots[result] * LANES + i] = seeds[result, member, t * LANES + i]
+            for i in range(min(SIMD_WIDTH, seeds.shape[2] - t * SIMD_WIDTH)):
+                gradients[slots[result] * SIMD_WIDTH + i] = seeds[
+                    result, member, t * SIMD_WIDTH + i
+                ]
         for index in range(len(table) - 1, -1, -1):
             op = table[index]
             propagate(op, tile, gradients, weights, constants, first_needed, scratch)
             if op.layer >= 0:
                 for slot in range(op.target, op.target + op.groups * op.size):
                     put(gradient_tiles[t], slot, get(gradients, slot))
-                for i in range(op.saved * LANES, (op.saved + 1) * LANES):
+                for i in range(op.saved * SIMD_WIDTH, (op.saved + 1) * SIMD_WIDTH):
                     if op.kind == LINEAR:
                         peaks[op.layer, 0] = max(peaks[op.layer, 0], tile[i])
                     peaks[op.layer, 1] = max(peaks[op.layer, 1], gradients[i])
@@ -246,8 +252,8 @@ def _weight_gradient_kernel(
                 linear_gradient(op, chunk, gradients, grids[op.layer], result, scratch)
             elif op.kind == LOOKUP:
                 for t in range(start, stop):
-                    for row in range(LANES):
+                    for row in range(SIMD_WIDTH):
                         first = table_row(op, tiles[t], constants, row)
                         for i in range(op.size):
-                            delta = gradient_tiles[t, (op.target + i) * LANES + row]
+                            delta = gradient_tiles[t, (op.target + i) * SIMD_WIDTH + row]
                             result[first + i] += snap(delta, grids[op.layer, 1])

@@ -1,6 +1,6 @@
 """Exact matrix products on tiles, for the CPU.
 
-A tile is a flat tape for LANES rows. With rows in the lanes, every operation is a
+A tile is a flat tape for SIMD_WIDTH rows. With rows in the lanes, every operation is a
 vector operation and a whole network's values stay in the cache.
 """
 
@@ -11,14 +11,14 @@ from typing import Any
 import numpy as np
 
 from tabdet.exact.compiler import kernel, routine
-from tabdet.exact.lanes import LANES, add_product, lane, load, splat, store
 from tabdet.exact.primitives import MAGNITUDE_BITS, absolute, from_bits, maximum, to_bits
+from tabdet.exact.simd import SIMD_WIDTH, add_product, element, load, splat, store
 from tabdet.exact.sums import rounder, snap
 from tabdet.exact.tiles import add_to, get, put
 from tabdet.tabnet.program import LINEAR
 
 TILES_PER_CHUNK = 16  # of rows whose products are added to the weights' gradient at once
-CHUNK = TILES_PER_CHUNK * LANES
+CHUNK = TILES_PER_CHUNK * SIMD_WIDTH
 
 Record = Any  # an `Op`, as a row of `Program.table`
 
@@ -45,10 +45,10 @@ def _add_product(
         a4, a5 = a[min((i + 4) * a_step, last) :], a[min((i + 5) * a_step, last) :]
         s0 = s1 = s2 = s3 = s4 = s5 = splat(0.0)
         for k in range(inner):
-            lanes, at = load(b, k * LANES), np.uint64(k * a_inner_step)
-            s0, s1 = add_product(s0, a0[at], lanes), add_product(s1, a1[at], lanes)
-            s2, s3 = add_product(s2, a2[at], lanes), add_product(s3, a3[at], lanes)
-            s4, s5 = add_product(s4, a4[at], lanes), add_product(s5, a5[at], lanes)
+            vector, at = load(b, k * SIMD_WIDTH), np.uint64(k * a_inner_step)
+            s0, s1 = add_product(s0, a0[at], vector), add_product(s1, a1[at], vector)
+            s2, s3 = add_product(s2, a2[at], vector), add_product(s3, a3[at], vector)
+            s4, s5 = add_product(s4, a4[at], vector), add_product(s5, a5[at], vector)
         add_to(out, i * out_step, s0)
         if i + 1 < size:
             add_to(out, (i + 1) * out_step, s1)
@@ -84,10 +84,10 @@ def linear(op: Record, tile: np.ndarray, weights: np.ndarray, scratch: np.ndarra
     for i in range(op.groups * op.size):
         put(tile, op.target + i, splat(weights[op.bias + i]))
     for group in range(op.groups):
-        out = tile[(op.target + group * op.size) * LANES :]
+        out = tile[(op.target + group * op.size) * SIMD_WIDTH :]
         matrix = weights[op.weights + group * op.size * op.width :]
-        x = scratch[group * op.width * LANES :]
-        _add_product(out, LANES, matrix, op.width, 1, x, op.size, op.width)
+        x = scratch[group * op.width * SIMD_WIDTH :]
+        _add_product(out, SIMD_WIDTH, matrix, op.width, 1, x, op.size, op.width)
 
 
 @routine
@@ -95,10 +95,10 @@ def linear_backward(op: Record, tile: np.ndarray, weights: np.ndarray, scratch: 
     """On a tile of gradients."""
     _round_rows(op, tile, op.target, op.groups * op.size, scratch)
     for group in range(op.groups):
-        out = tile[(op.source + group * op.width) * LANES :]
+        out = tile[(op.source + group * op.width) * SIMD_WIDTH :]
         matrix = weights[op.weights + group * op.size * op.width :]
-        delta = scratch[group * op.size * LANES :]
-        _add_product(out, LANES, matrix, 1, op.width, delta, op.width, op.size)
+        delta = scratch[group * op.size * SIMD_WIDTH :]
+        _add_product(out, SIMD_WIDTH, matrix, 1, op.width, delta, op.width, op.size)
 
 
 @routine
@@ -110,27 +110,27 @@ def linear_gradient(
     result: np.ndarray,
     scratch: np.ndarray,
 ) -> None:
-    """Add a chunk of tiles to the gradient of a layer. `result` has LANES spare entries."""
-    n_rows = len(tiles) * LANES
-    panel, deltas = scratch[: CHUNK * LANES], scratch[CHUNK * LANES :]
+    """Add a chunk of tiles to the gradient of a layer. `result` has SIMD_WIDTH spare entries."""
+    n_rows = len(tiles) * SIMD_WIDTH
+    panel, deltas = scratch[: CHUNK * SIMD_WIDTH], scratch[CHUNK * SIMD_WIDTH :]
     for group in range(op.groups):
         for i in range(op.size):
             unit, total = group * op.size + i, splat(0.0)
             for t in range(len(tiles)):
                 delta = snap(get(gradient_tiles[t], op.target + unit), grids[1])
-                store(deltas, i * n_rows + t * LANES, delta)
+                store(deltas, i * n_rows + t * SIMD_WIDTH, delta)
                 total += delta
-            for row in range(LANES):
-                result[op.bias + unit] += lane(total, row)
-        # This product runs over rows, so LANES inputs at a time are turned into the lanes.
-        for first in range(0, op.width, LANES):
+            for row in range(SIMD_WIDTH):
+                result[op.bias + unit] += element(total, row)
+        # This product runs over rows, so SIMD_WIDTH inputs at a time are turned into the lanes.
+        for first in range(0, op.width, SIMD_WIDTH):
             for t in range(len(tiles)):
-                for j in range(LANES):
+                for j in range(SIMD_WIDTH):
                     x = splat(0.0)
                     if first + j < op.width:
                         x = snap(get(tiles[t], op.source + group * op.width + first + j), grids[0])
-                    for row in range(LANES):
-                        panel[np.uint64((t * LANES + row) * LANES + j)] = lane(x, row)
+                    for row in range(SIMD_WIDTH):
+                        panel[np.uint64((t * SIMD_WIDTH + row) * SIMD_WIDTH + j)] = element(x, row)
             out = result[op.weights + group * op.size * op.width + first :]
             _add_product(out, op.width, deltas, n_rows, 1, panel, op.size, n_rows)
 

@@ -13,8 +13,8 @@ from torch import Tensor, nn
 from tabdet.exact import sums
 from tabdet.exact.compiler import use_kernels
 from tabdet.exact.primitives import maximum
-from tabdet.exact.team import Team
 from tabdet.objectives.scale import Scale
+from tabdet.parallel.process_group import ProcessGroup
 from tabdet.settings import check
 from tabdet.tabnet import inputs, native
 from tabdet.tabnet import weights as layout
@@ -189,13 +189,13 @@ class TabNet(nn.Module):
         weights: dict[int, Tensor] | None = None,
         noise: Tensor | None = None,
         dropout: float = 0.0,
-        team: Team | None = None,
+        group: ProcessGroup | None = None,
         graphs: Graphs | None = None,
     ) -> Tensor:
         """(slots, members, rows) for blocks of (first slot, count).
 
         X is (members or 1, rows, columns). `weights` picks the members, and may stand in for
-        their own weights. The workers of a `team` must all be given the same rows.
+        their own weights. The workers of a `group` must all be given the same rows.
         """
         weights = dict(enumerate(self.weights)) if weights is None else weights
         slots = torch.tensor([start + i for start, n in blocks for i in range(n)], device=X.device)
@@ -220,7 +220,7 @@ class TabNet(nn.Module):
             )
         batch = batch._replace(X=batch.X.detach())
         kind = KernelPass if use_kernels(X.device) else graphs or TorchPass
-        run = SharedPass(kind, self._program, batch, team) if team else kind(self._program, batch)
+        run = SharedPass(kind, self._program, batch, group) if group else kind(self._program, batch)
         if learns:
             return Run.apply(run, *tensors)
         return run.forward(torch.stack(tensors).detach(), keeps_tape=False)

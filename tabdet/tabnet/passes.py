@@ -13,10 +13,10 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from tabdet.exact import workers
 from tabdet.exact.functions import first_order
 from tabdet.exact.sums import product_bits, rounder
-from tabdet.exact.team import Team, share_of
+from tabdet.parallel import workers
+from tabdet.parallel.process_group import ProcessGroup, share_of
 from tabdet.tabnet import reference
 from tabdet.tabnet.formulas import Dropout
 from tabdet.tabnet.program import Program
@@ -57,13 +57,20 @@ class Pass(ABC):
 
 
 class SharedPass(Pass):
-    """Each worker of a team runs some rows of the batch, and all get the whole result."""
+    """Each worker of a process group runs some rows of the batch, and all get the whole result."""
 
     def __init__(
-        self, kind: Callable[[Program, Batch], Pass], program: Program, batch: Batch, team: Team
+        self,
+        kind: Callable[[Program, Batch], Pass],
+        program: Program,
+        batch: Batch,
+        group: ProcessGroup,
     ) -> None:
         super().__init__(program, batch)
-        self._team, self._own = team, share_of(batch.X.shape[1], team.rank, team.size)
+        self._group, self._own = (
+            group,
+            share_of(batch.X.shape[1], group.rank, group.size),
+        )
         X, noise = (part[:, self._own].contiguous() for part in (batch.X, batch.noise))
         self._part = kind(program, batch._replace(X=X, noise=noise)) if X.shape[1] else None
 
@@ -71,19 +78,19 @@ class SharedPass(Pass):
         results = weights.new_zeros(len(self.batch.slots), len(weights), self.batch.X.shape[1])
         if self._part:
             results[..., self._own] = self._part.forward(weights, keeps_tape)
-        with workers.joined(self._team):
+        with workers.joined(self._group):
             return workers.total(results)
 
     def propagate(self, gradient: Tensor) -> Tensor:
         peaks = gradient.new_zeros(gradient.shape[1], len(self.program.layers), 2)
         if self._part:
             peaks = self._part.propagate(gradient[..., self._own].contiguous())
-        with workers.joined(self._team):
+        with workers.joined(self._group):
             return workers.largest(peaks)
 
     def weight_gradient(self, grids: Tensor) -> Tensor:
         nothing = grids.new_zeros(len(grids), self.program.n_weights)
-        with workers.joined(self._team):
+        with workers.joined(self._group):
             return workers.total(self._part.weight_gradient(grids) if self._part else nothing)
 
 

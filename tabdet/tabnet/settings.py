@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeVar
 
-from tabdet.descent import DescentSettings
 from tabdet.exact.elementary import log
 from tabdet.exact.primitives import clamp
+from tabdet.learning.gradient_settings import GradientSettings
 from tabdet.objectives.settings import (
     ClassificationLossSettings,
     MultiTaskLossSettings,
@@ -99,7 +99,7 @@ class Architecture:
 
 
 @dataclass(kw_only=True, eq=False)
-class NetworkSettings(DescentSettings, Architecture):
+class NetworkSettings(GradientSettings, Architecture):
     arithmetic: str = setting(
         "exact",
         one_of("exact", "native"),

@@ -6,8 +6,8 @@ import numpy as np
 
 from tabdet.exact.compiler import routine
 from tabdet.exact.elementary import SQRT_HALF
-from tabdet.exact.lanes import LANES, any_lane, load, splat
 from tabdet.exact.primitives import absolute, indicator, maximum, where
+from tabdet.exact.simd import SIMD_WIDTH, any_true, load, splat
 from tabdet.exact.sums import rounder, snap
 from tabdet.exact.tiles import add, get, put
 from tabdet.tabnet.formulas import (
@@ -66,10 +66,10 @@ def apply(
     elif kind == CODE:
         _code(op, tile, constants)
     elif kind == LOOKUP:
-        for row in range(LANES):
+        for row in range(SIMD_WIDTH):
             start = table_row(op, tile, constants, row)
             for i in range(op.size):
-                tile[(target + i) * LANES + row] = weights[start + i]
+                tile[(target + i) * SIMD_WIDTH + row] = weights[start + i]
     elif kind == SELECT:
         for group in range(op.groups):
             scale = get(tile, other + group) * factor
@@ -153,7 +153,7 @@ def propagate(
 @routine
 def table_row(op: Record, tile: np.ndarray, constants: np.ndarray, row: int) -> int:
     """Where a row's category begins among the weights."""
-    level = tile[op.source * LANES + row]
+    level = tile[op.source * SIMD_WIDTH + row]
     is_known = 0 <= level < op.width and constants[op.constants + int(level)] > 0
     return op.weights + (int(level) + 1 if is_known else 0) * op.size
 
@@ -204,7 +204,7 @@ def _mask(op: Record, tile: np.ndarray) -> None:
             total += snap(share, grid)
             total_slope += snap(slope, grid)
         step = threshold_step(total, total_slope, is_entmax)
-        if not any_lane(step > 0.0):
+        if not any_true(step > 0.0):
             break
         threshold += step
     for i in range(op.size):

@@ -5,13 +5,15 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from tabdet.descent import Treatment
-from tabdet.exact import streams
+from tabdet.exact import rng
 from tabdet.exact.elementary import inverse_sqrt, sqrt
+from tabdet.learning.gradient_settings import UpdateFactors
 from tabdet.tabnet.program import Program
 
 
-def treatment(program: Program, *, caution: float = 0.0, pretrains: bool = False) -> Treatment:
+def update_factors(
+    program: Program, *, caution: float = 0.0, pretrains: bool = False
+) -> UpdateFactors:
     """With `caution` 1, as for few labels, a pretrained encoder is pulled back at every step."""
     rates = torch.ones(program.n_weights, dtype=torch.float64)
     decays, pulls = torch.zeros_like(rates), torch.zeros_like(rates)
@@ -22,7 +24,7 @@ def treatment(program: Program, *, caution: float = 0.0, pretrains: bool = False
             slowing = 0.9 if pretrains else 0.97 * caution
             rates[layer.start : layer.bias].view(layer.shape)[..., 1:] *= 1 - slowing
     pulls[: program.layers["head"].start] = 0.007 * caution * caution
-    return Treatment(rates, decays, pulls)
+    return UpdateFactors(rates, decays, pulls)
 
 
 def initial(program: Program, seed: int, member: int) -> Tensor:
@@ -36,7 +38,5 @@ def initial(program: Program, seed: int, member: int) -> Tensor:
             matrix[:, 1:] = 0.5
         elif not name.endswith("attention"):
             matrix[:] = inverse_sqrt(float(layer.shape[2])) * (0.1 if name == "head" else 1.0)
-    uniform = streams.uniform(
-        streams.stream(seed, "weights", member), torch.arange(len(deviations))
-    )
+    uniform = rng.uniform(rng.stream(seed, "weights", member), torch.arange(len(deviations)))
     return (uniform - 0.5) * sqrt(12.0) * deviations + 0.0

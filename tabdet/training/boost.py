@@ -7,18 +7,18 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from tabdet.exact import workers
+from tabdet.learning.fitted import Fitted
 from tabdet.objectives import supervised
 from tabdet.objectives.problem import Data
-from tabdet.training.fitted import Fitted
+from tabdet.parallel import workers
 from tabdet.training.module import TableModule, check_task
 from tabdet.trees import settings as defaults
+from tabdet.trees.autotune import Trials
 from tabdet.trees.booster import Booster
 from tabdet.trees.categories import for_warm_start
 from tabdet.trees.forest import Forest
-from tabdet.trees.planting import read_directions
+from tabdet.trees.initial_forest import read_directions
 from tabdet.trees.settings import BoostClassifierSettings, BoostRegressorSettings, BoostSettings
-from tabdet.trees.trials import Trials
 
 
 class BoostModule(TableModule[BoostSettings]):
@@ -74,7 +74,7 @@ class BoostModule(TableModule[BoostSettings]):
                 f"n_estimators is {settings.n_estimators}, and warm_start continues a model that "
                 f"has {min(done)} rounds already. Raise n_estimators to add more."
             )
-        problem = supervised.pose(target, data, settings, forest)
+        problem = supervised.build_problem(target, data, settings, forest)
         directions = read_directions(settings.monotonic_cst, schema, problem)
         if forest is None:
             trials = Trials(problem, schema.n_levels, settings, directions, device)

@@ -8,10 +8,10 @@ from collections.abc import Sequence
 from sklearn.exceptions import ConvergenceWarning
 from torch import Tensor, nn
 
-from tabdet.exact import sums
 from tabdet.exact.elementary import log
-from tabdet.objectives.monitor import Progress
+from tabdet.learning.early_stopping import Progress
 from tabdet.objectives.problem import Problem
+from tabdet.parallel.row_sums import total_over_rows
 
 _STILL_IMPROVING = 0.005  # of the validation loss, over the last tenth of the fit
 
@@ -61,9 +61,7 @@ def shift_to_total(problem: Problem, members: Sequence[Progress], model: nn.Modu
     short of it. The members' validation scores are shifted here, and the model by the caller.
     """
     table, predictions = problem.data.table, problem.predictions_by(model)
-    observed, predicted = (
-        sums.total_over_rows(x, table.weight) for x in (table.target, predictions)
-    )
+    observed, predicted = (total_over_rows(x, table.weight) for x in (table.target, predictions))
     shift = log((observed / predicted).clamp(1e-100, 1e100))
     for member in members:
         if problem.data.decider is not None and member.best_scores:

@@ -9,7 +9,7 @@ from typing import Any
 import lightning.pytorch as pl
 import numpy as np
 
-from tabdet.exact.team import share_of
+from tabdet.parallel.process_group import share_of
 from tabdet.table.columns import Columns, count_rows, take_rows
 from tabdet.table.table import Rows, named_eval_sets
 

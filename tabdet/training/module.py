@@ -12,18 +12,19 @@ import lightning.pytorch as pl
 import torch
 from torch import Tensor, nn
 
-from tabdet.exact import threads, workers
 from tabdet.exact.compiler import use_kernels
-from tabdet.exact.team import Team
-from tabdet.objectives.monitor import Progress, final_scores, mean_scores
+from tabdet.learning import validation, warm_start
+from tabdet.learning.early_stopping import Progress, final_scores, mean_scores
+from tabdet.learning.fitted import Fitted, origin_of
 from tabdet.objectives.problem import Data, Problem
+from tabdet.parallel import threads, workers
+from tabdet.parallel.process_group import ProcessGroup
 from tabdet.settings import AnySettings, one_of, seed_of, seeded, values_of
 from tabdet.table.offset_columns import BY_POSITION, OffsetColumns
 from tabdet.table.table import Encoding, Rows, Table, learn_encoding
-from tabdet.training import closing, continuing, reports, validation
+from tabdet.training import closing, reports
 from tabdet.training.data import TableDataModule
-from tabdet.training.fitted import Fitted, origin_of
-from tabdet.uncertainty import spread
+from tabdet.trees import spread
 
 _CPU = torch.device("cpu")
 _STEP, _STOP, _REPORT = range(3)  # Of the workers' wishes, the highest comes first.
@@ -42,7 +43,7 @@ class TableModule(pl.LightningModule, ABC, Generic[AnySettings]):
     steps_per_epoch: int
     most_steps: int
     shards_rows: ClassVar[bool] = False  # or else every worker holds the whole table
-    _team: Team | None = None
+    _group: ProcessGroup | None = None
     _float32_device: torch.device | None = None  # MPS, which can run only native passes
     _is_within_step = False
     # A warm start may not change the first kind of setting, and keeps the second if it is "auto".
@@ -95,8 +96,8 @@ class TableModule(pl.LightningModule, ABC, Generic[AnySettings]):
         """All that comes before the first step, including every check of data and settings."""
         vars(self).pop("fitted", None)
         self.settings, self._was_told_to_stop = seeded(self._settings_to_use()), False
-        if self._team is not None:
-            self._join(self._team, source)
+        if self._group is not None:
+            self._join(self._group, source)
         table = self._encode(source.rows)
         self.settings = self._resolve_columns(self._encoding.offset_columns.remove(source.rows.X))
         earlier = self._earlier
@@ -113,7 +114,7 @@ class TableModule(pl.LightningModule, ABC, Generic[AnySettings]):
             data, self._encoding.schema, warm_start=earlier, pretrainer=self._pretrained
         )
         if earlier is not None:
-            continuing.check_rows(self.settings, earlier, data, self._has_new_rows)
+            warm_start.check_rows(self.settings, earlier, data, self._has_new_rows)
         self._history: dict[str, list[float]] = {}
         self._prepare(data, device)
 
@@ -204,7 +205,7 @@ class TableModule(pl.LightningModule, ABC, Generic[AnySettings]):
         )
         del self._problem, self._members
 
-    def _join(self, team: Team, source: TableDataModule) -> None:
+    def _join(self, group: ProcessGroup, source: TableDataModule) -> None:
         """Workers that were started apart may have been told different things."""
         plain = str | int | float | None
         own: dict[str, Any] = {
@@ -217,7 +218,7 @@ class TableModule(pl.LightningModule, ABC, Generic[AnySettings]):
             {n: [p is None for p in r] for n, r in tables.items()}
         )
         own["checkpoint_dir"] = getattr(self.trainer, "_checkpoint_dir", None) is not None
-        everyone = team.gather((own, self.settings.random_state))
+        everyone = group.gather((own, self.settings.random_state))
         if differing := [
             name for name in own if any(other[name] != own[name] for other, _ in everyone)
         ]:
@@ -231,8 +232,8 @@ class TableModule(pl.LightningModule, ABC, Generic[AnySettings]):
 
     def _agree_on(self, wish: int) -> int:
         """What all workers do next. Only some have callbacks, which may want a report or a stop."""
-        while self._team is not None:
-            with workers.joined(self._team):
+        while self._group is not None:
+            with workers.joined(self._group):
                 agreed = int(workers.largest(torch.tensor([wish])))
             if agreed != _REPORT or wish == _REPORT:
                 return agreed
@@ -253,7 +254,7 @@ class TableModule(pl.LightningModule, ABC, Generic[AnySettings]):
         if self._earlier is None:
             return self._given
         fixed, chosen = self._fixed_by_first_fit, self._chosen_by_first_fit
-        return continuing.continued(self._given, self._earlier.settings, fixed, chosen)
+        return warm_start.continued(self._given, self._earlier.settings, fixed, chosen)
 
     @property
     def _has_new_rows(self) -> bool:

@@ -11,19 +11,20 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from tabdet.descent import Treatment
-from tabdet.exact import streams, sums
+from tabdet.exact import rng, sums
+from tabdet.learning.gradient import GradientModule
+from tabdet.learning.gradient_settings import UpdateFactors
 from tabdet.memory import require_memory
 from tabdet.objectives.problem import Data, Problem
+from tabdet.parallel.row_sums import scalar_total_over_rows
 from tabdet.settings import seed_of
 from tabdet.table import quantiles
 from tabdet.tabnet import settings as defaults
+from tabdet.tabnet.augmentation import Blend, resampled
 from tabdet.tabnet.graph_pass import Graphs
 from tabdet.tabnet.network import TabNet
-from tabdet.tabnet.perturbing import Blend, resampled
 from tabdet.tabnet.program import Program
 from tabdet.tabnet.settings import Network
-from tabdet.training.gradient import GradientModule
 
 _ROWS_FOR_IMPORTANCES = 5000
 
@@ -50,7 +51,7 @@ class NetworkModule(GradientModule[Network]):
             {member: self.network.weights[member] for member in active},
             noise,
             float(self.settings.dropout),
-            self._team,
+            self._group,
             self._graphs,
         )
         self.manual_backward(results, self._gradient(results.detach(), rows, blends))
@@ -111,12 +112,12 @@ class NetworkModule(GradientModule[Network]):
         self,
         network: TabNet,
         problem: Problem,
-        treatment: Treatment,
+        treatment: UpdateFactors,
         regularisation: Regularisation,
         device: torch.device,
     ) -> None:
         settings, seed, data = self.settings, seed_of(self.settings), problem.data
-        if self._team is not None and settings.arithmetic == "native":
+        if self._group is not None and settings.arithmetic == "native":
             raise ValueError('arithmetic="native" trains on one worker: its sums are not exact.')
         self.network, self._regularisation = network.train().to(device), regularisation
         self._graphs = Graphs() if device.type == "cuda" else None
@@ -125,15 +126,15 @@ class NetworkModule(GradientModule[Network]):
         self._is_category = torch.tensor(network._program.n_levels, device=device) > 0
         self._X = data.joined("values").to(device)
         self._sample = data.table.values[
-            data.table.sample(streams.stream(seed, "importances"), _ROWS_FOR_IMPORTANCES)
+            data.table.sample(rng.stream(seed, "importances"), _ROWS_FOR_IMPORTANCES)
         ]
-        treatments = [treatment] * len(data.folds)
-        self._start_descent(problem, treatments, device, is_trained=self._earlier is not None)
+        update_factors = [treatment] * len(data.folds)
+        self._start_descent(problem, update_factors, device, is_trained=self._earlier is not None)
 
     def _scores(self, member: int, weights: Tensor, rows: Tensor) -> Tensor:
         outputs = [(self.network._program.outputs, len(self._problem.start))]
         X = self._watched_inputs(member, rows)[None]
-        return self.network._run(X, outputs, {member: weights}, team=self._team)[:, 0]
+        return self.network._run(X, outputs, {member: weights}, group=self._group)[:, 0]
 
     def _inputs(self, member: int, rows: Tensor, noise: Tensor) -> Tensor:
         rate, blanking = self._regularisation.resampling, self._regularisation.blanking
@@ -172,7 +173,7 @@ class NetworkModule(GradientModule[Network]):
         gradient[:-1] = objective.slopes(*terms).unflatten(1, rows.shape)
         if sparsity := self._regularisation.sparsity:
             losses = objective.losses(*terms).view(rows.shape)
-            penalties = [[abs(sums.scalar_total_over_rows(own)) * sparsity] for own in losses]
+            penalties = [[abs(scalar_total_over_rows(own)) * sparsity] for own in losses]
             gradient[-1] = weight * weight.new_tensor(penalties)
         return gradient
 

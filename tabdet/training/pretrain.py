@@ -7,7 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from tabdet.exact import streams
+from tabdet.exact import rng
+from tabdet.learning.fitted import Fitted
 from tabdet.objectives.problem import Data, Problem
 from tabdet.objectives.reconstruction import reconstruction
 from tabdet.objectives.scale import Scale
@@ -17,7 +18,6 @@ from tabdet.tabnet import pretext, weights
 from tabdet.tabnet import settings as defaults
 from tabdet.tabnet.settings import PretrainSettings
 from tabdet.training.data import TableDataModule
-from tabdet.training.fitted import Fitted
 from tabdet.training.network import NetworkModule, Regularisation
 
 # Of the corrupted cells. Blanks teach the network to fill gaps, and swaps to doubt what it sees.
@@ -48,10 +48,10 @@ class PretrainModule(NetworkModule[PretrainSettings]):
         if earlier is None:
             network._start_outputs_at(start)
         problem = Problem(data, None, objective, Scale.identity(n_scores), y, start, 1 / len(y))
-        treatment = weights.treatment(network._program, pretrains=True)
+        treatment = weights.update_factors(network._program, pretrains=True)
         # Watched rows are corrupted the same way at every epoch, so their losses compare.
-        source = streams.stream(seed_of(self.settings), "fixed corruption")
-        self._fixed_noise = streams.draw(source, data.joined("keys")).to(device)
+        source = rng.stream(seed_of(self.settings), "fixed corruption")
+        self._fixed_noise = rng.draw(source, data.joined("keys")).to(device)
         corruption = Regularisation(self.settings.pretraining_ratio, _BLANKING)
         self._start(network, problem, treatment, corruption, device)
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from math import fsum
 
+from tabdet.learning.early_stopping import Progress
 from tabdet.objectives.metrics import usual
-from tabdet.objectives.monitor import Progress
 from tabdet.objectives.problem import Problem
 
 _LOGGED = "rmse", "accuracy", "auc"

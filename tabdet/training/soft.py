@@ -8,18 +8,18 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from tabdet.learning.fitted import Fitted
+from tabdet.learning.gradient import GradientModule
 from tabdet.objectives import supervised
 from tabdet.objectives.problem import Data, Problem
 from tabdet.soft import settings as defaults
 from tabdet.soft.forest import SoftForest
 from tabdet.soft.settings import SoftClassifierSettings, SoftRegressorSettings, SoftSettings
-from tabdet.training.fitted import Fitted
-from tabdet.training.gradient import GradientModule
 from tabdet.training.module import check_task
+from tabdet.trees.autotune import Trials
 from tabdet.trees.booster import Booster
 from tabdet.trees.categories import for_warm_start, training_statistics
 from tabdet.trees.settings import resolve_folds
-from tabdet.trees.trials import Trials
 
 
 class SoftForestModule(GradientModule[SoftSettings]):
@@ -52,7 +52,7 @@ class SoftForestModule(GradientModule[SoftSettings]):
         forest, target = self._earlier_module(data), self._encoding.target
         assert target is not None
         self.settings = supervised.resolve_loss(self.settings, target, data.table)
-        problem = supervised.pose(target, data, self.settings, forest and forest._source)
+        problem = supervised.build_problem(target, data, self.settings, forest and forest._source)
         if forest is None:
             forest = self._boosted(problem, device)
         else:
@@ -62,10 +62,10 @@ class SoftForestModule(GradientModule[SoftSettings]):
             self.settings, len(data.table), len(forest._source.left), self._stops_early(data)
         )
         self._X = self._training_features(forest, data).to(device)
-        treatments = list(map(defaults.treatment, forest._layouts, forest._flat_weights()))
+        update_factors = list(map(defaults.update_factors, forest._layouts, forest._flat_weights()))
         self.forest = forest.to(device)
         self.weights = nn.ParameterList(each.detach() for each in forest._flat_weights())
-        self._start_descent(problem, treatments, device, is_trained=True)
+        self._start_descent(problem, update_factors, device, is_trained=True)
         for layout, weights in zip(forest._layouts, self.weights, strict=True):
             widths = weights.detach().split(layout.sizes)[1]
             if not widths.any():
@@ -92,7 +92,9 @@ class SoftForestModule(GradientModule[SoftSettings]):
 
     def _run(self, weights: dict[int, Tensor], rows: Tensor) -> Tensor:
         """(members, outputs, rows), for `rows` (members, rows)."""
-        return self.forest._run([self._X.index_select(0, own) for own in rows], weights, self._team)
+        return self.forest._run(
+            [self._X.index_select(0, own) for own in rows], weights, self._group
+        )
 
     def _backward(self, active: list[int], rows: Tensor) -> None:
         sums = self._run({member: self.weights[member] for member in active}, rows)

@@ -20,8 +20,8 @@ import torch
 import torch.distributed as dist
 from lightning.pytorch.strategies import SingleDeviceStrategy
 
-from tabdet.exact.team import Team, timeout
-from tabdet.training import helpers
+from tabdet.parallel import launcher
+from tabdet.parallel.process_group import ProcessGroup, timeout
 from tabdet.training.data import TableDataModule
 
 LOOPBACK = "127.0.0.1"
@@ -29,7 +29,7 @@ LOOPBACK = "127.0.0.1"
 _fit_numbers = itertools.count()
 
 
-class Meeting(NamedTuple):
+class Rendezvous(NamedTuple):
     """Where workers find each other: at a file if they share a machine, else at a TCP store."""
 
     size: int
@@ -37,7 +37,7 @@ class Meeting(NamedTuple):
     port: int | None = None
     name: str = ""
 
-    def join(self, rank: int, host: str | None = None) -> Team:
+    def join(self, rank: int, host: str | None = None) -> ProcessGroup:
         store: Any
         if self.port is None:
             store = dist.FileStore(self.place, -1)
@@ -46,7 +46,7 @@ class Meeting(NamedTuple):
             store = dist.TCPStore(self.place, self.port, timeout=timeout())
         is_local = self.port is None or self.place in (LOOPBACK, "localhost")
         store = dist.PrefixStore(f"tabdet/{self.name}", store)
-        return Team(store, rank, self.size, LOOPBACK if is_local else host)
+        return ProcessGroup(store, rank, self.size, LOOPBACK if is_local else host)
 
 
 def serve_store(host: str, port: int) -> Any:
@@ -60,16 +60,23 @@ def serve_store(host: str, port: int) -> Any:
 
 
 class Workers(SingleDeviceStrategy):
-    """`devices` are one machine's. A worker that was started for a fit is given its `team`."""
+    """`devices` are one machine's. A worker that was started for a fit is given its `group`."""
 
     def __init__(
-        self, devices: Sequence[torch.device], n_nodes: int = 1, team: Team | None = None
+        self,
+        devices: Sequence[torch.device],
+        n_nodes: int = 1,
+        group: ProcessGroup | None = None,
     ) -> None:
-        self._devices, self._size, self._team = devices, len(devices) * n_nodes, team
-        self._is_under_torchrun = (
-            team is None and "LOCAL_RANK" in os.environ and "RANK" in os.environ
+        self._devices, self._size, self._group = (
+            devices,
+            len(devices) * n_nodes,
+            group,
         )
-        local_rank, rank = 0, 0 if team is None else team.rank
+        self._is_under_torchrun = (
+            group is None and "LOCAL_RANK" in os.environ and "RANK" in os.environ
+        )
+        local_rank, rank = 0, 0 if group is None else group.rank
         if self._is_under_torchrun:
             local_rank, rank = int(os.environ["LOCAL_RANK"]), int(os.environ["RANK"])
             if (size := int(_variable("WORLD_SIZE"))) != self._size:
@@ -93,11 +100,11 @@ class Workers(SingleDeviceStrategy):
     @contextmanager
     def assembled(
         self, module: Any, data: TableDataModule, options: dict[str, Any]
-    ) -> Iterator[tuple[Team, TableDataModule]]:
-        """Gives the team and this worker's data. `options` are for the others' trainers."""
-        if self._team is not None:
-            _check_same_table(self._team, None)
-            yield self._team, data
+    ) -> Iterator[tuple[ProcessGroup, TableDataModule]]:
+        """Gives the group and this worker's data. `options` are for the others' trainers."""
+        if self._group is not None:
+            _check_same_table(self._group, None)
+            yield self._group, data
             return
         first, stop = self.global_rank, self.global_rank + self.n_local_workers
         if data.sharded and stop - first > 1:
@@ -110,21 +117,21 @@ class Workers(SingleDeviceStrategy):
             meeting = self._meeting(scope)
             sketch = None if meeting.port is None or data.sharded else data.sketch()
             jobs = [
-                helpers.Job(meeting, rank, device, module, share, options)
+                launcher.Job(meeting, rank, device, module, share, options)
                 for rank, device, share in zip(
                     range(first + 1, stop), self._devices[1:], shares[1:], strict=False
                 )
             ]
-            scope.enter_context(helpers.running(jobs))
+            scope.enter_context(launcher.running(jobs))
             del jobs, shares[1:]
-            team = scope.enter_context(closing(meeting.join(first)))
-            _check_same_table(team, sketch)
-            yield team, shares[0]
+            group = scope.enter_context(closing(meeting.join(first)))
+            _check_same_table(group, sketch)
+            yield group, shares[0]
 
-    def _meeting(self, scope: ExitStack) -> Meeting:
+    def _meeting(self, scope: ExitStack) -> Rendezvous:
         if not self._is_under_torchrun and self._size == len(self._devices):
             folder = scope.enter_context(tempfile.TemporaryDirectory(prefix="tabdet-"))
-            return Meeting(self._size, str(Path(folder, "store")))
+            return Rendezvous(self._size, str(Path(folder, "store")))
         host, port = _variable("MASTER_ADDR"), int(_variable("MASTER_PORT"))
         is_served = (
             os.environ.get("TORCHELASTIC_USE_AGENT_STORE") == "True" or dist.is_initialized()
@@ -132,15 +139,15 @@ class Workers(SingleDeviceStrategy):
         if self.is_global_zero and not is_served:
             _shared_store(LOOPBACK if host in (LOOPBACK, "localhost") else "0.0.0.0", port)
         attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
-        return Meeting(self._size, host, port, f"{attempt}/{next(_fit_numbers)}")
+        return Rendezvous(self._size, host, port, f"{attempt}/{next(_fit_numbers)}")
 
 
 _shared_store = cache(serve_store)
 
 
-def _check_same_table(team: Team, sketch: Any) -> None:
+def _check_same_table(group: ProcessGroup, sketch: Any) -> None:
     """Processes that were started apart might each have read their own part of the rows."""
-    if len(set(team.gather(sketch)) - {None}) > 1:
+    if len(set(group.gather(sketch)) - {None}) > 1:
         raise ValueError(
             "The workers were given different tables. Give each the whole table in the same "
             "order, or pass sharded=True if each holds its own rows."

@@ -7,7 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from tabdet.exact import streams
+from tabdet.exact import rng
+from tabdet.learning.fitted import Fitted
 from tabdet.objectives import supervised
 from tabdet.objectives.problem import Data, Problem
 from tabdet.settings import seed_of
@@ -15,7 +16,6 @@ from tabdet.tabnet import settings as defaults
 from tabdet.tabnet import weights
 from tabdet.tabnet.network import TabNet
 from tabdet.tabnet.settings import TabNetSettings
-from tabdet.training.fitted import Fitted
 from tabdet.training.module import check_task
 from tabdet.training.network import NetworkModule, Regularisation
 
@@ -67,9 +67,9 @@ class TabNetModule(NetworkModule[TabNetSettings]):
             classifies=target.task != "regression",
             fine_tunes=fine_tunes,
         )
-        problem = supervised.pose(target, data, settings, network)
+        problem = supervised.build_problem(target, data, settings, network)
         network = network or self._untrained_network(data, problem)
-        treatment = weights.treatment(
+        treatment = weights.update_factors(
             network._program,
             caution=defaults.scarcity(n_rows) if fine_tunes else 0.0,
         )
@@ -88,7 +88,7 @@ class TabNetModule(NetworkModule[TabNetSettings]):
         network.center[:], network.unit[:] = problem.scale
         network._start_outputs_at(problem.start)
         if encoder is not None:
-            source = streams.stream(seed_of(self.settings), "standardise")
+            source = rng.stream(seed_of(self.settings), "standardise")
             network._adopt(
                 encoder, data.table.values[data.table.sample(source, _ROWS_TO_STANDARDISE)]
             )

@@ -18,14 +18,14 @@ from lightning.pytorch.plugins.environments import LightningEnvironment
 from lightning.pytorch.strategies import ParallelStrategy
 from lightning.pytorch.utilities.exceptions import SIGTERMException
 
-from tabdet.exact import threads, workers
 from tabdet.exact.devices import check_device
+from tabdet.parallel import threads, workers
 from tabdet.settings import CHECKPOINT_INTERVAL
-from tabdet.training import process
+from tabdet.training import global_state
+from tabdet.training.checkpoint import Resumption
 from tabdet.training.data import TableDataModule
 from tabdet.training.module import TableModule
 from tabdet.training.progress import OneBar, announcing_compilation
-from tabdet.training.resumption import Resumption
 from tabdet.training.strategy import Workers
 
 DEFAULTS: dict[str, Any] = {
@@ -85,7 +85,7 @@ class Trainer(pl.Trainer):
         )
         if self._float32_device:
             arguments["accelerator"] = "cpu"
-        with process.quiet_and_deterministic():
+        with global_state.quiet_and_deterministic():
             super().__init__(callbacks=callbacks, **_with_strategy(DEFAULTS | arguments))
 
     def fit(self, model: pl.LightningModule, *args: Any, **kwargs: Any) -> None:
@@ -120,7 +120,7 @@ class Trainer(pl.Trainer):
                     "sharded=True needs n_workers, or devices, to count all processes."
                 )
             if isinstance(self.strategy, Workers):
-                share = scope.enter_context(self._in_team(self.strategy, model, data, n_threads))
+                share = scope.enter_context(self._in_group(self.strategy, model, data, n_threads))
                 args, kwargs = (), {"datamodule": share}
             try:
                 super().fit(model, *args, **kwargs)
@@ -133,7 +133,7 @@ class Trainer(pl.Trainer):
                 raise
 
     @contextmanager
-    def _in_team(self, strategy: Workers, model: Any, data: Any, n_threads: int) -> Iterator[Any]:
+    def _in_group(self, strategy: Workers, model: Any, data: Any, n_threads: int) -> Iterator[Any]:
         """Gives this worker's data."""
         if not isinstance(data, TableDataModule):
             raise ValueError(f"Train a {type(model).__name__} with a TableDataModule.")
@@ -146,18 +146,18 @@ class Trainer(pl.Trainer):
         }
         if self.progress_bar_callback and not strategy.is_global_zero:
             self.progress_bar_callback.disable()
-        with strategy.assembled(model, data, options) as (model._team, share):
+        with strategy.assembled(model, data, options) as (model._group, share):
             try:
-                with workers.joined(model._team if model.shards_rows else None):
+                with workers.joined(model._group if model.shards_rows else None):
                     yield share
             finally:
-                del model._team
+                del model._group
 
     @contextmanager
     def _running(self, model: pl.LightningModule) -> Iterator[int]:
         """Gives the number of threads."""
         with ExitStack() as scope:
-            torch_threads = scope.enter_context(process.quiet_and_deterministic())
+            torch_threads = scope.enter_context(global_state.quiet_and_deterministic())
             n_local = getattr(self.strategy, "n_local_workers", 1)
             n_threads = self._n_threads or max(1, threads.available(torch_threads) // n_local)
             scope.enter_context(threads.limited_to(n_threads))
@@ -174,8 +174,8 @@ class Trainer(pl.Trainer):
             scope.enter_context(torch.inference_mode(False))
             scope.enter_context(torch.enable_grad())
             if self._runs_user_code or not isinstance(model, TableModule):
-                scope.enter_context(process.restoring_generators())
-                process.seed_generators(self._seed % 2**32)
+                scope.enter_context(global_state.restoring_generators())
+                global_state.seed_generators(self._seed % 2**32)
             yield n_threads
 
     def _refuse_what_changes_bits(self, model: TableModule[Any], checkpoint: Any) -> None:

@@ -6,10 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tabdet.exact import threads
 from tabdet.exact.compiler import kernel, use_kernels
-from tabdet.exact.lanes import count_lanes, load_sixteen, prefetch
+from tabdet.exact.simd import count_true, load_sixteen, prefetch
 from tabdet.memory import empty
+from tabdet.parallel import threads
 from tabdet.resizable import ResizableModule
 from tabdet.table import quantiles
 from tabdet.trees.features import Features
@@ -135,9 +135,9 @@ def _bin_kernel(
             for i in rows:  # Short loops let the processor overlap many rows.
                 x[i] = block[i, column]
             for i in rows:
-                out[i] = min(count_lanes(ends < x[i]) * _RUN, last_run)
+                out[i] = min(count_true(ends < x[i]) * _RUN, last_run)
             for i in rows:
-                out[i] += count_lanes(load_sixteen(own, out[i]) < x[i]) + (x[i] == x[i])
+                out[i] += count_true(load_sixteen(own, out[i]) < x[i]) + (x[i] == x[i])
 
 
 @kernel

@@ -10,13 +10,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from tabdet.exact import streams, threads, workers
+from tabdet.exact import rng
 from tabdet.exact.compiler import use_kernels
-from tabdet.exact.sums import rounder, typical_size
+from tabdet.exact.sums import rounder
+from tabdet.learning import early_stopping
+from tabdet.learning.early_stopping import Progress
 from tabdet.memory import empty, require_memory
-from tabdet.objectives import monitor
-from tabdet.objectives.monitor import Progress
 from tabdet.objectives.problem import Problem
+from tabdet.parallel import threads, workers
+from tabdet.parallel.row_sums import typical_size
 from tabdet.settings import seed_of
 from tabdet.trees import fixed_point, leaves
 from tabdet.trees.binning import by_row, fill_bins
@@ -25,8 +27,8 @@ from tabdet.trees.forest import Forest
 from tabdet.trees.grower import BinnedRows, TorchGrower
 from tabdet.trees.growth import Growth, Tree, in_bag
 from tabdet.trees.kernel_grower import KernelGrower
-from tabdet.trees.packing import pack, unpack
 from tabdet.trees.settings import BoostSettings
+from tabdet.trees.tree_state import pack, unpack
 
 _LEAF_BITS = 44  # of the farthest target's distance; the rest lets a thousand leaves add up
 _HIGHEST_TWIN_RATE = 0.3
@@ -84,7 +86,7 @@ class Booster:
         self._earlier_rounds = forest.n_rounds or [0] * len(folds)
         limits = [int(settings.n_estimators) - n_rounds for n_rounds in self._earlier_rounds]
         patience = None if settings.patience is None else int(settings.patience)
-        self.members = monitor.follow(
+        self.members = early_stopping.follow(
             problem, limits, patience, device, only_decider=only_decider, twins_catch_up=True
         )
         for member in range(len(forest.n_rounds)):
@@ -205,14 +207,14 @@ class Booster:
         settings, n_features = self._settings, len(self._data[0].n_bins)
         name = member, self._earlier_rounds[member] + len(self._rounds[member]), output
         rate = float(settings.learning_rate)
-        if isinstance(self.members[member], monitor.Twin):
+        if isinstance(self.members[member], early_stopping.Twin):
             # It has more rows than the member that it stops with, and no gap to later ones.
             rate = max(rate, min(2 * rate, _HIGHEST_TWIN_RATE))
         integers = fixed_point.choose(derivatives, self._n_rows, self._l2)
         return Growth(
-            row_source=streams.stream(seed_of(settings), "bag", *name),
-            row_threshold=streams.threshold_for(float(settings.subsample)),
-            column_source=streams.stream(seed_of(settings), "columns", *name),
+            row_source=rng.stream(seed_of(settings), "bag", *name),
+            row_threshold=rng.threshold_for(float(settings.subsample)),
+            column_source=rng.stream(seed_of(settings), "columns", *name),
             n_drawn_columns=max(1, int(n_features * settings.max_features + 0.5)),
             max_leaves=_most_leaves(settings, self._n_rows),
             max_depth=min(settings.max_depth or self._n_rows, self._n_rows),

@@ -8,9 +8,10 @@ from collections.abc import Iterator, Sequence
 import torch
 from torch import Tensor
 
-from tabdet.exact import streams, sums, workers
+from tabdet.exact import rng, sums
 from tabdet.exact.sums import rounder, snap
 from tabdet.objectives.problem import Data, Problem
+from tabdet.parallel import workers
 from tabdet.trees.features import Features, Lookup, level_indices
 
 _PRIOR_ROWS = [4**n / 64 for n in range(8)]
@@ -70,8 +71,8 @@ def for_warm_start(features: Features, problem: Problem, has_new_rows: bool) -> 
 
 def _buckets(data: Data, member: int) -> Tensor:
     """(rows,). They follow from the rows alone, so a warm start finds a row in the same one."""
-    source = streams.stream(0, "buckets", member % data.n_members)
-    return streams.draw(source, data.table.units) % _N_BUCKETS
+    source = rng.stream(0, "buckets", member % data.n_members)
+    return rng.draw(source, data.table.units) % _N_BUCKETS
 
 
 class Statistics:

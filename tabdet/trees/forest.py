@@ -9,8 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tabdet.exact import sums, threads
+from tabdet.exact import sums
 from tabdet.exact.compiler import use_kernels
+from tabdet.internals import buffers_of
+from tabdet.parallel import threads
 from tabdet.resizable import ResizableModule
 from tabdet.trees.binning import Binner
 from tabdet.trees.growth import N_BINS, Growth, Tree, leaf_value, states_of
@@ -135,7 +137,7 @@ class Forest(ResizableModule):
         return (self.center + self.unit * (mean + self.start)).contiguous()
 
     def _nodes(self) -> Nodes:
-        buffers: Any = self._buffers  # A module's attributes are slow, and one row is quick.
+        buffers = buffers_of(self)
         return Nodes._make([buffers[name].numpy() for name in Nodes._fields])
 
     def _leaf_sums(self, bins: Tensor, n_members: int, trees: Tensor | None = None) -> Tensor:

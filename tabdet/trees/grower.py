@@ -14,7 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tabdet.exact import workers
+from tabdet.parallel import workers
 from tabdet.trees import growth as rules
 from tabdet.trees.growth import N_BINS, NARROW, NODE, Growth, Tree
 from tabdet.trees.histograms import fill_histograms

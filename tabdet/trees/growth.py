@@ -17,7 +17,7 @@ from torch import Tensor
 from tabdet.exact.compiler import formula, routine
 from tabdet.exact.elementary import ROUNDER
 from tabdet.exact.primitives import Values, absolute, clamp, from_bits, maximum, to_bits, where
-from tabdet.exact.streams import draw, is_chosen
+from tabdet.exact.rng import draw, is_chosen
 from tabdet.exact.sums import snap
 
 N_BINS = 256

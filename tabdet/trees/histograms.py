@@ -11,7 +11,7 @@ from importlib.util import find_spec
 import torch
 from torch import Tensor
 
-from tabdet.exact import streams
+from tabdet.exact import rng
 
 Histograms = Callable[[Tensor, Tensor, Tensor, int, int], Tensor]
 
@@ -44,7 +44,7 @@ def _triton_on(device: torch.device) -> Histograms | None:
     """None if Triton cannot run. A device on which it runs but miscounts is refused."""
     if find_spec("triton") is None:
         return None
-    words = streams.mix(torch.arange(3000 * 8)).view(3000, 8)
+    words = rng.mix(torch.arange(3000 * 8)).view(3000, 8)
     probe = (words[:, :5] & 7).byte(), words[:, 5:7] >> 14, words[:, 7] % 4 - 1
     try:
         from tabdet.trees.triton_histograms import in_triton

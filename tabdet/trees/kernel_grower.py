@@ -1,4 +1,4 @@
-"""The growth of `TorchGrower` as one kernel, run by a team of threads in step.
+"""The growth of `TorchGrower` as one kernel, run by several threads in step.
 
 Each thread owns some blocks of rows, which it alone routes, and some columns, which it alone
 searches. All keep their own copy of the tree and, after comparing notes, make the same decisions.
@@ -15,9 +15,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tabdet.exact import barrier, threads, workers
-from tabdet.exact.barrier import meet
 from tabdet.exact.compiler import formula, kernel, macro, routine
+from tabdet.parallel import barrier, threads, workers
+from tabdet.parallel.barrier import meet
 from tabdet.trees import waves
 from tabdet.trees.grower import BinnedRows
 from tabdet.trees.growth import (
@@ -33,6 +33,7 @@ from tabdet.trees.growth import (
     start_leaf,
     sums_of,
 )
+from tabdet.trees.partition import WORD, in_words, list_rows, split_at_threshold, split_by_set
 from tabdet.trees.row_kernels import accumulate, add_or_take_out, draw_rows
 from tabdet.trees.split_kernels import (
     INTEGER_ROWS,
@@ -43,7 +44,6 @@ from tabdet.trees.split_kernels import (
     improve_split,
     read_cell,
 )
-from tabdet.trees.sweeps import WORD, in_words, list_rows, split_at_threshold, split_by_set
 from tabdet.trees.waves import FIRST_TRY, STOP_TRY, Search, fill_leaves, plan_wave, start
 
 _CELLS_PER_THREAD = 2**13
@@ -66,22 +66,22 @@ class _Data(NamedTuple):
 
 
 class _Workspace(NamedTuple):
-    """A leading axis of `team` gives each thread its own."""
+    """A leading axis of `n_threads` gives each thread its own."""
 
-    meeting: np.ndarray
-    first_column: np.ndarray  # (team + 1,)
+    barrier: np.ndarray
+    first_column: np.ndarray  # (n_threads + 1,)
     block: int  # Threads own blocks in turn, so that sorted data still loads them evenly.
     places: np.ndarray  # (rows,)
     bag: np.ndarray  # (rows / WORD,): masks
     histograms: np.ndarray  # (tries + 1, words)
-    partials: np.ndarray  # (team or 0, widest wave, words): histograms of one thread's rows
-    rows: np.ndarray  # (team, block): those of one node
-    proposals: np.ndarray  # (team, 2 * widest wave): the best splits in a thread's columns
+    partials: np.ndarray  # (n_threads or 0, widest wave, words): histograms of one thread's rows
+    rows: np.ndarray  # (n_threads, block): those of one node
+    proposals: np.ndarray  # (n_threads, 2 * widest wave): the best splits in a thread's columns
     proposed_scores: np.ndarray
-    right_sets: np.ndarray  # (team, tries + 1, N_BINS / 8), for splits of categories
-    leaves: np.ndarray  # (team, tries + 1): by place
+    right_sets: np.ndarray  # (n_threads, tries + 1, N_BINS / 8), for splits of categories
+    leaves: np.ndarray  # (n_threads, tries + 1): by place
     values: np.ndarray
-    drawn: np.ndarray  # (team, columns)
+    drawn: np.ndarray  # (n_threads, columns)
 
 
 class KernelGrower:
@@ -98,10 +98,10 @@ class KernelGrower:
             self._cell_words = growth.cell_words
         data = self._data
         useful = min(data.bins.size // _CELLS_PER_THREAD, -(-len(data.bins) // 256))
-        team = max(1, min(threads.available(), useful))
-        if len(self._own) != team:
-            self._work = _allocate(data, team, growth.max_leaves)
-            self._own = [_allocate_own(growth.max_leaves) for _ in range(team)]
+        n_threads = max(1, min(threads.available(), useful))
+        if len(self._own) != n_threads:
+            self._work = _allocate(data, n_threads, growth.max_leaves)
+            self._own = [_allocate_own(growth.max_leaves) for _ in range(n_threads)]
         work, search, pauses = self._work, self._own[0][0], not workers.alone()
         inputs = (*derivatives.numpy(), trains.numpy(), raw.numpy())
 
@@ -109,7 +109,7 @@ class KernelGrower:
             _grow_kernel(data, work, *self._own[rank], growth, *inputs, rank, pauses)
 
         while True:
-            threads.run_together(run, team, abort=lambda: barrier.abort(work.meeting))
+            threads.run_together(run, n_threads, abort=lambda: barrier.abort(work.barrier))
             first, stop, n_nodes = search.counters.tolist()
             if first == stop:
                 break
@@ -139,30 +139,32 @@ def _lay_out(rows: BinnedRows, cell_words: int) -> _Data:
     return _Data(bins, by_column, keys, is_category, direction, n_words, first_word)
 
 
-def _allocate(data: _Data, team: int, max_leaves: int) -> _Workspace:
+def _allocate(data: _Data, n_threads: int, max_leaves: int) -> _Workspace:
     (n_rows, n_columns), n_words = data.bins.shape, int(data.first_word[-1])
     n_places = waves.most_tries(max_leaves) + 1
     # A wasted try costs a search, which only fewer passes over memory or fewer messages repay.
     is_cached = n_rows <= 8 * _ROWS_IN_CACHE and workers.alone()
     widest = 1 if is_cached else max(1, min(_WIDEST_WAVE, _WORDS_IN_CACHE // n_words))
-    block = in_words(max(1, min(max(_ROWS_IN_CACHE, 4 * n_words), n_rows // (team * team) + 1)))
+    block = in_words(
+        max(1, min(max(_ROWS_IN_CACHE, 4 * n_words), n_rows // (n_threads * n_threads) + 1))
+    )
     is_long = data.bins.size > _CELLS_TO_REPAY_A_WORD * n_words
-    shares_rows = team > 1 and n_columns < _FEW_COLUMNS * team and is_long
+    shares_rows = n_threads > 1 and n_columns < _FEW_COLUMNS * n_threads and is_long
     return _Workspace(
-        meeting=barrier.new_barrier(),
-        first_column=np.arange(team + 1) * n_columns // team,
+        barrier=barrier.new_barrier(),
+        first_column=np.arange(n_threads + 1) * n_columns // n_threads,
         block=block,
         places=np.zeros(in_words(n_rows), np.min_scalar_type(n_places)),
         bag=np.zeros(in_words(n_rows) // WORD, np.uint64),
         histograms=_aligned(n_places, n_words),
-        partials=_aligned(team * shares_rows, widest, n_words),
-        rows=np.empty((team, block + WORD), np.uint32),
-        proposals=np.zeros((team, 2 * widest), NODE),
-        proposed_scores=np.empty((team, 2 * widest)),
-        right_sets=np.empty((team, n_places, N_BINS // 8), np.uint8),
-        leaves=np.empty((team, n_places), np.int64),
-        values=np.empty((team, n_places)),
-        drawn=np.empty((team, n_columns), bool),
+        partials=_aligned(n_threads * shares_rows, widest, n_words),
+        rows=np.empty((n_threads, block + WORD), np.uint32),
+        proposals=np.zeros((n_threads, 2 * widest), NODE),
+        proposed_scores=np.empty((n_threads, 2 * widest)),
+        right_sets=np.empty((n_threads, n_places, N_BINS // 8), np.uint8),
+        leaves=np.empty((n_threads, n_places), np.int64),
+        values=np.empty((n_threads, n_places)),
+        drawn=np.empty((n_threads, n_columns), bool),
     )
 
 
@@ -202,8 +204,8 @@ def _grow_kernel(
     pauses: bool,
 ) -> None:
     """Grow a tree. With `pauses`, return after each wave, for its histograms to be added up."""
-    team, counters = len(work.rows), search.counters
-    blocks = range(rank * work.block, len(raw), team * work.block)
+    n_threads, counters = len(work.rows), search.counters
+    blocks = range(rank * work.block, len(raw), n_threads * work.block)
     while True:
         if counters[FIRST_TRY] == counters[STOP_TRY]:
             start(search)
@@ -212,7 +214,7 @@ def _grow_kernel(
                 draw_rows(trains, data.keys, growth, first, stop, work.bag, work.places)
         else:
             _search_own_columns(data, work, search, scratch, growth, rank)
-            if not meet(work.meeting, team):
+            if not meet(work.barrier, n_threads):
                 return
             _adopt_best_proposals(work, search)
             plan_wave(search, work.partials.shape[1], data.direction, growth)
@@ -268,16 +270,16 @@ def _fill_histograms(
     rank: int,
     pauses: bool,
 ) -> bool:
-    """Fill this thread's columns of the wave's new histograms. False means an aborted team."""
-    team, first, stop = len(work.rows), search.counters[FIRST_TRY], search.counters[STOP_TRY]
+    """Fill this thread's columns of the wave's new histograms. False if another thread failed."""
+    n_threads, first, stop = len(work.rows), search.counters[FIRST_TRY], search.counters[STOP_TRY]
     left, right = work.first_column[rank], work.first_column[rank + 1]
     words = range(np.uint64(data.first_word[left]), np.uint64(data.first_word[right]))
     shares_rows, histograms = len(work.partials) > 0, work.histograms[first:stop]
     blocks, columns, own = range(0, len(gradient), work.block), range(left, right), histograms
     if shares_rows:
-        blocks = range(rank * work.block, len(gradient), team * work.block)
+        blocks = range(rank * work.block, len(gradient), n_threads * work.block)
         columns, own = range(len(data.n_words)), work.partials[rank][: stop - first]
-    elif not meet(work.meeting, team):
+    elif not meet(work.barrier, n_threads):
         return False
     for number in range(first, stop):
         histogram, (smaller, larger) = own[number - first], _children(search, number)
@@ -305,15 +307,15 @@ def _fill_histograms(
                 else:
                     add_or_take_out(histogram, *terms, columns, growth, sign)
     if shares_rows:
-        if not meet(work.meeting, team):
+        if not meet(work.barrier, n_threads):
             return False
         for number in range(stop - first):
             histogram = histograms[number]
-            for owner in range(team * search.statuses[2 * (first + number)]["is_searched"]):
+            for owner in range(n_threads * search.statuses[2 * (first + number)]["is_searched"]):
                 partial = work.partials[owner, number]
                 for word in words:
                     histogram[word] = (histogram[word] if owner else 0) + partial[word]
-    return first > 0 or meet(work.meeting, team)  # All read the root's totals next.
+    return first > 0 or meet(work.barrier, n_threads)  # All read the root's totals next.
 
 
 @macro

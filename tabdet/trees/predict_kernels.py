@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tabdet.exact.compiler import formula, kernel, routine
-from tabdet.trees.sweeps import split_at_threshold, split_by_set
+from tabdet.trees.partition import split_at_threshold, split_by_set
 
 _BLOCK = 2048  # rows whose bins stay in the cache for all trees
 _FEWEST_ROWS_TO_SWEEP = 48

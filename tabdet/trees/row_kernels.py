@@ -8,10 +8,10 @@ from __future__ import annotations
 import numpy as np
 
 from tabdet.exact.compiler import formula, routine
-from tabdet.exact.lanes import load_pair, pair, prefetch, store
 from tabdet.exact.primitives import Values
+from tabdet.exact.simd import load_pair, pair, prefetch, store
 from tabdet.trees.growth import NARROW, Growth, in_bag, quantise
-from tabdet.trees.sweeps import WORD
+from tabdet.trees.partition import WORD
 
 _ROWS_AHEAD = 16
 _COLUMNS_PER_PASS = 64  # whose histograms stay in the L2 cache

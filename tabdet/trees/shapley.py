@@ -19,8 +19,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tabdet.exact import sums, threads
+from tabdet.exact import sums
 from tabdet.exact.compiler import kernel, routine
+from tabdet.parallel import threads
 from tabdet.trees.forest import Forest
 from tabdet.trees.pairs import MOST_PAIRED_COLUMNS
 from tabdet.trees.predict_kernels import Nodes, child_for, span_of

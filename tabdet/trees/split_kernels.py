@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from tabdet.exact.compiler import formula, routine
-from tabdet.exact.lanes import LANES, any_lane, lane, load, load_pair, splat, store
 from tabdet.exact.primitives import maximum
+from tabdet.exact.simd import SIMD_WIDTH, any_true, element, load, load_pair, splat, store
 from tabdet.trees.growth import (
     N_BINS,
     WIDE,
@@ -26,7 +26,7 @@ from tabdet.trees.growth import (
 )
 
 # Rows of the scratch arrays, which have SCRATCH_LENGTH columns.
-SCRATCH_LENGTH = WIDE * N_BINS + LANES
+SCRATCH_LENGTH = WIDE * N_BINS + SIMD_WIDTH
 INTEGER_ROWS, REAL_ROWS = 6, 3
 _FIRST_WORDS, _SECOND_WORDS, _THIRD_WORDS, _OCCUPIED, _ORDER, _ORDERED = range(INTEGER_ROWS)
 _PULLS = 2
@@ -70,8 +70,8 @@ def improve_split(
     for b in range(1, _n_cells(cells, width)):
         cell = load_pair(cells, width * b)
         running += cell
-        firsts[count], seconds[count], occupied[count] = lane(running, 0), lane(running, 1), b
-        count += np.uint64(lane(cell, 1) != 0)
+        firsts[count], seconds[count], occupied[count] = element(running, 0), element(running, 1), b
+        count += np.uint64(element(cell, 1) != 0)
     n_bins = np.int64(count)
     if width == WIDE:
         for i in range(1, n_bins):
@@ -82,7 +82,7 @@ def improve_split(
     peak = splat(-np.inf)
     for missing_right in range(1 + has_missing):
         moved = missing if missing_right else (0, 0, 0)
-        for b in range(0, n_bins, LANES):
+        for b in range(0, n_bins, SIMD_WIDTH):
             left = minus(unpack(load(firsts, b), load(seconds, b), load(lasts, b), growth), moved)
             if growth.is_constrained:
                 scores = constrained_score(left, whole, lowest, highest, direction, growth)
@@ -90,11 +90,11 @@ def improve_split(
                 scores = split_score(left, whole, growth)
             store(scratch.reals[missing_right], b, scores)
             peak = maximum(scores, peak)
-    if not any_lane(peak > best_score):
+    if not any_true(peak > best_score):
         return best_score
 
-    for i in range(LANES):
-        best_score = maximum(lane(peak, i), best_score)
+    for i in range(SIMD_WIDTH):
+        best_score = maximum(element(peak, i), best_score)
     last = 0
     while scratch.reals[0, last] != best_score and not (
         has_missing and scratch.reals[1, last] == best_score

@@ -9,7 +9,7 @@ from tabdet import exact
 from tabdet.exact import elementary
 from tabdet.exact.compiler import kernel
 from tabdet.exact.elementary import exp, inverse_sqrt, log, sigmoid, softplus, sqrt
-from tabdet.exact.lanes import LANES, load, store
+from tabdet.exact.simd import SIMD_WIDTH, load, store
 
 RNG = np.random.default_rng(0)
 N = 2000
@@ -69,21 +69,21 @@ def combined(x):
     return exp(x) + log(x) * sqrt(x) - inverse_sqrt(x) * sigmoid(x) + softplus(x)
 
 
-def test_tensors_floats_scalars_and_lanes_agree_bit_for_bit():
+def test_tensors_floats_scalars_and_vectors_agree_bit_for_bit():
     @kernel
-    def run(x, scalars, lanes):
+    def run(x, scalars, vector):
         for i in range(len(x)):
             v = x[i]
             scalars[i] = exp(v) + log(v) * sqrt(v) - inverse_sqrt(v) * sigmoid(v) + softplus(v)
-        for i in range(0, len(x), LANES):
+        for i in range(0, len(x), SIMD_WIDTH):
             w = load(x, i)
-            store(lanes, i, exp(w) + log(w) * sqrt(w) - inverse_sqrt(w) * sigmoid(w) + softplus(w))
+            store(vector, i, exp(w) + log(w) * sqrt(w) - inverse_sqrt(w) * sigmoid(w) + softplus(w))
 
-    x = RNG.uniform(0.001, 4, 64 * LANES)
-    scalars, lanes = np.empty_like(x), np.empty_like(x)
-    run(x, scalars, lanes)
+    x = RNG.uniform(0.001, 4, 64 * SIMD_WIDTH)
+    scalars, vector = np.empty_like(x), np.empty_like(x)
+    run(x, scalars, vector)
     expected = combined(torch.tensor(x)).tolist()
-    assert scalars.tolist() == lanes.tolist() == [combined(v) for v in x.tolist()] == expected
+    assert scalars.tolist() == vector.tolist() == [combined(v) for v in x.tolist()] == expected
 
 
 def test_cosine():

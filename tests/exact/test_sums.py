@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from tabdet import exact
 from tabdet.exact import sums
+from tabdet.parallel.row_sums import mean_over_rows, scalar_total_over_rows
 
 finite = st.floats(-1e300, 1e300, allow_nan=False)
 
@@ -17,7 +18,7 @@ def test_sum_ignores_order_and_keeps_its_bound(terms, random):
     result = exact.sum(torch.tensor(terms, dtype=torch.float64)).item()
     random.shuffle(terms)
     assert exact.sum(torch.tensor(terms, dtype=torch.float64)).item() == result
-    assert sums.scalar_total_over_rows(torch.tensor(terms, dtype=torch.float64)) == result
+    assert scalar_total_over_rows(torch.tensor(terms, dtype=torch.float64)) == result
     n, peak = len(terms), max(1e-290, *map(abs, terms))
     bound = n * max(Fraction(1, 2**50), Fraction(n, 2**52)) * Fraction(peak)
     assert abs(Fraction(result) - sum(map(Fraction, terms))) <= bound
@@ -68,5 +69,5 @@ def test_derivatives():
 def test_weighted_mean():
     rng = np.random.default_rng(1)
     x, weight = rng.normal(size=(100, 3)), rng.uniform(size=100)
-    mean = sums.mean_over_rows(torch.tensor(x), torch.tensor(weight))
+    mean = mean_over_rows(torch.tensor(x), torch.tensor(weight))
     np.testing.assert_allclose(mean, np.average(x, axis=0, weights=weight), atol=1e-12)

@@ -14,7 +14,7 @@ from numpy import nan
 from numpy.testing import assert_array_equal
 from scipy import sparse
 
-from tabdet.exact import workers
+from tabdet.parallel import workers
 from tabdet.table.rows import read_weights
 from tabdet.table.schema import Schema
 from tabdet.table.target import Target

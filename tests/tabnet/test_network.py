@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 import torch
 
-from tabdet.exact import streams, threads
+from tabdet.exact import rng
 from tabdet.nn import TabNet
+from tabdet.parallel import threads
 from tabdet.tabnet import formulas, native, reference
 from tabdet.tabnet.program import COLUMN_CONSTANTS
 
@@ -20,22 +21,22 @@ every_design = pytest.mark.parametrize("design", DESIGNS)
 
 def build(design, n_rows=151):
     levels, architecture = DESIGNS[design]
-    rng = np.random.default_rng(0)
+    random = np.random.default_rng(0)
     X = np.stack(
-        [rng.integers(n, size=n_rows) if n else rng.standard_t(3, n_rows) for n in levels], 1
+        [random.integers(n, size=n_rows) if n else random.standard_t(3, n_rows) for n in levels], 1
     )
-    X = torch.tensor(np.where(rng.random(X.shape) < 0.1, np.nan, X))
+    X = torch.tensor(np.where(random.random(X.shape) < 0.1, np.nan, X))
     network = TabNet(levels, 2, n_members=2, **architecture)
     network.adapt(X)
     for weights in network.weights:  # away from the start, where masks are uniform
-        weights.detach().add_(torch.tensor(rng.normal(size=len(weights))) * 0.2)
-    return network, X, torch.tensor(rng.normal(size=(3, 2, n_rows)))
+        weights.detach().add_(torch.tensor(random.normal(size=len(weights))) * 0.2)
+    return network, X, torch.tensor(random.normal(size=(3, 2, n_rows)))
 
 
 def train_pass(network, X, gradient, keys=None):
     program, keys = network._program, torch.arange(len(X)) if keys is None else keys
     blocks = [(program.outputs, 2), (program.entropy, 1)]
-    results = network._run(X[None], blocks, noise=streams.mix(keys)[None], dropout=0.2)
+    results = network._run(X[None], blocks, noise=rng.mix(keys)[None], dropout=0.2)
     return results.detach(), torch.stack(torch.autograd.grad(results, network.weights, gradient))
 
 
@@ -98,10 +99,10 @@ def test_the_stock_masks_solve_their_definition(mask, power):
 @pytest.mark.parametrize("mask_type", ["entmax", "sparsemax"])
 def test_masks_over_many_columns_add_up_to_one(mask_type):
     network = TabNet([0] * 700, 1, n_d=2, n_a=2, numeric_embedding=None, mask_type=mask_type)
-    rng = np.random.default_rng(0)
-    network.weights[0].detach().add_(torch.tensor(rng.normal(size=network._program.n_weights)))
+    random = np.random.default_rng(0)
+    network.weights[0].detach().add_(torch.tensor(random.normal(size=network._program.n_weights)))
     masks = network._evaluate(
-        torch.tensor(rng.normal(size=(30, 700))), network._program.masks[1], 700
+        torch.tensor(random.normal(size=(30, 700))), network._program.masks[1], 700
     )
     assert (masks.sum(0) - 1).abs().max() < 1e-6 and masks.min() == 0
 
@@ -124,7 +125,7 @@ def test_numbers_are_coded_as_centred_pieces():
 
 
 def test_dropout_has_its_rate_and_no_pattern():
-    noise, slots = streams.mix(torch.arange(20_000)), torch.arange(100, 164)[:, None]
+    noise, slots = rng.mix(torch.arange(20_000)), torch.arange(100, 164)[:, None]
     factors = formulas.kept(noise, slots, formulas.Dropout.at(0.2))
     assert factors.unique().tolist() == [0, 1.25] and (factors.mean(1) - 1).abs().max() < 0.02
     assert (torch.corrcoef(factors) - torch.eye(64)).abs().max() < 0.04

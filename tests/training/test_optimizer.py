@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 import torch
 
-from tabdet.descent import Treatment
-from tabdet.training.optimizer import AveragedAdam, Averaging, clip
+from tabdet.learning.adam import AveragedAdam, Averaging, clip
+from tabdet.learning.gradient_settings import UpdateFactors
 
 ONES = torch.ones(50, dtype=torch.float64)
 BETAS = 0.9, 0.95
@@ -13,7 +13,7 @@ BETAS = 0.9, 0.95
 def test_equals_the_stock_optimiser_and_averages(kind, kernels):
     rng = np.random.default_rng(0)
     ours, stock = (torch.nn.Parameter(ONES.clone()) for _ in range(2))
-    treatment, betas = Treatment(ONES / 2, ONES / 2, ONES * 0), (0.8, 0.99)
+    treatment, betas = UpdateFactors(ONES / 2, ONES / 2, ONES * 0), (0.8, 0.99)
     optimizer = AveragedAdam(
         {ours: treatment}, 0.02, 0.6, betas, decoupled=kind is torch.optim.AdamW
     )
@@ -27,10 +27,10 @@ def test_equals_the_stock_optimiser_and_averages(kind, kernels):
     torch.testing.assert_close(optimizer.average(ours), average, rtol=0, atol=1e-10)
 
 
-def test_any_optimiser_gets_the_same_treatment():
+def test_any_optimiser_gets_the_same_update_factors():
     rng = np.random.default_rng(0)
     ours, stock = (torch.nn.Parameter(ONES.clone()) for _ in range(2))
-    treatment = Treatment(*torch.tensor(rng.random((3, 50))))
+    treatment = UpdateFactors(*torch.tensor(rng.random((3, 50))))
     built_in = AveragedAdam({ours: treatment}, 0.02, 0.6, BETAS)
     given = torch.optim.Adam([stock], 0.02, BETAS, eps=0)
     averaging = Averaging(given, 0.6, {stock: treatment})
@@ -52,7 +52,7 @@ def test_clipping_equals_stock(limit):
 
 def test_pull_holds_weights_near_their_start():
     weights = torch.nn.Parameter(ONES.clone())
-    optimizer = AveragedAdam({weights: Treatment(ONES, ONES * 0, ONES * 0.1)}, 0.01, 0, BETAS)
+    optimizer = AveragedAdam({weights: UpdateFactors(ONES, ONES * 0, ONES * 0.1)}, 0.01, 0, BETAS)
     weights.grad = -ONES
     for _ in range(300):
         optimizer.step()
@@ -61,7 +61,7 @@ def test_pull_holds_weights_near_their_start():
 
 def test_idle_state_reaches_zero_without_turning_denormal():
     weights = torch.nn.Parameter(ONES.clone())
-    optimizer = AveragedAdam({weights: Treatment(ONES, ONES * 0, ONES * 0)}, 0.01, 0, BETAS)
+    optimizer = AveragedAdam({weights: UpdateFactors(ONES, ONES * 0, ONES * 0)}, 0.01, 0, BETAS)
     weights.grad = ONES * 1e-40
     for _ in range(1500):
         optimizer.step()

@@ -8,7 +8,7 @@ import torch
 import tabdet
 from tabdet.objectives.problem import Data
 from tabdet.objectives.settings import LossSettings
-from tabdet.objectives.supervised import pose
+from tabdet.objectives.supervised import build_problem
 from tabdet.table import folds
 from tabdet.table.table import Rows, learn_encoding
 from tabdet.trees import categories
@@ -19,7 +19,7 @@ from tests import cases
 def statistics_of(level, y, trains, *prior_rows):
     encoding, table = learn_encoding(Rows(level[:, None], y), "regression", [0])
     data = Data(table, {}, folds.whole(table, 1))
-    problem = pose(encoding.target, data, LossSettings(loss="squared_error"))
+    problem = build_problem(encoding.target, data, LossSettings(loss="squared_error"))
     return Statistics(problem).lookups(0, level.max() + 1, torch.tensor(trains), 0, *prior_rows)[
         0
     ], data

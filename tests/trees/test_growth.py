@@ -9,8 +9,9 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tabdet.exact import streams, threads
+from tabdet.exact import rng
 from tabdet.exact.sums import rounder
+from tabdet.parallel import threads
 from tabdet.trees import fixed_point, kernel_grower
 from tabdet.trees import growth as rules
 from tabdet.trees.grower import BinnedRows, TorchGrower
@@ -21,20 +22,22 @@ from tabdet.trees.kernel_grower import KernelGrower
 def problem(
     seed, n_rows, n_columns, n_bins, categories=False, constrained=False, wide=False, **terms
 ):
-    rng = np.random.default_rng(seed)
-    bins = rng.integers(rng.integers(2, size=n_columns), n_bins, (n_rows, n_columns), np.uint8)
+    random = np.random.default_rng(seed)
+    bins = random.integers(
+        random.integers(2, size=n_columns), n_bins, (n_rows, n_columns), np.uint8
+    )
     bins[:, -1] = bins[:, 0]  # ties between columns
-    gradient = rng.normal(size=n_rows) + np.sin(bins[:, 0].astype(float)) * 2
+    gradient = random.normal(size=n_rows) + np.sin(bins[:, 0].astype(float)) * 2
     derivatives = torch.tensor(
-        np.stack([gradient, rng.uniform(0.1, 1, n_rows)]), dtype=torch.float32
+        np.stack([gradient, random.uniform(0.1, 1, n_rows)]), dtype=torch.float32
     )
     data = BinnedRows(
         torch.tensor(bins),
         torch.tensor(bins.T.copy()),
-        streams.mix(torch.arange(n_rows)),
+        rng.mix(torch.arange(n_rows)),
         torch.full((n_columns,), n_bins),
-        is_category := torch.tensor(rng.random(n_columns) < categories),
-        torch.tensor(rng.integers(-1, 2, n_columns) * float(constrained)) * ~is_category,
+        is_category := torch.tensor(random.random(n_columns) < categories),
+        torch.tensor(random.integers(-1, 2, n_columns) * float(constrained)) * ~is_category,
     )
     integers = fixed_point.choose(derivatives, n_rows, 1.0)
     if wide:
@@ -175,8 +178,11 @@ def test_growers_know_the_leaf_of_every_row(kind):
 
 
 def test_histograms_add_up_the_rows_of_each_slot():
-    rng = np.random.default_rng(0)
-    bins, cells = rng.integers(256, size=(99, 3), dtype=np.uint8), rng.integers(2**40, size=(99, 2))
+    random = np.random.default_rng(0)
+    bins, cells = (
+        random.integers(256, size=(99, 3), dtype=np.uint8),
+        random.integers(2**40, size=(99, 2)),
+    )
     slots = torch.arange(99) % 3 - 1
     found = in_torch(torch.tensor(bins), torch.tensor(cells), slots, 2, 256)
     expected = np.zeros((2, 3, 256, 2), int)
@@ -188,5 +194,5 @@ def test_histograms_add_up_the_rows_of_each_slot():
 def test_columns_are_drawn_evenly():
     growth, drawn = problem(0, 9, 5, 3, n_drawn_columns=2)[2], np.empty((2000, 5), bool)
     for node, row in enumerate(drawn):
-        rules.draw_columns(streams.mix(node), growth, row)
+        rules.draw_columns(rng.mix(node), growth, row)
     assert (drawn.sum(1) == 2).all() and abs(drawn.mean(0) - 0.4).max() < 0.04

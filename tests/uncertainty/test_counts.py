@@ -5,7 +5,7 @@ import pytest
 import torch
 from scipy import stats
 
-from tabdet.uncertainty import counts
+from tabdet.learning import count_quantiles
 from tests import cases
 
 RNG = np.random.default_rng(0)
@@ -25,7 +25,7 @@ def test_quantiles_equal_those_of_scipy(dispersion, family):
     means = torch.tensor(RNG.uniform(0, 4, (300, 1)) ** 2)
     levels = torch.tensor(LEVELS).expand(300, 1, 5)
     terms = means.new_tensor([dispersion]), torch.tensor([False])
-    found = counts.with_counts(levels * 0, means, *terms, levels)
+    found = count_quantiles.with_counts(levels * 0, means, *terms, levels)
     assert np.array_equal(found[:, 0], family(means.numpy()).ppf(LEVELS))
 
 

@@ -11,8 +11,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import tabdet
-from tabdet.uncertainty import families
-from tabdet.uncertainty.calibration import Calibration
+from tabdet.learning import distributions
+from tabdet.learning.calibration import Calibration
 from tests import cases
 
 
@@ -114,10 +114,10 @@ def test_scorers_work_in_scikit_learn():
         assert cross_val_score(pipeline, X, y, scoring=scorer, cv=split) == [expected]
 
 
-@pytest.mark.parametrize("family", families.NAMES)
+@pytest.mark.parametrize("family", distributions.NAMES)
 def test_each_family_has_the_asked_moments(family):
     mean, std = torch.tensor([[3.0, 40.0], [2.5, 9.0]], dtype=torch.float64)
-    distribution = families.match(family, mean, std)
+    distribution = distributions.match(family, mean, std)
     grid = torch.arange(
         -2000, 2000, 1.0 if distribution.support.is_discrete else 0.002, dtype=torch.float64
     )[:, None]

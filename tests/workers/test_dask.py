@@ -8,7 +8,7 @@ import pytest
 from distributed import Client
 
 import tabdet
-from tabdet.exact.team import WorkerError
+from tabdet.parallel.process_group import WorkerError
 from tabdet.verify import checks
 from tests import cases
 

@@ -14,7 +14,7 @@ import pytest
 from lightning.pytorch import Callback
 
 import tabdet
-from tabdet.exact.team import WorkerError
+from tabdet.parallel.process_group import WorkerError
 from tabdet.verify import checks
 from tests import cases
 from tests.processes import ROOT
@@ -25,7 +25,7 @@ ENVIRONMENT = os.environ | {"PYTHONPATH": str(ROOT)}
 
 def helpers(parent=None):
     children = psutil.Process(parent).children()
-    return [each for each in children if "tabdet.training.helpers" in " ".join(each.cmdline())]
+    return [each for each in children if "tabdet.parallel.launcher" in " ".join(each.cmdline())]
 
 
 @pytest.fixture(autouse=True)
@@ -73,7 +73,7 @@ def test_a_helpers_error_is_raised_here():
 def test_a_helper_that_dies_or_hangs(number, message, monkeypatch):
     cases.fit("boost-binary")  # Compiling may take longer than this timeout.
     monkeypatch.setenv("TABDET_TIMEOUT", "8")
-    monkeypatch.setattr("tabdet.training.helpers._SECONDS_TO_END", 1)
+    monkeypatch.setattr("tabdet.parallel.launcher._SECONDS_TO_END", 1)
     saboteur = AtSecondStep(lambda: helpers()[0].send_signal(number))
     with pytest.raises(WorkerError, match=message):
         cases.fit("boost-binary", n_workers=2, callbacks=[saboteur])

@@ -10,8 +10,8 @@ from lightning.pytorch.callbacks import EarlyStopping
 from sklearn.model_selection import GroupKFold, KFold
 
 from tabdet import exact
-from tabdet.exact.team import WorkerError
-from tabdet.training.strategy import Meeting, Workers
+from tabdet.parallel.process_group import WorkerError
+from tabdet.training.strategy import Rendezvous, Workers
 from tabdet.verify import checks
 from tests import cases
 
@@ -19,9 +19,9 @@ RECORDED = checks.recorded()
 BOOSTED = [name for name in cases.MODELS if name.startswith("boost")]
 
 
-def fit_in_team(store, rank, size, model, *data, **more):
-    with closing(Meeting(size, str(store)).join(rank)) as team:
-        model._trainer_options = {"strategy": Workers([torch.device("cpu")], team=team)}
+def fit_in_group(store, rank, size, model, *data, **more):
+    with closing(Rendezvous(size, str(store)).join(rank)) as group:
+        model._trainer_options = {"strategy": Workers([torch.device("cpu")], group=group)}
         return model.set_params(n_jobs=1).fit(*data, **more)
 
 
@@ -42,8 +42,8 @@ def work(rank, folder):
             more = {"sample_weight": weight[own], "sharded": name in BOOSTED}
             if name == "tabnet-fine-tuned":
                 first = folder / f"encoder{size}"
-                fit_in_team(first, rank, size, model.pretrainer, X, sample_weight=weight)
-            fit_in_team(folder / f"{name}{size}", rank, size, model, X[own], y[own], **more)
+                fit_in_group(first, rank, size, model.pretrainer, X, sample_weight=weight)
+            fit_in_group(folder / f"{name}{size}", rank, size, model, X[own], y[own], **more)
             assert checks.identify(model) == RECORDED[name], (name, size)
 
 
@@ -52,13 +52,13 @@ def test_two_three_and_four_processes(tmp_path):
 
 
 @pytest.fixture
-def team(tmp_path):
+def group(tmp_path):
     """Fits `make(rank)` in a thread for each rank. It gives an estimator, X, y and keywords."""
 
     def run(size, make):
         def one(rank):
             model, X, y, more = make(rank)
-            return fit_in_team(tmp_path / "store", rank, size, model, X, y, **more)
+            return fit_in_group(tmp_path / "store", rank, size, model, X, y, **more)
 
         with ThreadPoolExecutor(size) as pool:
             fits = [pool.submit(one, rank) for rank in range(size)]
@@ -73,17 +73,17 @@ def team(tmp_path):
 @pytest.mark.parametrize(
     "name", ["boost-features", "boost-own-loss", "tabnet-multiclass", "soft-regressor"]
 )
-def test_plain_torch_kernels(name, team, monkeypatch):
+def test_plain_torch_kernels(name, group, monkeypatch):
     """And gloo alone, as between machines."""
     monkeypatch.setenv("TABDET_KERNELS", "torch")
-    monkeypatch.setattr("tabdet.exact.board._create", lambda scope: "")
+    monkeypatch.setattr("tabdet.parallel.shared_memory._create", lambda scope: "")
 
     def make(rank):
         model, X, y, weight = cases.case(name)
         own = awkward_owners(X, y, 3) == rank if name in BOOSTED else slice(None)
         return model, X[own], y[own], {"sample_weight": weight[own], "sharded": name in BOOSTED}
 
-    assert {model.fingerprint_ for model in team(3, make)} == {RECORDED[name]["fingerprint"]}
+    assert {model.fingerprint_ for model in group(3, make)} == {RECORDED[name]["fingerprint"]}
 
 
 def worst_miss(y, prediction, weight):
@@ -113,7 +113,7 @@ EXTRAS = {
 
 @pytest.mark.parametrize("extras", EXTRAS)
 @pytest.mark.parametrize("has_eval_set", [False, True])
-def test_options_that_span_rows(extras, has_eval_set, team):
+def test_options_that_span_rows(extras, has_eval_set, group):
     settings, columns = EXTRAS[extras]
     has_eval_set &= "splitter" not in extras
 
@@ -135,7 +135,7 @@ def test_options_that_span_rows(extras, has_eval_set, team):
             more | {"sharded": True},
         )
 
-    models = team(3, make)
+    models = group(3, make)
     alone, *data, more = make(3)
     alone.set_params(random_state=models[0].settings_["random_state"]).fit(*data, **more)
     for model in models:
@@ -143,7 +143,7 @@ def test_options_that_span_rows(extras, has_eval_set, team):
         assert model.validation_scores_ == alone.validation_scores_
 
 
-def test_a_batch_with_fewer_rows_than_workers(team):
+def test_a_batch_with_fewer_rows_than_workers(group):
     def make(rank):
         return (
             cases.case("tabnet-options", batch_size=2, max_epochs=1)[0],
@@ -153,11 +153,11 @@ def test_a_batch_with_fewer_rows_than_workers(team):
         )
 
     model, *data, _ = make(0)
-    assert team(3, make)[0].fingerprint_ == model.fit(*data).fingerprint_
+    assert group(3, make)[0].fingerprint_ == model.fit(*data).fingerprint_
 
 
 @pytest.mark.parametrize("name", ["boost-binary", "tabnet-multiclass"])
-def test_one_workers_callback_stops_all(name, team):
+def test_one_workers_callback_stops_all(name, group):
     def make(rank):
         stopper = EarlyStopping("valid_accuracy", min_delta=1, patience=1, mode="max")
         limit = {"n_estimators": 50} if name in BOOSTED else {"max_epochs": 9}
@@ -165,7 +165,7 @@ def test_one_workers_callback_stops_all(name, team):
         own = slice(rank, None, 2) if name in BOOSTED and rank < 2 else slice(None)
         return model, X[own], y[own], {"sharded": name in BOOSTED}
 
-    first, second = team(2, make)
+    first, second = group(2, make)
     alone, *data, _ = make(2)
     assert first.fingerprint_ == second.fingerprint_ == alone.fit(*data).fingerprint_
     assert len(second.history_["valid_loss"]) == (20 if name in BOOSTED else 2)
@@ -173,16 +173,16 @@ def test_one_workers_callback_stops_all(name, team):
 
 
 @pytest.mark.parametrize("name", ["learning_rate", "checkpoint_dir"])
-def test_workers_that_were_told_different_things(name, team, tmp_path):
+def test_workers_that_were_told_different_things(name, group, tmp_path):
     def make(rank):
         own = {name: {"learning_rate": 0.5, "checkpoint_dir": tmp_path}[name]} if rank else {}
         return cases.case("boost-regressor", **own)[0], X, SIGNAL, {"sharded": True}
 
     with pytest.raises(ValueError, match=f"differ in {name}"):
-        team(2, make)
+        group(2, make)
 
 
-def test_a_shard_needs_a_team(monkeypatch):
+def test_a_shard_needs_a_group(monkeypatch):
     monkeypatch.setenv("WORLD_SIZE", "2")
     with pytest.raises(ValueError, match="needs n_workers"):
         cases.case("boost-regressor")[0].fit(X, SIGNAL, sharded=True)

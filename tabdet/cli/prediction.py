@@ -1,0 +1,209 @@
+"""`tabdet predict` and `tabdet test`: a saved model on a file, read as the model expects it."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import tabdet
+from tabdet.cli import columns, reports, tables, writing
+from tabdet.cli.columns import Reader
+from tabdet.cli.options import (
+    CELL_FORMAT,
+    LAYOUT,
+    DataOptions,
+    add_data_options,
+    as_gathered,
+    as_typed,
+    entries,
+)
+from tabdet.cli.parsing import Parser, described
+from tabdet.cli.source import opened
+from tabdet.cli.table_file import TableFile
+from tabdet.objectives import metrics
+from tabdet.settings import number
+from tabdet.table.target import Target
+
+_INHERITED = "Unless given, the spelling options and the columns' roles are those of training."
+
+
+class _Job(NamedTuple):
+    model: Any
+    record: dict[str, Any]  # what `tabdet fit` kept; empty for a model from Python
+    options: DataOptions
+    file: TableFile
+
+    @property
+    def target(self) -> Target:
+        return self.model._target
+
+    def with_inputs(self, readers: dict[str, dict[str, Reader]]) -> dict[str, dict[str, Reader]]:
+        taken = {each.position for own in readers.values() for each in own.values()}
+        taken |= set(self.file.find_all(self.options.ignore, "--data.ignore"))
+        free = [at for at in self.file.possible_inputs if at not in taken]
+        schema = self.model._result.encoding.columns
+        return readers | {"X": tables.model_readers(self.file, schema, free)}
+
+
+def predict(arguments: Sequence[str]) -> None:
+    parser = _parser("predict", ("ignore", "offset"))
+    parser.add_argument(
+        "--output", type=str | None, help="A .csv, .tsv or .parquet file; by default, print CSV."
+    )
+    parser.add_argument("--keep", type=as_gathered, help="Columns to copy to the output, as a,b.")
+    parser.add_argument(
+        "--coverage", type=float | None, help="Of a regressor's intervals; by default 0.9."
+    )
+    config = parser.read(arguments)
+    if config.coverage is not None and not number("(0, 1)").accepts(config.coverage):
+        parser.error("--coverage must lie between 0 and 1")
+    if config.output is not None:
+        writing.check_format(config.output)
+        writing.check_output(config.output, [config.model, config.file])
+    with _opened_job(config) as job:
+        if config.coverage is not None and job.target.task != "regression":
+            raise ValueError(f"--coverage is for regression, but {config.model} predicts classes.")
+        job.file.writes_every_row = True
+        readers = tables.extra_readers(job.file, job.options, ("offset",))
+        kept = job.file.find_all(config.keep, "--keep")
+        readers = job.with_inputs(
+            readers | {"kept": {job.file.names[at]: Reader(at, "text") for at in kept}}
+        )
+        chunks = columns.read_chunks(job.file, readers)
+        n_rows = writing.write(
+            (_output(job, each, config.coverage) for each in chunks), config.output
+        )
+        columns.warn_of_unseen(job.file, readers["X"])
+    if config.output is not None:
+        print(f"Wrote {n_rows:,} rows to {config.output}")
+
+
+def test(arguments: Sequence[str]) -> None:
+    roles = "target", "ignore", "weight", "offset", "drop_unlabelled"
+    with _opened_job(_parser("test", roles).read(arguments)) as job:
+        file, target, model = job.file, job.target, job.model
+        if job.options.target is None:
+            raise ValueError("This model was trained in Python: pass --data.target.")
+        readers = tables.extra_readers(file, job.options, ("weight", "offset"))
+        positions = file.find_all(job.options.target, "--data.target")
+        levels = [task.class_texts() for task in target.each_task]
+        levels = [[]] * target.n_outputs if target.task == "regression" else levels
+        if len(positions) != len(levels):
+            raise ValueError(f"The model has {len(levels)} target(s), not {len(positions)}.")
+        readers["y"] = {
+            file.names[at]: Reader(at, "category" if own else "number", own or None)
+            for at, own in zip(positions, levels, strict=True)
+        }
+        readers = job.with_inputs(readers)
+        arrays = columns.read_whole(file, readers)
+        tables.refuse_new_classes(file, readers["y"])
+        columns.warn_of_unseen(file, readers["X"])
+        rows = tables.as_rows(tables.labelled(arrays, file, job.options))
+    table = model._result.encoding.read(rows, "the model")
+    predictions = model._predictions(table.values, table.offset).T
+    is_varied = bool((table.target.amax(0) > table.target.amin(0)).all())
+    usual = [each for each in metrics.usual(target) if each.name != "auc" or is_varied]
+    scores = {each.name: each.score(table.target.T, predictions, table.weight) for each in usual}
+    if model._result.uncertainty is not None:
+        extras = {"sample_weight": rows.sample_weight, "offset": rows.offset}
+        scores["crps"] = model.crps(rows.X, rows.y, **extras)
+        ends = model.predict_interval(rows.X, offset=rows.offset).reshape(len(table), -1, 2)
+        inside = (ends[..., 0] <= table.target.numpy()) & (table.target.numpy() <= ends[..., 1])
+        scores["in 90% interval"] = np.average(inside.mean(1), weights=table.weight.numpy())
+    print(f"Scores on {len(table):,} rows of {file.label}\n{reports.scores(scores)}")
+
+
+def _parser(command: str, roles: tuple[str, ...]) -> Parser:
+    parser = Parser(**described(command, "MODEL FILE [options]", _INHERITED))
+    parser.add_argument("model", type=as_typed, help="A model file.")
+    parser.add_argument("file", type=as_typed, help="The table: a CSV, TSV or Parquet file.")
+    parser.add_argument("--device", type=str, default="auto", help="cpu or cuda.")
+    add_data_options(parser, (*roles, *LAYOUT, *CELL_FORMAT))
+    return parser
+
+
+@contextmanager
+def _opened_job(config: Any) -> Iterator[_Job]:
+    model = tabdet.load(config.model)
+    if isinstance(model, tabdet.TabNetPretrainer):
+        raise ValueError(
+            f"{config.model} is an encoder, and has no target. Fine-tune it with `tabdet fit "
+            f"--model TabNet --model.pretrainer {config.model}`."
+        )
+    model.set_params(device=config.device)._check_arguments()
+    record = model._result.origin.get("command_line", {})
+    options = _inherit(DataOptions.of(config.data.as_dict()), record)
+    with opened(config.file, options) as source:
+        file = tables.file_for_model(source, options, model._result.encoding.columns, record)
+        yield _Job(model, record, options, file)
+
+
+def _inherit(options: DataOptions, record: dict[str, Any]) -> DataOptions:
+    if not record:
+        return options
+    roles, used = record["roles"], record["config"]["data"]
+    names = [name for name in CELL_FORMAT if used[name] and getattr(options, name) is None]
+    if options.missing and used["missing"]:
+        options = replace(options, missing=entries(options.missing) + entries(used["missing"]))
+    if options.decimal or options.thousands:  # The two only make sense together.
+        names = [name for name in names if name not in ("decimal", "thousands")]
+    if names:
+        spelt = " ".join(f"--data.{name} {used[name]!r}" for name in names)
+        print(f"tabdet: reading with {spelt}, as in training.", file=sys.stderr)
+    return replace(
+        options,
+        target=options.target or roles["y"],
+        offset=options.offset or roles["offset"],
+        **{name: used[name] for name in names},
+    )
+
+
+def _output(job: _Job, arrays: tables.Arrays, coverage: float | None) -> dict[str, np.ndarray]:
+    rows, target = tables.as_rows(arrays), job.target
+    n_targets = target.n_outputs if target.task == "regression" else len(target.tasks) or 1
+    names = job.record.get("roles", {}).get("y") or list(map(str, range(n_targets)))
+    if target.task == "regression":
+        parts = _values(job.model, rows, coverage)
+    else:
+        label_texts = [job.record.get("spellings", {}).get(name, {}) for name in names]
+        parts = _classes(job.model, rows, label_texts)
+    found = {
+        (f"{name}_{key}" if n_targets > 1 else key): values
+        for name, own in zip(names, parts, strict=True)
+        for key, values in own.items()
+    }
+    if clash := [name for name in arrays["kept"] if name.lower() in map(str.lower, found)]:
+        raise ValueError(f"--keep {clash[0]} has the name of a column that the model writes.")
+    return arrays["kept"] | found
+
+
+def _values(model: Any, rows: Any, coverage: float | None) -> list[dict[str, np.ndarray]]:
+    predictions = model.predict(rows.X, offset=rows.offset).reshape(rows.X.shape[0], -1)
+    parts = [{"prediction": own} for own in predictions.T]
+    if coverage is not None or model._result.uncertainty is not None:
+        ends = model.predict_interval(rows.X, coverage or 0.9, offset=rows.offset)
+        for own, (lower, upper) in zip(
+            parts, ends.reshape(-1, len(parts), 2).transpose(1, 2, 0), strict=True
+        ):
+            own |= {"lower": lower, "upper": upper}
+    return parts
+
+
+def _classes(
+    model: Any, rows: Any, label_texts: list[dict[str, str]]
+) -> list[dict[str, np.ndarray]]:
+    target, probabilities = model._target, model.predict_proba(rows.X, offset=rows.offset)
+    parts = []
+    shares = probabilities if target.tasks else [probabilities]
+    for task, own, spelt in zip(target.each_task, shares, label_texts, strict=True):
+        labels = [
+            spelt.get(t, str(c)) for t, c in zip(task.class_texts(), task.classes, strict=True)
+        ]
+        parts.append({"prediction": np.array(labels, object)[own.argmax(1)]})
+        parts[-1] |= {f"probability_{label}": p for label, p in zip(labels, own.T, strict=True)}
+    return parts

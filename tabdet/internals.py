@@ -1,0 +1,116 @@
+"""Every use of a private part of numba, torch or Lightning.
+
+An upgrade may break any of these. `tests/test_internals.py` has a test for each, which names it.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import pickle
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import timedelta
+from importlib import import_module
+from typing import Any
+
+import torch.distributed as dist
+from numba.core import caching, cgutils, codegen, config, serialize
+from numba.cpython.unsafe import numbers
+from torch import nn
+
+# Kernels allocate nothing, so they do without reference counts, which threads would fight over.
+NO_REFERENCE_COUNTS: dict[str, Any] = {"_nrt": False}
+trailing_zeros: Any = numbers.trailing_zeros
+llvm_utils: Any = cgutils
+
+
+def cpu_features() -> str:
+    """Those that numba compiles for, such as "+avx2,-avx512f"."""
+    chosen = vars(config)["CPU_FEATURES"]
+    return codegen.get_host_cpu_features() if chosen is None else chosen
+
+
+def cache_on_disk(dispatcher: Any) -> None:
+    """As `cache=True`, but a cache that is damaged or cannot be written only costs a compile."""
+    with suppress(RuntimeError, OSError):  # No folder is writable.
+        dispatcher._cache = _KernelCache(dispatcher.py_func)
+
+
+class _KernelCache(caching.FunctionCache):
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        self._cache_file.__class__ = _CheckedFiles
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        with suppress(OSError):
+            super().save_overload(signature, compiled)
+
+
+class _CheckedFiles(caching.IndexDataCacheFile):
+    """Machine code is saved with a checksum, as damaged code could crash or give other bits."""
+
+    def save(self, key: Any, data: Any) -> None:
+        content = serialize.dumps((key, data))
+        super().save(key, (hashlib.sha256(content).digest(), content))
+
+    def load(self, key: Any) -> Any:
+        with suppress(Exception):  # Unpickling damaged bytes can raise anything.
+            checksum, content = super().load(key)
+            if hashlib.sha256(content).digest() == checksum:
+                saved_key, data = pickle.loads(content)
+                return data if saved_key == key else None
+        return None
+
+    def _load_index(self) -> Any:
+        with suppress(Exception):
+            return dict(super()._load_index())
+        return {}
+
+
+def buffers_of(module: nn.Module) -> dict[str, Any]:
+    """By name. Reading them as attributes would take much of one row's prediction time."""
+    return module._buffers
+
+
+def import_torch_compiler() -> None:
+    """Do now what torch's first optimiser would do, as it sets environment variables."""
+    import_module("torch._dynamo")
+
+
+def skip_profiler(step: Any) -> Any:
+    """Keep torch from wrapping an optimiser's `step`, which costs time at every call."""
+    step.hooked = True
+    return step
+
+
+def backend(kind: str, store: Any, rank: int, size: int, wait: timedelta, host: str | None) -> Any:
+    """A "gloo" or "nccl" group that leaves torch's default group alone. gloo listens on `host`."""
+    if kind == "gloo" and host is None:
+        return dist.ProcessGroupGloo(store, rank, size, wait)
+    group: Any = dist.ProcessGroupGloo if kind == "gloo" else dist.ProcessGroupNCCL
+    options = group._Options() if kind == "gloo" else group.Options()
+    options._timeout = wait
+    if kind == "gloo":
+        options._devices = [group.create_device(host)]
+    return group(store, rank, size, options)
+
+
+def count_steps_from(trainer: Any, step: int, epoch: int) -> None:
+    """Set a Lightning trainer's counters, so that limits and loggers go on from an earlier run."""
+    loop = trainer.fit_loop
+    for tracker in (loop.epoch_progress.current, loop.epoch_progress.total):
+        tracker.ready = tracker.started = tracker.processed = tracker.completed = epoch
+    loop.epoch_loop.manual_optimization.optim_step_progress.total.completed = step
+    loop.epoch_loop._batches_that_stepped = step
+
+
+def checks_at_epoch_end(early_stopping: Any) -> bool | None:
+    """The argument `check_on_train_epoch_end` of a Lightning `EarlyStopping`."""
+    return early_stopping._check_on_train_epoch_end
+
+
+class WithoutInstantiators:
+    """For a `LightningCLI` whose "model" is no LightningModule, and so has no hyperparameters."""
+
+    def _add_instantiators(self) -> None:
+        pass

@@ -1,0 +1,218 @@
+"""Adam from operations that round alike everywhere, and a moving average for any optimiser."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tabdet.exact import sums
+from tabdet.exact.compiler import formula, kernel, use_kernels
+from tabdet.exact.elementary import inverse_sqrt
+from tabdet.exact.primitives import Values, absolute, where
+from tabdet.learning.gradient_settings import UpdateFactors
+from tabdet.parallel import threads
+
+_EPSILON_SQUARED = 1e-16
+_NEGLIGIBLE = 1e-100  # Decaying values are flushed here, long before they turn denormal.
+_WEIGHTS_PER_THREAD = 2**14
+
+
+class _Step(NamedTuple):
+    rate: float
+    decay: float
+    penalty: float
+    beta1: float
+    beta2: float
+    first_correction: float
+    second_correction: float
+    averaging: float
+
+
+@formula
+def _flushed(x: Values) -> Values:
+    return where(absolute(x) > _NEGLIGIBLE, x, 0.0)
+
+
+@formula
+def _settle(
+    weight: Values, average: Values, anchor: Values, pull: Values, averaging: float
+) -> tuple[Values, Values]:
+    weight = _flushed(weight + (anchor - weight) * pull)
+    return weight, _flushed(average + (weight - average) * averaging)
+
+
+@formula
+def _update(
+    step: _Step,
+    weight: Values,
+    gradient: Values,
+    first: Values,
+    second: Values,
+    average: Values,
+    rate_factor: Values,
+    decay_factor: Values,
+    pull: Values,
+    anchor: Values,
+) -> tuple[Values, Values, Values, Values]:
+    gradient = gradient + weight * (decay_factor * step.penalty)
+    first = _flushed(first * step.beta1 + gradient * (1 - step.beta1))
+    second = _flushed(second * step.beta2 + gradient * gradient * (1 - step.beta2))
+    scale = inverse_sqrt(second * step.second_correction + _EPSILON_SQUARED)
+    direction = first * step.first_correction * scale + weight * (decay_factor * step.decay)
+    weight = weight - direction * (rate_factor * step.rate)
+    weight, average = _settle(weight, average, anchor, pull, step.averaging)
+    return weight, first, second, average
+
+
+def _averaging(n_steps: int) -> float:
+    return max(0.005, 1 / (1 + n_steps / 8))
+
+
+class AveragedAdam(torch.optim.Optimizer):
+    """For flat float64 parameters. Unless `decoupled`, decay is an L2 penalty."""
+
+    def __init__(
+        self,
+        update_factors: Mapping[Tensor, UpdateFactors],
+        lr: float,
+        weight_decay: float,
+        betas: tuple[float, float],
+        *,
+        decoupled: bool = True,
+    ) -> None:
+        super().__init__(
+            list(update_factors), {"lr": lr, "weight_decay": weight_decay, "betas": betas}
+        )
+        self._update_factors, self._decoupled = update_factors, decoupled
+        for weights in self.param_groups[0]["params"]:
+            self.state[weights] = {
+                "first": torch.zeros_like(weights),
+                "second": torch.zeros_like(weights),
+                "average": weights.detach().clone(),
+                "anchor": weights.detach().clone(),
+                "step": 0,
+                "powers": (1.0, 1.0),  # of the betas, as running products: `**` is not portable
+            }
+
+    def average(self, weights: Tensor) -> Tensor:
+        return self.state[weights]["average"]
+
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        result = None if closure is None else closure()
+        (group,) = self.param_groups
+        learning = [weights for weights in group["params"] if weights.grad is not None]
+        n_threads = sum(map(len, learning)) // _WEIGHTS_PER_THREAD
+        with threads.limited_to(max(1, min(n_threads, threads.available()))):
+            threads.each(self._step, learning, group["params"][0].device)
+        return result
+
+    def _step(self, parameter: Tensor) -> None:
+        (group,), state = self.param_groups, self.state[parameter]
+        beta1, beta2 = map(float, group["betas"])
+        decay = float(group["weight_decay"])
+        state["step"] += 1
+        first, second = state["powers"] = state["powers"][0] * beta1, state["powers"][1] * beta2
+        step = _Step(
+            float(group["lr"]),
+            decay * self._decoupled,
+            decay * (not self._decoupled),
+            beta1,
+            beta2,
+            1 / (1 - first),
+            1 / (1 - second),
+            _averaging(state["step"]),
+        )
+        changing = parameter.detach(), state["first"], state["second"], state["average"]
+        tensors: Any = (changing[0], parameter.grad, *changing[1:])
+        tensors += (*self._update_factors[parameter], state["anchor"])
+        if use_kernels(parameter.device):
+            _update_kernel(step, *(tensor.numpy() for tensor in tensors))
+        else:
+            for tensor, updated in zip(changing, _update(step, *tensors), strict=True):
+                tensor.copy_(updated)
+
+
+class Averaging:
+    """Gives any optimiser the decay, treatment and moving average of `AveragedAdam`."""
+
+    def __init__(
+        self,
+        optimizer: torch.optim.Optimizer,
+        weight_decay: float,
+        update_factors: Mapping[Tensor, UpdateFactors],
+    ) -> None:
+        self._weight_decay, self._update_factors, self._n_steps = weight_decay, update_factors, 0
+        parameters = [each for group in optimizer.param_groups for each in group["params"]]
+        self._anchors, self._before, self._averages = (
+            {each: each.detach().clone() for each in parameters} for _ in range(3)
+        )
+        optimizer.register_step_post_hook(self._after_step)
+
+    def average(self, weights: Tensor) -> Tensor:
+        return self._averages[weights]
+
+    def state(self) -> tuple[int, list[Tensor]]:
+        return self._n_steps, list(self._averages.values())
+
+    @torch.no_grad()
+    def restore(self, state: tuple[int, list[Tensor]]) -> None:
+        self._n_steps = state[0]
+        for each, average in zip(self._before, state[1], strict=True):
+            self._before[each].copy_(each)
+            self._averages[each].copy_(average)
+
+    @torch.no_grad()
+    def _after_step(self, optimizer: torch.optim.Optimizer, *arguments: Any) -> None:
+        self._n_steps += 1
+        for group in optimizer.param_groups:
+            for each in [each for each in group["params"] if each.grad is not None]:
+                before = self._before[each]
+                rate_factors, decay_factors, pulls = self._update_factors[each]
+                decay = before * decay_factors * (float(group["lr"]) * self._weight_decay)
+                self._before[each], self._averages[each] = _settle(
+                    before + (each - before - decay) * rate_factors,
+                    self._averages[each],
+                    self._anchors[each],
+                    pulls,
+                    _averaging(self._n_steps),
+                )
+                each.copy_(self._before[each])
+
+
+def clip(gradient: Tensor, max_norm: float) -> None:
+    """Scale a gradient down to a length, in place."""
+    squared_norm = sums.total(gradient * gradient, 0).item()
+    if squared_norm > max_norm * max_norm:
+        gradient.mul_(max_norm * inverse_sqrt(squared_norm))
+
+
+@kernel
+def _update_kernel(
+    step: _Step,
+    weights: np.ndarray,
+    gradient: np.ndarray,
+    first: np.ndarray,
+    second: np.ndarray,
+    average: np.ndarray,
+    rate_factors: np.ndarray,
+    decay_factors: np.ndarray,
+    pulls: np.ndarray,
+    anchor: np.ndarray,
+) -> None:
+    for i in range(len(weights)):
+        weights[i], first[i], second[i], average[i] = _update(
+            step,
+            weights[i],
+            gradient[i],
+            first[i],
+            second[i],
+            average[i],
+            rate_factors[i],
+            decay_factors[i],
+            pulls[i],
+            anchor[i],
+        )

@@ -1,0 +1,1 @@
+"""Threads and worker processes. How work is shared among them never changes a result."""

@@ -1,0 +1,110 @@
+"""Shared memory for the small sums of workers that are all on one machine.
+
+With every core busy, a message through gloo's threads takes a millisecond, and a tree needs one for
+each split. Here each worker posts its part in a file that the others map, and reads theirs.
+"""
+
+from __future__ import annotations
+
+import mmap
+import os
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from typing import Any
+
+import numpy as np
+
+from tabdet.parallel import barrier
+
+if sys.platform != "win32":
+    import fcntl
+
+CAPACITY = 2**20  # bytes of one part
+_HEADER = 64  # holds the number of parts that the worker has posted, and the last two sizes
+_SPINS = 20_000  # a few milliseconds, after which a waiting worker sleeps and checks on the other
+
+
+class SharedMemory:
+    """A worker locks its own file for as long as it lives, which tells the others of its death."""
+
+    def __init__(self, rank: int, files: list[Any], scope: ExitStack) -> None:
+        self._rank, self._files, self._scope, self._n_posted = rank, files, scope, 0
+        self._memory = [np.frombuffer(mmap.mmap(file.fileno(), 0), np.uint8) for file in files]
+        self._counters = [memory[:_HEADER].view(np.int64) for memory in self._memory]
+
+    @classmethod
+    def shared_by_all(cls, rank: int, gather: Callable[[Any], list[Any]]) -> SharedMemory | None:
+        """None unless every worker can open the files of all others."""
+        with ExitStack() as scope:
+            own = _create(scope)
+            try:
+                paths, files = gather(own), []
+                with suppress(OSError):
+                    files = [scope.enter_context(open(path, "r+b")) for path in paths]
+                is_shared = all(gather(bool(files)))
+            finally:
+                if own:
+                    os.unlink(own)  # The memory lasts while it is open, so nothing is left.
+            return cls(rank, files, scope.pop_all()) if is_shared else None
+
+    def close(self) -> None:
+        self._scope.close()
+
+    def reduce(self, values: np.ndarray, combine: np.ufunc, seconds: float) -> None:
+        """In place, for a flat array."""
+        # Two places take turns, so a worker that is one sum ahead overwrites nothing in use.
+        start = _HEADER + CAPACITY * (self._n_posted % 2)
+        parts = [
+            memory[start : start + values.nbytes].view(values.dtype) for memory in self._memory
+        ]
+        parts[self._rank][:] = values
+        size_word = 1 + self._n_posted % 2
+        self._counters[self._rank][size_word] = values.nbytes
+        barrier.count_up(self._counters[self._rank])
+        self._n_posted += 1
+        for rank, part in enumerate(parts):
+            if rank != self._rank:
+                self._await(rank, seconds)
+                if self._counters[rank][size_word] != values.nbytes:
+                    raise RuntimeError(f"Worker {rank} is out of step.")
+                combine(values, part, out=values)
+
+    def _await(self, rank: int, seconds: float) -> None:
+        counter, started = self._counters[rank], time.monotonic()
+        while not barrier.reaches(counter, self._n_posted, _SPINS):
+            waited = time.monotonic() - started
+            is_lost = waited > seconds or _is_unlocked(self._files[rank])
+            if is_lost and not barrier.reaches(counter, self._n_posted, 1):
+                raise RuntimeError(f"Worker {rank} has not posted its part.")
+            time.sleep(min(waited / 10, 0.05))
+
+
+def _create(scope: ExitStack) -> str:
+    """The path of a new locked file, or "" where there is no shared memory to be had."""
+    if sys.platform == "win32":
+        return ""
+    path = ""
+    try:
+        folder = "/dev/shm" if os.path.isdir("/dev/shm") else None
+        descriptor, path = tempfile.mkstemp(prefix=f"tabdet-{os.urandom(8).hex()}", dir=folder)
+        file = scope.enter_context(os.fdopen(descriptor, "wb", 0))
+        fcntl.flock(file, fcntl.LOCK_EX)
+        os.posix_fallocate(
+            descriptor, 0, _HEADER + 2 * CAPACITY
+        )  # A full disk fails here, not later.
+    except (OSError, AttributeError):
+        if path:
+            os.unlink(path)
+        return ""
+    return path
+
+
+def _is_unlocked(file: Any) -> bool:
+    try:
+        fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True

@@ -1,0 +1,67 @@
+"""How a batch's rows are perturbed. All follows from a random word for each row."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from tabdet.exact import rng
+from tabdet.exact.elementary import cos_pi
+from tabdet.exact.rng import mix
+
+_MIXING = rng.stream(0, "mixing")
+
+
+def resampled(
+    X: Tensor,
+    rows: Tensor,
+    noise: Tensor,
+    donors: Tensor,
+    groups: Tensor,
+    rate: float,
+    blanking: float = 0.0,
+) -> Tensor:
+    """`X[rows]` as float64, with a share of cells taken from the same column of a random donor row.
+
+    Columns with one number in `groups` go together. `blanking` of the changed cells become NaN.
+    """
+    words = _cell_words(noise, groups)
+    chance = words & (2**31 - 1)
+    sources = torch.where(chance < round(rate * 2**31), _pick(donors, words), rows[:, None])
+    cells = X.gather(0, sources).double()
+    return torch.where(chance < round(rate * blanking * 2**31), torch.nan, cells)
+
+
+class Blend(NamedTuple):
+    """Mixing, for a batch: each row keeps at least half of itself, and takes the rest from a
+    partner."""
+
+    partners: Tensor
+    shares: Tensor  # of the partners; 0 for a row that is not mixed
+    noise: Tensor
+
+    @classmethod
+    def draw(cls, noise: Tensor, donors: Tensor, rate: float) -> Blend:
+        words = mix(noise ^ _MIXING)
+        # Half of a draw from Beta(1/2, 1/2).
+        shares = (cos_pi(rng.uniform(_MIXING, words)) + 1.0) * 0.25
+        is_mixed = (words & (2**31 - 1)) < round(rate * 2**31)
+        return cls(_pick(donors, words), torch.where(is_mixed, shares, 0.0), words)
+
+    def inputs(self, own: Tensor, X: Tensor, is_category: Tensor, groups: Tensor) -> Tensor:
+        """A category or a gap cannot be blended, so it is the partner's by that chance."""
+        other, shares = X[self.partners].double(), self.shares[:, None]
+        blended = own * (1.0 - shares) + other * shares
+        chance = (_cell_words(self.noise, groups) & (2**31 - 1)).double() * (1 / 2**31)
+        either = torch.where(chance < shares, other, own)
+        return torch.where(is_category | (blended != blended), either, blended)
+
+
+def _cell_words(noise: Tensor, groups: Tensor) -> Tensor:
+    return mix(noise[:, None] ^ (groups + 1) * 0x9E3779B97F4A7)
+
+
+def _pick(donors: Tensor, words: Tensor) -> Tensor:
+    return donors[((words >> 31) & (2**32 - 1)) * len(donors) >> 32]

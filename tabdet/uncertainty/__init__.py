@@ -1,1 +1,0 @@
-"""Spread, quantiles and calibration around any regressor."""
