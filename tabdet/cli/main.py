@@ -17,8 +17,8 @@ COMMANDS = {
     "fit": ("training", "Train a model on a table, and save it."),
     "pretrain": ("training", "Train a TabNet encoder on a table without labels, and save it."),
     "cv": ("training", "Cross-validate a model on a table."),
-    "test": ("applying", "Score a saved model on a table that has the target."),
-    "predict": ("applying", "Write a saved model's prediction for each row of a table."),
+    "test": ("prediction", "Score a saved model on a table that has the target."),
+    "predict": ("prediction", "Write a saved model's prediction for each row of a table."),
     "inspect": ("inspection", "Show what is in a model file, or why two models differ."),
     "verify": ("verifying", "Check that this machine trains the reference models bit for bit."),
 }
