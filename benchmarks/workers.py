@@ -26,7 +26,7 @@ class Traffic(Callback):
         self.readings: list[tuple[int, int]] = []
 
     def on_train_batch_start(self, trainer, module, *_) -> None:
-        group = module._group
+        group = module._hardware.group
         self.readings.append((group.n_bytes, group.n_calls) if group else (0, 0))
 
     def per_step(self) -> dict[str, float]:

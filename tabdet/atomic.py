@@ -13,12 +13,22 @@ from pathlib import Path
 
 @contextmanager
 def replacing(path: str | PathLike[str]) -> Iterator[Path]:
-    """Gives an empty file, which takes the place of `path` unless the block raises."""
+    """Gives an empty file, which takes the place of `path` unless the block raises.
+
+    It takes the old file's group and permissions, so a private file stays private.
+    """
     temporary = _create_beside(path)
     try:
         yield temporary
         with temporary.open("ab") as file:
             os.fsync(file.fileno())
+        with suppress(OSError):  # There is no old file, or this disk has no permissions.
+            old = Path(path).stat()
+            has_group = old.st_gid == temporary.stat().st_gid
+            with suppress(PermissionError, AttributeError):
+                os.chown(temporary, -1, old.st_gid)
+                has_group = True
+            temporary.chmod(old.st_mode & (0o777 if has_group else 0o707))
         temporary.replace(Path(path).resolve())
     finally:
         temporary.unlink(missing_ok=True)
@@ -44,7 +54,9 @@ def _create_beside(path: str | PathLike[str]) -> Path:
         raise OSError(f"Cannot write {path}: it is a folder or a device, not a file.")
     temporary = target.with_name(f".{secrets.token_hex(8)}.tmp")
     try:
-        temporary.touch(exist_ok=False)
+        temporary.touch(0o600 if target.exists() else 0o666, exist_ok=False)
     except OSError as error:
-        raise type(error)(f"Cannot write {path}: {error.strerror}.") from error
+        named = type(error)(f"Cannot write {path}: {error.strerror}.")
+        named.errno = error.errno
+        raise named from error
     return temporary

@@ -20,13 +20,13 @@ try:
 except ImportError as error:
     raise ImportError('tabdet.dask needs Dask: pip install "dask[distributed]"') from error
 
-from tabdet.estimators.base import TableEstimator
+from tabdet.estimators.base import TableEstimator, run_with
 from tabdet.estimators.boost import BoostClassifier, BoostRegressor
 from tabdet.estimators.placement import local_devices
 from tabdet.parallel.process_group import WorkerError
+from tabdet.parallel.rendezvous import Rendezvous, serve_store
 from tabdet.settings import check
 from tabdet.table.table import Rows, named_eval_sets
-from tabdet.training.global_state import import_lightning
 
 __all__ = ["fit", "predict"]
 
@@ -69,11 +69,11 @@ def fit(
     with distributed.MultiLock(addresses, client=client):
         try:
             port = client.run(_open_store, name, workers=addresses[:1])[addresses[0]]
-            meeting = len(addresses), urlsplit(addresses[0]).hostname, port, name
+            place = Rendezvous(len(addresses), urlsplit(addresses[0]).hostname or "", port, name)
             tasks = [
                 client.submit(
                     _train,
-                    _Opaque((template, meeting, rank, empty)),
+                    _Opaque((template, place, rank, empty)),
                     shards[address],
                     workers=[address],
                     pure=False,
@@ -181,9 +181,6 @@ def _by_worker(client: Any, parts: dict[Any, list[Any]]) -> dict[str, list[tuple
 
 
 def _open_store(name: str, dask_worker: Any) -> int:
-    import_lightning()
-    from tabdet.training.strategy import serve_store
-
     _stores[name] = serve_store(urlsplit(dask_worker.address).hostname or "", 0)
     return _stores[name].port
 
@@ -196,22 +193,21 @@ def _end_fit(name: str) -> None:
 
 
 def _train(job: _Opaque, parts: list[tuple[_Opaque, Rows]]) -> Any:
-    import_lightning()
-    from tabdet.training.strategy import Rendezvous, Workers
+    from tabdet.training.strategy import Workers
 
-    template, meeting, rank, empty = job.value
+    template, place, rank, empty = job.value
     worker = distributed.get_worker()
     model = copy.copy(template).set_params(n_jobs=template.n_jobs or worker.state.nthreads)
     if rank:
         model.set_params(callbacks=None, logger=None)
-    with closing(Rendezvous(*meeting).join(rank, urlsplit(worker.address).hostname)) as group:
-        _process_groups[meeting[-1], rank] = group
+    with closing(place.join(rank, urlsplit(worker.address).hostname)) as group:
+        _process_groups[place.name, rank] = group
         tables = {
             name: _joined([rows for own, rows in parts if own.value == name] or [blank])
             for name, blank in empty.items()
         }
         devices = local_devices(model._training_device(), 1)
-        model._trainer_options = {"strategy": Workers(devices, group=group)}
+        run_with(model, {"strategy": Workers(devices, group=group)})
         rows = tables.pop(None)
         model.fit(**rows._asdict(), eval_set=tables, sharded=True)
     return None if rank else model._fitted

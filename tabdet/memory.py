@@ -2,26 +2,45 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import suppress
 from functools import cache
+from pathlib import Path
 
 import numpy as np
 import psutil
 import torch
 from torch import Tensor
 
+_OWN_GROUPS, _GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
+
 
 def require_memory(n_bytes: int, purpose: str, advice: str) -> None:
     """Refuse at once what would end in swapping or a kill."""
     if n_bytes > installed_memory():
         raise ValueError(
-            f"{purpose} would take {n_bytes / 1e9:,.0f} GB, but this machine has "
-            f"{installed_memory() / 1e9:,.0f} GB. {advice}"
+            f"{purpose} would take {n_bytes / 1e9:,.1f} GB, but this machine or container has "
+            f"{installed_memory() / 1e9:,.1f} GB. {advice}"
         )
 
 
 @cache
 def installed_memory() -> int:
-    return int(psutil.virtual_memory().total)
+    """Or a container's limit, if that is lower."""
+    limits = [psutil.virtual_memory().total]
+    for path in _limit_files():
+        with suppress(OSError, ValueError):  # "max" means that there is none.
+            limits.append(int(path.read_text()))
+    return min(limits)
+
+
+def _limit_files() -> Iterator[Path]:
+    """Those of this process's control groups and of their parents, in versions 2 and 1."""
+    for line in _OWN_GROUPS.read_text().splitlines() if _OWN_GROUPS.exists() else ():
+        _, controllers, group = line.split(":", 2)
+        name = "memory.limit_in_bytes" if controllers else "memory.max"
+        for folder in (own := Path(group.lstrip("/")), *own.parents):
+            yield _GROUPS / controllers / folder / name
 
 
 def empty(shape: tuple[int, ...], dtype: str, device: torch.device) -> Tensor:

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import secrets
 from collections.abc import Callable
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import FrozenInstanceError, dataclass, field, fields, replace
 from math import inf
 from numbers import Integral, Real
 from typing import Any, Literal, NamedTuple, TypeVar
@@ -136,6 +136,12 @@ class Settings:
         CHECKED_LATER,
         "Names, positions or a mask of further columns to read as categories.",
     )
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        # Not `frozen=True`, which the estimators that inherit these fields could not undo.
+        if name in vars(self):
+            raise FrozenInstanceError(f"Settings never change: use `replace` to set {name}.")
+        super().__setattr__(name, value)
 
 
 AnySettings = TypeVar("AnySettings", bound=Settings)

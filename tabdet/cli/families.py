@@ -6,9 +6,10 @@ import inspect
 from dataclasses import Field, fields
 from typing import Any, ClassVar
 
-import tabdet
+from tabdet import families as registry
 from tabdet.cli.parsing import listing
 from tabdet.estimators.base import TableEstimator
+from tabdet.table.target import MULTITASK
 
 _PRETRAINER = "The file of an encoder to fine-tune, from `tabdet pretrain`."
 
@@ -20,10 +21,14 @@ def _as_yaml(value: Any) -> Any:
 class _Choice:
     """Holds the settings of a family until the data shows which of its estimators is meant."""
 
-    estimators: ClassVar[dict[str | None, type]] = {}  # by task
+    estimators: ClassVar[dict[str | None, type]]  # by task
     settings: dict[str, Any]
 
-    def __init_subclass__(cls) -> None:
+    def __init_subclass__(cls, family: Any = None) -> None:
+        if family is None:
+            return
+        cls.__doc__, cls.estimators = family.summary, {t: family.estimator(t) for t in family.tasks}
+
         def __init__(self: _Choice, **settings: Any) -> None:
             self.settings = settings
 
@@ -57,47 +62,22 @@ class Family(_Choice):
     pass
 
 
-class Boost(Family):
-    """Gradient-boosted trees."""
-
-    estimators: ClassVar = {
-        "classification": tabdet.BoostClassifier,
-        "regression": tabdet.BoostRegressor,
-    }
+def _choice(family: Any) -> Any:
+    """jsonargparse chooses among the subclasses of `Family`, which it imports from here."""
+    base = _Choice if None in family.tasks else Family
+    globals()[family.name] = type(family.name, (base,), {"__module__": __name__}, family=family)
+    return globals()[family.name]
 
 
-class TabNet(Family):
-    """A TabNet, from scratch or from a pretrained encoder."""
-
-    estimators: ClassVar = {
-        "classification": tabdet.TabNetClassifier,
-        "regression": tabdet.TabNetRegressor,
-        "multitask": tabdet.TabNetMultiTaskClassifier,
-    }
-
-
-class SoftForest(Family):
-    """Boosted trees, softened and trained on by gradient descent."""
-
-    estimators: ClassVar = {
-        "classification": tabdet.SoftForestClassifier,
-        "regression": tabdet.SoftForestRegressor,
-    }
-
-
-class Pretrainer(_Choice):
-    """A TabNet encoder."""
-
-    estimators: ClassVar = {None: tabdet.TabNetPretrainer}
-
-
-FAMILIES: dict[str, type[Family]] = {each.__name__: each for each in (Boost, TabNet, SoftForest)}
+FAMILIES = {name: _choice(family) for name, family in registry.FAMILIES.items()}
+Pretrainer = FAMILIES.pop("Pretrainer")
 
 
 def build(family: type[_Choice], task: str | None, settings: dict[str, Any]) -> Any:
     if task not in family.estimators:
+        several = "predicts one column of classes. For several, use TabNet"
         raise ValueError(
-            f"{family.__name__} predicts one column of classes. For several, use TabNet."
+            f"{family.__name__} {several if task == MULTITASK else f'is not for {task}'}."
         )
     kind = family.estimators[task]
     own, known = {each.name for each in fields(kind)}, family.fields()

@@ -10,10 +10,12 @@ from typing import Any
 import yaml
 
 import tabdet
+from tabdet import model_files
 from tabdet.cli import reports
 from tabdet.cli.columns import NOUNS
 from tabdet.cli.options import as_typed
 from tabdet.cli.parsing import Parser, described
+from tabdet.estimators.base import fitted_of
 from tabdet.table.cells import show
 
 # These stop a fit early. Lightning's other options are refused, or leave the model as it is.
@@ -34,8 +36,10 @@ def inspect(arguments: Sequence[str]) -> None:
     config = parser.parse_args(arguments)
     model = tabdet.load(config.model)
     if config.prints_config:
-        if not (record := model._result.origin.get("command_line")):
+        if not (record := fitted_of(model).origin.get("command_line")):
             raise ValueError(f"{config.model} was trained in Python, so it holds no config.")
+        settings = record["config"]["model"]  # With the seed that was drawn.
+        settings.get("init_args", settings)["random_state"] = model.settings_["random_state"]
         print(yaml.safe_dump(record["config"], sort_keys=False, allow_unicode=True), end="")
     elif config.other is None:
         print("\n\n".join(_sections(model)))
@@ -44,7 +48,7 @@ def inspect(arguments: Sequence[str]) -> None:
 
 
 def _sections(model: Any) -> Iterator[str]:
-    fitted = model._result
+    fitted = fitted_of(model)
     origin, schema, target = fitted.origin, fitted.encoding.columns, fitted.encoding.target
     record = origin.get("command_line")
     facts = [
@@ -107,7 +111,7 @@ def _differences(first: Any, second: Any) -> Iterator[str]:
     a, b = _facts(first), _facts(second)
     for name in [name for name in a if name in b and a[name] != b[name]]:
         yield f"{name}: {a[name]} against {b[name]}"
-    schemas = [model._result.encoding.columns for model in (first, second)]
+    schemas = [fitted_of(model).encoding.columns for model in (first, second)]
     if len(schemas[0].kinds) == len(schemas[1].kinds):
         names = [schema.names or range(len(schema.kinds)) for schema in schemas]
         if names[0] != names[1] and set(names[0]) == set(names[1]):
@@ -128,7 +132,7 @@ def _differences(first: Any, second: Any) -> Iterator[str]:
 
 
 def _facts(model: Any) -> dict[str, Any]:
-    fitted = model._result
+    fitted = fitted_of(model)
     origin, target, spread = fitted.origin, fitted.encoding.target, fitted.uncertainty
     trainer = origin.get("command_line", {}).get("config", {}).get("trainer", {})
     trainer = trainer | {
@@ -150,6 +154,6 @@ def _facts(model: Any) -> dict[str, Any]:
 def _outside_the_promise(model: Any) -> Iterator[str]:
     if model.settings_.get("arithmetic") == "native":
         yield 'arithmetic="native", which differs between machines'
-    for each in fields(model._settings_type):
+    for each in fields(model_files.recipe_of(model)[0].settings):
         if each.name not in model.settings_:
             yield f"perhaps {each.name}, which was an object that no model file holds"

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import argparse
 import inspect
 import re
 import sys
@@ -17,6 +16,7 @@ from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 from tabdet.cli import families
 from tabdet.cli.options import DataOptions, add_data_options
 from tabdet.cli.parsing import Parser, described, listing
+from tabdet.internals import WithoutInstantiators
 from tabdet.training.trainer import DEFAULTS
 
 _DEFAULTS = DEFAULTS | {"accelerator": "auto"}  # as for estimators
@@ -48,11 +48,11 @@ class _LightningParser(Parser, LightningArgumentParser):
         )
 
 
-class TrainingCLI(LightningCLI):
+class TrainingCLI(WithoutInstantiators, LightningCLI):
     """Parses and instantiates. Running is left to the estimators, so there is one training path."""
 
     def __init__(self, command: str, arguments: Sequence[str]) -> None:
-        self._command, self._arguments = command, list(arguments)
+        self.command, self._arguments = command, list(arguments)
         super().__init__(
             run=False,
             save_config_callback=None,
@@ -71,10 +71,10 @@ class TrainingCLI(LightningCLI):
         return parser
 
     def add_default_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
-        # cv writes no model, but takes the config of a fit.
-        purpose = argparse.SUPPRESS if self._command == "cv" else "The model file to write."
+        table = "A .csv, .tsv or .parquet file for the out-of-fold predictions."
+        purpose = table if self.command == "cv" else "The model file to write."
         parser.add_argument("--output", type=str | None, help=purpose)
-        if self._command != "cv":
+        if self.command != "cv":
             return
         parser.add_argument("--folds", type=int, default=5, help="Shuffled folds; by default 5.")
         parser.add_argument("--seed", type=int, default=0, help="The seed of the folds.")
@@ -83,13 +83,13 @@ class TrainingCLI(LightningCLI):
         )
 
     def add_core_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
-        if self._command == "pretrain":
+        if self.command == "pretrain":
             parser.add_class_arguments(families.Pretrainer, "model")
         else:
             parser.add_subclass_arguments(families.Family, "model")
         unused = {"target", "task", "offset", "drop_unlabelled"}
         add_data_options(
-            parser, set(vars(DataOptions())) - unused if self._command == "pretrain" else None
+            parser, set(vars(DataOptions())) - unused if self.command == "pretrain" else None
         )
         parser.add_class_arguments(
             pl.Trainer, "trainer", fail_untyped=False, instantiate=False, sub_configs=True
@@ -100,18 +100,15 @@ class TrainingCLI(LightningCLI):
         parser.set_defaults({f"trainer.{name}": value for name, value in _DEFAULTS.items()})
 
     def parse_arguments(self, parser: Any, args: Any) -> None:
-        _answer_model_questions(self._command, self._arguments, parser)
+        _answer_model_questions(self.command, self._arguments, parser)
         self.config = parser.read(self._arguments)
-        for name in ("data", "trainer", *["model"] * (self._command == "pretrain")):
+        for name in ("data", "trainer", *["model"] * (self.command == "pretrain")):
             if self.config[name] is None:  # as when all its lines are comments
                 self.config[name] = parser.get_defaults()[name]
             if not isinstance(self.config[name], Namespace):
                 parser.error(f"In a config, {name} must hold names with their values")
         self.resolved = yaml.safe_load(parser.dump(self.config, skip_none=False))
         self.config["seed_everything"] = False  # Models take their seed from random_state alone.
-
-    def _add_instantiators(self) -> None:
-        """Lightning's record hyperparameters in a module, which an estimator builds later."""
 
     def instantiate_classes(self) -> None:
         if self.config.get("model") is None:

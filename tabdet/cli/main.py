@@ -89,7 +89,7 @@ def _parser() -> argparse.ArgumentParser:
 
 def _import(module: str) -> Any:
     if module == "training":
-        import_module("tabdet.training.global_state").import_lightning()
+        import_module("tabdet.training")  # It imports Lightning without side effects.
     return import_module(f"tabdet.cli.{module}")
 
 

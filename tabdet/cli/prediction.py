@@ -25,28 +25,29 @@ from tabdet.cli.options import (
 from tabdet.cli.parsing import Parser, described
 from tabdet.cli.source import opened
 from tabdet.cli.table_file import TableFile
-from tabdet.objectives import metrics
+from tabdet.estimators import placement
+from tabdet.estimators.base import fitted_of, runtime_of
+from tabdet.learning.fitted import Fitted
+from tabdet.objectives import losses, metrics
 from tabdet.settings import number
-from tabdet.table.target import Target
 
-_INHERITED = "Unless given, the spelling options and the columns' roles are those of training."
+_INHERITED = (
+    "Unless given, the options for cell formats and the columns' roles are those of training."
+)
 
 
 class _Job(NamedTuple):
     model: Any
+    fitted: Fitted
     record: dict[str, Any]  # what `tabdet fit` kept; empty for a model from Python
     options: DataOptions
     file: TableFile
-
-    @property
-    def target(self) -> Target:
-        return self.model._target
 
     def with_inputs(self, readers: dict[str, dict[str, Reader]]) -> dict[str, dict[str, Reader]]:
         taken = {each.position for own in readers.values() for each in own.values()}
         taken |= set(self.file.find_all(self.options.ignore, "--data.ignore"))
         free = [at for at in self.file.possible_inputs if at not in taken]
-        schema = self.model._result.encoding.columns
+        schema = self.fitted.encoding.columns
         return readers | {"X": tables.model_readers(self.file, schema, free)}
 
 
@@ -66,7 +67,7 @@ def predict(arguments: Sequence[str]) -> None:
         writing.check_format(config.output)
         writing.check_output(config.output, [config.model, config.file])
     with _opened_job(config) as job:
-        if config.coverage is not None and job.target.task != "regression":
+        if config.coverage is not None and not job.fitted.target.is_regression:
             raise ValueError(f"--coverage is for regression, but {config.model} predicts classes.")
         job.file.writes_every_row = True
         readers = tables.extra_readers(job.file, job.options, ("offset",))
@@ -86,7 +87,7 @@ def predict(arguments: Sequence[str]) -> None:
 def test(arguments: Sequence[str]) -> None:
     roles = "target", "ignore", "weight", "offset", "drop_unlabelled"
     with _opened_job(_parser("test", roles).read(arguments)) as job:
-        file, target, model = job.file, job.target, job.model
+        file, target, model, fitted = job.file, job.fitted.target, job.model, job.fitted
         if job.options.target is None:
             raise ValueError("This model was trained in Python: pass --data.target.")
         readers = tables.extra_readers(file, job.options, ("weight", "offset"))
@@ -104,12 +105,13 @@ def test(arguments: Sequence[str]) -> None:
         tables.refuse_new_classes(file, readers["y"])
         columns.warn_of_unseen(file, readers["X"])
         rows = tables.as_rows(tables.labelled(arrays, file, job.options))
-    table = model._result.encoding.read(rows, "the model")
-    predictions = model._predictions(table.values, table.offset).T
+    table = fitted.read(rows, "the model")
+    predictions = fitted.predictions(table, runtime_of(model)).T
     is_varied = bool((table.target.amax(0) > table.target.amin(0)).all())
-    usual = [each for each in metrics.usual(target) if each.name != "auc" or is_varied]
+    names = losses.entry(fitted.settings.get("loss"), target).metrics
+    usual = [each for each in metrics.usual(target, names) if each.name != "auc" or is_varied]
     scores = {each.name: each.score(table.target.T, predictions, table.weight) for each in usual}
-    if model._result.uncertainty is not None:
+    if fitted.uncertainty is not None:
         extras = {"sample_weight": rows.sample_weight, "offset": rows.offset}
         scores["crps"] = model.crps(rows.X, rows.y, **extras)
         ends = model.predict_interval(rows.X, offset=rows.offset).reshape(len(table), -1, 2)
@@ -135,12 +137,13 @@ def _opened_job(config: Any) -> Iterator[_Job]:
             f"{config.model} is an encoder, and has no target. Fine-tune it with `tabdet fit "
             f"--model TabNet --model.pretrainer {config.model}`."
         )
-    model.set_params(device=config.device)._check_arguments()
-    record = model._result.origin.get("command_line", {})
+    placement.require(config.device)
+    fitted = fitted_of(model.set_params(device=config.device))
+    record = fitted.origin.get("command_line", {})
     options = _inherit(DataOptions.of(config.data.as_dict()), record)
     with opened(config.file, options) as source:
-        file = tables.file_for_model(source, options, model._result.encoding.columns, record)
-        yield _Job(model, record, options, file)
+        file = tables.file_for_model(source, options, fitted.encoding.columns, record)
+        yield _Job(model, fitted, record, options, file)
 
 
 def _inherit(options: DataOptions, record: dict[str, Any]) -> DataOptions:
@@ -153,8 +156,8 @@ def _inherit(options: DataOptions, record: dict[str, Any]) -> DataOptions:
     if options.decimal or options.thousands:  # The two only make sense together.
         names = [name for name in names if name not in ("decimal", "thousands")]
     if names:
-        spelt = " ".join(f"--data.{name} {used[name]!r}" for name in names)
-        print(f"tabdet: reading with {spelt}, as in training.", file=sys.stderr)
+        flags = " ".join(f"--data.{name} {used[name]!r}" for name in names)
+        print(f"tabdet: reading with {flags}, as in training.", file=sys.stderr)
     return replace(
         options,
         target=options.target or roles["y"],
@@ -164,19 +167,15 @@ def _inherit(options: DataOptions, record: dict[str, Any]) -> DataOptions:
 
 
 def _output(job: _Job, arrays: tables.Arrays, coverage: float | None) -> dict[str, np.ndarray]:
-    rows, target = tables.as_rows(arrays), job.target
+    rows, target = tables.as_rows(arrays), job.fitted.target
     n_targets = target.n_outputs if target.task == "regression" else len(target.tasks) or 1
     names = job.record.get("roles", {}).get("y") or list(map(str, range(n_targets)))
     if target.task == "regression":
         parts = _values(job.model, rows, coverage)
     else:
-        label_texts = [job.record.get("spellings", {}).get(name, {}) for name in names]
-        parts = _classes(job.model, rows, label_texts)
-    found = {
-        (f"{name}_{key}" if n_targets > 1 else key): values
-        for name, own in zip(names, parts, strict=True)
-        for key, values in own.items()
-    }
+        probabilities = job.model.predict_proba(rows.X, offset=rows.offset)
+        parts = writing.class_columns(target, probabilities, names, job.record.get("spellings", {}))
+    found = writing.by_target(names, parts)
     if clash := [name for name in arrays["kept"] if name.lower() in map(str.lower, found)]:
         raise ValueError(f"--keep {clash[0]} has the name of a column that the model writes.")
     return arrays["kept"] | found
@@ -185,25 +184,10 @@ def _output(job: _Job, arrays: tables.Arrays, coverage: float | None) -> dict[st
 def _values(model: Any, rows: Any, coverage: float | None) -> list[dict[str, np.ndarray]]:
     predictions = model.predict(rows.X, offset=rows.offset).reshape(rows.X.shape[0], -1)
     parts = [{"prediction": own} for own in predictions.T]
-    if coverage is not None or model._result.uncertainty is not None:
+    if coverage is not None or fitted_of(model).uncertainty is not None:
         ends = model.predict_interval(rows.X, coverage or 0.9, offset=rows.offset)
         for own, (lower, upper) in zip(
             parts, ends.reshape(-1, len(parts), 2).transpose(1, 2, 0), strict=True
         ):
             own |= {"lower": lower, "upper": upper}
-    return parts
-
-
-def _classes(
-    model: Any, rows: Any, label_texts: list[dict[str, str]]
-) -> list[dict[str, np.ndarray]]:
-    target, probabilities = model._target, model.predict_proba(rows.X, offset=rows.offset)
-    parts = []
-    shares = probabilities if target.tasks else [probabilities]
-    for task, own, spelt in zip(target.each_task, shares, label_texts, strict=True):
-        labels = [
-            spelt.get(t, str(c)) for t, c in zip(task.class_texts(), task.classes, strict=True)
-        ]
-        parts.append({"prediction": np.array(labels, object)[own.argmax(1)]})
-        parts[-1] |= {f"probability_{label}": p for label, p in zip(labels, own.T, strict=True)}
     return parts

@@ -31,6 +31,7 @@ class TrainingTable(NamedTuple):
     label_texts: dict[str, dict[str, str]]  # for each target, how the file spells each class
     file: TableFile
     readers: dict[str, dict[str, Reader]]
+    row_numbers: np.ndarray  # among the file's data rows, from 1; some may have been dropped
 
 
 def read_training(
@@ -79,7 +80,9 @@ def read_training(
         readers["numbers"] = {file.names[at]: Reader(at, "number", None, advice) for at in targets}
     arrays = columns.read_whole(file, readers)
     columns.warn_of_unseen(file, readers["X"])
-    arrays = labelled(arrays, file, options)
+    n_rows = len(next(iter(arrays["X"].values())))
+    arrays = labelled(arrays | {"row": {"": np.arange(1, n_rows + 1)}}, file, options)
+    numbers = arrays.pop("row")[""]
     task, label_texts = _task(options.task, arrays), {}
     if task == "regression":
         arrays["y"], readers["y"] = arrays["numbers"], readers["numbers"]
@@ -92,7 +95,7 @@ def read_training(
     readers.pop("numbers", None)
     inputs = {reader.position: name for name, reader in readers["X"].items()}
     return TrainingTable(
-        as_rows(arrays), task, [inputs[at] for at in declared], label_texts, file, readers
+        as_rows(arrays), task, [inputs[at] for at in declared], label_texts, file, readers, numbers
     )
 
 

@@ -10,18 +10,20 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 from lightning.fabric.utilities.exceptions import MisconfigurationException
 
 import tabdet
-from tabdet.cli import families, reports, tables
+from tabdet.cli import families, reports, tables, writing
 from tabdet.cli.lightning_cli import TrainingCLI
 from tabdet.cli.options import as_list
 from tabdet.cli.source import opened
 from tabdet.cli.tables import TrainingTable
-from tabdet.cli.writing import check_output
-from tabdet.objectives.settings import FOR_REGRESSION
+from tabdet.estimators.base import fitted_of, run_with
+from tabdet.objectives.losses import LOSSES
 from tabdet.parallel.process_group import WorkerError
 from tabdet.settings import check
+from tabdet.table.target import CLASSIFICATION, REGRESSION, Target
 from tabdet.training.trainer import Trainer
 
 _PLACES = "accelerator", "devices", "num_nodes", "checkpoint_dir", "checkpoint_interval"
@@ -32,34 +34,19 @@ def fit(arguments: Sequence[str], command: str = "fit") -> None:
     output, data = cli.config["output"], cli.data
     if output is None:
         cli.parser.error("Pass --output, the model file to write")
-    configs = map(str, cli.config["config"] or ())
-    check_output(output, [data.path, data.valid_path, cli.settings.get("pretrainer"), *configs])
+    _check_output(cli)
     table, model = _prepare(cli)
     eval_set = None
     if data.valid_path is not None:
         with opened(data.valid_path, data) as source:
             eval_set = tuple(tables.read_like(table, source, data))
-    rows = table.rows
-    extras = {"offset": rows.offset} if table.task else {}
+    rows = table.rows._asdict()
+    if table.task is None:
+        del rows["offset"]
     with _lightning_refusals():
-        model.fit(
-            *rows[:2],
-            sample_weight=rows.sample_weight,
-            groups=rows.groups,
-            eval_set=eval_set,
-            **extras,
-        )
+        model.fit(**rows, eval_set=eval_set)
     if not _is_first_worker(cli):
         return
-    record = {
-        "command": command,
-        "config": _resolved_config(cli, table, model),
-        "columns": table.file.names,
-        "has_header": table.file.has_header,
-        "roles": {role: list(readers) for role, readers in table.readers.items() if role != "X"},
-        "spellings": table.label_texts,
-    }
-    model._fitted = replace(model._fitted, origin=model._fitted.origin | {"command_line": record})
     model.set_params(callbacks=None, logger=None, verbose=1).save(output)
     if model.validation_scores_:
         source_of_rows = data.valid_path or "held-out training rows"
@@ -78,6 +65,13 @@ def cv(arguments: Sequence[str]) -> None:
         cli.parser.error("--folds must be at least 2")
     if cli.data.valid_path is not None:
         cli.parser.error("cv validates within each fold, so it takes no --data.valid_path")
+    output = cli.config["output"]
+    if output is not None and not output.lower().endswith(writing.TABLE_SUFFIXES):
+        # The config of a fit names its model file, which must not be overwritten.
+        warnings.warn(f"cv writes only .csv, .tsv or .parquet, so not {output}.", stacklevel=1)
+        output = None
+    if output is not None:
+        _check_output(cli)
     table, model = _prepare(cli)
     with _lightning_refusals():
         result = tabdet.cross_validate(
@@ -89,6 +83,29 @@ def cv(arguments: Sequence[str]) -> None:
         )
     if _is_first_worker(cli):
         print(f"\n{result}")
+        if output is not None:
+            writing.write([_out_of_fold(table, result)], output)
+            print(f"\nWrote the out-of-fold predictions to {output}")
+
+
+def _out_of_fold(table: TrainingTable, result: Any) -> dict[str, np.ndarray]:
+    """With each row's number among the file's data rows, and its fold; both count from 1."""
+    folds = np.zeros(len(table.row_numbers), np.int64)
+    for number, (_, test) in enumerate(result.splits, 1):
+        folds[test] = number
+    names = list(table.readers["y"])
+    target = Target.infer(table.rows.y, table.task or "", len(folds))[0]
+    if target.is_regression:
+        parts = [{"prediction": own} for own in result.oof_predictions.reshape(len(folds), -1).T]
+    else:
+        parts = writing.class_columns(target, result.oof_probabilities, names, table.label_texts)
+    found = {"row": table.row_numbers, "fold": folds} | writing.by_target(names, parts)
+    return {name: values[folds > 0] for name, values in found.items()}
+
+
+def _check_output(cli: TrainingCLI) -> None:
+    inputs = cli.data.path, cli.data.valid_path, cli.settings.get("pretrainer")
+    writing.check_output(cli.config["output"], [*inputs, *map(str, cli.config["config"] or ())])
 
 
 def _prepare(cli: TrainingCLI) -> tuple[TrainingTable, Any]:
@@ -112,18 +129,16 @@ def _prepare(cli: TrainingCLI) -> tuple[TrainingTable, Any]:
     if settings.get("metrics") is not None:
         settings["metrics"] = as_list(settings["metrics"])
     running, trainer_options = _split_trainer_options(cli.trainer_options)
-    if data.task == "auto" and settings.get("loss") in (*FOR_REGRESSION, "log_loss"):
-        data = replace(
-            data, task="classification" if settings["loss"] == "log_loss" else "regression"
-        )
+    if data.task == "auto" and str(settings.get("loss")) in LOSSES:
+        data = replace(data, task=LOSSES[settings["loss"]].task)
     _check_settings(cli.family, settings)
 
-    schema = settings.get("pretrainer") and settings["pretrainer"]._result.encoding.schema
+    schema = settings.get("pretrainer") and fitted_of(settings["pretrainer"]).encoding.schema
     with opened(data.path, data) as source:
         table = tables.read_training(source, data, settings["categorical_features"], schema)
     settings["categorical_features"] = table.declared or None
     model = families.build(cli.family, table.task, settings).set_params(**running)
-    model._trainer_options = trainer_options
+    run_with(model, trainer_options, command_line=_record(cli, table))
     if _is_first_worker(cli):
         print(reports.training_table(table, is_inferred=data.task == "auto"), flush=True)
     return table, model
@@ -186,16 +201,20 @@ def _lightning_refusals() -> Iterator[None]:
         raise ValueError(str(error)) from error
 
 
-def _resolved_config(cli: TrainingCLI, table: TrainingTable, model: Any) -> dict[str, Any]:
-    """With the seed that was drawn, and the task that was inferred."""
+def _record(cli: TrainingCLI, table: TrainingTable) -> dict[str, Any]:
+    """What a model keeps of this command: to read new files alike, and to repeat the fit."""
     config = cli.resolved
     # Lightning's defaults are left out, as its next release may not have their options.
     # So is where the fit ran, which has no bearing on the model.
     kept = [name for name in cli.trainer_options if name not in _PLACES]
     config["trainer"] = {name: config["trainer"][name] for name in kept}
-    config["model"].get("init_args", config["model"])["random_state"] = model.settings_[
-        "random_state"
-    ]
     if table.task is not None:
-        config["data"]["task"] = "regression" if table.task == "regression" else "classification"
-    return config
+        config["data"]["task"] = REGRESSION if table.task == REGRESSION else CLASSIFICATION
+    return {
+        "command": cli.command,
+        "config": config,
+        "columns": table.file.names,
+        "has_header": table.file.has_header,
+        "roles": {role: list(readers) for role, readers in table.readers.items() if role != "X"},
+        "spellings": table.label_texts,
+    }

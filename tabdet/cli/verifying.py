@@ -9,6 +9,7 @@ import torch
 
 import tabdet
 from tabdet.cli.parsing import Parser, described
+from tabdet.estimators import placement
 from tabdet.verify import checks
 
 
@@ -16,7 +17,7 @@ def verify(arguments: Sequence[str]) -> int:
     parser = Parser(**described("verify", "[--device cuda]"))
     parser.add_argument("--device", type=str, default="cpu", help="cpu, cuda or cuda:N.")
     device = parser.parse_args(arguments).device
-    tabdet.BoostRegressor(device=device)._check_arguments()
+    placement.require(device)
     device = "cpu" if device == "auto" else device
     if device == "mps":
         raise ValueError("MPS has no float64, so it is outside the promise.")

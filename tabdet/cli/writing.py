@@ -16,9 +16,12 @@ import numpy as np
 
 from tabdet.atomic import check_writable, replacing
 from tabdet.cli.source import OTHER_SUFFIXES, PARQUET_SUFFIXES
+from tabdet.table.target import Target
 
-Chunks = Iterable[dict[str, np.ndarray]]
+Chunk = dict[str, np.ndarray]
+Chunks = Iterable[Chunk]
 
+TABLE_SUFFIXES = ".csv", ".tsv", *PARQUET_SUFFIXES
 _FORMULA = re.compile(r"\s*[-+=@]\s*\S|[\t\r]")
 _NUMBER = re.compile(r"[-+](\d[\d.,]*|[.,]\d+)([eE][-+]?\d+)?")
 
@@ -33,6 +36,29 @@ def check_output(output: str, inputs: Sequence[Any]) -> None:
     for each in filter(None, inputs):
         if Path(output).exists() and Path(each).exists() and Path(output).samefile(each):
             raise ValueError(f"--output {output} is also an input, which it would overwrite.")
+
+
+def class_columns(
+    target: Target, probabilities: Any, names: list[str], label_texts: dict[str, dict[str, str]]
+) -> list[Chunk]:
+    """For each task, its prediction and probabilities. Labels are written as in training."""
+    parts, shares = [], probabilities if target.tasks else [probabilities]
+    for task, own, name in zip(target.each_task, shares, names, strict=True):
+        written = label_texts.get(name, {})
+        classes = zip(task.class_texts(), np.asarray(task.classes), strict=True)
+        labels = [written.get(text, str(label)) for text, label in classes]
+        parts.append({"prediction": np.array(labels, object)[own.argmax(1)]})
+        parts[-1] |= {f"probability_{label}": p for label, p in zip(labels, own.T, strict=True)}
+    return parts
+
+
+def by_target(names: list[str], parts: list[Chunk]) -> Chunk:
+    """With several targets, each column's name starts with its target's."""
+    return {
+        (f"{name}_{key}" if len(names) > 1 else key): values
+        for name, own in zip(names, parts, strict=True)
+        for key, values in own.items()
+    }
 
 
 def write(chunks: Chunks, output: str | None) -> int:
@@ -62,11 +88,13 @@ def _write_text(chunks: Chunks, file: TextIO, delimiter: str, *, guards: bool = 
     return n_rows
 
 
-def _write_parquet(chunks: Iterator[dict[str, np.ndarray]], path: Path) -> int:
+def _write_parquet(chunks: Iterator[Chunk], path: Path) -> int:
     """By way of a CSV file, from which DuckDB streams."""
     first, staging = next(chunks), path.with_suffix(".csv")
-    types = {name: "VARCHAR" if own.dtype == object else "DOUBLE" for name, own in first.items()}
+    kinds = {"O": "VARCHAR", "i": "BIGINT"}
+    types = {name: kinds.get(own.dtype.kind, "DOUBLE") for name, own in first.items()}
     try:
+        staging.touch(0o600)
         with staging.open("w", encoding="utf-8", newline="") as file:
             n_rows = _write_text(chain([first], chunks), file, ",", guards=False)
         with duckdb.connect() as connection:

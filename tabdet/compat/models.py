@@ -6,6 +6,7 @@ import copy
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
+from importlib import import_module
 from os import PathLike
 from pathlib import Path
 from typing import Any, ClassVar, Self
@@ -21,7 +22,6 @@ from tabdet.compat.extras import ClassificationSMOTE, History
 from tabdet.settings import values_of
 from tabdet.tabnet import pretext
 from tabdet.tabnet.settings import Design
-from tabdet.training.global_state import import_lightning
 
 _SAME_NAMES = ("n_d", "n_a", "n_steps", "gamma", "n_independent", "n_shared", "mask_type")
 _LOADER_ARGUMENTS = {"num_workers", "drop_last", "pin_memory"}
@@ -141,7 +141,7 @@ class _Model(BaseEstimator):
             kept |= {"categorical_features": earlier.categorical_features, "warm_start": True}
             model = copy.copy(earlier).set_params(**model.get_params(deep=False) | kept)
         if callbacks:
-            import_lightning()
+            import_module("tabdet.training")  # It imports Lightning without side effects.
             from tabdet.compat.callbacks import Relay
 
             model.callbacks = [Relay(self, callbacks)]
@@ -330,8 +330,8 @@ class TabNetPretrainer(_Model):
 
     def predict(self, X: Any) -> tuple[np.ndarray, np.ndarray]:
         """The reconstruction of X, and X itself. In both, a category is its level's index."""
-        encoded = self._model._encode(X)
-        return self._model._apply(encoded, pretext.reconstruct).numpy(), encoded.numpy().copy()
+        reconstruction = self._model._apply(X, pretext.reconstruct)
+        return reconstruction.numpy(), self._model._encode(X).numpy().copy()
 
     def _history_names(self, name: str) -> list[str]:
         return [name.removesuffix("loss") + ending for ending in ("unsup_loss", "unsup_loss_numpy")]

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import copy
 import inspect
 import textwrap
 from collections.abc import Callable
-from contextlib import AbstractContextManager
 from dataclasses import dataclass, fields
 from os import PathLike
-from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar
+from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
 import torch
@@ -17,9 +15,10 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor, nn
 
-from tabdet.estimators import files, placement
-from tabdet.exact.devices import check_device
-from tabdet.learning.fitted import Fitted
+from tabdet import model_files
+from tabdet.estimators import placement
+from tabdet.learning.family import Family
+from tabdet.learning.fitted import Fitted, Runtime
 from tabdet.parallel import threads
 from tabdet.settings import (
     BOOLEAN,
@@ -32,10 +31,6 @@ from tabdet.settings import (
     values_of,
 )
 from tabdet.table.columns import open_table
-from tabdet.training import global_state
-
-if TYPE_CHECKING:
-    from tabdet.training.module import TableModule
 
 Estimator = TypeVar("Estimator", bound=type)
 
@@ -57,8 +52,9 @@ def _lightning(kind: str, method: str) -> Rule:
 class TableEstimator(BaseEstimator):
     """The fields here say how a fit runs. None of them changes the model, except `warm_start`."""
 
-    _settings_type: ClassVar[type]
-    _module_type: ClassVar[Any]
+    _family: ClassVar[Family]
+    _task: ClassVar[str | None] = None
+    __setattr__ = object.__setattr__  # Unlike other settings, an estimator's can be changed.
 
     device: str = setting(
         "auto",
@@ -118,15 +114,17 @@ class TableEstimator(BaseEstimator):
                 instead of an internal split. The last one decides when to stop.
             sharded: under torchrun, says that each process passes only its own rows.
         """
-        self._check_arguments()
-        global_state.import_lightning()
+        check(self)
+        placement.require(self.device)
+        # Lightning takes seconds to import, and only training needs it.
         from tabdet.training.data import TableDataModule
+        from tabdet.training.modules import module_for
         from tabdet.training.trainer import Trainer
 
         extras = {"sample_weight": sample_weight, "groups": groups, "offset": offset}
         data = TableDataModule(X, y, **extras, eval_set=eval_set, sharded=sharded)
-        settings = values_of(self, self._settings_type)
-        module = self._lightning_module(data, self._fit_to_continue(), settings)
+        module = module_for(self._family)(self._task, **self._module_arguments(data))
+        module._notes = getattr(self, "_notes", None)
         devices = placement.local_devices(self._training_device(X), self.n_workers)
         options = {
             "accelerator": devices[0].type,
@@ -149,7 +147,7 @@ class TableEstimator(BaseEstimator):
     def save(self, path: str | PathLike[str]) -> None:
         """Write the model and its settings to one file, which `tabdet.load` reads."""
         check_is_fitted(self)
-        files.save(self, path)
+        model_files.save(self, path)
 
     @property
     def fingerprint_(self) -> str:
@@ -211,10 +209,12 @@ class TableEstimator(BaseEstimator):
         tags.input_tags.allow_nan = tags.input_tags.sparse = True
         return tags
 
-    def _lightning_module(
-        self, data: Any, earlier: Fitted | None, settings: dict[str, Any]
-    ) -> TableModule[Any]:
-        raise NotImplementedError
+    @property
+    def _settings_type(self) -> type:
+        return self._family.tasks[self._task][0]
+
+    def _module_arguments(self, data: Any) -> dict[str, Any]:
+        return {"warm_start": self._fit_to_continue(), **values_of(self, self._settings_type)}
 
     def _fit_to_continue(self) -> Fitted | None:
         return getattr(self, "_fitted", None) if self.warm_start else None
@@ -244,36 +244,37 @@ class TableEstimator(BaseEstimator):
         if X is None or has_workers or any(map(callable, parts)) or not placement.has_gpu():
             return torch.device("cpu")
         n_rows, n_columns = open_table(X).shape
-        with self._threads():
+        with threads.limited_to(threads.from_n_jobs(self.n_jobs)):
             pays = self._suits_gpu(n_rows, n_columns, threads.available())
         is_native = getattr(self, "arithmetic", None) == "native"
         return placement.best_gpu(n_rows, n_columns, is_native) if pays else torch.device("cpu")
-
-    def _check_arguments(self) -> None:
-        check(self)
-        if not placement.is_present(self._training_device()):
-            raise ValueError(f"device is {self.device!r}, but torch finds no such GPU.")
-
-    def _encode(self, X: Any) -> Tensor:
-        encoding = self._result.encoding
-        X = encoding.offset_columns.remove(X)
-        return torch.from_numpy(encoding.schema.encode(X, owner=type(self).__name__))
 
     def _by_column(self, by_input: Tensor, dim: int) -> np.ndarray:
         """With an entry for each column of X along `dim`, which is 0 for an `offset_column`."""
         return self._result.encoding.offset_columns.widen(by_input, dim).numpy()
 
-    def _threads(self) -> AbstractContextManager[None]:
-        return threads.limited_to(threads.from_n_jobs(self.n_jobs))
+    def _encode(self, X: Any) -> Tensor:
+        return self._result.encode(X, type(self).__name__)
 
-    def _apply(self, values: Tensor, function: Callable[[Any, Tensor], Tensor]) -> Tensor:
-        """`function(module, values)`. The CPU stands in for an absent GPU, bit for bit."""
-        module = self._result.module
-        if str(self.device).startswith("cuda") and placement.is_present(torch.device(self.device)):
-            check_device(torch.device(self.device))
-            module, values = copy.deepcopy(module).to(self.device), values.to(self.device)
-        with torch.no_grad(), self._threads():
-            return function(module, values).cpu()
+    def _apply(self, X: Any, function: Callable[[Any, Tensor], Tensor]) -> Tensor:
+        return self._result.apply(function, self._encode(X), runtime_of(self))
+
+
+def fitted_of(estimator: TableEstimator) -> Fitted:
+    """For tabdet's other doors. These three are functions, so that they are no public methods."""
+    return estimator._result
+
+
+def runtime_of(estimator: TableEstimator) -> Runtime:
+    """The CPU stands in for an absent GPU, bit for bit."""
+    gpu = torch.device(estimator.device) if str(estimator.device).startswith("cuda") else None
+    is_present = gpu is not None and placement.is_present(gpu)
+    return Runtime(gpu if is_present else None, threads.from_n_jobs(estimator.n_jobs))
+
+
+def run_with(estimator: Any, trainer_options: dict[str, Any], **notes: Any) -> None:
+    """Give an estimator's fits more `Trainer` arguments, and notes to keep in `Fitted.origin`."""
+    estimator._trainer_options, estimator._notes = trainer_options, notes
 
 
 def documented(estimator: Estimator) -> Estimator:

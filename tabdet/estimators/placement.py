@@ -7,6 +7,7 @@ import re
 
 import torch
 
+from tabdet import settings
 from tabdet.exact.devices import check_device
 from tabdet.settings import Rule
 
@@ -22,6 +23,12 @@ def is_present(device: torch.device) -> bool:
     if device.type == "cuda":
         return (device.index or 0) < torch.cuda.device_count()
     return device.type == "cpu" or torch.backends.mps.is_available()
+
+
+def require(setting: str) -> None:
+    settings.require("device", setting, DEVICE)
+    if setting != "auto" and not is_present(torch.device(setting)):
+        raise ValueError(f"device is {setting!r}, but torch finds no such GPU.")
 
 
 def has_gpu() -> bool:

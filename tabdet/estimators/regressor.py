@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Self
@@ -14,29 +13,31 @@ from sklearn.base import RegressorMixin
 from sklearn.metrics import r2_score
 from torch import Tensor
 
+from tabdet.estimators.base import runtime_of
 from tabdet.estimators.supervised import Supervised
 from tabdet.exact import rng
 from tabdet.learning import distributions
+from tabdet.learning.fitted import Inputs
+from tabdet.learning.uncertainty import Uncertainty
 from tabdet.settings import integer, number
 from tabdet.table.keys import row_keys
-from tabdet.table.ranges import n_beyond
 from tabdet.table.table import Rows, Table
-from tabdet.trees.spread import Uncertainty
+from tabdet.table.target import REGRESSION
+from tabdet.trees.forest import Forest
 
 _CRPS_LEVELS = (np.arange(100) + 0.5) / 100
-_WELL_BEYOND = 0.03  # of the span of the training dates
 
 
 class Regressor(RegressorMixin, Supervised):
     """Shapes below are for a 1-D target. A 2-D one adds an axis of targets after the rows."""
 
-    _task = "regression"
+    _task = REGRESSION
 
     def predict(self, X: Any, return_std: bool = False, *, offset: Any = None) -> Any:
         """(rows,), and with `return_std` also each row's standard deviation."""
         if not return_std:
-            return self._shaped(self._predictions(*self._inputs(X, offset))).numpy()
-        return tuple(self._shaped(each).numpy() for each in self._moments(*self._inputs(X, offset)))
+            return self._shaped(self._predict(X, offset)).numpy()
+        return tuple(each.numpy() for each in self._moments(X, offset))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
         """R squared, or its mean over several targets."""
@@ -49,13 +50,13 @@ class Regressor(RegressorMixin, Supervised):
         wanted = np.atleast_1d(levels)
         if wanted.ndim != 1 or not all(map(number("(0, 1)").accepts, wanted)):
             raise ValueError(f"levels must be a list of numbers in (0, 1), not {levels!r}.")
-        return self._quantiles(*self._inputs(X, offset), torch.tensor(wanted, dtype=torch.float64))
+        return self._quantiles(self._inputs(X, offset), torch.tensor(wanted, dtype=torch.float64))
 
     def predict_interval(self, X: Any, coverage: float = 0.9, *, offset: Any = None) -> np.ndarray:
         """(rows, 2): the central interval that holds this share of the targets."""
         if not number("(0, 1)").accepts(coverage):
             raise ValueError(f"coverage must be a number in (0, 1), not {coverage!r}.")
-        tail, uncertainty = (1 - coverage) / 2, self._uncertainty
+        tail, uncertainty = (1 - coverage) / 2, self._result.spread
         if uncertainty.is_conformal and not uncertainty.calibration.supports(tail):
             raise ValueError(
                 f"A conformal interval of coverage {coverage} needs {round(1 / tail) - 1} "
@@ -71,9 +72,7 @@ class Regressor(RegressorMixin, Supervised):
         The families are "normal", "student_t", "laplace", "logistic", "gumbel", "log_normal",
         "gamma", "weibull", "poisson" and "negative_binomial".
         """
-        return distributions.match(
-            family, *map(self._shaped, self._moments(*self._inputs(X, offset)))
-        )
+        return distributions.match(family, *self._moments(X, offset))
 
     def sample(
         self, X: Any, n_samples: int = 1, *, random_state: int = 0, offset: Any = None
@@ -81,28 +80,27 @@ class Regressor(RegressorMixin, Supervised):
         """(rows, n_samples) draws from the quantiles. Rows and targets are independent."""
         if not integer(1).accepts(n_samples) or not integer(0).accepts(random_state):
             raise ValueError("n_samples must be a positive integer, and random_state an integer.")
-        values, shift = self._inputs(X, offset)
-        keys = rng.draw(
-            row_keys({"values": values, "offset": shift})[:, None], torch.arange(n_samples)
-        )
+        rows = self._inputs(X, offset)
+        keys = rng.draw(row_keys(rows._asdict())[:, None], torch.arange(n_samples))
         sources = [rng.stream(random_state, "sample", k) for k in range(self._target.n_outputs)]
         levels = torch.stack([rng.uniform(source, keys) for source in sources])
-        return self._quantiles(values, shift, levels)
+        return self._quantiles(rows, levels)
 
     def calibrate(self, X: Any, y: Any, *, offset: Any = None) -> Self:
         """Take quantiles from rows that played no part in the fit, which makes intervals
         split-conformal. This changes the fingerprint, but no prediction."""
-        table = self._read(X, y, None, offset)
-        uncertainty = copy.deepcopy(self._result.uncertainty) or Uncertainty(self._target.n_outputs)
-        is_poisson = self._result.settings.get("loss") == "poisson"
-        uncertainty.calibrate(table, self._predictions(table.values, table.offset), is_poisson)
-        self._fitted = replace(self._result, uncertainty=uncertainty)
+        fitted, table = self._result, self._read(X, y, None, offset)
+        empty = Uncertainty(Forest("log"), fitted.target.n_outputs)
+        uncertainty = copy.deepcopy(fitted.uncertainty or empty)
+        is_poisson = fitted.settings.get("loss") == "poisson"
+        uncertainty.calibrate(table, fitted.predictions(table, runtime_of(self)), is_poisson)
+        self._fitted = replace(fitted, uncertainty=uncertainty)
         return self
 
     def crps(self, X: Any, y: Any, *, sample_weight: Any = None, offset: Any = None) -> float:
         """The mean continuous ranked probability score, from 100 quantiles. Lower is better."""
         table = self._read(X, y, sample_weight, offset)
-        quantiles = self._quantiles(table.values, table.offset, torch.from_numpy(_CRPS_LEVELS))
+        quantiles = self._quantiles(table, torch.from_numpy(_CRPS_LEVELS))
         misses = self._shaped(table.target).numpy()[..., None] - quantiles
         losses = 2 * misses * (_CRPS_LEVELS - (misses < 0))
         return float(np.average(losses.reshape(len(table), -1).mean(1), weights=table.weight))
@@ -131,59 +129,23 @@ class Regressor(RegressorMixin, Supervised):
         tags.target_tags.multi_output = True
         return tags
 
-    @property
-    def _uncertainty(self) -> Uncertainty:
-        if self._result.uncertainty is None:
-            raise ValueError(
-                "This model held out no rows, so it cannot know how far off it is. Call "
-                "calibrate(X, y) with fresh rows, or fit with an eval_set or a validation_fraction "
-                "and at least 30 rows."
-            )
-        return self._result.uncertainty
-
     def _read(self, X: Any, y: Any, sample_weight: Any, offset: Any) -> Table:
-        rows = Rows(X, y, sample_weight, self._offset_of(X, offset))
-        return self._result.encoding.read(rows, type(self).__name__)
+        return self._result.read(Rows(X, y, sample_weight, offset), type(self).__name__)
 
     def _shaped(self, values: Tensor) -> Tensor:
         return values[:, 0] if self._target.flat else values
 
-    def _moments(self, values: Tensor, offset: Tensor | None) -> tuple[Tensor, Tensor]:
-        uncertainty, predictions = self._uncertainty, self._predictions(values, offset)
-        self._warn_of_forecasts(values)
-        with self._threads():
-            spreads = uncertainty(values, predictions)
-        return predictions, spreads * uncertainty.calibration.root_mean_square
+    def _moments(self, X: Any, offset: Any) -> list[Tensor]:
+        return list(
+            map(self._shaped, self._result.moments(self._inputs(X, offset), runtime_of(self)))
+        )
 
-    def _quantiles(self, values: Tensor, offset: Tensor | None, levels: Tensor) -> np.ndarray:
-        """For `levels` of shape (n,) or (targets, rows, n)."""
-        uncertainty, predictions = self._uncertainty, self._predictions(values, offset)
-        self._warn_of_forecasts(values)
-        levels = levels.repeat(predictions.shape[1], 1, 1) if levels.ndim == 1 else levels
-        with self._threads():
-            result = uncertainty.quantiles(values, predictions, levels, self._link)
-        return self._shaped(result).contiguous().numpy()
-
-    def _warn_of_forecasts(self, values: Tensor) -> None:
-        fitted = self._result
-        if "forecasts" in fitted.warned_of or self._uncertainty.is_conformal:
-            return
-        # Even rows like the training rows may lie a few of their gaps beyond them.
-        margin = max(_WELL_BEYOND, 10 / fitted.origin["n_rows"])
-        for column in fitted.origin.get("random_dates", ()):
-            span, names = fitted.origin["ranges"][column], fitted.encoding.schema.names
-            if span and 10 * n_beyond(values[:, column].numpy(), span, margin) > len(values):
-                fitted.warned_of.add("forecasts")
-                warnings.warn(
-                    f"The dates in column {names[column] if names else column!r} are well beyond "
-                    "the training range, but this model was validated on rows drawn at random. Its "
-                    "intervals may be too narrow for a forecast: fit it with time_column.",
-                    stacklevel=4,
-                )
-                return
+    def _quantiles(self, rows: Inputs | Table, levels: Tensor) -> np.ndarray:
+        quantiles = self._result.quantiles(rows, levels, runtime_of(self))
+        return self._shaped(quantiles).contiguous().numpy()
 
     def _log_likelihoods(self, names: Sequence[str], table: Table) -> dict[str, float]:
-        moments = self._moments(table.values, table.offset)
+        moments = self._result.moments(table, runtime_of(self))
         rows = {name: distributions.log_likelihoods(name, *moments, table.target) for name in names}
         return {
             name: float(np.average(own.mean(1), weights=table.weight)) for name, own in rows.items()

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 from torch import Tensor
 
@@ -12,14 +11,14 @@ from tabdet.estimators.base import documented
 from tabdet.estimators.regressor import Regressor
 from tabdet.estimators.supervised import Classifier
 from tabdet.estimators.trees import TreeModel
-from tabdet.learning.fitted import Fitted
 from tabdet.soft.forest import SoftForest
+from tabdet.soft.learner import SOFT_FOREST
 from tabdet.soft.settings import SoftClassifierSettings, SoftRegressorSettings
 from tabdet.trees.forest import Forest
 
 
 class _SoftForest(TreeModel):
-    _module_type = SoftForest
+    _family = SOFT_FOREST
 
     @property
     def _soft(self) -> SoftForest:
@@ -34,23 +33,14 @@ class _SoftForest(TreeModel):
     def _openings_of(self) -> Callable[[Tensor], Tensor]:
         return self._soft._openings
 
-    def _lightning_module(self, data: Any, earlier: Fitted | None, settings: dict[str, Any]) -> Any:
-        from tabdet.training.soft import SoftForestModule
-
-        return SoftForestModule(self._task, warm_start=earlier, **settings)
-
 
 @documented
 @dataclass(kw_only=True, eq=False, repr=False)
 class SoftForestClassifier(Classifier, _SoftForest, SoftClassifierSettings):
     """Boosted trees for two or more classes, softened and trained on by gradient descent."""
 
-    _settings_type = SoftClassifierSettings
-
 
 @documented
 @dataclass(kw_only=True, eq=False, repr=False)
 class SoftForestRegressor(Regressor, _SoftForest, SoftRegressorSettings):
     """Boosted trees for one or more real targets, softened and trained on by gradient descent."""
-
-    _settings_type = SoftRegressorSettings

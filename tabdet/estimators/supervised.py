@@ -1,73 +1,36 @@
-"""Predictions from raw scores, whatever the model, and what classifiers make of them."""
+"""What estimators with a target share, and the methods of classifiers."""
 
 from __future__ import annotations
 
-import warnings
-from numbers import Real
 from statistics import fmean
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
-import torch
 from sklearn.base import ClassifierMixin
 from sklearn.metrics import accuracy_score
-from torch import Tensor, nn
+from torch import Tensor
 
-from tabdet.estimators.base import TableEstimator
-from tabdet.objectives import links
+from tabdet.estimators.base import TableEstimator, runtime_of
+from tabdet.learning.fitted import Inputs
 from tabdet.table import labels
-from tabdet.table.columns import count_rows
-from tabdet.table.rows import read_offset
-from tabdet.table.target import Target
+from tabdet.table.target import CLASSIFICATION, MULTITASK, Target
 
 
 class Supervised(TableEstimator):
-    _task: ClassVar[str]
-
     @property
     def _target(self) -> Target:
-        target = self._result.encoding.target
-        assert target is not None
-        return target
+        return self._result.target
 
-    @property
-    def _link(self) -> str:
-        return getattr(self._result.module, "link", "identity")
+    def _inputs(self, X: Any, offset: Any) -> Inputs:
+        return self._result.inputs(X, offset, type(self).__name__)
 
-    def _inputs(self, X: Any, offset: Any) -> tuple[Tensor, Tensor | None]:
-        """The encoded rows, and their offset (rows, raw scores)."""
-        values, offset = self._encode(X), self._offset_of(X, offset)
-        return values, None if offset is None else torch.tensor(read_offset(offset, len(values)))
-
-    def _offset_of(self, X: Any, offset: Any) -> Any:
-        """One that is given stands in for the `offset_column`. A number serves all rows."""
-        columns = self._result.encoding.offset_columns
-        if isinstance(offset, Real):
-            return np.full((count_rows(X), self._target.n_scores), float(offset))
-        if offset is None and columns.positions:
-            return columns.read(X)
-        if offset is None and self._result.origin.get("has_offset"):
-            warnings.warn(
-                "This model was fitted with an offset, but is predicting without one. Pass "
-                "offset=, or offset=0 if that is meant. scikit-learn's searches score without it: "
-                "for those, keep the offset in X and set offset_column.",
-                stacklevel=4,
-            )
-        return offset
-
-    def _predictions(self, values: Tensor, offset: Tensor | None) -> Tensor:
-        """(rows, targets or classes), for what `_inputs` gives."""
-        return self._from_raw(self._apply(values, nn.Module.__call__), offset)
-
-    def _from_raw(self, raw: Tensor, offset: Tensor | None) -> Tensor:
-        if offset is not None:
-            links.check_offset(offset, raw.shape[1])
-            raw = raw + offset
-        return links.predictions(raw.T, self._target, self._link).T.contiguous()
+    def _predict(self, X: Any, offset: Any) -> Tensor:
+        """(rows, targets or classes)."""
+        return self._result.predictions(self._inputs(X, offset), runtime_of(self))
 
 
 class Classifier(ClassifierMixin, Supervised):
-    _task = "classification"
+    _task = CLASSIFICATION
 
     @property
     def classes_(self) -> np.ndarray:
@@ -77,7 +40,7 @@ class Classifier(ClassifierMixin, Supervised):
 
     def predict_proba(self, X: Any, *, offset: Any = None) -> np.ndarray:
         """(rows, classes)."""
-        return self._predictions(*self._inputs(X, offset)).numpy()
+        return self._predict(X, offset).numpy()
 
     def predict(self, X: Any, *, offset: Any = None) -> np.ndarray:
         """The most probable label of each row."""
@@ -86,14 +49,14 @@ class Classifier(ClassifierMixin, Supervised):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
         """The accuracy, or its mean over several tasks."""
-        probabilities = self._predictions(*self._inputs(X, offset))
+        probabilities = self._predict(X, offset)
         return _accuracy(self._target, probabilities, y, sample_weight)
 
 
 class MultiTaskClassifier(Classifier):
     """y has a column of labels for each task. With a 1-D y, this is a plain classifier."""
 
-    _task = "multitask"
+    _task = MULTITASK
 
     @property
     def classes_(self) -> Any:

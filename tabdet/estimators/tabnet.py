@@ -8,17 +8,20 @@ from dataclasses import dataclass, fields
 from typing import Any, Self
 
 import numpy as np
+import torch
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin, clone
 
 from tabdet.estimators.base import TableEstimator, documented
 from tabdet.estimators.regressor import Regressor
 from tabdet.estimators.supervised import Classifier, MultiTaskClassifier, Supervised
 from tabdet.learning.fitted import Fitted
+from tabdet.learning.prepare import Hardware, Recipe, prepare
 from tabdet.settings import Rule, check, seeded, setting, values_of
 from tabdet.table.imputation import fill_gaps
 from tabdet.table.offset_columns import BY_POSITION, OffsetColumns
 from tabdet.table.table import Rows
 from tabdet.tabnet import pretext
+from tabdet.tabnet.learner import PRETRAINING, TABNET
 from tabdet.tabnet.network import TabNet
 from tabdet.tabnet.settings import (
     Architecture,
@@ -31,19 +34,17 @@ from tabdet.tabnet.settings import (
 
 
 class _Network(ClassNamePrefixFeaturesOutMixin, TransformerMixin, TableEstimator):
-    _module_type = TabNet
-
     def explain(self, X: Any) -> np.ndarray:
         """(rows, columns): each row's shares of attention, which add up to 1."""
-        return self._by_column(self._apply(self._encode(X), TabNet.attention), 1)
+        return self._by_column(self._apply(X, TabNet.attention), 1)
 
     def masks(self, X: Any) -> np.ndarray:
         """(rows, steps, columns): the mask of each step, which adds up to 1."""
-        return self._by_column(self._apply(self._encode(X), TabNet.masks), 2)
+        return self._by_column(self._apply(X, TabNet.masks), 2)
 
     def transform(self, X: Any) -> np.ndarray:
         """(rows, n_members * n_d): the learnt representation."""
-        return self._apply(self._encode(X), TabNet.represent).numpy()
+        return self._apply(X, TabNet.represent).numpy()
 
     def _suits_gpu(self, n_rows: int, n_columns: int, n_threads: int) -> bool:
         settings = self._settings_type(**values_of(self, self._settings_type))
@@ -62,7 +63,7 @@ class TabNetPretrainer(_Network, PretrainSettings):
     Pass it as `pretrainer=` to a `TabNetClassifier` or `TabNetRegressor`.
     """
 
-    _settings_type = PretrainSettings
+    _family = PRETRAINING
 
     def fit(  # type: ignore[override]
         self,
@@ -81,7 +82,7 @@ class TabNetPretrainer(_Network, PretrainSettings):
 
         A data frame stays a data frame of its kind. Anything else becomes an array.
         """
-        estimates = self._apply(self._encode(X), pretext.reconstruct)
+        estimates = self._apply(X, pretext.reconstruct)
         return fill_gaps(X, self._result.encoding.schema, estimates.numpy())
 
     def __sklearn_clone__(self) -> Self:
@@ -96,14 +97,11 @@ class TabNetPretrainer(_Network, PretrainSettings):
         earlier = super()._fit_to_continue()
         return None if earlier is getattr(self, "_inherited", None) else earlier
 
-    def _lightning_module(self, data: Any, earlier: Fitted | None, settings: dict[str, Any]) -> Any:
-        from tabdet.training.pretrain import PretrainModule
-
-        return PretrainModule(warm_start=earlier, **settings)
-
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class _TabNet(_Network, Supervised):
+    _family = TABNET
+
     pretrainer: TabNetPretrainer | None = setting(
         None,
         Rule(
@@ -113,14 +111,13 @@ class _TabNet(_Network, Supervised):
         "changed: of an unfitted one, a copy is first fitted on the training rows.",
     )
 
-    def _lightning_module(self, data: Any, earlier: Fitted | None, settings: dict[str, Any]) -> Any:
-        from tabdet.training.tabnet import TabNetModule
-
-        pretrainer = self.pretrainer
+    def _module_arguments(self, data: Any) -> dict[str, Any]:
+        pretrainer, earlier = self.pretrainer, self._fit_to_continue()
+        settings = values_of(self, self._settings_type)
         if pretrainer is not None and pretrainer.__sklearn_is_fitted__():
             _warn_if_changed(pretrainer)
         elif pretrainer is not None and earlier is None:
-            if self.checkpoint_dir is None:  # Else the trainer is to refuse a drawn seed.
+            if self.checkpoint_dir is None:  # With one, the trainer must see and refuse None.
                 settings = values_of(seeded(self._settings_type(**settings)))
             offsets = OffsetColumns.find(settings["offset_column"], data.rows.X)
             rows = data.rows._replace(X=offsets.remove(data.rows.X))
@@ -129,21 +126,18 @@ class _TabNet(_Network, Supervised):
                 setattr(pretrainer, name, offsets.narrow(name, getattr(pretrainer, name)))
             self._rehearse(data, rows, settings, pretrainer)
             pretrainer.fit(rows.X, sample_weight=rows.sample_weight, groups=rows.groups)
-        pretrained = getattr(pretrainer, "_fitted", None)
-        return TabNetModule(self._task, pretrained=pretrained, warm_start=earlier, **settings)
+        return {
+            "pretrained": getattr(pretrainer, "_fitted", None),
+            "warm_start": earlier,
+            **settings,
+        }
 
     def _following(self, pretrainer: TabNetPretrainer, seed: int | None) -> TabNetPretrainer:
         """A copy that follows this estimator where its own settings are at their defaults."""
         shared = [each.name for each in fields(Architecture)]
         shared += ["categorical_features", "validation_fraction", "inner_cv"]
-        shared += [
-            "device",
-            "n_jobs",
-            "n_workers",
-            "verbose",
-            "checkpoint_dir",
-            "checkpoint_interval",
-        ]
+        shared += ["device", "n_jobs", "n_workers", "verbose"]
+        shared += ["checkpoint_dir", "checkpoint_interval"]
         own = {name: getattr(self, name) for name in shared}
         defaults = {each.name: each.default for each in fields(self)}
         twin = clone(pretrainer)
@@ -157,11 +151,14 @@ class _TabNet(_Network, Supervised):
         self, data: Any, rows: Rows, settings: dict[str, Any], pretrainer: TabNetPretrainer
     ) -> None:
         """Set the fine-tuning up on an untrained encoder, so mistakes show before pretraining."""
-        from tabdet.training.pretrain import PretrainModule
-        from tabdet.training.tabnet import TabNetModule
-
-        untrained = PretrainModule(**values_of(pretrainer, PretrainSettings))._untrained(rows)
-        TabNetModule(self._task, pretrained=untrained, **settings)._set_up(data)
+        recipe = Recipe(
+            PRETRAINING, None, PretrainSettings(**values_of(pretrainer, PretrainSettings))
+        )
+        setup = prepare(recipe, rows._replace(y=None, offset=None), {}, Hardware())
+        network = PRETRAINING.learner(setup).result()
+        untrained = Fitted(setup.encoding, network, {}, {}, [], torch.empty(0), None, {}, {})
+        recipe = Recipe(TABNET, self._task, self._settings_type(**settings), pretrained=untrained)
+        TABNET.learner(prepare(recipe, data.rows, data.eval_sets, Hardware()))
 
 
 def _warn_if_changed(pretrainer: TabNetPretrainer) -> None:
@@ -188,20 +185,14 @@ def _is_default(value: Any, default: Any) -> bool:
 class TabNetClassifier(Classifier, _TabNet, TabNetClassifierSettings):
     """A TabNet for two or more classes."""
 
-    _settings_type = TabNetClassifierSettings
-
 
 @documented
 @dataclass(kw_only=True, eq=False, repr=False)
 class TabNetMultiTaskClassifier(MultiTaskClassifier, _TabNet, TabNetMultiTaskSettings):
     """One TabNet for several columns of labels, trained on the mean of their losses."""
 
-    _settings_type = TabNetMultiTaskSettings
-
 
 @documented
 @dataclass(kw_only=True, eq=False, repr=False)
 class TabNetRegressor(Regressor, _TabNet, TabNetRegressorSettings):
     """A TabNet for one or more real targets, with a predictive distribution."""
-
-    _settings_type = TabNetRegressorSettings

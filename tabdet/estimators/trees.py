@@ -9,7 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from tabdet.estimators.base import runtime_of
 from tabdet.estimators.supervised import Supervised
+from tabdet.parallel import threads
 from tabdet.trees import shapley
 from tabdet.trees.forest import Forest
 
@@ -21,7 +23,7 @@ class TreeModel(Supervised):
         With `expected_value_` they add up to the raw score: a prediction or its logarithm, log
         odds, or logits. An `offset_column` has its own value, and `offset=` is no part of them.
         """
-        with self._threads():
+        with threads.limited_to(runtime_of(self).n_threads):
             values = shapley.explain(self._forest, self._encode(X), self._openings_of)
         offsets = self._result.encoding.offset_columns
         if offsets.positions:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from math import fsum, inf, isnan
@@ -11,16 +12,19 @@ import torch
 from torch import Tensor
 
 from tabdet.exact import rng
-from tabdet.objectives import metrics
 from tabdet.objectives.base import Objective
+from tabdet.objectives.metrics import Metric
 from tabdet.objectives.problem import Problem
 from tabdet.parallel import workers
 from tabdet.parallel.row_sums import scalar_total_over_rows, total_over_rows
 
 _WATCHED_TRAINING_ROWS = 2000
+_NOT_LOGGED = "mae", "log_loss"  # They would add little to the loss and the other metrics.
 
 
 class Watched(NamedTuple):
+    """Rows on which a member is scored after each round or epoch."""
+
     rows: Tensor
     y: Tensor  # (targets, rows), scaled
     truth: Tensor  # the same, as given
@@ -30,7 +34,7 @@ class Watched(NamedTuple):
 
 
 class Progress:
-    """One member's course, in rounds or epochs."""
+    """One member's scores and early stopping. It counts rounds or epochs."""
 
     def __init__(
         self, problem: Problem, watched: Mapping[str, Watched], patience: int | None, limit: int
@@ -58,17 +62,17 @@ class Progress:
         vars(self).update(state)
 
     def recall_best(self, raw_of: Callable[[Tensor], Tensor]) -> None:
-        """After `restore`, given the raw scores of the state that was kept."""
+        """After `restore`, compute the raw scores of the best state again."""
         if self.best_scores and (name := self._problem.data.decider):
             self.best_raw = raw_of(self.watched[name].rows).contiguous()
 
     def recall_last(self, raw_of: Callable[[Tensor], Tensor]) -> None:
-        """The same for the latest state, which reports go on using after a member has stopped."""
+        """Likewise for the latest state, which is still logged after a member has stopped."""
         if self.scores:
             self.raw = {name: raw_of(own.rows).contiguous() for name, own in self.watched.items()}
 
     def record_start(self, raw_of: Callable[[Tensor], Tensor]) -> None:
-        """The state that a warm start inherits is a candidate too."""
+        """Score the state that training starts from, so that it is kept unless beaten."""
         self.record(raw_of)
         self.n_done = self.n_best = 0
 
@@ -77,7 +81,7 @@ class Progress:
 
         `raw_of(rows)` gives the member's raw scores (outputs, rows).
         """
-        deciding = inf
+        deciding, self.raw, self.scores = inf, {}, {}  # New ones, as a copy may share the last.
         for name, watched in self.watched.items():
             self.raw[name] = raw_of(watched.rows).contiguous()
             score = self._score(name, self.raw[name], self.scores)
@@ -125,6 +129,11 @@ class Progress:
         self.best_raw, self.best_scores = raw, {**self.best_scores}
         self.best_score = self._score(self._problem.data.decider, raw, self.best_scores)
 
+    def metrics_of(self, raw: Tensor, name: str, metrics: Sequence[Metric]) -> dict[str, float]:
+        """For raw scores of the watched rows that have this name."""
+        rows, predictions = self.watched[name], self._problem.predictions(raw) if metrics else raw
+        return {each.name: each.score(rows.truth, predictions, rows.weight) for each in metrics}
+
     def _start_on(self, name: str) -> Tensor:
         problem, rows = self._problem, self.watched[name].rows
         raw = problem.start[:, None].repeat(1, len(rows))
@@ -140,19 +149,17 @@ class Progress:
         scores[f"{name}_loss"] = score * problem.loss_unit
         if isnan(score):
             raise FloatingPointError(f"The loss on {name!r} is NaN: training has diverged.")
-        predictions = problem.predictions(raw) if problem.reported else raw
-        for metric in problem.reported:
-            value = metric.score(watched.truth, predictions, watched.weight)
-            scores[f"{name}_{metric.name}"] = value
-            score = value * metric.sign if metric is problem.metric else score
-        return score
+        values = self.metrics_of(raw, name, problem.reported)
+        scores.update({f"{name}_{metric}": value for metric, value in values.items()})
+        return values[problem.metric.name] * problem.metric.sign if problem.metric else score
 
 
 class Twin(Progress):
-    """A member that trains on all rows, and keeps the round or epoch that another one keeps.
+    """For forecasts: a member that trains on all rows, and stops where its leader does.
 
-    That other one must record first. It cannot learn a change of level within its validation
-    rows, so it may stop too soon for one: a twin that `catches_up` goes on until it has the level.
+    The leader holds out the latest rows, and must record first. If the target's mean shifts within
+    those rows, the leader never learns that and may stop too soon. A twin that `catches_up` then
+    goes on until its own predictions for them are no longer biased.
     """
 
     def __init__(self, problem: Problem, leader: Progress, catches_up: bool) -> None:
@@ -174,15 +181,14 @@ class Twin(Progress):
         return self.n_best == self.n_done
 
     def record_start(self, raw_of: Callable[[Tensor], Tensor]) -> None:
-        """The start is no round to count, and the other member scores it."""
+        """A twin has no validation rows: its leader scores the start."""
 
 
-def follow(
+def progress_of_members(
     problem: Problem,
     limits: Sequence[int],
-    patience: int | None,
+    patience: Any,
     device: torch.device,
-    *,
     only_decider: bool = False,
     twins_catch_up: bool = False,
 ) -> list[Progress]:
@@ -214,6 +220,15 @@ def follow(
     return members + [Twin(problem, leader, twins_catch_up) for leader in members if data.refits]
 
 
+def copied(members: Sequence[Progress]) -> list[Progress]:
+    """Copies that can record and change without touching the originals."""
+    copies = {member: copy.copy(member) for member in members}
+    for twin in copies.values():
+        if isinstance(twin, Twin):
+            twin._leader = copies[twin._leader]
+    return list(copies.values())
+
+
 def mean_scores(members: Sequence[Progress]) -> dict[str, float]:
     return _means([member.scores for member in members if member.scores])
 
@@ -225,12 +240,21 @@ def final_scores(problem: Problem, members: Sequence[Progress]) -> dict[str, flo
         return {}
     for member in [member for member in members if member.best_scores]:
         names = ["loss", *(metric.name for metric in problem.reported)]
-        found.append({each: member.best_scores[f"{name}_{each}"] for each in names})
-        if problem.target is not None:
-            rows, predictions = member.watched[name], problem.predictions(member.best_raw)
-            for metric in metrics.usual(problem.target):
-                found[-1][metric.name] = metric.score(rows.truth, predictions, rows.weight)
+        recorded = {each: member.best_scores[f"{name}_{each}"] for each in names}
+        found.append(recorded | member.metrics_of(member.best_raw, name, problem.usual))
     return _means(found)
+
+
+def logged_scores(problem: Problem, members: Sequence[Progress]) -> dict[str, float]:
+    """For loggers: the members' latest mean metrics on each validation set. They decide nothing."""
+    recorded = [metric.name for metric in problem.reported]
+    wanted = [m for m in problem.usual if m.name not in (*_NOT_LOGGED, *recorded)]
+    members = [member for member in members if member.raw]
+    scores: dict[str, float] = {}
+    for name in [name for member in members[:1] for name in member.raw if name != "train"]:
+        means = _means([member.metrics_of(member.raw[name], name, wanted) for member in members])
+        scores |= {f"{name}_{metric}": mean for metric, mean in means.items()}
+    return scores
 
 
 def _means(scores: Sequence[dict[str, float]]) -> dict[str, float]:

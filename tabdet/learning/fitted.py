@@ -1,29 +1,51 @@
-"""What a fit leaves behind."""
+"""What a fit leaves behind, and the whole way from raw rows to its predictions."""
 
 from __future__ import annotations
 
-import platform
+import copy
+import warnings
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from numbers import Real
+from typing import Any, NamedTuple
 
-import numba
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-import tabdet
+from tabdet.exact.devices import check_device
 from tabdet.exact.fingerprint import digest
-from tabdet.learning.validation import dates_validated_at_random
-from tabdet.objectives.problem import Data
-from tabdet.parallel import workers
-from tabdet.table.ranges import ranges_of
-from tabdet.table.schema import Schema
-from tabdet.table.table import Encoding
-from tabdet.trees.spread import Uncertainty
+from tabdet.learning.uncertainty import Uncertainty
+from tabdet.objectives import links
+from tabdet.parallel import threads
+from tabdet.table.columns import count_rows
+from tabdet.table.ranges import n_beyond
+from tabdet.table.rows import read_offset
+from tabdet.table.table import Encoding, Rows, Table
+from tabdet.table.target import Target
+
+_WELL_BEYOND = 0.03  # of the span of the training dates
+
+
+class Inputs(NamedTuple):
+    values: Tensor  # (rows, columns), encoded
+    offset: Tensor | None  # (rows, raw scores)
+
+
+class Runtime(NamedTuple):
+    """Where predictions are computed. It never changes them."""
+
+    gpu: torch.device | None = None
+    n_threads: int | None = None
 
 
 @dataclass(frozen=True, eq=False)
 class Fitted:
+    """Rows become `inputs`, the module gives their raw scores, and the link makes `predictions`.
+
+    `owner` is how messages name the model.
+    """
+
     encoding: Encoding
     module: nn.Module  # on the CPU, in evaluation mode
     settings: dict[str, Any]  # with the seed and every "auto" resolved
@@ -46,25 +68,104 @@ class Fitted:
             modules["uncertainty"] = self.uncertainty
         return modules.state_dict()
 
+    @property
+    def target(self) -> Target:
+        assert self.encoding.target is not None
+        return self.encoding.target
 
-def origin_of(data: Data, schema: Schema, **starts: Fitted | None) -> dict[str, Any]:
-    """`starts` are the models that the fit began with, by argument."""
-    start = starts.get("warm_start")
-    earlier = {} if start is None else start.origin
-    # Bins and scales stay those of the first fit, while `ranges` grow with each.
-    first_ranges = earlier.get("first_ranges", earlier.get("ranges"))
-    return {
-        "data": data.table.digest(),
-        "n_rows": workers.count(len(data.table)),
-        "eval_sets": [table.digest() for table in data.eval_sets.values()],
-        "has_offset": data.table.offset is not None,
-        "ranges": ranges_of(data.table, schema, earlier.get("ranges")),
-        **({"first_ranges": first_ranges} if start else {}),
-        "random_dates": dates_validated_at_random(data, schema),
-        **{name: start and start.fingerprint for name, start in starts.items()},
-        "versions": {
-            "tabdet": tabdet.__version__,
-            "python": platform.python_version(),
-            **{each.__name__: str(each.__version__) for each in (torch, numba, np)},
-        },
-    }
+    @property
+    def link(self) -> str:
+        return getattr(self.module, "link", "identity")
+
+    @property
+    def spread(self) -> Uncertainty:
+        """`uncertainty`, or an error that says why there is none."""
+        if self.uncertainty is None:
+            raise ValueError(
+                "This model held out no rows, so it cannot know how far off it is. Call "
+                "calibrate(X, y) with fresh rows, or fit with an eval_set or a validation_fraction "
+                "and at least 30 rows."
+            )
+        return self.uncertainty
+
+    def encode(self, X: Any, owner: str) -> Tensor:
+        X = self.encoding.offset_columns.remove(X)
+        return torch.from_numpy(self.encoding.schema.encode(X, owner=owner))
+
+    def inputs(self, X: Any, offset: Any, owner: str) -> Inputs:
+        values, offset = self.encode(X, owner), self._offset_of(X, offset)
+        shift = None if offset is None else torch.tensor(read_offset(offset, len(values)))
+        return Inputs(values, shift)
+
+    def read(self, rows: Rows, owner: str) -> Table:
+        """Inputs with their targets and weights."""
+        return self.encoding.read(rows._replace(offset=self._offset_of(rows.X, rows.offset)), owner)
+
+    def apply(
+        self, function: Callable[[Any, Tensor], Tensor], values: Tensor, on: Runtime
+    ) -> Tensor:
+        """`function(module, values)`, with its result on the CPU."""
+        module = self.module
+        if on.gpu is not None:
+            check_device(on.gpu)
+            module, values = copy.deepcopy(module).to(on.gpu), values.to(on.gpu)
+        with torch.no_grad(), threads.limited_to(on.n_threads):
+            return function(module, values).cpu()
+
+    def predictions(self, rows: Inputs | Table, on: Runtime) -> Tensor:
+        """(rows, targets or classes)."""
+        return self.from_raw(self.apply(nn.Module.__call__, rows.values, on), rows.offset)
+
+    def from_raw(self, raw: Tensor, offset: Tensor | None) -> Tensor:
+        if offset is not None:
+            links.check_offset(offset, raw.shape[1])
+            raw = raw + offset
+        return links.predictions(raw.T, self.target, self.link).T.contiguous()
+
+    def moments(self, rows: Inputs | Table, on: Runtime) -> tuple[Tensor, Tensor]:
+        """A regressor's predictions and standard deviations, both (rows, targets)."""
+        self._warn_of_forecasts(rows.values)
+        predictions = self.predictions(rows, on)
+        with threads.limited_to(on.n_threads):
+            spreads = self.spread(rows.values, predictions)
+        return predictions, spreads * self.spread.calibration.root_mean_square
+
+    def quantiles(self, rows: Inputs | Table, levels: Tensor, on: Runtime) -> Tensor:
+        """(rows, targets, n), for `levels` of shape (n,) or (targets, rows, n)."""
+        self._warn_of_forecasts(rows.values)
+        predictions = self.predictions(rows, on)
+        levels = levels.repeat(predictions.shape[1], 1, 1) if levels.ndim == 1 else levels
+        with threads.limited_to(on.n_threads):
+            return self.spread.quantiles(rows.values, predictions, levels, self.link)
+
+    def _offset_of(self, X: Any, offset: Any) -> Any:
+        """One that is given stands in for the `offset_column`. A number serves all rows."""
+        if isinstance(offset, Real):
+            return np.full((count_rows(X), self.target.n_scores), float(offset))
+        if offset is None and self.encoding.offset_columns.positions:
+            return self.encoding.offset_columns.read(X)
+        if offset is None and self.origin.get("has_offset"):
+            warnings.warn(
+                "This model was fitted with an offset, but is predicting without one. Pass "
+                "offset=, or offset=0 if that is meant. scikit-learn's searches score without it: "
+                "for those, keep the offset in X and set offset_column.",
+                stacklevel=5,
+            )
+        return offset
+
+    def _warn_of_forecasts(self, values: Tensor) -> None:
+        if self.spread.is_conformal or "forecasts" in self.warned_of:
+            return
+        # With few training rows, even a date from the same period may lie beyond them all.
+        margin = max(_WELL_BEYOND, 10 / self.origin["n_rows"])
+        for column in self.origin.get("random_dates", ()):
+            span, names = self.origin["ranges"][column], self.encoding.schema.names
+            if span and 10 * n_beyond(values[:, column].numpy(), span, margin) > len(values):
+                self.warned_of.add("forecasts")
+                warnings.warn(
+                    f"The dates in column {names[column] if names else column!r} are well beyond "
+                    "the training range, but this model was validated on rows drawn at random. Its "
+                    "intervals may be too narrow for a forecast: fit it with time_column.",
+                    stacklevel=5,
+                )
+                return

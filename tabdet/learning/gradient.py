@@ -1,147 +1,150 @@
-"""The loop of gradient descent, for a model whose members each have a flat tensor of weights."""
+"""Gradient descent, for a model whose members each have a flat tensor of weights."""
 
 from __future__ import annotations
 
-from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, Protocol, Self
 
 import torch
 from torch import Tensor, nn
 
 from tabdet.learning import early_stopping
 from tabdet.learning.batches import Batches
-from tabdet.learning.gradient_settings import AnyGradientSettings, UpdateFactors
+from tabdet.learning.ensemble import EnsembleLearner
+from tabdet.learning.gradient_settings import GradientSettings, UpdateFactors
 from tabdet.learning.optimization import Optimization
 from tabdet.objectives.base import Objective
 from tabdet.objectives.custom import couples_rows
 from tabdet.objectives.problem import Problem
 from tabdet.settings import seed_of
-from tabdet.training.module import TableModule
 
 
-class GradientModule(TableModule[AnyGradientSettings]):
-    """A step is a batch for every member. What is validated and kept is the moving average of
-    the weights, at the end of each epoch."""
+class TrainingData:
+    """A problem's batches, targets, weights and offsets, on the training device."""
 
-    _limit_setting = "max_epochs"
-
-    @property
-    @abstractmethod
-    def _weights(self) -> nn.ParameterList: ...
-
-    @abstractmethod
-    def _backward(self, active: list[int], rows: Tensor) -> None:
-        """Give the active members their gradients, for `rows` (members, batch size)."""
-
-    @abstractmethod
-    def _scores(self, member: int, weights: Tensor, rows: Tensor) -> Tensor:
-        """(outputs, rows): scaled raw scores of watched rows, without any offset."""
-
-    def configure_optimizers(self) -> torch.optim.Optimizer:
-        metric = self._problem.metric
-        self._descent = Optimization(
-            self._weights,
-            self.settings,
-            self._update_factors,
-            self.steps_per_epoch,
-            metric is not None and metric.sign < 0,
-        )
-        return self._descent.optimizer
-
-    def _settings_to_use(self) -> AnyGradientSettings:
-        if couples_rows(getattr(self._given, "loss", None)):
-            raise ValueError("This loss takes groups, but batches split them up.")
-        return super()._settings_to_use()
-
-    def _start_descent(
-        self,
-        problem: Problem,
-        update_factors: Sequence[UpdateFactors],
-        device: torch.device,
-        *,
-        is_trained: bool,
-    ) -> None:
-        """With `is_trained`, the weights as they are now are a candidate to keep."""
-        settings, data = self.settings, problem.data
-        self._problem, self._update_factors = problem, update_factors
+    def __init__(self, problem: Problem, settings: GradientSettings, device: torch.device) -> None:
+        table, trains = problem.data.table, [fold.train.to(device) for fold in problem.data.folds]
+        size, seed = int(settings.batch_size), seed_of(settings)
+        self.batches = Batches(table.keys.to(device), trains, size, seed)
+        self.problem, self.settings, self.device = problem, settings, device
         self._offset = None if problem.offset is None else problem.offset.to(device)
-        self._y, self._weight = problem.y.to(device), data.table.weight.to(device)
-        keys, trains = data.table.keys.to(device), [fold.train.to(device) for fold in data.folds]
-        self._batches = Batches(keys, trains, int(settings.batch_size), seed_of(settings))
-        self._best = [weights.detach().clone() for weights in self._weights]
-        self._n_steps, self.steps_per_epoch = 0, self._batches.per_epoch
-        self.most_steps = int(settings.max_epochs) * self.steps_per_epoch
-        patience = None if settings.patience is None else int(settings.patience)
-        self._members = early_stopping.follow(
-            problem, [int(settings.max_epochs)] * len(trains), patience, device
-        )
-        for member, weights in enumerate(self._best if is_trained else []):
-            self._members[member].record_start(partial(self._raw_of, member, weights))
+        self._y, self.weight = problem.y.to(device), table.weight.to(device)
 
-    def _step(self) -> None:
-        active = self._active
-        self._weights.zero_grad()
-        self._backward(active, self._batches.at(self._n_steps)[active])
-        self._descent.clip_gradients()
-        self.optimizers().step()  # type: ignore[union-attr]
-        self._n_steps += 1
-        if self._n_steps % self.steps_per_epoch == 0:
-            self._close_epoch()
-        self._descent.end_step()
-
-    def _loss_terms(
+    def loss_terms(
         self, scores: Tensor, rows: Tensor, weight: Tensor
     ) -> tuple[Objective, Tensor, Tensor, Tensor]:
         """An objective and its arguments, for `scores` (outputs, members, batch size)."""
-        rows, objective = rows.flatten(), self._problem.objective
-        raw, y = self._with_offset(scores.flatten(1), rows), self._y[:, rows].contiguous()
+        rows, objective = rows.flatten(), self.problem.objective
+        raw, y = self.with_offset(scores.flatten(1), rows), self._y[:, rows].contiguous()
         # Adam's epsilon and any penalty expect a loss of about 1.
         return objective.on(rows), raw, y, weight.flatten() * (1 / objective.typical_loss)
 
-    def _raw_of(self, member: int, weights: Tensor, rows: Tensor) -> Tensor:
-        return self._with_offset(self._scores(member, weights, rows), rows)
-
-    def _with_offset(self, raw: Tensor, rows: Tensor) -> Tensor:
+    def with_offset(self, raw: Tensor, rows: Tensor) -> Tensor:
         return (raw if self._offset is None else raw + self._offset[:, rows]).contiguous()
 
-    @torch.no_grad()
-    def _close_epoch(self) -> None:
-        for member in self._active:
-            average = self._descent.average(member)
-            if self._members[member].record(partial(self._raw_of, member, average)):
-                self._best[member] = average.clone()
-        self._close_iteration()
-        if self.settings.scheduler is not None:
-            self._history.setdefault("learning_rate", []).append(self._descent.rate)
-        self._descent.end_epoch(self._history[self._problem.deciding_score][-1])
 
-    def _close_last_step(self) -> None:
-        if self._n_steps % self.steps_per_epoch:
-            self._close_epoch()
+class Trainable(Protocol):
+    """A family's model together with its training rows. Rows are given by their indices."""
 
-    def _state(self) -> dict[str, Any]:
-        return super()._state() | {
-            "n_steps": self._n_steps,
-            "weights": [weights.detach() for weights in self._weights],
+    data: TrainingData
+    weights: nn.ParameterList  # one for each member
+    update_factors: Sequence[UpdateFactors]
+
+    def forward(self, active: list[int], step: int) -> tuple[Tensor, Tensor]:
+        """The active members' outputs for a step's batch, and the loss's gradient for those."""
+
+    def scores(self, member: int, weights: Tensor, rows: Tensor) -> Tensor:
+        """(outputs, rows): scaled raw scores, without any offset."""
+
+    def model(self, weights: Sequence[Tensor], is_constant: Sequence[bool]) -> nn.Module:
+        """A new module on the CPU. A constant member gives only the starting score."""
+
+    def importances(self, model: Any) -> Tensor: ...
+
+
+class GradientLearner(EnsembleLearner):
+    """A step is a batch for every member. What is validated and kept is the moving average of
+    the weights, at the end of each epoch."""
+
+    def __init__(self, trainable: Trainable, incumbents: Sequence[Tensor] = ()) -> None:
+        """`incumbents` are trained weights, which a member keeps unless an epoch beats them."""
+        self._trainable, self.weights, data = trainable, trainable.weights, trainable.data
+        problem, settings, n_epochs = data.problem, data.settings, int(data.settings.max_epochs)
+        self.steps_per_epoch = data.batches.per_epoch
+        limits = [n_epochs] * len(self.weights)
+        members = early_stopping.progress_of_members(
+            problem, limits, settings.patience, data.device
+        )
+        super().__init__(problem, settings, members, n_epochs * self.steps_per_epoch)
+        self._best = [weights.detach().clone() for weights in incumbents or self.weights]
+        for member, weights in enumerate(incumbents):
+            members[member].record_start(partial(self._raw_of, member, weights))
+        higher_is_better = problem.metric is not None and problem.metric.sign < 0
+        self._optimization = Optimization(
+            self.weights, settings, trainable.update_factors, self.steps_per_epoch, higher_is_better
+        )
+        self.optimizer = self._optimization.optimizer
+        # Lightning's own versions replace these two, so that its callbacks see them.
+        self.backward: Callable[[Tensor, Tensor], Any] = Tensor.backward
+        self.step_optimizer: Callable[[], Any] = lambda: self.optimizer.step()
+
+    def step(self) -> None:
+        self.weights.zero_grad()
+        self.backward(*self._trainable.forward(self.active, self.n_steps))
+        self._optimization.clip_gradients()
+        self.step_optimizer()
+        self.n_steps += 1
+        if self.n_steps % self.steps_per_epoch == 0:
+            self._record()
+            self._optimization.end_epoch(self.history[self.problem.deciding_score][-1])
+        self._optimization.end_step()
+
+    def result(self) -> nn.Module:
+        return self._trainable.model(self._best, [member.is_constant for member in self.members])
+
+    def importances(self, model: Any) -> Tensor:
+        return self._trainable.importances(model)
+
+    def stopped_copy(self) -> Self:
+        stopped = super().stopped_copy()
+        stopped._best = [*self._best]
+        if self.n_steps % self.steps_per_epoch:  # A part of an epoch counts as one.
+            stopped._record()
+        return stopped
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {
+            "weights": [weights.detach() for weights in self.weights],
             "best": self._best,
-            "descent": self._descent.state(),
+            "optimization": self._optimization.state(),
         }
 
     @torch.no_grad()
-    def _restore(self, state: dict[str, Any]) -> None:
-        super()._restore(state)
-        self._n_steps = state["n_steps"]
-        for member, weights in enumerate(self._weights):
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        for member, weights in enumerate(self.weights):
             weights.copy_(state["weights"][member])
             best = self._best[member].copy_(state["best"][member])
-            self._members[member].recall_best(partial(self._raw_of, member, best))
-        self._descent.restore(state["descent"])
-        for index, progress in enumerate(self._members):
-            progress.recall_last(partial(self._raw_of, index, self._descent.average(index)))
+            self.members[member].recall_best(partial(self._raw_of, member, best))
+        self._optimization.restore(state["optimization"])
+        for member, progress in enumerate(self.members):
+            progress.recall_last(partial(self._raw_of, member, self._optimization.average(member)))
 
-    def _end_descent(self) -> list[int]:
-        """Free the training data, and return the epochs that each member kept."""
-        del self._y, self._weight, self._batches, self._best, self._descent, self._update_factors
-        return [member.n_best for member in self._members]
+    def _raw_of(self, member: int, weights: Tensor, rows: Tensor) -> Tensor:
+        return self._trainable.data.with_offset(self._trainable.scores(member, weights, rows), rows)
+
+    @torch.no_grad()
+    def _record(self) -> None:
+        for member in self.active:
+            average = self._optimization.average(member)
+            if self.members[member].record(partial(self._raw_of, member, average)):
+                self._best[member] = average.clone()
+        super()._record()
+        if self.settings.scheduler is not None:
+            self.history.setdefault("learning_rate", []).append(self._optimization.rate)
+
+
+def check_loss_takes_batches(loss: Any) -> None:
+    if couples_rows(loss):
+        raise ValueError("This loss takes groups, but batches split them up.")

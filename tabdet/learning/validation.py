@@ -31,13 +31,13 @@ _CONTENT = "values", "target", "offset"
 
 def split(
     settings: AnySettings,
-    resolve: Callable[[int, bool], AnySettings],
+    resolve_folds: Callable[[AnySettings, int, bool], AnySettings],
     encoding: Encoding,
     data: Data,
     rows: Rows,
     seen: Ranges | None,
 ) -> tuple[AnySettings, Data]:
-    """`data` with its folds, and the settings as `resolve(rows, splits rows)` leaves them.
+    """`data` with its folds, and the settings as a family's `resolve_folds` leaves them.
 
     `seen` are the ranges of the rows that a warm start has trained on.
     """
@@ -54,8 +54,9 @@ def split(
         train, valid = chosen[-1]
         if valid is not None:
             _warn_of_copies(table.originals, train, valid, "inner_cv's validation rows")
-        return replace(resolve(n_rows, True), n_members=len(chosen)), replace(data, folds=chosen)
-    settings = resolve(n_rows, splits_rows)
+        settings = resolve_folds(settings, n_rows, True)
+        return replace(settings, n_members=len(chosen)), replace(data, folds=chosen)
+    settings = resolve_folds(settings, n_rows, splits_rows)
     n_members, share = int(settings.n_members), float(settings.validation_fraction or 0)
     if not splits_rows:
         chosen = folds.whole(table, n_members)

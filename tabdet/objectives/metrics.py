@@ -113,11 +113,10 @@ def choose(
     return deciding, tuple(chosen)
 
 
-def usual(target: Target) -> list[Metric]:
-    """What people first ask about a model."""
-    names = ["rmse", "mae"] if target.task == "regression" else ["log_loss", "accuracy"]
+def usual(target: Target, names: Sequence[str]) -> list[Metric]:
+    """A loss's default metrics, and for two classes the AUC."""
     if all(task.classes is not None and task.n_outputs == 2 for task in target.each_task):
-        names.append("auc")
+        names = [*names, "auc"]
     return [_metric(name, "metrics", target) for name in names]
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import torch
@@ -71,6 +71,8 @@ class Problem:
     link: str = "identity"
     metric: Metric | None = None  # decides early stops, instead of the loss
     reported: tuple[Metric, ...] = ()  # all metrics that are recorded
+    usual: Sequence[Metric] = ()  # the loss's own, which are computed only for reports
+    has_spread: bool = False
     couples_rows: bool = False
     variance_power: float = 0.0  # the power of the mean that the loss takes the variance to follow
 

@@ -6,11 +6,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from tabdet.objectives.losses import LOSSES
 from tabdet.objectives.metrics import NAMES
 from tabdet.settings import COLUMN, FUNCTION, Auto, Rule, number, setting
 
-LOG_LINKED = ("poisson", "gamma", "tweedie")
-FOR_REGRESSION = ("squared_error", "absolute_error", "huber", "quantile", *LOG_LINKED)
+_LOSS = Rule(  # It reads the registry at each check, to see later entries.
+    lambda value: FUNCTION.or_one_of("auto", *LOSSES).accepts(value),
+    FUNCTION.or_one_of("auto", *LOSSES).wording,
+)
 _CLASS_WEIGHT = Rule(
     lambda value: (
         isinstance(value, Mapping) and all(map(number("(0, inf)").accepts, value.values()))
@@ -23,7 +26,7 @@ _CLASS_WEIGHT = Rule(
 class LossSettings:
     loss: Any = setting(
         "auto",
-        FUNCTION.or_one_of("auto", "log_loss", *FOR_REGRESSION),
+        _LOSS,
         "The name of a loss, or a torch function of (raw scores, y) that gives each row's loss. "
         '"auto" is "squared_error" or "log_loss".',
     )

@@ -1,103 +1,66 @@
-"""From a choice of loss to a `Problem`: each loss scales its targets in its own way."""
+"""From a choice of loss, by name or as a function, to a `Problem`."""
 
 from __future__ import annotations
 
 from dataclasses import replace
-from math import fsum
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from tabdet.exact.elementary import exp, log
-from tabdet.objectives import links, metrics, regression, tasks
+from tabdet.objectives import links, losses, metrics, tasks
 from tabdet.objectives.base import Objective
 from tabdet.objectives.classification import log_loss
 from tabdet.objectives.custom import CustomLoss, couples_rows
+from tabdet.objectives.losses import Built, Loss
 from tabdet.objectives.problem import Data, Problem
 from tabdet.objectives.scale import Scale
-from tabdet.objectives.settings import LOG_LINKED
 from tabdet.parallel import workers
-from tabdet.settings import with_auto
-from tabdet.table import quantiles
-from tabdet.table.table import Table
 from tabdet.table.target import Target
 
 
-def resolve_loss(settings: Any, target: Target, table: Table) -> Any:
-    if target.task != "regression":
-        return with_auto(settings, loss="log_loss")
-    delta = 1.0
-    if settings.loss == "huber" and settings.huber_delta == "auto":
-        deviations = quantiles.median_and_deviation(table, _without_offset(table), 0)[1].tolist()
-        delta = fsum(deviations) / len(deviations) or 1.0
-    return with_auto(settings, loss="squared_error", huber_delta=delta)
-
-
-def _without_offset(table: Table) -> Tensor:
-    if table.offset is None:
-        return table.target
-    links.check_offset(table.offset, table.target.shape[1])
-    return table.target - table.offset
-
-
-def build_problem(target: Target, data: Data, settings: Any, earlier: Any = None) -> Problem:
-    """`earlier` is the module that a warm start continues, whose scale is kept."""
-    n_outputs = target.n_scores
-    offset = _offset(data, n_outputs)
-    deciding, reported = metrics.choose(settings.stopping_metric, settings.metrics or (), target)
+def build(target: Any, data: Data, settings: Any, earlier: Any = None) -> tuple[Problem, Any]:
+    """Also resolves the loss's settings. A warm start keeps the scale of its `earlier` module."""
+    offset = _offset(data, target.n_scores)
+    settings = losses.resolve(settings, target, data.table)
+    loss = losses.entry(settings.loss, target)
     if target.tasks:
         problem = tasks.build_problem(target, data, settings, offset)
-        return replace(problem, metric=deciding, reported=reported)
-    (loss,), (class_weight,) = tasks.losses_and_class_weights(settings, 1)
-    classifies = target.task == "classification"
-    loss = "log_loss" if loss == "auto" and classifies else loss
-    if isinstance(loss, str) and classifies != (loss == "log_loss"):
-        raise ValueError(f"loss={loss!r} is not for {target.task}.")
+    else:
+        problem = _one_task(target, data, settings, loss, offset, earlier)
+    deciding, reported = metrics.choose(settings.stopping_metric, settings.metrics or (), target)
+    usual, has_spread = metrics.usual(target, loss.metrics), loss.has_spread
+    return replace(
+        problem, metric=deciding, reported=reported, usual=usual, has_spread=has_spread
+    ), settings
+
+
+def _one_task(
+    target: Target, data: Data, settings: Any, loss: Loss, offset: Tensor | None, earlier: Any
+) -> Problem:
+    (choice,), (class_weight,) = tasks.losses_and_class_weights(settings, 1)
     if class_weight is not None:
         factors = tasks.weigh_classes(class_weight, target, data.table)
         eval_sets = {name: table.reweighted(factors) for name, table in data.eval_sets.items()}
         data = replace(data, table=data.table.reweighted(factors), eval_sets=eval_sets)
-    y = data.joined("target")
-    kept = None if earlier is None else Scale(earlier.center, earlier.unit)
-    link = "log" if loss in LOG_LINKED else "identity"
-    if link != getattr(earlier, "link", link):
+    if loss.link != getattr(earlier, "link", loss.link):
         raise ValueError(
-            f"warm_start cannot continue this model with loss={loss!r}: its link differs."
+            f"warm_start cannot continue this model with loss={choice!r}: its link differs."
         )
-
-    objective: Objective
-    start, loss_unit = None, 1.0
-    if callable(loss):
-        objective, scale, start = _custom(loss, target, data, offset, n_outputs, kept)
-    elif classifies:
-        objective, scale = log_loss(target.n_outputs), Scale.identity(n_outputs)
-    elif link == "log":
-        objective, scale, y, loss_unit = _log_linked(settings, data.table, y, kept)
+    kept = None if earlier is None else Scale(earlier.center, earlier.unit)
+    if callable(choice):
+        objective, scale, start = _custom(choice, target, data, offset, target.n_scores, kept)
+        built = Built(objective, scale, data.joined("target"))
     else:
-        objective, scale, loss_unit = _additive(settings, data.table, kept)
-        y = scale.standardise(y)
-    y, own = y.T.contiguous(), slice(len(data.table))
+        built, start = loss.build(settings, target, data, kept), None
+    y, scale, own = built.y.T.contiguous(), built.scale, slice(len(data.table))
     if offset is not None:
         offset = (offset / torch.where(scale.unit > 0, scale.unit, 1.0)).T.contiguous()
     if start is None:
         own_offset = None if offset is None else offset[:, own]
-        start = objective.start(y[:, own].contiguous(), _start_weight(data), own_offset)
-    return Problem(
-        data,
-        target,
-        objective,
-        scale,
-        y,
-        start,
-        loss_unit,
-        offset,
-        link,
-        deciding,
-        reported,
-        couples_rows(loss),
-        _variance_power(settings),
-    )
+        start = built.objective.start(y[:, own].contiguous(), _start_weight(data), own_offset)
+    problem = Problem(data, target, built.objective, scale, y, start, built.unit, offset, loss.link)
+    return replace(problem, couples_rows=couples_rows(choice), variance_power=built.variance_power)
 
 
 def _start_weight(data: Data, held_out: float = 0.01) -> Tensor:
@@ -124,60 +87,6 @@ def _offset(data: Data, n_outputs: int) -> Tensor | None:
     for offset in given:
         links.check_offset(offset, n_outputs)
     return data.joined("offset") if given else None
-
-
-def _additive(settings: Any, table: Table, kept: Scale | None) -> tuple[Objective, Scale, float]:
-    """Also gives the factor that restores the target's unit to the loss."""
-    loss = settings.loss
-    y = _without_offset(table)
-    scale = kept or Scale.of(y, table.weight)
-    if loss != "squared_error" and kept is None:  # Outliers must not set a robust loss's scale.
-        median, deviation = quantiles.median_and_deviation(table, y, 0)
-        scale = Scale(
-            *(
-                torch.where(deviation > 0, *parts)
-                for parts in zip((median, deviation), scale, strict=True)
-            )
-        )
-    if table.offset is not None:  # A unit of 0 would erase the offset from raw scores.
-        scale = Scale(scale.center, torch.where(scale.unit > 0, scale.unit, 1.0))
-    if kept is not None and ((scale.unit == 0) & (y != scale.center)).any():
-        raise ValueError("warm_start cannot continue a model whose target was constant.")
-    units = scale.unit.tolist()
-    linear, squared = (
-        fsum(terms) / len(units) / len(units) for terms in (units, [u * u for u in units])
-    )
-    if loss == "squared_error":
-        return regression.SquaredError(), scale, 2 * squared
-    if loss == "huber":
-        deltas = (scale.unit.new_tensor(settings.huber_delta) / scale.unit).clamp(1e-6, 1e30)
-        return regression.Huber(deltas), scale, squared
-    if loss == "quantile":
-        return regression.Pinball(settings.quantile), scale, linear
-    return regression.Pinball(0.5), scale, 2 * linear
-
-
-def _variance_power(settings: Any) -> float:
-    if settings.loss not in LOG_LINKED:
-        return 0.0
-    return {"poisson": 1.0, "gamma": 2.0}.get(settings.loss) or float(settings.tweedie_power)
-
-
-def _log_linked(
-    settings: Any, table: Table, y: Tensor, kept: Scale | None
-) -> tuple[Objective, Scale, Tensor, float]:
-    """Targets are divided by their mean, whose logarithm is the scale's centre."""
-    loss, mean = settings.loss, Scale.of(table.target, table.weight).center
-    if (y <= 0).any() if loss == "gamma" else (y < 0).any() or (mean <= 0).any():
-        rule = "positive" if loss == "gamma" else "at least 0, and not all 0"
-        raise ValueError(f"loss={loss!r} needs y to be {rule}, but its least is {y.amin().item()}.")
-    scale = kept or Scale(log(mean), torch.ones_like(mean))
-    power = _variance_power(settings)
-    objective = {1.0: regression.Poisson(), 2.0: regression.Gamma()}.get(
-        power
-    ) or regression.Tweedie(power)
-    loss_unit = 2 * fsum(exp(scale.center * (2 - power)).tolist()) / len(mean) / len(mean)
-    return objective, scale, y / exp(scale.center), loss_unit
 
 
 def _custom(

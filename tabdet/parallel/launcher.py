@@ -1,6 +1,6 @@
 """The processes that a fit starts beside itself. None runs the user's script, or outlives the fit.
 
-A helper reads its job from standard input, and ends when that closes, so also if its parent is
+A worker reads its job from standard input, and ends when that closes, so also if its parent is
 killed. On standard output it says that it is ready, and then what it raised, if anything.
 """
 
@@ -14,70 +14,67 @@ import sys
 import threading
 import traceback
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from typing import Any, NamedTuple
 
 import cloudpickle
-import torch
 
-from tabdet.parallel.process_group import WorkerError, timeout
+from tabdet.parallel.process_group import ProcessGroup, WorkerError, timeout
+from tabdet.parallel.rendezvous import Rendezvous
 
 _SECONDS_TO_START, _SECONDS_TO_END = 120, 10
 
 
 class Job(NamedTuple):
-    meeting: Any
+    rendezvous: Rendezvous
     rank: int
-    device: torch.device
-    module: Any
-    data: Any
-    options: dict[str, Any]  # for its trainer
+    work: Callable[[ProcessGroup], None]
 
 
 @contextmanager
 def running(jobs: Sequence[Job]) -> Iterator[None]:
-    """Where a helper's failure is why the block fails, that failure is raised instead."""
-    helpers: dict[int, subprocess.Popen[bytes]] = {}
+    """Where a worker's failure is why the block fails, that failure is raised instead."""
+    workers: dict[int, subprocess.Popen[bytes]] = {}
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(each or "." for each in sys.path)}
     command = [sys.executable, "-P", "-c", f"from {__name__} import serve; serve()"]
     try:
-        for job in jobs:  # In a session of its own, a helper leaves Ctrl-C to its parent.
+        for job in jobs:  # In a session of its own, a worker leaves Ctrl-C to its parent.
             pipes: Any = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-            helpers[job.rank] = subprocess.Popen(
+            workers[job.rank] = subprocess.Popen(
                 command, env=environment, start_new_session=True, **pipes
             )
-        # Killing a helper that is stuck ends the waits for its pipes.
+        # Killing a worker that is stuck ends the waits for its pipes.
         seconds = max(timeout().total_seconds(), _SECONDS_TO_START)
-        deadline = threading.Timer(seconds, _terminate, [list(helpers.values())])
+        deadline = threading.Timer(seconds, _terminate, [list(workers.values())])
         deadline.start()
         try:
             for job in jobs:
-                _send(job, helpers[job.rank])
-            for rank, helper in helpers.items():
-                if (answer := _receive(helper)) != "ready":
-                    raise answer or _death(rank, helper)
+                _send(job, workers[job.rank])
+            for rank, worker in workers.items():
+                if (answer := _receive(worker)) != "ready":
+                    raise answer or _death(rank, worker)
         finally:
             deadline.cancel()
         del jobs
         try:
             yield
         except WorkerError as lost:
-            raise _cause(helpers) or lost from lost.__cause__
-        for helper in helpers.values():  # It may still owe the others its last message.
-            _wait(helper)
+            raise _cause(workers) or lost from lost.__cause__
+        for worker in workers.values():  # Let it finish its last collective.
+            _wait(worker)
     finally:
-        for helper in helpers.values():
-            helper.kill()
-            with suppress(OSError), helper:
+        for worker in workers.values():
+            worker.kill()
+            with suppress(OSError), worker:
                 pass
 
 
-def _send(job: Job, helper: subprocess.Popen[bytes]) -> None:
-    assert helper.stdin is not None
+def _send(job: Job, worker: subprocess.Popen[bytes]) -> None:
+    assert worker.stdin is not None
     try:
-        cloudpickle.dump(job, helper.stdin, protocol=5)
-        helper.stdin.flush()
+        cloudpickle.dump(job, worker.stdin, protocol=5)
+        worker.stdin.flush()
     except BrokenPipeError:
         pass  # Its answer says why.
     except (pickle.PicklingError, TypeError) as error:
@@ -86,38 +83,38 @@ def _send(job: Job, helper: subprocess.Popen[bytes]) -> None:
         ) from error
 
 
-def _receive(helper: subprocess.Popen[bytes]) -> Any:
-    assert helper.stdout is not None
+def _receive(worker: subprocess.Popen[bytes]) -> Any:
+    assert worker.stdout is not None
     try:
-        return pickle.load(helper.stdout)
+        return pickle.load(worker.stdout)
     except (EOFError, pickle.UnpicklingError):
         return None
 
 
-def _terminate(helpers: list[subprocess.Popen[bytes]]) -> None:
-    for helper in helpers:
-        helper.terminate()
+def _terminate(workers: list[subprocess.Popen[bytes]]) -> None:
+    for worker in workers:
+        worker.terminate()
 
 
-def _wait(helper: subprocess.Popen[bytes]) -> None:
+def _wait(worker: subprocess.Popen[bytes]) -> None:
     with suppress(subprocess.TimeoutExpired):
-        helper.wait(_SECONDS_TO_END)
+        worker.wait(_SECONDS_TO_END)
 
 
-def _death(rank: int, helper: subprocess.Popen[bytes]) -> WorkerError:
-    status = helper.wait()
+def _death(rank: int, worker: subprocess.Popen[bytes]) -> WorkerError:
+    status = worker.wait()
     how = f"was killed by signal {-status}" if status < 0 else f"ended with status {status}"
     advice = ", as happens when memory runs out" if status == -9 else ""
     return WorkerError(f"Worker {rank} {how}{advice}.")
 
 
-def _cause(helpers: dict[int, subprocess.Popen[bytes]]) -> BaseException | None:
+def _cause(workers: dict[int, subprocess.Popen[bytes]]) -> BaseException | None:
     """The first failure that is not just the loss of another worker."""
-    for rank, helper in helpers.items():
-        _wait(helper)
-        if helper.poll():
-            error = _receive(helper) or _death(rank, helper)
-            if helper.returncode != 1 or not isinstance(error, WorkerError):
+    for rank, worker in workers.items():
+        _wait(worker)
+        if worker.poll():
+            error = _receive(worker) or _death(rank, worker)
+            if worker.returncode != 1 or not isinstance(error, WorkerError):
                 return error
     return None
 
@@ -128,27 +125,20 @@ def serve() -> None:
     warnings.simplefilter("ignore")  # Those about the whole table come from the parent.
     job = None
     try:
-        from tabdet.training.global_state import import_lightning
-
-        import_lightning()
-        from tabdet.training.strategy import Workers
-        from tabdet.training.trainer import Trainer
-
         job = pickle.load(sys.stdin.buffer)
-        threading.Thread(target=_end_with_parent, args=[job.meeting], daemon=True).start()
+        threading.Thread(target=_end_with_parent, args=[job.rendezvous], daemon=True).start()
         pickle.dump("ready", answers)
         answers.flush()
-        with closing(job.meeting.join(job.rank)) as group:
-            trainer = Trainer(strategy=Workers([job.device], group=group), **job.options)
-            trainer.fit(job.module, datamodule=job.data)
+        with closing(job.rendezvous.join(job.rank)) as group:
+            job.work(group)
     except BaseException as error:
-        answers.write(portable(error, job.rank if job else None))
+        answers.write(_pickled(error, job.rank if job else None))
         answers.flush()
         os._exit(1)
     os._exit(0)
 
 
-def portable(error: BaseException, rank: int | None) -> bytes:
+def _pickled(error: BaseException, rank: int | None) -> bytes:
     """The error, or its text if it would not survive pickling or fit in a pipe."""
     where = "a worker" if rank is None else f"worker {rank}"
     note = f"Raised in {where}:\n{''.join(traceback.format_tb(error.__traceback__)[-3:])}"
@@ -160,8 +150,8 @@ def portable(error: BaseException, rank: int | None) -> bytes:
     return pickle.dumps(RuntimeError(f"In {where}: {error!r}"[:2000]))
 
 
-def _end_with_parent(meeting: Any) -> None:
+def _end_with_parent(rendezvous: Rendezvous) -> None:
     os.read(0, 1)
-    if meeting.port is None:
-        shutil.rmtree(os.path.dirname(meeting.place), ignore_errors=True)
+    if rendezvous.port is None:
+        shutil.rmtree(os.path.dirname(rendezvous.place), ignore_errors=True)
     os._exit(1)

@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
+from functools import cache
 from typing import Any, TypeVar
 
 import torch
@@ -26,12 +27,20 @@ Result = TypeVar("Result")
 _budget: ContextVar[int | None] = ContextVar("tabdet_threads", default=None)
 _failures: ContextVar[tuple[list[bool], ...]] = ContextVar("tabdet_failures", default=())
 _pool: ThreadPoolExecutor
+_first_process = os.getpid()
+_n_cores = cache(cpu_count)  # It knows a container's CPU quota, which torch does not.
 
 
 def _new_pool() -> None:
     global _pool
     # Threads start on demand. There is no real limit, as threads at a barrier must all be running.
     _pool = ThreadPoolExecutor(max_workers=2**16, thread_name_prefix="tabdet")
+    if is_forked():  # torch would wait for ever for its parent's OpenMP threads.
+        torch.set_num_threads(1)
+
+
+def is_forked() -> bool:
+    return os.getpid() != _first_process
 
 
 _new_pool()
@@ -41,7 +50,7 @@ if hasattr(os, "register_at_fork"):
 
 def available(default: int | None = None) -> int:
     """Threads that the caller may use: by default torch's number, which joblib also sets."""
-    return _budget.get() or default or torch.get_num_threads()
+    return _budget.get() or min(default or torch.get_num_threads(), _n_cores())
 
 
 def from_n_jobs(n_jobs: int | None) -> int | None:
@@ -76,16 +85,16 @@ def run_together(task: Callable[[int], Any], size: int, abort: Callable[[], Any]
             abort()
             raise
 
-    helpers = []
+    futures = []
     try:
         for rank in range(1, size):
-            helpers.append(_pool.submit(copy_context().run, run, rank))
+            futures.append(_pool.submit(copy_context().run, run, rank))
         run(0)
-        for helper in helpers:
-            helper.result()
+        for future in futures:
+            future.result()
     except BaseException:
         abort()
-        wait(helpers)
+        wait(futures)
         raise
 
 
@@ -107,7 +116,7 @@ def each(
     task: Callable[[Item], Result], items: Sequence[Item], device: torch.device
 ) -> list[Result]:
     """`[task(item) for item in items]`, side by side when the work is done by kernels."""
-    # Plain torch has threads of its own, and workers must reach the seam in one order.
+    # Plain torch has threads of its own, and workers must call collectives in one order.
     if len(items) < 2 or not use_kernels(device) or not workers.alone():
         return [task(item) for item in items]
     return side_by_side(task, items, available())

@@ -1,4 +1,4 @@
-"""The seam over workers: every statistic over rows passes through here.
+"""Collectives over workers: every statistic over rows passes through here.
 
 Outside `joined`, the caller holds all rows and each function returns its argument. Inside it,
 every worker must make the same calls in the same order, even one that holds no row.

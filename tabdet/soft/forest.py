@@ -89,6 +89,11 @@ class SoftForest(ResizableModule):
         return self._source.link
 
     @property
+    def center(self) -> Tensor:
+        """(outputs,): the buffer that is added to the raw scores."""
+        return self._source.center
+
+    @property
     def structure(self) -> dict[str, Any]:
         """The constructor's arguments, with which `load_state_dict` restores this forest."""
         return self._source.structure

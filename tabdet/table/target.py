@@ -14,7 +14,7 @@ from tabdet.table import labels
 from tabdet.table.cells import canonical_text, kind_of, show
 from tabdet.table.columns import Column, Columns
 
-TASKS = ("classification", "regression", "multitask")
+TASKS = CLASSIFICATION, REGRESSION, MULTITASK = "classification", "regression", "multitask"
 # Half-star ratings are classes; more fractions than this are a regression target passed by mistake.
 _MAX_FRACTIONAL_CLASSES = 20
 
@@ -34,6 +34,15 @@ class Target:
     tasks: tuple[Target, ...] = ()  # For "multitask", a classification for each column of 2-D y.
 
     @property
+    def is_regression(self) -> bool:
+        return self.task == REGRESSION
+
+    @property
+    def is_classification(self) -> bool:
+        """Of one column. Several are `tasks`."""
+        return self.task == CLASSIFICATION
+
+    @property
     def each_task(self) -> tuple[Target, ...]:
         """`tasks`, or this target alone."""
         return self.tasks or (self,)
@@ -43,7 +52,7 @@ class Target:
         """Raw scores for a row. Two classes share one."""
         if self.tasks:
             return sum(task.n_scores for task in self.tasks)
-        return 1 if self.task == "classification" and self.n_outputs == 2 else self.n_outputs
+        return 1 if self.is_classification and self.n_outputs == 2 else self.n_outputs
 
     @classmethod
     def infer(
@@ -53,11 +62,11 @@ class Target:
         if task not in TASKS:
             raise ValueError(f"task must be one of {show(TASKS)}, got {task!r}.")
         columns, flat = _read(y, task, n_rows, keep)
-        if task == "regression":
+        if task == REGRESSION:
             return cls(task, None, len(columns), flat), _numbers(columns)
         tasks = tuple(map(cls._of_labels, columns))
         n_classes = sum(each.n_outputs for each in tasks)
-        is_single = flat or task == "classification"
+        is_single = flat or task == CLASSIFICATION
         target = tasks[0] if is_single else cls(task, None, n_classes, False, tasks)
         return target, target._encode_columns(columns)
 
@@ -92,10 +101,10 @@ class Target:
         classes = labels.distinct([share for share, _ in shares])
         if not column.declared:
             _refuse_continuous(classes, sum(n_values for _, n_values in shares))
-        return cls("classification", classes, len(classes), True)
+        return cls(CLASSIFICATION, classes, len(classes), True)
 
     def _encode_columns(self, columns: list[Column]) -> np.ndarray:
-        if self.task == "classification":
+        if self.is_classification:
             return self._indices(columns[0])
         if len(columns) != (expected := len(self.tasks) or self.n_outputs):
             raise ValueError(
@@ -128,7 +137,7 @@ def _read(y: Any, task: str, n_rows: int, keep: np.ndarray | None) -> tuple[list
         raise ValueError(f"y must have shape (rows,) or (rows, targets), got {shape}.")
     if shape[0] != n_rows:
         raise ValueError(f"X and y have inconsistent numbers of samples: {n_rows} and {shape[0]}.")
-    if task == "classification" and not flat:
+    if task == CLASSIFICATION and not flat:
         if shape[1] > 1:
             raise ValueError(
                 f"y should be a 1d array of class labels, got shape {shape}. For several columns "

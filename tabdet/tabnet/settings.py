@@ -87,7 +87,7 @@ class Architecture:
     )
 
     def design(self) -> Design:
-        """Groups must be given by position. They get one spelling, whatever their order."""
+        """Groups must be given by position. They are sorted, so their order cannot matter."""
         chosen = {k: v for k, v in values_of(self, Architecture).items() if v != "auto"}
         design = Design(**chosen)
         groups = sorted(sorted(map(int, group)) for group in design.grouped_features or ())
@@ -150,7 +150,7 @@ class PretrainSettings(NetworkSettings):
 Network = TypeVar("Network", bound=NetworkSettings)
 
 
-def resolve_folds(settings: Network, n_rows: int) -> Network:
+def resolve_folds(settings: Network, n_rows: int, splits_rows: bool) -> Network:
     if isinstance(settings, PretrainSettings):
         return with_auto(settings, n_members=1, validation_fraction=0.1)
     n_members = 3 if n_rows <= _MOST_ROWS_TO_BAG else 1

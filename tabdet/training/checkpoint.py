@@ -5,11 +5,13 @@ They hold nothing about rows, devices or workers, so any of these may differ on 
 
 from __future__ import annotations
 
+import errno
+import io
 import pickle
-import signal
-import threading
+import sys
 import time
 import warnings
+import zipfile
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -18,140 +20,138 @@ import lightning.pytorch as pl
 import torch
 
 from tabdet.atomic import check_writable, remove_leftovers, replacing
-from tabdet.parallel import workers
-from tabdet.training.run_name import is_of_another_release, run_name
+from tabdet.fitting import Fit
+from tabdet.internals import checks_at_epoch_end
+from tabdet.learning.ensemble import EnsembleLearner
+from tabdet.training.run_name import run_name
 
 _FILE = "last.ckpt"
-_STOPPER_SETTINGS = [
-    *("monitor", "mode", "min_delta", "patience"),
-    *("stopping_threshold", "divergence_threshold", "_check_on_train_epoch_end"),
-]
+_STOPPER_SETTINGS = "monitor mode min_delta patience stopping_threshold divergence_threshold"
 
 
-class Resumption(pl.Callback):
-    """Loads and writes between steps, when the state is whole. Only rank 0 touches the disk."""
+class Checkpoints:
+    """Reads and writes between steps, when the state is whole. Only rank 0 touches the disk."""
 
-    def __init__(self, folder: str | PathLike[str], interval: float) -> None:
-        self._folder, self._interval = Path(folder).expanduser(), interval
-        self._handler: Any = None  # the one that Ctrl-C had before
-        self._is_interrupted = self._is_whole = False
+    def __init__(self, trainer: pl.Trainer, folder: str | PathLike[str], interval: float) -> None:
+        self._trainer, self._folder, self._interval = trainer, Path(folder).expanduser(), interval
+        self._stoppers: list[Any] = trainer.early_stopping_callbacks
+        self._fit: Fit | None = None  # None while nothing is to be written
+        self._has_warned = self._is_checked = False
 
-    def on_fit_start(self, trainer: Any, module: Any) -> None:
+    def resume(self, fit: Fit) -> None:
+        """Load this run's last checkpoint, if it has one."""
+        trainer, group = self._trainer, fit.setup.hardware.group
         stoppers = [
-            [getattr(each, name) for name in _STOPPER_SETTINGS]
-            for each in trainer.early_stopping_callbacks
+            [checks_at_epoch_end(each), *(getattr(each, n) for n in _STOPPER_SETTINGS.split())]
+            for each in self._stoppers
         ]
-        limits = (
-            trainer.max_epochs,
-            trainer.max_steps,
-            stoppers and [trainer.check_val_every_n_epoch, stoppers],
-        )
-        self._path = self._folder / run_name(module, limits) / _FILE
+        limits = [trainer.max_epochs, trainer.max_steps]
+        limits += [stoppers, trainer.check_val_every_n_epoch] if stoppers else []  # type: ignore[list-item]
+        self._path = self._folder / run_name(fit.setup, limits) / _FILE  # Only rank 0's counts.
         saved = self._read() if trainer.is_global_zero else None
-        with workers.joined(module._group):
-            saved = workers.gather(saved)[0]
-        self._written_at, self._next_write = 0, time.monotonic() + self._interval
-        if saved is None:
+        saved = saved if group is None else group.gather(saved)[0]
+        if saved is not None:
+            fit.load_state_dict(saved["fit"])
+            for stopper, state in zip(self._stoppers, saved["stoppers"], strict=False):
+                stopper.best_score, stopper.wait_count = state
+        self._written_at, self._next_write = fit.n_steps, time.monotonic() + self._interval
+        if trainer.is_global_zero and not (saved and saved["is_final"]):
+            self._fit = fit
+
+    @property
+    def is_due(self) -> bool:
+        return time.monotonic() >= self._next_write
+
+    def write(self) -> None:
+        if (fit := self._fit) is None or fit.n_steps == self._written_at:
             return
-        module._restore(saved["module"])
-        for stopper, state in zip(
-            trainer.early_stopping_callbacks, saved["stoppers"], strict=False
-        ):
-            stopper.best_score, stopper.wait_count = state
-        self._written_at = saved["step"]
-        _count_from(trainer, saved["step"], module.steps_per_epoch)
-        # Lightning skips a finished loop, and with it on_train_end.
-        if saved["is_final"] or _is_at_limit(trainer, module):
-            trainer.should_stop = True
-            module.on_train_end()
+        self._written_at, self._next_write = fit.n_steps, time.monotonic() + self._interval
+        state = {"step": fit.main.n_steps if fit.main else 0, "is_final": fit.is_done}
+        stoppers = [(each.best_score, each.wait_count) for each in self._stoppers]
+        torch.save(state | {"fit": fit.state_dict(), "stoppers": stoppers}, content := io.BytesIO())
+        if state["step"] and not self._is_checked:  # Better to learn of it now than after a crash.
+            self._is_checked = _check_loadable(content.getvalue())
+        try:
+            self._path.parent.mkdir(parents=True, exist_ok=True)
+            with replacing(self._path) as temporary:
+                temporary.write_bytes(content.getbuffer())
+        except OSError as error:
+            self._warn_of_disk(error)
 
-    def on_train_start(self, trainer: pl.Trainer, module: Any) -> None:
-        is_main = threading.current_thread() is threading.main_thread()
-        if is_main and callable(signal.getsignal(signal.SIGINT)):
-            self._handler = signal.signal(signal.SIGINT, self._interrupt_after_step)
+    def before_stop(self) -> None:
+        """A callback that stops a fit may be gone next time, and a time limit starts anew. So
+        such a stop is not saved, nor is anything after it."""
+        trainer, main = self._trainer, self._fit and self._fit.main
+        has_fired = trainer.should_stop and any(_has_fired(s, trainer) for s in self._stoppers)
+        if main and not (main.is_done or is_at_limit(trainer, main) or has_fired):
+            self.close()
 
-    def on_train_batch_start(self, trainer: pl.Trainer, module: Any, *_: Any) -> None:
-        self._is_whole = True
-        if self._is_interrupted or time.monotonic() >= self._next_write:
-            self._write(trainer, module)
-        self._pass_on_interrupt()
+    def after_error(self) -> None:
+        """At an epoch's end, `EarlyStopping` may not have seen that epoch yet."""
+        main = self._fit and self._fit.main
+        is_unsure = main and not main.is_stopped and main.n_steps % main.steps_per_epoch == 0
+        if not (is_unsure and self._stoppers):
+            self.write()
 
-    def on_train_end(self, trainer: pl.Trainer, module: Any) -> None:
-        # A callback that stops a fit may be gone next time, and a time limit starts anew.
-        stoppers = trainer.early_stopping_callbacks
-        has_converged = trainer.should_stop and any(_has_fired(each, trainer) for each in stoppers)
-        self._write(trainer, module, has_converged or not module._active)
-        self._is_whole = False
-        self._restore_handler()
-        self._pass_on_interrupt()
-
-    def on_exception(self, trainer: pl.Trainer, module: Any, exception: BaseException) -> None:
-        self._restore_handler()
-        if not self._is_whole or module._is_within_step:
-            return
-        # At an epoch's end, a stopper may not have seen that epoch yet.
-        if trainer.global_step % module.steps_per_epoch or not trainer.early_stopping_callbacks:
-            self._write(trainer, module, not module._active)
+    def close(self) -> None:
+        self.write()
+        self._fit = None
 
     def _read(self) -> Any:
-        self._path.parent.mkdir(parents=True, exist_ok=True)
-        check_writable(self._path)
+        try:
+            self._path.parent.mkdir(parents=True, exist_ok=True)
+            check_writable(self._path)
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+                raise
+            self._warn_of_disk(error)
         remove_leftovers(self._path.parent)
         if not self._path.exists():
-            self._warn_of_other_releases()
+            self._tell_of_other_runs()
             return None
         try:
-            return torch.load(self._path, map_location="cpu", weights_only=True)
-        except (pickle.UnpicklingError, RuntimeError, EOFError, OSError):
-            warnings.warn(f"{self._path} cannot be read, so the fit starts afresh.", stacklevel=1)
+            with zipfile.ZipFile(self._path) as archive:  # torch does not check its own checksums.
+                if archive.testzip() is not None:
+                    raise zipfile.BadZipFile
+            saved = torch.load(self._path, map_location="cpu", weights_only=True)
+            where = "its end" if saved["is_final"] else f"step {saved['step']}"
+        except Exception:  # Damaged bytes can raise anything.
+            warnings.warn(f"{self._path} is damaged, so the fit starts afresh.", stacklevel=1)
             return None
+        print(f"tabdet: resuming the fit at {where}, from {self._path}.", file=sys.stderr)
+        return saved
 
-    def _warn_of_other_releases(self) -> None:
+    def _tell_of_other_runs(self) -> None:
+        family, release, _ = self._path.parent.name.rsplit("-", 2)
         runs = sorted(path.parent for path in self._folder.glob(f"*/{_FILE}"))
-        if others := [r for r in runs if is_of_another_release(r.name, self._path.parent.name)]:
+        alike = [run for run in runs if run.name.startswith(f"{family}-")]
+        message = (
+            f"{self._folder} holds only checkpoints of other runs, whose data, settings or model "
+            "differ. They are left as they are, and this fit starts afresh."
+        )
+        if older := [run for run in alike if not run.name.startswith(f"{family}-{release}-")]:
+            message = (
+                f"{older[0]} was written by another release of tabdet, which trained differently, "
+                "so it cannot be resumed. It is left as it is, and this fit starts afresh."
+            )
+        if alike:
+            warnings.warn(message, stacklevel=1)
+        elif runs:  # Nothing is amiss: a pretrainer shares its folder, for one.
+            print(f"tabdet: {message}", file=sys.stderr)
+
+    def _warn_of_disk(self, error: OSError) -> None:
+        if not self._has_warned:
+            self._has_warned = True
             warnings.warn(
-                f"{others[0]} was written by another release of tabdet, which trained differently, "
-                "so it cannot be resumed. It is left as it is, and this fit starts afresh.",
+                f"No checkpoint can be written in {self._folder} ({error.strerror or error}). The "
+                "fit goes on, but a crash would lose its progress since the last one.",
                 stacklevel=1,
             )
 
-    def _write(self, trainer: pl.Trainer, module: Any, is_final: bool = False) -> None:
-        if not trainer.is_global_zero or (trainer.global_step == self._written_at and not is_final):
-            return
-        started = time.monotonic()
-        state = {
-            "step": trainer.global_step,
-            "is_final": is_final,
-            "module": module._state(),
-            "stoppers": [
-                (each.best_score, each.wait_count) for each in trainer.early_stopping_callbacks
-            ],
-        }
-        with replacing(self._path) as temporary:
-            torch.save(state, temporary)
-            if not self._written_at:  # Better to learn of it now than after a crash.
-                _check_loadable(temporary)
-        self._written_at, self._next_write = trainer.global_step, started + self._interval
 
-    def _interrupt_after_step(self, number: int, frame: Any) -> None:
-        """A second Ctrl-C does not wait."""
-        if self._is_interrupted:
-            self._handler(number, frame)
-        self._is_interrupted = True
-
-    def _pass_on_interrupt(self) -> None:
-        if self._is_interrupted:
-            self._is_interrupted = False
-            self._handler(signal.SIGINT, None)
-
-    def _restore_handler(self) -> None:
-        if self._handler is not None:
-            signal.signal(signal.SIGINT, self._handler)
-
-
-def _is_at_limit(trainer: pl.Trainer, module: Any) -> bool:
-    limits = trainer.max_steps, (trainer.max_epochs or 0) * module.steps_per_epoch
-    return any(0 < limit <= trainer.global_step for limit in limits)
+def is_at_limit(trainer: pl.Trainer, main: EnsembleLearner) -> bool:
+    limits = trainer.max_steps, (trainer.max_epochs or 0) * main.steps_per_epoch
+    return any(0 < limit <= main.n_steps for limit in limits)
 
 
 def _has_fired(stopper: Any, trainer: pl.Trainer) -> bool:
@@ -164,21 +164,11 @@ def _has_fired(stopper: Any, trainer: pl.Trainer) -> bool:
     )
 
 
-def _check_loadable(path: Path) -> None:
+def _check_loadable(content: bytes) -> bool:
     try:
-        torch.load(path, map_location="cpu", weights_only=True)
+        return bool(torch.load(io.BytesIO(content), map_location="cpu", weights_only=True))
     except pickle.UnpicklingError as error:
         raise ValueError(
             "checkpoint_dir needs an optimiser and a scheduler whose state_dict holds only tensors "
             "and plain values."
         ) from error
-
-
-def _count_from(trainer: Any, step: int, steps_per_epoch: int) -> None:
-    """Lightning's limits, loggers and callbacks then count on from the first attempt."""
-    loop = trainer.fit_loop
-    for tracker in (loop.epoch_progress.current, loop.epoch_progress.total):
-        tracker.ready = tracker.started = step // steps_per_epoch
-        tracker.processed = tracker.completed = step // steps_per_epoch
-    loop.epoch_loop.manual_optimization.optim_step_progress.total.completed = step
-    loop.epoch_loop._batches_that_stepped = step

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
 import logging
 import os
 import random
@@ -10,7 +9,6 @@ import threading
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from functools import cache
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -40,19 +38,6 @@ class _Shared(Generic[T]):
                 self._n_runs -= 1
                 if not self._n_runs:
                     self._stack.close()
-
-
-@cache
-def import_lightning() -> None:
-    """Lightning and torch's compiler set environment variables when they are imported."""
-    with _lock:
-        before = set(os.environ)
-        try:
-            importlib.import_module("lightning.pytorch")
-            importlib.import_module("torch._dynamo")  # Else the first optimiser imports it.
-        finally:
-            for name in set(os.environ) - before:
-                del os.environ[name]
 
 
 @_Shared

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dis
 import hashlib
 import sys
 import sysconfig
@@ -10,43 +11,40 @@ from functools import partial
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
+import joblib
 import numpy as np
 from torch import Tensor
 
-import tabdet
-from tabdet.parallel import workers
+from tabdet.learning.prepare import Setup
 from tabdet.settings import values_of
+from tabdet.version import __version__
 
 _LIBRARIES = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
+_READS_A_GLOBAL = "LOAD_GLOBAL", "LOAD_NAME"
 
 
-def run_name(module: Any, limits: Any) -> str:
-    """For a module that is set up. `limits` are the trainer's."""
-    origin, data = module._origin, module._problem.data
+def run_name(setup: Setup, limits: Any) -> str:
+    """`limits` are the trainer's. Every worker must call this."""
+    data, family = setup.data, setup.recipe.family
     # A splitter picks rows by position, so what counts is the rows that it picked.
     masks = [mask for fold in data.folds for mask in fold if mask is not None]
     parts = [
-        type(module).__name__,
-        module._task,
-        origin | {"versions": None},
+        setup.recipe.task,
+        setup.origin | {"versions": None},
         list(data.eval_sets),
-        module._encoding.describe(),
-        values_of(module.settings) | {"inner_cv": None},
+        setup.encoding.describe(),
+        values_of(setup.settings) | {"inner_cv": None},
         [data.table.digest(mask) for mask in masks],
+        limits,
     ]
-    with workers.joined(module._group):
-        parts.append(workers.gather(limits)[0])  # The first worker tells the others when to stop.
-    return f"{module.title.lower()}-{tabdet.__version__}-{_digest(parts, {})[:20]}"
-
-
-def is_of_another_release(name: str, own: str) -> bool:
-    """Whether `name` is a run of the same family as `own`. Those of 0.1.0 name no release."""
-    family, release, _ = own.split("-")
-    return name.startswith(f"{family}-") and not name.startswith(f"{family}-{release}-")
+    return f"{family.title.lower()}-{__version__}-{_digest(parts, {})[:20]}"
 
 
 def _digest(value: Any, seen: dict[int, tuple[Any, str]]) -> str:
-    """Text that is the same in another process, and changes when a user edits a function."""
+    """Text that is the same in another process, and changes when a user edits a function.
+
+    `joblib.hash` sees only a function's name, and refuses a lambda.
+    """
     if type(value) in (str, bytes, int, bool, float, complex, type(None)):
         return repr(value)
     if id(value) not in seen:
@@ -60,12 +58,10 @@ def _digest(value: Any, seen: dict[int, tuple[Any, str]]) -> str:
 
 def _parts(value: Any) -> Any:
     match value:
-        case Tensor() | np.ndarray() | np.generic():
-            array = value.numpy(force=True) if isinstance(value, Tensor) else np.asarray(value)
-            is_plain = array.dtype != object
-            return array.shape, hashlib.sha256(
-                array.tobytes()
-            ).digest() if is_plain else array.tolist()
+        case Tensor():
+            return [value.numpy(force=True)]
+        case np.ndarray() | np.generic() if value.dtype != object:
+            return [joblib.hash(value)]
         case staticmethod() | classmethod():
             return [value.__func__]
         case property():
@@ -92,16 +88,10 @@ def _parts(value: Any) -> Any:
             }
             return value.__qualname__, own, value.__bases__
         case FunctionType():
-            used = {name: value.__globals__.get(name) for name in sorted(_names(value.__code__))}
+            used = {name: value.__globals__.get(name) for name in _globals(value.__code__)}
             cells = [cell.cell_contents for cell in value.__closure__ or ()]
-            return (
-                value.__code__,
-                value.__defaults__,
-                value.__kwdefaults__,
-                cells,
-                used,
-                vars(value),
-            )
+            defaults = value.__defaults__, value.__kwdefaults__
+            return value.__code__, defaults, cells, used, vars(value)
     try:  # What pickle would keep of it, such as slots or a date's fields.
         kept = value.__reduce_ex__(2)
     except TypeError:  # a lock or an open file
@@ -111,9 +101,10 @@ def _parts(value: Any) -> Any:
     return type(value), [list(each) if isinstance(each, Iterator) else each for each in kept]
 
 
-def _names(code: CodeType) -> set[str]:
-    inner = [each for each in code.co_consts if isinstance(each, CodeType)]
-    return set(code.co_names).union(*map(_names, inner))
+def _globals(code: CodeType) -> set[str]:
+    """The global names that code reads. `co_names` has attributes too, such as `log` in `x.log`."""
+    own = {each.argval for each in dis.get_instructions(code) if each.opname in _READS_A_GLOBAL}
+    return own.union(*(_globals(each) for each in code.co_consts if isinstance(each, CodeType)))
 
 
 def _is_from_a_library(value: Any) -> bool:

@@ -8,55 +8,25 @@ from __future__ import annotations
 
 import itertools
 import os
-import socket
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 import torch.distributed as dist
 from lightning.pytorch.strategies import SingleDeviceStrategy
 
+from tabdet.learning.prepare import Recipe
 from tabdet.parallel import launcher
-from tabdet.parallel.process_group import ProcessGroup, timeout
+from tabdet.parallel.process_group import ProcessGroup
+from tabdet.parallel.rendezvous import LOOPBACK, Rendezvous, serve_store
+from tabdet.settings import values_of
 from tabdet.training.data import TableDataModule
 
-LOOPBACK = "127.0.0.1"
-
 _fit_numbers = itertools.count()
-
-
-class Rendezvous(NamedTuple):
-    """Where workers find each other: at a file if they share a machine, else at a TCP store."""
-
-    size: int
-    place: str  # the file's path, or the store's host
-    port: int | None = None
-    name: str = ""
-
-    def join(self, rank: int, host: str | None = None) -> ProcessGroup:
-        store: Any
-        if self.port is None:
-            store = dist.FileStore(self.place, -1)
-            store.set_timeout(timeout())
-        else:
-            store = dist.TCPStore(self.place, self.port, timeout=timeout())
-        is_local = self.port is None or self.place in (LOOPBACK, "localhost")
-        store = dist.PrefixStore(f"tabdet/{self.name}", store)
-        return ProcessGroup(store, rank, self.size, LOOPBACK if is_local else host)
-
-
-def serve_store(host: str, port: int) -> Any:
-    """A TCP store that listens on this address alone, for as long as it is kept."""
-    with socket.create_server((host, port)) as listener:
-        port = listener.getsockname()[1]
-        descriptor = listener.detach()
-    return dist.TCPStore(
-        host, port, is_master=True, wait_for_workers=False, master_listen_fd=descriptor
-    )
 
 
 class Workers(SingleDeviceStrategy):
@@ -68,11 +38,7 @@ class Workers(SingleDeviceStrategy):
         n_nodes: int = 1,
         group: ProcessGroup | None = None,
     ) -> None:
-        self._devices, self._size, self._group = (
-            devices,
-            len(devices) * n_nodes,
-            group,
-        )
+        self._devices, self._size, self._group = devices, len(devices) * n_nodes, group
         self._is_under_torchrun = (
             group is None and "LOCAL_RANK" in os.environ and "RANK" in os.environ
         )
@@ -99,9 +65,9 @@ class Workers(SingleDeviceStrategy):
 
     @contextmanager
     def assembled(
-        self, module: Any, data: TableDataModule, options: dict[str, Any]
+        self, data: TableDataModule, shards_rows: bool, train: Callable[..., None]
     ) -> Iterator[tuple[ProcessGroup, TableDataModule]]:
-        """Gives the group and this worker's data. `options` are for the others' trainers."""
+        """Gives the group and this worker's data. Others call `train(device, data, group)`."""
         if self._group is not None:
             _check_same_table(self._group, None)
             yield self._group, data
@@ -111,24 +77,24 @@ class Workers(SingleDeviceStrategy):
             raise ValueError(
                 "sharded=True needs a process for each shard, as torchrun starts them."
             )
-        splits = module.shards_rows and not data.sharded
+        splits = shards_rows and not data.sharded
         shares = [data.share(rank, self._size) if splits else data for rank in range(first, stop)]
         with ExitStack() as scope:
-            meeting = self._meeting(scope)
-            sketch = None if meeting.port is None or data.sharded else data.sketch()
+            rendezvous = self._rendezvous(scope)
+            sketch = None if rendezvous.port is None or data.sharded else data.sketch()
             jobs = [
-                launcher.Job(meeting, rank, device, module, share, options)
+                launcher.Job(rendezvous, rank, partial(train, device, share))
                 for rank, device, share in zip(
                     range(first + 1, stop), self._devices[1:], shares[1:], strict=False
                 )
             ]
             scope.enter_context(launcher.running(jobs))
             del jobs, shares[1:]
-            group = scope.enter_context(closing(meeting.join(first)))
+            group = scope.enter_context(closing(rendezvous.join(first)))
             _check_same_table(group, sketch)
             yield group, shares[0]
 
-    def _meeting(self, scope: ExitStack) -> Rendezvous:
+    def _rendezvous(self, scope: ExitStack) -> Rendezvous:
         if not self._is_under_torchrun and self._size == len(self._devices):
             folder = scope.enter_context(tempfile.TemporaryDirectory(prefix="tabdet-"))
             return Rendezvous(self._size, str(Path(folder, "store")))
@@ -143,6 +109,23 @@ class Workers(SingleDeviceStrategy):
 
 
 _shared_store = cache(serve_store)
+
+
+def check_same_arguments(
+    group: ProcessGroup, recipe: Recipe, data: TableDataModule, has_checkpoints: bool
+) -> None:
+    """Workers that were started apart may have been told different things."""
+    plain, tables = str | int | float | None, {"the training rows": data.rows, **data.eval_sets}
+    own = {n: v if isinstance(v, plain) else "..." for n, v in values_of(recipe.settings).items()}
+    own |= {
+        "warm_start": recipe.warm_start and recipe.warm_start.fingerprint,
+        "pretrainer": recipe.pretrained and recipe.pretrained.fingerprint,
+        "eval_set or columns given": str({n: [p is None for p in r] for n, r in tables.items()}),
+        "checkpoint_dir": has_checkpoints,
+    }
+    everyone = group.gather(own)
+    if differing := [n for n in own if any(other.get(n) != own[n] for other in everyone)]:
+        raise ValueError(f"All workers need the same arguments, but they differ in {differing[0]}.")
 
 
 def _check_same_table(group: ProcessGroup, sketch: Any) -> None:

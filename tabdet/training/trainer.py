@@ -7,6 +7,7 @@ import signal
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from os import PathLike
 from typing import Any
 
@@ -19,14 +20,17 @@ from lightning.pytorch.strategies import ParallelStrategy
 from lightning.pytorch.utilities.exceptions import SIGTERMException
 
 from tabdet.exact.devices import check_device
+from tabdet.learning.prepare import Hardware
 from tabdet.parallel import threads, workers
+from tabdet.parallel.process_group import ProcessGroup
 from tabdet.settings import CHECKPOINT_INTERVAL
 from tabdet.training import global_state
-from tabdet.training.checkpoint import Resumption
+from tabdet.training.adapter import LearnerModule
+from tabdet.training.checkpoint import Checkpoints
 from tabdet.training.data import TableDataModule
-from tabdet.training.module import TableModule
 from tabdet.training.progress import OneBar, announcing_compilation
-from tabdet.training.strategy import Workers
+from tabdet.training.signals import Signals, restoring_handlers
+from tabdet.training.strategy import Workers, check_same_arguments
 
 DEFAULTS: dict[str, Any] = {
     "accelerator": "cpu",
@@ -76,9 +80,7 @@ class Trainer(pl.Trainer):
             raise ValueError("tabdet.Trainer is always deterministic.")
         # Without this, a fit inside a SLURM or MPI job would take that job's tasks for its own.
         arguments.setdefault("plugins", [LightningEnvironment()])
-        self._checkpoint_dir = checkpoint_dir
-        if checkpoint_dir is not None:
-            callbacks.append(Resumption(checkpoint_dir, checkpoint_interval))
+        self._checkpoint_dir, self._checkpoint_interval = checkpoint_dir, checkpoint_interval
         # MPS has no float64, so it is lent the native passes of a fit that runs on the CPU.
         self._float32_device = (
             torch.device("mps") if arguments.get("accelerator") == "mps" else None
@@ -89,10 +91,9 @@ class Trainer(pl.Trainer):
             super().__init__(callbacks=callbacks, **_with_strategy(DEFAULTS | arguments))
 
     def fit(self, model: pl.LightningModule, *args: Any, **kwargs: Any) -> None:
-        if isinstance(model, TableModule):
+        if isinstance(model, LearnerModule):
             self._refuse_what_changes_bits(model, kwargs.get("ckpt_path"))
             check_device(self.strategy.root_device)
-            model._float32_device = self._float32_device
             if not self._runs_user_code and not self.loggers:
                 self.limit_val_batches = 0  # That loop only reports, and nobody listens.
             for stopper in self.early_stopping_callbacks:  # It must not recall an earlier fit.
@@ -119,9 +120,12 @@ class Trainer(pl.Trainer):
                 raise ValueError(
                     "sharded=True needs n_workers, or devices, to count all processes."
                 )
+            group = None
             if isinstance(self.strategy, Workers):
-                share = scope.enter_context(self._in_group(self.strategy, model, data, n_threads))
+                group, share = scope.enter_context(self._in_group(model, data, n_threads))
                 args, kwargs = (), {"datamodule": share}
+            is_ours = isinstance(model, LearnerModule)
+            scope.enter_context(self._serving(model, group) if is_ours else restoring_handlers())
             try:
                 super().fit(model, *args, **kwargs)
             except SIGTERMException:  # Lightning's own would exit with status 0.
@@ -133,25 +137,41 @@ class Trainer(pl.Trainer):
                 raise
 
     @contextmanager
-    def _in_group(self, strategy: Workers, model: Any, data: Any, n_threads: int) -> Iterator[Any]:
-        """Gives this worker's data."""
+    def _serving(self, module: Any, group: ProcessGroup | None) -> Iterator[None]:
+        """Lends one of tabdet's modules its workers, checkpoints and signal handlers."""
+        folder = self._checkpoint_dir
+        checkpoints = (
+            None if folder is None else Checkpoints(self, folder, self._checkpoint_interval)
+        )
+        module._hardware = Hardware(self.strategy.root_device, group, self._float32_device)
+        module._checkpoints, module._signals = checkpoints, Signals(checkpoints is not None)
+        try:
+            with module._signals.handled():
+                try:
+                    yield
+                except BaseException:
+                    if checkpoints is not None and not module._is_within_step:
+                        checkpoints.after_error()
+                    raise
+        finally:
+            module._hardware = Hardware()
+            module._checkpoints = module._signals = module._fit = None
+
+    @contextmanager
+    def _in_group(self, model: Any, data: Any, n_threads: int) -> Iterator[tuple[Any, Any]]:
+        """Gives the group of workers, and this one's data."""
+        assert isinstance(self.strategy, Workers)
         if not isinstance(data, TableDataModule):
             raise ValueError(f"Train a {type(model).__name__} with a TableDataModule.")
         if data.sharded and not model.shards_rows:
             raise ValueError("Only boosting can shard rows. For this model, sharded must be False.")
-        options = {
-            "n_jobs": n_threads,
-            "checkpoint_dir": self._checkpoint_dir,
-            "enable_progress_bar": False,
-        }
-        if self.progress_bar_callback and not strategy.is_global_zero:
+        if self.progress_bar_callback and not self.is_global_zero:
             self.progress_bar_callback.disable()
-        with strategy.assembled(model, data, options) as (model._group, share):
-            try:
-                with workers.joined(model._group if model.shards_rows else None):
-                    yield share
-            finally:
-                del model._group
+        train = partial(_train_as_worker, model, n_threads, self._checkpoint_dir)
+        with self.strategy.assembled(data, model.shards_rows, train) as (group, share):
+            check_same_arguments(group, model._recipe, data, self._checkpoint_dir is not None)
+            with workers.joined(group if model.shards_rows else None):
+                yield group, share
 
     @contextmanager
     def _running(self, model: pl.LightningModule) -> Iterator[int]:
@@ -162,30 +182,30 @@ class Trainer(pl.Trainer):
             n_threads = self._n_threads or max(1, threads.available(torch_threads) // n_local)
             scope.enter_context(threads.limited_to(n_threads))
             # Between its operations torch's idle threads spin, on cores that the kernels need.
-            on_kernels = isinstance(model, TableModule) and model.runs_on_kernels(
+            on_kernels = isinstance(model, LearnerModule) and model.runs_on_kernels(
                 self.strategy.root_device
             )
             scope.callback(torch.set_num_threads, torch_threads)
-            torch.set_num_threads(1 if on_kernels else n_threads)
+            torch.set_num_threads(1 if on_kernels or threads.is_forked() else n_threads)
             if self.strategy.root_device.type == "cuda":  # Lightning leaves it the current one.
                 scope.enter_context(torch.cuda.device(self.strategy.root_device))
             if isinstance(self.progress_bar_callback, ProgressBar) and self.is_global_zero:
                 scope.enter_context(announcing_compilation())
             scope.enter_context(torch.inference_mode(False))
             scope.enter_context(torch.enable_grad())
-            if self._runs_user_code or not isinstance(model, TableModule):
+            if self._runs_user_code or not isinstance(model, LearnerModule):
                 scope.enter_context(global_state.restoring_generators())
                 global_state.seed_generators(self._seed % 2**32)
             yield n_threads
 
-    def _refuse_what_changes_bits(self, model: TableModule[Any], checkpoint: Any) -> None:
+    def _refuse_what_changes_bits(self, model: LearnerModule, checkpoint: Any) -> None:
         """Lightning itself refuses gradient clipping and accumulation for these modules."""
         if self.precision != "32-true":
             raise ValueError(
                 f"precision={self.precision!r} is not supported: tabdet's models choose their own "
                 'number formats. For a float32 network, pass arithmetic="native".'
             )
-        if self._float32_device and getattr(model._given, "arithmetic", None) != "native":
+        if self._float32_device and getattr(model._recipe.settings, "arithmetic", None) != "native":
             raise ValueError(
                 'MPS has no float64, so it trains only a TabNet with arithmetic="native".'
             )
@@ -193,7 +213,7 @@ class Trainer(pl.Trainer):
             raise ValueError(
                 "Lightning's strategies average floats: pass devices, and no strategy."
             )
-        if self._checkpoint_dir is not None and model._given.random_state is None:
+        if self._checkpoint_dir is not None and model._recipe.settings.random_state is None:
             raise ValueError("checkpoint_dir needs a random_state, or each fit would be a new run.")
         counts_batches = self.limit_train_batches != 1.0 or self.val_check_interval != 1.0
         if self._checkpoint_dir is not None and counts_batches:
@@ -220,6 +240,14 @@ class Trainer(pl.Trainer):
                 warnings.warn(
                     "With max_time, the model depends on the speed of the machine.", stacklevel=3
                 )
+
+
+def _train_as_worker(
+    module: Any, n_jobs: int, checkpoint_dir: Any, device: torch.device, data: Any, group: Any
+) -> None:
+    """What a worker that the fit has launched runs."""
+    options = {"n_jobs": n_jobs, "checkpoint_dir": checkpoint_dir, "enable_progress_bar": False}
+    Trainer(strategy=Workers([device], group=group), **options).fit(module, datamodule=data)
 
 
 def _with_strategy(arguments: dict[str, Any]) -> dict[str, Any]:

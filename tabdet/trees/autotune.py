@@ -10,6 +10,7 @@ from typing import Any, Generic
 import torch
 from torch import Tensor
 
+from tabdet.learning.learner import Stages
 from tabdet.objectives.problem import Problem
 from tabdet.parallel import workers
 from tabdet.settings import seed_of
@@ -22,10 +23,12 @@ from tabdet.trees.forest import Forest
 from tabdet.trees.initial_forest import initial_forest
 from tabdet.trees.settings import Boost
 
-_NOISE_IN_TIME = 0.05  # Rows of one period err together, so they say less than their number.
+_NOISE_IN_TIME = 0.05  # Errors within a period are correlated, so scores by time are noisier.
 
 
 class Trials(Generic[Boost]):
+    """Each method yields the boosters that it needs run, and goes on once they are done."""
+
     def __init__(
         self,
         problem: Problem,
@@ -39,29 +42,29 @@ class Trials(Generic[Boost]):
         self._ranking: list[Pair] | None = None
         self._n_rows, self._n_outputs = workers.count(len(problem.data.table)), len(problem.start)
 
-    def plant_best(self, stops_early: bool) -> tuple[Forest, Boost]:
+    def choose(self, stops_early: bool) -> Stages[tuple[Forest, Boost]]:
         """A forest without trees, and settings in which nothing is left open."""
         tries = stops_early and defaults.suits_trials(self._n_rows)
-        settings = defaults.with_plain_trees(self._choose() if tries else self._given, self._n_rows)
-        return initial_forest(
-            self._problem, self._n_levels, settings, self._pairs(settings)
-        ), settings
+        settings = (yield from self._search()) if tries else self._given
+        settings = defaults.with_plain_trees(settings, self._n_rows)
+        pairs = yield from self._best_pairs(int(settings.n_pairs))
+        return initial_forest(self._problem, self._n_levels, settings, pairs), settings
 
-    def _choose(self) -> Boost:
+    def _search(self) -> Stages[Boost]:
         """Change one setting at a time, and keep each change that validates better."""
         given = self._given
         choices: dict[str, Any] = {}
         options = defaults.worth_trying(given, self._n_rows, self._n_levels)
         if not options and given.learning_rate != "auto":
             return given
-        best, distance = self._score(choices)
+        best, distance = yield from self._score(choices)
         margin = 0.001 + 20 / self._n_rows  # A smaller improvement is more likely to be noise.
         margin += _NOISE_IN_TIME * self._problem.data.refits
         for name, values in options.items():
             for value in values:
-                if name == "n_pairs" and not self._ranked_pairs:
+                if name == "n_pairs" and not (yield from self._best_pairs(1)):
                     break
-                score, its_distance = self._score(choices | {name: value})
+                score, its_distance = yield from self._score(choices | {name: value})
                 if score < best - margin * abs(best):
                     best, distance, choices[name] = score, its_distance, value
                     break
@@ -69,10 +72,7 @@ class Trials(Generic[Boost]):
             replace(given, **choices), distance, self._n_rows, self._n_outputs
         )
 
-    def _pairs(self, settings: Boost) -> list[Pair]:
-        return self._ranked_pairs[: int(settings.n_pairs)] if settings.n_pairs else []
-
-    def _score(self, choices: dict[str, Any]) -> tuple[float, float]:
+    def _score(self, choices: dict[str, Any]) -> Stages[tuple[float, float]]:
         """The members' mean best score, and their mean rounds times the learning rate."""
         rate, n_rounds = (
             (0.2, 200) if self._n_outputs == 1 else (0.3, max(30, 300 // self._n_outputs))
@@ -84,30 +84,27 @@ class Trials(Generic[Boost]):
             patience=10,
         )
         n_members = 4 if self._n_rows < defaults.FEW_ROWS else 2
-        members = self._run(settings, self._pairs(settings), n_members).members
+        pairs = yield from self._best_pairs(int(settings.n_pairs))
+        members = (yield from self._run(settings, pairs, n_members)).members
         score = fsum(member.best_score for member in members) / len(members)
         return score, rate * sum(member.n_best for member in members) / len(members)
 
     def _run(
         self, settings: defaults.BoostSettings, pairs: Sequence[Pair], n_members: int
-    ) -> Booster:
+    ) -> Stages[Booster]:
         problem = self._problem.with_members(n_members)
         forest = initial_forest(problem, self._n_levels, settings, pairs)
-        booster = Booster(
-            forest, problem, settings, self._directions, self._device, only_decider=True
-        )
-        booster.run()
+        booster = Booster(forest, problem, settings, self._directions, self._device, stage="trials")
+        yield booster
         return booster
 
-    @property
-    def _ranked_pairs(self) -> list[Pair]:
-        # Not a cached_property, whose one lock on Python 3.11 would make all fits take turns.
-        if self._ranking is None:
-            self._ranking = self._rank_pairs()
-        return self._ranking
+    def _best_pairs(self, n_pairs: int) -> Stages[list[Pair]]:
+        if n_pairs and self._ranking is None:
+            self._ranking = yield from self._rank_pairs()
+        return (self._ranking or [])[:n_pairs]
 
-    def _rank_pairs(self) -> list[Pair]:
-        """Pairs of the most important free numbers, by their gain in a run that has them all.
+    def _rank_pairs(self) -> Stages[list[Pair]]:
+        """Pairs of important unconstrained columns, by their gain in a run that has them all.
 
         No setting but the seed has a say, so `n_pairs` alone decides which pairs a model gets.
         """
@@ -128,12 +125,14 @@ class Trials(Generic[Boost]):
         )
         screening = defaults.with_plain_trees(screening, 0)
         if len(free) > pairing.MOST_SCREENED_COLUMNS:
-            importances = self._run(screening, [], 1).forest().column_importances().tolist()
+            forest = (yield from self._run(screening, [], 1)).result()
+            importances = forest.column_importances().tolist()
             free = sorted(free, key=lambda column: -importances[column])
         sample = quantiles.sampled_columns(self._problem.data.table, seed_of(screening))
         pairs = pairing.candidates(sample, free[: pairing.MOST_SCREENED_COLUMNS])
         if not pairs:
             return []
-        gains = self._run(screening, pairs, 1).forest().feature_gains()[-len(pairs) :].tolist()
+        forest = (yield from self._run(screening, pairs, 1)).result()
+        gains = forest.feature_gains()[-len(pairs) :].tolist()
         useful = [i for i, gain in enumerate(gains) if gain > 0]
         return pairing.within_limit([pairs[i] for i in sorted(useful, key=lambda i: -gains[i])])

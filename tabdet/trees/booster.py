@@ -14,7 +14,7 @@ from tabdet.exact import rng
 from tabdet.exact.compiler import use_kernels
 from tabdet.exact.sums import rounder
 from tabdet.learning import early_stopping
-from tabdet.learning.early_stopping import Progress
+from tabdet.learning.ensemble import MAIN_STAGE, EnsembleLearner
 from tabdet.memory import empty, require_memory
 from tabdet.objectives.problem import Problem
 from tabdet.parallel import threads, workers
@@ -34,12 +34,15 @@ _LEAF_BITS = 44  # of the farthest target's distance; the rest lets a thousand l
 _HIGHEST_TWIN_RATE = 0.3
 
 
-class Booster:
+class Booster(EnsembleLearner):
     """Adds trees to a forest, for all members side by side.
 
     The rows of evaluation sets follow the table's with weight 0: they are in no bag, but are
     routed like the rest, so their raw scores are always up to date.
     """
+
+    steps_per_epoch = 10  # Reporting through Lightning costs as much as a round on a small table.
+    limit_setting = "n_estimators"
 
     def __init__(
         self,
@@ -49,10 +52,10 @@ class Booster:
         directions: Tensor,
         device: torch.device,
         *,
-        only_decider: bool = False,
+        stage: str = MAIN_STAGE,
     ) -> None:
         """`directions` (columns,) holds the monotone constraints."""
-        self._forest, self._objective, self._settings = forest, problem.objective, settings
+        self._forest, self._objective, self.stage = forest, problem.objective, stage
         table, folds = problem.data.table, problem.data.folds
         self._n_rows, self._is_constrained = workers.count(len(table)), bool(directions.any())
         _check_size(forest, problem, _most_leaves(settings, self._n_rows))
@@ -85,10 +88,11 @@ class Booster:
         self._add_to_raw(forest, 0)
         self._earlier_rounds = forest.n_rounds or [0] * len(folds)
         limits = [int(settings.n_estimators) - n_rounds for n_rounds in self._earlier_rounds]
-        patience = None if settings.patience is None else int(settings.patience)
-        self.members = early_stopping.follow(
-            problem, limits, patience, device, only_decider=only_decider, twins_catch_up=True
+        only_decider = stage != MAIN_STAGE  # Other stages keep no history for the user.
+        members = early_stopping.progress_of_members(
+            problem, limits, settings.patience, device, only_decider, twins_catch_up=True
         )
+        super().__init__(problem, settings, members, max(limits))
         for member in range(len(forest.n_rounds)):
             self.members[member].record_start(partial(self._raw_of, member))
         self._rounds: list[list[list[Tree]]] = [[] for _ in folds]
@@ -102,9 +106,7 @@ class Booster:
         Only the growing runs in threads. The rest is many short calls, which would spend longer
         passing the GIL to and fro than working.
         """
-        threads.stop_if_abandoned()
-        active = [index for index, member in enumerate(self.members) if member.is_active]
-        tasks = []
+        active, tasks = self.active, []
         for member in active:
             raw, derivatives = self._raw[member], self._derivatives[member]
             self._objective.fill_derivatives(raw, self._y, self._weight, derivatives)
@@ -120,14 +122,10 @@ class Booster:
                 [self._refit(member, k, *each, grown_at) for k, each in own_trees]
             )
             self.members[member].record(partial(self._raw_of, member))
+        self.n_steps += 1
+        self._record()
 
-    def run(self) -> list[Progress]:
-        """All rounds at once, for a forest that only serves another."""
-        while any(member.is_active for member in self.members):
-            self.step()
-        return self.members
-
-    def forest(self) -> Forest:
+    def result(self) -> Forest:
         """The forest with each member's new rounds, up to its best."""
         rounds = [own[: m.n_best] for own, m in zip(self._rounds, self.members, strict=True)]
         for own, grown, n_earlier in zip(rounds, self._rounds, self._earlier_rounds, strict=True):
@@ -138,14 +136,20 @@ class Booster:
             forest._round_leaves()
         return forest
 
-    def state(self) -> list[dict[str, Any]]:
-        """Each member's new trees, as tensors and plain values."""
-        return [pack([tree for trees in own for tree in trees]) for own in self._rounds]
+    def importances(self, model: Forest) -> Tensor:
+        return model.column_importances()
 
-    def restore(self, state: list[dict[str, Any]]) -> None:
-        """For a new booster, whose members have their progress back."""
+    def n_iter(self, model: Forest) -> list[int]:
+        return model.n_rounds
+
+    def state_dict(self) -> dict[str, Any]:
+        trees = [pack([tree for trees in own for tree in trees]) for own in self._rounds]
+        return super().state_dict() | {"trees": trees}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
         n_outputs, n_earlier = self._raw.shape[1], len(self._forest.root)
-        for own, trees in zip(self._rounds, map(unpack, state), strict=True):
+        for own, trees in zip(self._rounds, map(unpack, state["trees"]), strict=True):
             own += [trees[i : i + n_outputs] for i in range(0, len(trees), n_outputs)]
         both = list(zip(self._rounds, self.members, strict=True))
         self._add_to_raw(self._with_rounds([own[: m.n_best] for own, m in both]), n_earlier)
@@ -191,7 +195,7 @@ class Booster:
         if reached is None:
             return tree
         weight = self._weight * self._trains[member]
-        if self._objective.leaf_rule == "backtracking" and self._settings.subsample != 1:
+        if self._objective.leaf_rule == "backtracking" and self.settings.subsample != 1:
             weight = weight * in_bag(self._data[0].keys, tree.growth)  # whose step it is
         rows = leaves.Rows(reached, self._raw[member], self._y, weight, output, grown_at)
         directions = self._data[0].direction.tolist() if self._is_constrained else None
@@ -204,7 +208,7 @@ class Booster:
         return raw[:, rows]
 
     def _growth(self, member: int, output: int, derivatives: Tensor) -> Growth:
-        settings, n_features = self._settings, len(self._data[0].n_bins)
+        settings, n_features = self.settings, len(self._data[0].n_bins)
         name = member, self._earlier_rounds[member] + len(self._rounds[member]), output
         rate = float(settings.learning_rate)
         if isinstance(self.members[member], early_stopping.Twin):

@@ -12,19 +12,22 @@ from torch import Tensor, nn
 
 from tabdet.exact import rng, sums
 from tabdet.exact.elementary import exp, log, sqrt
-from tabdet.exact.primitives import clamp, maximum
+from tabdet.exact.primitives import clamp
 from tabdet.learning import count_quantiles
-from tabdet.learning.calibration import Calibration
 from tabdet.learning.early_stopping import Progress
+from tabdet.learning.ensemble import EnsembleLearner
+from tabdet.learning.fitted import Fitted
+from tabdet.learning.learner import Stages
+from tabdet.learning.uncertainty import Uncertainty
+from tabdet.objectives import supervised
 from tabdet.objectives.problem import Data, Problem
 from tabdet.objectives.settings import RegressionLossSettings
-from tabdet.objectives.supervised import build_problem
 from tabdet.parallel import workers
 from tabdet.parallel.row_sums import mean_over_rows
-from tabdet.resizable import ResizableModule
+from tabdet.settings import seed_of
 from tabdet.table import folds
 from tabdet.table.table import Table
-from tabdet.table.target import Target
+from tabdet.table.target import REGRESSION, Target
 from tabdet.trees.booster import Booster
 from tabdet.trees.forest import Forest
 from tabdet.trees.initial_forest import initial_forest
@@ -51,65 +54,12 @@ _SPREAD_TREES = BoostSettings(
 )
 
 
-class Uncertainty(ResizableModule):
-    """A quantile is the prediction, plus the row's spread times a quantile of the calibration.
+class _LocalBooster(Booster):
+    """Every worker has gathered all of the spread's rows, so each boosts alone."""
 
-    The spread comes from a small forest over the row and its prediction, or is constant if that
-    forest is empty.
-    """
-
-    unit: Tensor  # (targets,)
-    variance_power: Tensor  # Under a log link, spreads go on growing where the forest is flat.
-    is_conformal: Tensor  # whether the calibration's rows played no other part
-    dispersion: Tensor | None  # (targets,), if they are counts
-    is_rare: Tensor | None  # likewise
-    _optional = ("dispersion", "is_rare")
-
-    def __init__(self, n_targets: int, variance_power: float = 0.0) -> None:
-        super().__init__()
-        self.forest, self.calibration = Forest("log"), Calibration()
-        self.register_buffer("unit", torch.ones(n_targets, dtype=torch.float64))
-        self.register_buffer("variance_power", self.unit.new_tensor(variance_power))
-        self.register_buffer("is_conformal", torch.tensor(False))
-        self.register_buffer("dispersion", None)
-        self.register_buffer("is_rare", None)
-
-    def forward(self, X: Tensor, predictions: Tensor) -> Tensor:
-        """Spreads (rows, targets), for encoded X and its predictions (rows, targets)."""
-        spreads = self.trend(predictions) * self.unit
-        if not len(self.forest.start):
-            return spreads
-        return exp(self.forest(torch.cat([X.double(), predictions], 1))) * spreads
-
-    def quantiles(self, X: Tensor, predictions: Tensor, levels: Tensor, link: str) -> Tensor:
-        """(rows, targets, n), for `levels` of shape (targets, 1 or rows, n)."""
-        residuals = self.calibration(levels.flatten(1)).view(levels.shape).transpose(0, 1)
-        result = predictions[..., None] + self(X, predictions)[..., None] * residuals
-        result = maximum(result, 0.0) if link == "log" else result
-        if self.dispersion is None:
-            return result
-        if self.is_conformal:  # Rounding keeps the guarantee, and a family would not.
-            return result.round()
-        assert self.is_rare is not None
-        levels = levels.transpose(0, 1).expand_as(result)
-        return count_quantiles.with_counts(
-            result.round(), predictions, self.dispersion, self.is_rare, levels
-        )
-
-    def trend(self, predictions: Tensor) -> Tensor:
-        if not self.variance_power:
-            return torch.ones_like(predictions)
-        return exp(log(predictions) * (self.variance_power * 0.5))
-
-    def calibrate(self, table: Table, predictions: Tensor, is_poisson: bool) -> None:
-        """Replace the residuals by those of fresh rows."""
-        is_count = is_poisson and count_quantiles.are_counts(table.target)
-        self.dispersion = torch.zeros_like(self.unit) if is_count else None
-        residuals = table.target - predictions
-        if not self.unit.all():  # A target that was constant has no spread to scale.
-            self.unit = torch.where(self.unit > 0, self.unit, 1.0)
-        self.calibration.learn(residuals / self(table.values, predictions), table.weight)
-        self.is_conformal.fill_(True)
+    def step(self) -> None:
+        with workers.joined(None):
+            super().step()
 
 
 class _HeldOut(NamedTuple):
@@ -117,42 +67,44 @@ class _HeldOut(NamedTuple):
     second_residuals: Tensor  # (rows, targets): of another member that held the row out, or NaN
 
 
-def learn(
-    problem: Problem,
-    members: Sequence[Progress],
-    model: nn.Module,
-    n_levels: Sequence[int],
-    seed: int,
-) -> Uncertainty | None:
+def learn(learner: EnsembleLearner, fitted: Fitted) -> Stages[Uncertainty | None]:
     """From each member's best predictions for its validation rows; None if there are none."""
-    if problem.data.decider is None or not all(member.best_scores for member in members):
+    problem, seed = learner.problem, seed_of(learner.settings)
+    members = learner.members[: problem.data.n_members]
+    if not (problem.has_spread and problem.data.decider and all(m.best_scores for m in members)):
         return None
-    table, second_residuals = _held_out(problem, members, model, seed)
+    table, second_residuals = _held_out(problem, members, fitted.module, seed)
     is_count = problem.variance_power == 1 and all(
         workers.gather(count_quantiles.are_counts(problem.data.table.target))
     )
     with workers.joined(None):
         n_targets = table.target.shape[1]
-        result = Uncertainty(n_targets, problem.variance_power)
+        result = Uncertainty(Forest("log"), n_targets, problem.variance_power)
         means = table.values[:, -n_targets:]
         if is_count:
             result.dispersion, result.is_rare = count_quantiles.learn(
                 table.target + means, means, table.weight
             )
-        trend = result.trend(means)
-        residuals, second_residuals = table.target / trend, second_residuals / trend
-        result.unit = mean_over_rows(residuals.abs(), table.weight)
-        unit = torch.where(result.unit > 0, result.unit, 1.0)
-        sizes = replace(table, target=(residuals / unit).abs() + _FLOOR)
-        spreads = _fit_forest(result, sizes, [*n_levels, *[0] * len(unit)], seed)
-        both = torch.stack([residuals, second_residuals]) / unit
-        if len(result.forest.start):
-            power = _power(both / spreads, log(spreads), len(members))
-            spreads = exp(log(spreads) * power)
-            result.forest.center *= power
-            result.forest.unit *= power
-        first, second = both / spreads
-        factor = _ensemble_factor(first, second, len(members))
+        residuals = torch.stack([table.target, second_residuals]) / result.trend(means)
+        result.unit = mean_over_rows(residuals[0].abs(), table.weight)
+        both = residuals / torch.where(result.unit > 0, result.unit, 1.0)
+        sizes = replace(table, target=both[0].abs() + _FLOOR)
+        booster = _booster(sizes, [*fitted.encoding.schema.n_levels, *[0] * n_targets], seed)
+    spreads = torch.ones_like(sizes.target)
+    if booster is not None:
+        yield booster
+        # Each row's spread comes from a member of this forest that did not train on it either.
+        for fold, member in zip(booster.problem.data.folds, booster.members, strict=True):
+            spreads[fold.valid] = booster.problem.predictions(member.best_raw).T
+        result.forest = booster.result()
+        result.forest.binner.features.held_out = None  # It is never trained further.
+        power = _power(both / spreads, log(spreads), len(members))
+        spreads = exp(log(spreads) * power)
+        result.forest.center *= power
+        result.forest.unit *= power
+    first, second = both / spreads
+    factor = _ensemble_factor(first, second, len(members))
+    with workers.joined(None):
         result.calibration.learn(first * factor, table.weight)
     return result
 
@@ -174,8 +126,8 @@ def _held_out(
     means = first[rows]
     residuals = [(table.target - each)[rows] for each in (first, second)]
     if data.refits:
-        # The model has learnt the level of these rows. The level may go on moving, or stay: half
-        # of the residuals keep the members' bias, and the others lose it.
+        # The final model has trained on these rows, so it has their mean right. In the future that
+        # mean may drift again, or stay: half of the residuals keep the validating members' bias.
         means = _at_level_of(model, problem, rows, means)
         stays = (table.keys[rows] & 1 == 1)[:, None]
         residuals[0] = torch.where(stays, table.target[rows] - means, residuals[0])
@@ -184,7 +136,7 @@ def _held_out(
         workers.concatenate, (values, table.weight[rows], *residuals)
     )
     keys, units = (workers.concatenate(each[rows]) for each in (table.keys, table.units))
-    if data.time is not None:  # Neighbours in time err alike, and later times are unseen.
+    if data.time is not None:  # Hold out whole periods, and hide the time: later ones are unseen.
         times = values[:, data.time].clone()
         units = torch.searchsorted(times.sort(stable=True)[0], times) * _N_PERIODS // len(times)
         values[:, data.time] = 0.0
@@ -204,29 +156,17 @@ def _at_level_of(model: nn.Module, problem: Problem, rows: Tensor, means: Tensor
     return means * (new / old) if problem.link == "log" else means + (new - old)
 
 
-def _fit_forest(result: Uncertainty, sizes: Table, n_levels: Sequence[int], seed: int) -> Tensor:
-    """Returns each row's spread by a member of the forest that did not train on it either."""
-    spreads = torch.ones_like(sizes.target)
+def _booster(sizes: Table, n_levels: Sequence[int], seed: int) -> Booster | None:
+    """For a forest that predicts the size of a residual."""
     if len(sizes) < _FEWEST_ROWS_FOR_TREES:
-        return spreads
+        return None
     data = Data(sizes, {}, folds.by_keys(sizes, seed + 1, _N_MEMBERS, 1 / _N_MEMBERS, False))
-    target = Target("regression", None, spreads.shape[1], False)
-    problem = build_problem(target, data, RegressionLossSettings(loss="gamma"))
+    target = Target(REGRESSION, None, sizes.target.shape[1], False)
+    problem, _ = supervised.build(target, data, RegressionLossSettings(loss="gamma"))
     settings = replace(_SPREAD_TREES, random_state=seed, min_samples_leaf=min(20, len(sizes) // 15))
     free = torch.zeros(len(n_levels), dtype=torch.float64)
-    booster = Booster(
-        initial_forest(problem, n_levels, settings),
-        problem,
-        settings,
-        free,
-        free.device,
-        only_decider=True,
-    )
-    for fold, member in zip(data.folds, booster.run(), strict=True):
-        spreads[fold.valid] = problem.predictions(member.best_raw).T
-    result.forest = booster.forest()
-    result.forest.binner.features.held_out = None  # It is never trained further.
-    return spreads
+    forest = initial_forest(problem, n_levels, settings)
+    return _LocalBooster(forest, problem, settings, free, free.device, stage="spread")
 
 
 def _power(standardised: Tensor, logs: Tensor, n_members: int) -> Tensor:

@@ -11,7 +11,7 @@ from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 
 import tabdet
-from tabdet.estimators import files
+from tabdet import model_files
 from tabdet.verify.checks import identify
 from tests import cases
 from tests.processes import run_python
@@ -83,7 +83,7 @@ def test_a_model_from_a_gpu_predicts_without_one(path):
 def test_damage_is_refused(path):
     cases.fit("boost-binary").save(path)
     with safetensors.safe_open(path, "pt") as file:
-        assert json.loads(file.metadata()["tabdet"])["format"] == files.FORMAT
+        assert json.loads(file.metadata()["tabdet"])["format"] == model_files.FORMAT
     content, rng = path.read_bytes(), np.random.default_rng(0)
     damaged = [b"", content[:100], content[:-1], content + b"x", pickle.dumps([1])]
     damaged.append(content.replace(b"Cork", b"York"))
@@ -99,7 +99,7 @@ def test_damage_is_refused(path):
 
 def test_a_newer_file_is_refused(path, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(files, "FORMAT", files.FORMAT + 1)
+        patch.setattr(model_files, "FORMAT", model_files.FORMAT + 1)
         cases.fit("boost-binary").save(path)
     with pytest.raises(ValueError, match="upgrade"):
         tabdet.load(path)

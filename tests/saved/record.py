@@ -6,7 +6,7 @@ Files that exist are kept, since they stand for what users have saved.
 import json
 from pathlib import Path
 
-from tabdet.estimators.files import FORMAT
+from tabdet.model_files import FORMAT
 from tabdet.verify.checks import identify
 from tests import cases
 

@@ -237,7 +237,7 @@ def test_what_a_loss_holds_is_part_of_the_run(tmp_path):
 def test_stopped_members_stay_in_the_reports(tmp_path):
     class Recorder(Callback):
         def on_validation_end(self, trainer, module):
-            self.last = trainer.callback_metrics["valid_auc"].item(), len(module._active)
+            self.last = trainer.callback_metrics["valid_auc"].item(), len(module._main.active)
 
     fit = partial(cases.fit, "boost-binary", n_members=4, n_estimators=30, patience=3)
     whole, resumed = Recorder(), Recorder()

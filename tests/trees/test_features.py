@@ -6,9 +6,9 @@ import pytest
 import torch
 
 import tabdet
+from tabdet.objectives import supervised
 from tabdet.objectives.problem import Data
-from tabdet.objectives.settings import LossSettings
-from tabdet.objectives.supervised import build_problem
+from tabdet.objectives.settings import RegressionLossSettings
 from tabdet.table import folds
 from tabdet.table.table import Rows, learn_encoding
 from tabdet.trees import categories
@@ -19,7 +19,9 @@ from tests import cases
 def statistics_of(level, y, trains, *prior_rows):
     encoding, table = learn_encoding(Rows(level[:, None], y), "regression", [0])
     data = Data(table, {}, folds.whole(table, 1))
-    problem = build_problem(encoding.target, data, LossSettings(loss="squared_error"))
+    problem, _ = supervised.build(
+        encoding.target, data, RegressionLossSettings(loss="squared_error")
+    )
     return Statistics(problem).lookups(0, level.max() + 1, torch.tensor(trains), 0, *prior_rows)[
         0
     ], data

@@ -11,7 +11,8 @@ from sklearn.model_selection import GroupKFold, KFold
 
 from tabdet import exact
 from tabdet.parallel.process_group import WorkerError
-from tabdet.training.strategy import Rendezvous, Workers
+from tabdet.parallel.rendezvous import Rendezvous
+from tabdet.training.strategy import Workers
 from tabdet.verify import checks
 from tests import cases
 

@@ -1,13 +1,18 @@
-"""Model files: tensors and one JSON header in a safetensors file. Nothing is pickled."""
+"""Model files: tensors and one JSON header in a safetensors file. Nothing is pickled.
+
+A Lightning checkpoint holds the bytes of such a file as one tensor.
+"""
 
 from __future__ import annotations
 
+import io
 import json
 import warnings
+import zipfile
 from contextlib import suppress
 from os import PathLike
 from pathlib import Path, PurePath
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import safetensors
 import safetensors.torch
@@ -15,53 +20,97 @@ import torch
 from sklearn.base import BaseEstimator
 from torch import Tensor
 
-import tabdet
 from tabdet.atomic import replacing
 from tabdet.exact.fingerprint import digest
+from tabdet.families import FAMILIES
 from tabdet.learning.fitted import Fitted
+from tabdet.learning.prepare import Recipe
+from tabdet.learning.uncertainty import Uncertainty
+from tabdet.settings import values_of
 from tabdet.table.offset_columns import OffsetColumns
 from tabdet.table.schema import Schema
 from tabdet.table.table import Encoding
 from tabdet.table.target import Target
-from tabdet.trees.spread import Uncertainty
-
-if TYPE_CHECKING:
-    from tabdet.estimators.base import TableEstimator
+from tabdet.trees.forest import Forest
+from tabdet.version import __version__
 
 FORMAT = 2
 _KEY = "tabdet"
+_ZIP = b"PK\x03\x04"  # how torch's files start
 
 
-def save(estimator: TableEstimator, path: str | PathLike[str]) -> None:
-    tensors: dict[str, Tensor] = {}
-    header = {"format": FORMAT, "release": tabdet.__version__, **_describe(estimator, "", tensors)}
-    header["checksum"] = digest(header, tensors)
-    content = safetensors.torch.save(tensors, {_KEY: json.dumps(header)})
+def save(estimator: Any, path: str | PathLike[str]) -> None:
+    content = to_bytes(estimator)
     with replacing(path) as temporary:
         temporary.write_bytes(content)
 
 
+def to_bytes(estimator: Any) -> bytes:
+    tensors: dict[str, Tensor] = {}
+    header = {"format": FORMAT, "release": __version__, **_describe(estimator, "", tensors)}
+    header["checksum"] = digest(header, tensors)
+    return safetensors.torch.save(tensors, {_KEY: json.dumps(header)})
+
+
 def load(path: str | PathLike[str]) -> Any:
-    """Read an estimator that `save` wrote. It runs no code from the file, and needs no GPU."""
-    content = Path(path).read_bytes()
+    """Read an estimator from a file that `save` or Lightning's `ModelCheckpoint` wrote.
+
+    It runs no code from the file, and needs no GPU.
+    """
+    return from_bytes(Path(path).read_bytes(), path)
+
+
+def from_bytes(content: bytes, path: Any) -> Any:
     try:
+        content = _within_checkpoint(content) if content.startswith(_ZIP) else content
         tensors = safetensors.torch.load(content)
         length = int.from_bytes(content[:8], "little")
         header = json.loads(json.loads(content[8 : 8 + length])["__metadata__"][_KEY])
         version, checksum = header["format"], header.pop("checksum")
         is_newer = version > FORMAT
-    except (safetensors.SafetensorError, KeyError, TypeError, ValueError) as error:
+    except StopIteration:
+        raise ValueError(
+            f"{path} is not a tabdet model file, nor a checkpoint that holds one. A checkpoint_dir "
+            "only resumes a fit, and a ModelCheckpoint of tabdet 0.1 has only weights."
+        ) from None
+    except Exception as error:  # Damaged bytes can raise anything.
         raise ValueError(
             f"{path} is not a tabdet model file, or is cut short or damaged."
         ) from error
     if is_newer:
         raise ValueError(
             f"{path} has format {version}, from tabdet {header.get('release')}. This is tabdet "
-            f"{tabdet.__version__}, which reads formats up to {FORMAT}: upgrade it."
+            f"{__version__}, which reads formats up to {FORMAT}: upgrade it."
         )
     if digest(header, tensors) != checksum:
         raise ValueError(f"{path} is damaged: it has changed since it was saved.")
     return _restore(header, "", tensors)
+
+
+def as_estimator(recipe: Recipe, fitted: Fitted) -> Any:
+    parameters, source = values_of(recipe.settings), recipe.family.pretraining
+    if recipe.pretrained is not None and source is not None:
+        parameters["pretrainer"] = encoder = source.estimator(None)(**recipe.pretrained.settings)
+        encoder._fitted = recipe.pretrained
+    estimator = recipe.family.estimator(recipe.task)(**parameters)
+    estimator._fitted = fitted
+    return estimator
+
+
+def recipe_of(estimator: Any) -> tuple[Recipe, Fitted]:
+    """The inverse of `as_estimator`."""
+    family, task = estimator._family, estimator._task
+    kind, encoder = family.tasks[task][0], getattr(estimator, "pretrainer", None)
+    settings, pretrained = kind(**values_of(estimator, kind)), getattr(encoder, "_fitted", None)
+    return Recipe(family, task, settings, None, pretrained), estimator._fitted
+
+
+def _within_checkpoint(content: bytes) -> bytes:
+    """torch's files are zip archives with an entry for each tensor. Unpickling the rest instead
+    would fail on any object that a user's callback has saved."""
+    with zipfile.ZipFile(io.BytesIO(content)) as archive:
+        entries = map(archive.read, archive.namelist())
+        return next(each for each in entries if each.startswith(b'{"__metadata__"', 8))
 
 
 def _describe(estimator: Any, prefix: str, tensors: dict[str, Tensor]) -> dict[str, Any]:
@@ -74,7 +123,7 @@ def _describe(estimator: Any, prefix: str, tensors: dict[str, Tensor]) -> dict[s
     }
     plain = _plain_items(parameters)
     description = {
-        "class": next(c.__name__ for c in type(estimator).__mro__ if _is_ours(c)),
+        "class": estimator._family.estimator(estimator._task).__name__,
         "parameters": plain,
         "omitted": sorted(set(parameters) - set(plain)),
         "estimators": nested,
@@ -104,20 +153,20 @@ def _restore(description: dict[str, Any], prefix: str, tensors: dict[str, Tensor
         for name, inner in description["estimators"].items()
     }
     parameters = {name: _from_plain(value) for name, value in description["parameters"].items()}
-    estimator = getattr(tabdet, description["class"])(**parameters, **nested)
+    estimator = _estimator_class(description["class"])(**parameters, **nested)
     if description["omitted"]:
         warnings.warn(
             f"A model file holds no objects, so {', '.join(description['omitted'])} of this "
             f"{description['class']} went back to the default. Its predictions are unchanged.",
-            stacklevel=3,
+            stacklevel=4,
         )
     if "schema" not in description:
         return estimator
-    module = estimator._module_type(**description["structure"])
+    module = estimator._family.module(**description["structure"])
     module.load_state_dict(_under(f"{prefix}module.", tensors))
     uncertainty = None
     if state := _under(f"{prefix}uncertainty.", tensors):
-        uncertainty = Uncertainty(len(state["unit"]))
+        uncertainty = Uncertainty(Forest("log"), len(state["unit"]))
         uncertainty.load_state_dict(state)
     target = description["target"] and Target.from_json(description["target"])
     offsets = OffsetColumns.from_json(description.get("offset_columns", [[], None, 0]))
@@ -139,8 +188,12 @@ def _under(prefix: str, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
     return {name.removeprefix(prefix): t for name, t in tensors.items() if name.startswith(prefix)}
 
 
-def _is_ours(kind: type) -> bool:
-    return kind.__name__ in tabdet.__all__ and kind is getattr(tabdet, kind.__name__)
+def _estimator_class(name: str) -> Any:
+    for family in FAMILIES.values():
+        for task, (_, path) in family.tasks.items():
+            if path.endswith(f":{name}"):
+                return family.estimator(task)
+    raise ValueError(f"The file holds a {name}, which this release of tabdet does not know.")
 
 
 def _plain_items(values: dict[str, Any]) -> dict[str, Any]:

@@ -1,0 +1,42 @@
+"""A whole fit as one learner: a family's stages, then its main training, then the spread."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Generator
+from dataclasses import replace
+from functools import partial
+
+from sklearn.exceptions import ConvergenceWarning
+
+from tabdet.learning.ensemble import EnsembleLearner
+from tabdet.learning.finalize import Warn, finalize
+from tabdet.learning.fitted import Fitted
+from tabdet.learning.learner import Chain, Stages
+from tabdet.learning.prepare import Setup
+from tabdet.trees import spread
+
+
+class Fit(Chain[Fitted]):
+    """`Fit(prepare(...)).result()` trains a model without Lightning."""
+
+    def __init__(self, setup: Setup, *, is_resumable: bool = False) -> None:
+        super().__init__(self._all_stages(), is_resumable=is_resumable)
+        self.setup = setup
+        self.main: EnsembleLearner | None = None  # once the stages before it are done
+
+    def snapshot(self) -> Fitted:
+        """What `result` would be if the main learner stopped now."""
+        return Chain(self._last_stages(lambda message: None)).result()
+
+    def _all_stages(self) -> Stages[Fitted]:
+        built = self.setup.recipe.family.learner(self.setup)
+        self.main = main = (yield from built) if isinstance(built, Generator) else built
+        yield main
+        return (yield from self._last_stages(partial(warnings.warn, category=ConvergenceWarning)))
+
+    def _last_stages(self, warn: Warn) -> Stages[Fitted]:
+        assert self.main is not None
+        learner = self.main.stopped_copy()
+        fitted = finalize(self.setup, learner, warn)
+        return replace(fitted, uncertainty=(yield from spread.learn(learner, fitted)))

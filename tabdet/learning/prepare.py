@@ -1,0 +1,142 @@
+"""From a user's rows to what a learner starts from: encoded tables, folds and settings."""
+
+from __future__ import annotations
+
+import copy
+import platform
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numba
+import numpy as np
+import torch
+
+from tabdet.learning import validation, warm_start
+from tabdet.learning.family import Family
+from tabdet.learning.fitted import Fitted
+from tabdet.objectives.problem import Data
+from tabdet.parallel import workers
+from tabdet.parallel.process_group import ProcessGroup
+from tabdet.settings import seeded, values_of
+from tabdet.table.offset_columns import BY_POSITION, OffsetColumns
+from tabdet.table.ranges import ranges_of
+from tabdet.table.table import Encoding, Rows, Table, learn_encoding
+from tabdet.version import __version__
+
+
+class Recipe(NamedTuple):
+    """What the user asked for, apart from the data."""
+
+    family: Family
+    task: str | None
+    settings: Any
+    warm_start: Fitted | None = None
+    pretrained: Fitted | None = None
+
+
+class Hardware(NamedTuple):
+    """Where a fit runs. None of it changes the model."""
+
+    device: torch.device = torch.device("cpu")
+    group: ProcessGroup | None = None
+    float32_device: torch.device | None = None  # MPS, which can run only a network's native passes
+
+
+@dataclass(frozen=True, eq=False)
+class Setup:
+    recipe: Recipe
+    hardware: Hardware
+    # With the seed and the folds resolved. Positions count the columns without the offset's.
+    settings: Any
+    encoding: Encoding
+    data: Data
+    origin: dict[str, Any]  # see `Fitted`
+
+    @property
+    def stops_early(self) -> bool:
+        return self.data.decider is not None and self.settings.patience is not None
+
+    @property
+    def has_new_rows(self) -> bool:
+        """Whether a warm start has other rows than the fit that it continues."""
+        earlier = self.recipe.warm_start
+        return earlier is not None and earlier.origin["data"] != self.origin["data"]
+
+    def earlier_module(self) -> Any:
+        """A copy of a warm start's module as its training left it, with a member for each fold."""
+        if (earlier := self.recipe.warm_start) is None:
+            return None
+        module: Any = copy.deepcopy(earlier.module)
+        if "center" in earlier.origin:
+            module.center.copy_(module.center.new_tensor(earlier.origin["center"]))
+        members = [*range(self.data.n_members)] * 2
+        return module._of_members(members) if self.data.refits else module
+
+    def as_reported(self, resolved: Any) -> dict[str, Any]:
+        """A learner's settings, with positions that count the columns of X again."""
+        values = values_of(resolved)
+        if self.encoding.offset_columns.positions:
+            values |= {n: getattr(self.recipe.settings, n) for n in BY_POSITION if n in values}
+        return values
+
+
+def prepare(recipe: Recipe, rows: Rows, eval_sets: dict[str, Rows], hardware: Hardware) -> Setup:
+    family, earlier, settings = recipe.family, recipe.warm_start, recipe.settings
+    if earlier is not None:
+        settings = warm_start.continued(settings, earlier.settings, family.fixed, family.inherited)
+    settings = seeded(settings)
+    if hardware.group is not None:  # Without a random_state, each worker has drawn its own.
+        settings = replace(settings, random_state=hardware.group.gather(settings.random_state)[0])
+    offsets = OffsetColumns.find(getattr(settings, "offset_column", None), rows.X)
+    if offsets.positions and rows.offset is not None:
+        raise ValueError("Pass either offset or offset_column, not both.")
+    settings = offsets.narrow_settings(settings)
+    encoding, table = _encode(recipe, rows, offsets, settings.categorical_features)
+    if (groups := getattr(settings, "grouped_features", None)) not in ("auto", None):
+        positions = encoding.schema.find_groups(groups, offsets.remove(rows.X))
+        settings = replace(settings, grouped_features=positions)
+    data = Data(table, encoding.read_eval_sets(eval_sets), [])
+    seen = None if earlier is None else earlier.origin.get("ranges")
+    settings, data = validation.split(settings, family.resolve_folds, encoding, data, rows, seen)
+    validation.check_eval_sets(data, encoding)
+    setup = Setup(recipe, hardware, settings, encoding, data, _origin(recipe, data, encoding))
+    if earlier is not None:
+        warm_start.check_rows(settings, earlier, data, setup.has_new_rows)
+    return setup
+
+
+def _encode(
+    recipe: Recipe, rows: Rows, offsets: OffsetColumns, categorical_features: Any
+) -> tuple[Encoding, Table]:
+    if recipe.warm_start is not None:
+        earlier = recipe.warm_start.encoding
+        schema = earlier.schema.inherited_by(offsets.remove(rows.X), categorical_features)
+        encoding = Encoding(schema, earlier.target, offsets)
+        return encoding, encoding.read(rows, "the model to continue", allow_extra=False)
+    inherited = recipe.pretrained.encoding.schema if recipe.pretrained else None
+    if inherited and set(inherited.names or ()) & set(offsets.names or ()):
+        raise ValueError("The pretrainer has the offset_column as an input: pretrain without it.")
+    return learn_encoding(rows, recipe.task, categorical_features, inherited, offsets)
+
+
+def _origin(recipe: Recipe, data: Data, encoding: Encoding) -> dict[str, Any]:
+    start, schema = recipe.warm_start, encoding.schema
+    earlier = {} if start is None else start.origin
+    # Bins and scales stay those of the first fit, while `ranges` grow with each.
+    first_ranges = earlier.get("first_ranges", earlier.get("ranges"))
+    return {
+        "data": data.table.digest(),
+        "n_rows": workers.count(len(data.table)),
+        "eval_sets": [table.digest() for table in data.eval_sets.values()],
+        "has_offset": data.table.offset is not None,
+        "ranges": ranges_of(data.table, schema, earlier.get("ranges")),
+        **({"first_ranges": first_ranges} if start else {}),
+        "random_dates": validation.dates_validated_at_random(data, schema),
+        "warm_start": start and start.fingerprint,
+        "pretrainer": recipe.pretrained and recipe.pretrained.fingerprint,
+        "versions": {
+            "tabdet": __version__,
+            "python": platform.python_version(),
+            **{each.__name__: str(each.__version__) for each in (torch, numba, np)},
+        },
+    }

@@ -1,0 +1,114 @@
+"""The family of soft forests: boosting grows compact trees, and gradient descent tunes them."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from tabdet.learning.family import Family
+from tabdet.learning.gradient import GradientLearner, TrainingData, check_loss_takes_batches
+from tabdet.learning.gradient_settings import UpdateFactors
+from tabdet.learning.learner import Stages
+from tabdet.learning.prepare import Setup
+from tabdet.objectives import supervised
+from tabdet.objectives.problem import Problem
+from tabdet.parallel.process_group import ProcessGroup
+from tabdet.soft import settings as defaults
+from tabdet.soft.forest import SoftForest
+from tabdet.soft.settings import SoftSettings
+from tabdet.table.target import CLASSIFICATION, REGRESSION
+from tabdet.trees.autotune import Trials
+from tabdet.trees.booster import Booster
+from tabdet.trees.categories import for_warm_start, training_statistics
+from tabdet.trees.settings import resolve_folds
+
+
+def build_learner(setup: Setup) -> Stages[GradientLearner]:
+    check_loss_takes_batches(setup.settings.loss)
+    forest, data = setup.earlier_module(), setup.data
+    source = forest and forest._source
+    problem, settings = supervised.build(setup.encoding.target, data, setup.settings, source)
+    if forest is None:
+        forest, settings = yield from _boost(setup, problem, settings)
+    else:
+        source.binner.features = for_warm_start(source.binner.features, problem, setup.has_new_rows)
+    n_nodes = len(forest._source.left)
+    settings = defaults.resolve_training(settings, len(data.table), n_nodes, setup.stops_early)
+    training = TrainingData(problem, settings, setup.hardware.device)
+    trainable = _TrainableForest(forest, training, setup.hardware.group, settings.gate_width)
+    return GradientLearner(trainable, [weights.detach() for weights in forest._flat_weights()])
+
+
+def _boost(
+    setup: Setup, problem: Problem, settings: SoftSettings
+) -> Stages[tuple[SoftForest, SoftSettings]]:
+    n_levels, device = setup.encoding.schema.n_levels, setup.hardware.device
+    boosting = defaults.for_boosting(settings, len(problem.data.table), len(problem.start))
+    unconstrained = torch.zeros(len(n_levels), dtype=torch.float64)
+    trials = Trials(problem, n_levels, boosting, unconstrained, device)
+    forest, boosting = yield from trials.choose(stops_early=problem.data.decider is not None)
+    yield (booster := Booster(forest, problem, boosting, unconstrained, device, stage="trees"))
+    soft = SoftForest.from_forest(booster.result(), gate_width=0)
+    return soft, defaults.with_trees_of(boosting, settings)
+
+
+class _TrainableForest:
+    """See `Trainable`. A member whose splits are all hard starts at `gate_width`."""
+
+    def __init__(
+        self, forest: SoftForest, data: TrainingData, group: ProcessGroup | None, gate_width: float
+    ) -> None:
+        self.data, self._group, features = data, group, forest._source.binner.features
+        X = features.all_of(data.problem.data.joined("values"))  # (all rows, features)
+        for feature, rows, values in training_statistics(features, data.problem.data):
+            X[rows, feature] = values
+        factors = map(defaults.update_factors, forest._layouts, forest._flat_weights())
+        self.update_factors: Sequence[UpdateFactors] = list(factors)
+        self._X, self._forest = X.to(data.device), forest.to(data.device)
+        self.weights = nn.ParameterList(each.detach() for each in forest._flat_weights())
+        for layout, weights in zip(forest._layouts, self.weights, strict=True):
+            if not (widths := weights.detach().split(layout.sizes)[1]).any():
+                widths.fill_(gate_width)
+
+    def forward(self, active: list[int], step: int) -> tuple[Tensor, Tensor]:
+        rows = self.data.batches.at(step)[active]
+        sums = self._leaf_sums({member: self.weights[member] for member in active}, rows)
+        scores = (sums.detach() + self._forest._source.start[:, None]).transpose(0, 1)
+        weight = self.data.weight[rows] * (1 / rows.shape[1])
+        objective, *terms = self.data.loss_terms(scores, rows, weight)
+        return sums, objective.slopes(*terms).unflatten(1, rows.shape).transpose(0, 1)
+
+    def scores(self, member: int, weights: Tensor, rows: Tensor) -> Tensor:
+        start = self._forest._source.start[:, None]
+        return self._leaf_sums({member: weights}, rows[None])[0] + start
+
+    def model(self, weights: Sequence[Tensor], is_constant: Sequence[bool]) -> SoftForest:
+        model, members = copy.deepcopy(self._forest).cpu(), zip(weights, is_constant, strict=True)
+        model._set_flat_weights([torch.zeros_like(w) if constant else w for w, constant in members])
+        return model
+
+    def importances(self, model: SoftForest) -> Tensor:
+        return model._source.column_importances()
+
+    def _leaf_sums(self, weights: dict[int, Tensor], rows: Tensor) -> Tensor:
+        """(members, outputs, rows), for `rows` (members, rows)."""
+        X = [self._X.index_select(0, own) for own in rows]
+        return self._forest._run(X, weights, self._group)
+
+
+SOFT_FOREST = Family(
+    name="SoftForest",
+    title="Soft forest",
+    summary="Boosted trees, softened and trained on by gradient descent.",
+    tasks={
+        CLASSIFICATION: (defaults.SoftClassifierSettings, "tabdet:SoftForestClassifier"),
+        REGRESSION: (defaults.SoftRegressorSettings, "tabdet:SoftForestRegressor"),
+    },
+    module=SoftForest,
+    resolve_folds=resolve_folds,
+    learner=build_learner,
+    fixed=("n_members", "boosting_rate", *defaults.TREE_SETTINGS),
+)

@@ -1,0 +1,143 @@
+"""The families of TabNet: supervised training, and self-supervised pretraining."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tabdet.exact import rng
+from tabdet.learning.family import Family
+from tabdet.learning.gradient import GradientLearner, TrainingData, check_loss_takes_batches
+from tabdet.learning.gradient_settings import UpdateFactors
+from tabdet.learning.prepare import Setup
+from tabdet.memory import require_memory
+from tabdet.objectives import supervised
+from tabdet.objectives.problem import Problem
+from tabdet.objectives.reconstruction import reconstruction
+from tabdet.objectives.scale import Scale
+from tabdet.settings import seed_of
+from tabdet.table import quantiles
+from tabdet.table.target import CLASSIFICATION, MULTITASK, REGRESSION
+from tabdet.tabnet import pretext, weights
+from tabdet.tabnet import settings as defaults
+from tabdet.tabnet.network import TabNet
+from tabdet.tabnet.program import Program
+from tabdet.tabnet.settings import NetworkSettings
+from tabdet.tabnet.trainable import Regularisation, TrainableNetwork
+
+_ROWS_TO_STANDARDISE = 5000
+# Of the corrupted cells. Blanks teach the network to fill gaps, and swaps to doubt what it sees.
+_BLANKING = 0.5
+
+
+def build_learner(setup: Setup) -> GradientLearner:
+    check_loss_takes_batches(setup.settings.loss)
+    network, data, n_rows = setup.earlier_module(), setup.data, len(setup.data.table)
+    encoder: Any = setup.recipe.pretrained and setup.recipe.pretrained.module
+    problem, settings = supervised.build(setup.encoding.target, data, setup.settings, network)
+    settings = defaults.resolve_training(
+        _with_architecture(settings, network, encoder),
+        n_rows,
+        stops_early=setup.stops_early,
+        classifies=setup.recipe.task != REGRESSION,
+        fine_tunes=encoder is not None,
+    )
+    if network is None:
+        network = _new_network(setup, settings, len(problem.start), problem.link)
+        network.center[:], network.unit[:] = problem.scale
+        network._start_outputs_at(problem.start)
+        if encoder is not None:
+            rows = data.table.sample(
+                rng.stream(seed_of(settings), "standardise"), _ROWS_TO_STANDARDISE
+            )
+            network._adopt(encoder, data.table.values[rows])
+    caution = 0.0 if encoder is None else defaults.scarcity(n_rows)
+    factors = weights.update_factors(network._program, caution=caution)
+    rates = float(settings.dropout), float(settings.resampling)
+    regularisation = Regularisation(*rates, mixing=settings.mixing, sparsity=settings.lambda_sparse)
+    return _learner(network, setup, problem, settings, factors, regularisation)
+
+
+def build_pretrainer(setup: Setup) -> GradientLearner:
+    """It learns to restore rows in which some cells were blanked or swapped for another row's."""
+    earlier, data, n_levels = setup.earlier_module(), setup.data, setup.encoding.schema.n_levels
+    settings = defaults.resolve_pretraining(setup.settings, len(data.table))
+    settings, n_scores = _with_architecture(settings, earlier), pretext.n_scores(n_levels)
+    network = earlier or _new_network(setup, settings, n_scores)
+    y = pretext.targets(network, data.joined("values").double())
+    objective = reconstruction(n_levels.count(0), pretext.n_labels(n_levels))
+    start = objective.start(y[:, : len(data.table)].contiguous(), data.table.weight)
+    if earlier is None:
+        network._start_outputs_at(start)
+    problem = Problem(data, None, objective, Scale.identity(n_scores), y, start, 1 / len(y))
+    factors = weights.update_factors(network._program, pretrains=True)
+    source = rng.stream(seed_of(settings), "fixed corruption")
+    noise = rng.draw(source, data.joined("keys")).to(setup.hardware.device)
+    rates = float(settings.dropout), settings.pretraining_ratio, _BLANKING
+    regularisation = Regularisation(*rates, validation_noise=noise)
+    return _learner(network, setup, problem, settings, factors, regularisation)
+
+
+def _with_architecture(settings: Any, earlier: TabNet | None, encoder: TabNet | None = None) -> Any:
+    inherited, source = (earlier, "warm_start") if earlier else (encoder, "pretrainer")
+    return defaults.with_architecture(settings, inherited.structure if inherited else None, source)
+
+
+def _new_network(
+    setup: Setup, settings: NetworkSettings, n_outputs: int, link: str = "identity"
+) -> TabNet:
+    data, n_levels, seed = setup.data, setup.encoding.schema.n_levels, seed_of(settings)
+    n_weights = Program(n_levels, n_outputs, settings.design()).n_weights
+    require_memory(  # With their gradient and the optimiser's state.
+        8 * 12 * n_weights * len(data.folds),
+        f"Training {len(data.folds)} network(s) of {n_weights:,} weights",
+        "Use fewer columns, categories, members or units.",
+    )
+    design = settings.design()._asdict() | {"arithmetic": settings.arithmetic, "link": link}
+    network = TabNet(n_levels, n_outputs, n_members=len(data.folds), random_state=seed, **design)
+    network._adapt(quantiles.sampled_columns(data.table, seed))
+    has_levels = any(n_levels) and data.folds[0].valid is not None
+    if has_levels or data.refits or data.table.groups is not None:
+        # A validation row must not help its own level, time or group to look familiar.
+        for member, fold in enumerate(data.folds[: data.n_members]):
+            network._adapt(quantiles.sampled_columns(data.table, seed, fold.train), member)
+    return network
+
+
+def _learner(
+    network: TabNet,
+    setup: Setup,
+    problem: Problem,
+    settings: NetworkSettings,
+    factors: UpdateFactors,
+    regularisation: Regularisation,
+) -> GradientLearner:
+    network.arithmetic = settings.arithmetic
+    data = TrainingData(problem, settings, setup.hardware.device)
+    trainable = TrainableNetwork(network, data, setup.hardware, factors, regularisation)
+    is_trained = setup.recipe.warm_start is not None
+    return GradientLearner(trainable, [each.detach() for each in network.weights if is_trained])
+
+
+PRETRAINING = Family(
+    name="Pretrainer",
+    title="Pretraining",
+    summary="A TabNet encoder.",
+    tasks={None: (defaults.PretrainSettings, "tabdet:TabNetPretrainer")},
+    module=TabNet,
+    resolve_folds=defaults.resolve_folds,
+    learner=build_pretrainer,
+)
+TABNET = Family(
+    name="TabNet",
+    title="TabNet",
+    summary="A TabNet, from scratch or from a pretrained encoder.",
+    tasks={
+        CLASSIFICATION: (defaults.TabNetClassifierSettings, "tabdet:TabNetClassifier"),
+        REGRESSION: (defaults.TabNetRegressorSettings, "tabdet:TabNetRegressor"),
+        MULTITASK: (defaults.TabNetMultiTaskSettings, "tabdet:TabNetMultiTaskClassifier"),
+    },
+    module=TabNet,
+    resolve_folds=defaults.resolve_folds,
+    learner=build_learner,
+    pretraining=PRETRAINING,
+)

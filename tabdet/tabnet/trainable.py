@@ -1,0 +1,130 @@
+"""How a TabNet takes a training step, with or without labels."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from tabdet.exact import rng, sums
+from tabdet.learning.gradient import TrainingData
+from tabdet.learning.gradient_settings import UpdateFactors
+from tabdet.learning.prepare import Hardware
+from tabdet.parallel.row_sums import scalar_total_over_rows
+from tabdet.settings import seed_of
+from tabdet.tabnet.augmentation import Blend, resampled
+from tabdet.tabnet.graph_pass import Graphs
+from tabdet.tabnet.network import TabNet
+
+_ROWS_FOR_IMPORTANCES = 5000
+
+
+class Regularisation(NamedTuple):
+    dropout: float
+    resampling: float
+    blanking: float = 0.0
+    mixing: float = 0.0
+    sparsity: float = 0.0
+    # Pretraining corrupts validation rows too, the same way at every epoch so that losses compare.
+    validation_noise: Tensor | None = None
+
+
+class TrainableNetwork:
+    """See `Trainable`."""
+
+    def __init__(
+        self,
+        network: TabNet,
+        data: TrainingData,
+        hardware: Hardware,
+        factors: UpdateFactors,
+        regularisation: Regularisation,
+    ) -> None:
+        self.data, (device, self._group, network._float32_device) = data, hardware
+        if self._group is not None and network.arithmetic == "native":
+            raise ValueError('arithmetic="native" trains on one worker: its sums are not exact.')
+        self._network, self._start = network.train().to(device), data.problem.start
+        self.weights, self._regularisation = network.weights, regularisation
+        self.update_factors: Sequence[UpdateFactors] = [factors] * len(self.weights)
+        self._graphs = Graphs() if device.type == "cuda" else None
+        self._groups = torch.tensor(network._program.mask_entries, device=device)
+        self._is_category = torch.tensor(network._program.n_levels, device=device) > 0
+        self._X = data.problem.data.joined("values").to(device)
+
+    def forward(self, active: list[int], step: int) -> tuple[Tensor, Tensor]:
+        program, rows = self._network._program, self.data.batches.at(step)[active]
+        noise = self.data.batches.noise(step, rows, active)
+        X, blends = zip(*map(self._training_inputs, active, rows, noise), strict=True)
+        results = self._network._run(
+            torch.stack(X),
+            [(program.outputs, len(self._start)), (program.entropy, 1)],
+            {member: self.weights[member] for member in active},
+            noise,
+            self._regularisation.dropout,
+            self._group,
+            self._graphs,
+        )
+        return results, self._gradient(results.detach(), rows, blends)
+
+    def scores(self, member: int, weights: Tensor, rows: Tensor) -> Tensor:
+        noise = self._regularisation.validation_noise
+        X = self._X[rows].double() if noise is None else self._inputs(member, rows, noise[rows])
+        outputs = [(self._network._program.outputs, len(self._start))]
+        return self._network._run(X[None], outputs, {member: weights}, group=self._group)[:, 0]
+
+    def model(self, weights: Sequence[Tensor], is_constant: Sequence[bool]) -> TabNet:
+        model = copy.deepcopy(self._network).cpu()
+        model.zero_grad()
+        model._float32_device = None
+        for member, own in enumerate(weights):
+            model.weights[member].detach().copy_(own)
+            if is_constant[member]:
+                model._make_constant(member, self._start)
+        return model
+
+    def importances(self, model: TabNet) -> Tensor:
+        table, seed = self.data.problem.data.table, seed_of(self.data.settings)
+        rows = table.sample(rng.stream(seed, "importances"), _ROWS_FOR_IMPORTANCES)
+        return sums.total(model.attention(table.values[rows]), 0) * (1 / len(rows))
+
+    def _inputs(self, member: int, rows: Tensor, noise: Tensor) -> Tensor:
+        rate, blanking = self._regularisation.resampling, self._regularisation.blanking
+        if not rate:
+            return self._X.index_select(0, rows).double()
+        donors = self.data.batches.rows[member]
+        return resampled(self._X, rows, noise, donors, self._groups, rate, blanking)
+
+    def _training_inputs(
+        self, member: int, rows: Tensor, noise: Tensor
+    ) -> tuple[Tensor, Blend | None]:
+        X = self._inputs(member, rows, noise)
+        if not self._regularisation.mixing:
+            return X, None
+        blend = Blend.draw(noise, self.data.batches.rows[member], self._regularisation.mixing)
+        return blend.inputs(X, self._X, self._is_category, self._groups), blend
+
+    def _gradient(self, results: Tensor, rows: Tensor, blends: Sequence[Blend]) -> Tensor:
+        """Of each member's mean loss and penalty, for `results` (outputs + 1, members, rows)."""
+        each, given = 1 / rows.shape[1], self.data.weight
+        if not self._regularisation.mixing:
+            return self._gradient_towards(results, rows, given[rows] * each)
+        # A mixed row's loss is its two rows' losses, each by its share.
+        partners, shares, _ = map(torch.stack, zip(*blends, strict=True))
+        weight = torch.cat([given[rows] * (1.0 - shares), given[partners] * shares], 1)
+        both = self._gradient_towards(
+            results.repeat(1, 1, 2), torch.cat([rows, partners], 1), weight * each
+        )
+        return torch.add(*both.chunk(2, 2))
+
+    def _gradient_towards(self, results: Tensor, rows: Tensor, weight: Tensor) -> Tensor:
+        gradient = torch.zeros_like(results, memory_format=torch.contiguous_format)
+        objective, *terms = self.data.loss_terms(results[:-1], rows, weight)
+        gradient[:-1] = objective.slopes(*terms).unflatten(1, rows.shape)
+        if sparsity := self._regularisation.sparsity:
+            losses = objective.losses(*terms).view(rows.shape)
+            penalties = [[abs(scalar_total_over_rows(own)) * sparsity] for own in losses]
+            gradient[-1] = weight * weight.new_tensor(penalties)
+        return gradient
