@@ -33,21 +33,15 @@ _LIKE_A_NUMBER = re.compile(
 )
 # 870 beside 1.250: a program that writes decimals puts a point in both, or ends neither in 0.
 _GROUPED_BY_POINTS = re.compile(r"(?:[-+]?(?:[1-9]\d{0,2}\.\d{3}|\d{1,3})\n)++")
-_ON_TIMES = "Write a time as 13:45:00. A duration of a day or more has no form in a file."
+_TIME_ADVICE = "Write a time as 13:45:00. A duration of a day or more has no form in a file."
 _NUMBER_STYLES = [(",", None), (".", ","), (",", "."), (".", " "), (",", " "), (".", "'")]
-_DATE_STYLES = [
-    date + time
-    for date in [
-        *(
-            f"{a}{s}{b}{s}{y}"
-            for s in "/.-"
-            for a, b in (("%d", "%m"), ("%m", "%d"))
-            for y in ("%Y", "%y")
-        ),
-        *("%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%d-%b-%y", "%b %d, %Y", "%B %d, %Y", "%Y.%m.%d"),
-    ]
-    for time in ("", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p")
+_DAY_MONTH_ORDERS = ("%d", "%m"), ("%m", "%d")
+_DATE_FORMATS = [
+    *(f"{a}{s}{b}{s}{y}" for s in "/.-" for a, b in _DAY_MONTH_ORDERS for y in ("%Y", "%y")),
+    *("%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%d-%b-%y", "%b %d, %Y", "%B %d, %Y", "%Y.%m.%d"),
 ]
+_TIME_FORMATS = "", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p"
+_DATE_STYLES = [date + time for date in _DATE_FORMATS for time in _TIME_FORMATS]
 
 
 class Misfit(Exception):
@@ -61,7 +55,7 @@ class CellFormat:
     def __init__(self, options: DataOptions) -> None:
         given = [*map(str, entries(options.missing)), *as_list(options.missing)]
         self.missing = (MISSING | set(given)) - set(as_list(options.not_missing)) | {""}
-        self._is_stated = bool(options.decimal or options.thousands)
+        self._has_marks = bool(options.decimal or options.thousands)
         decimal = options.decimal or ("," if options.thousands == "." else ".")
         if decimal == options.thousands:
             raise ValueError("--data.decimal and --data.thousands must differ.")
@@ -87,7 +81,7 @@ class CellFormat:
             return +Counter({"datetime" if are_dates else "number": len(present)})
         looks: Counter[str] = Counter()
         for text, count in Counter(present).items():
-            looks[self._look(text)] += count
+            looks[self._guess_kind(text)] += count
         return looks
 
     def numbers(self, cells: Sequence[str]) -> np.ndarray:
@@ -99,12 +93,11 @@ class CellFormat:
             if odd := next((text for text in texts if not self._are_numbers([text])), None):
                 raise Misfit(odd, self._advice_on_number(odd, present))
         lines = "\n".join([*texts, ""])
-        if not self._is_stated and _GROUPED_BY_POINTS.fullmatch(lines):
+        if not self._has_marks and _GROUPED_BY_POINTS.fullmatch(lines):
             grouped = re.search(r".+\...0$", lines, re.MULTILINE)
             if grouped and re.search(r"^[-+]?[1-9]\d*$", lines, re.MULTILINE):
-                raise Misfit(
-                    grouped[0], "Pass --data.thousands . or --data.decimal . to say which."
-                )
+                advice = "Pass --data.thousands . or --data.decimal . to say which."
+                raise Misfit(grouped[0], advice)
         values = np.full(len(cells), np.nan)
         values[is_present] = list(map(float, lines.translate(self._to_plain).split()))
         values[np.isin(values, self._missing_numbers)] = np.nan
@@ -115,7 +108,8 @@ class CellFormat:
         read = self._date if kind == "datetime" else _time_of_day
         found = {text: read(text) for text in dict.fromkeys(cells) if text not in self.missing}
         if odd := [text for text, value in found.items() if value is None]:
-            raise Misfit(odd[0], _advice_on_date(odd[0], odd) if kind == "datetime" else _ON_TIMES)
+            advice = _advice_on_date(odd[0], odd) if kind == "datetime" else _TIME_ADVICE
+            raise Misfit(odd[0], advice)
         return np.array(list(map(found.get, cells)), object)
 
     def as_code(self, text: str) -> str | None:
@@ -129,7 +123,7 @@ class CellFormat:
         lines = "\n".join([*texts, ""])
         return bool(self._lines_of_numbers.fullmatch(lines)) and lines.count("\n") == len(texts)
 
-    def _look(self, text: str) -> str:
+    def _guess_kind(self, text: str) -> str:
         if self._are_numbers([text]):
             return "number"
         if text.lower() in _FLAGS:
@@ -196,6 +190,5 @@ def _advice_on_date(odd: str, cells: Sequence[str]) -> str:
     fitting = [each for each in _DATE_STYLES if all(_parsed(text, each) for text in dated)]
     if not fitting:
         return "Write dates as 2024-01-31, or pass a --data.date_format such as '%d/%m/%Y'."
-    return (
-        f"Pass --data.date_format {' or '.join(map(repr, fitting[:2]))} if that is how it is meant."
-    )
+    formats = " or ".join(map(repr, fitting[:2]))
+    return f"Pass --data.date_format {formats} if that is how it is meant."

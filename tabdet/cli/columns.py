@@ -22,7 +22,7 @@ NOUNS = {
     "category": "categories",
     "code": "categories",
 }
-_OF_PARQUET = CellFormat(DataOptions(decimal="."))
+_PARQUET_FORMAT = CellFormat(DataOptions(decimal="."))
 
 
 @dataclass(eq=False)
@@ -39,12 +39,12 @@ class Reader:
 
     def __post_init__(self) -> None:
         levels, self._has_warned = self.levels or (), False
-        self._spellings: dict[str, str] = {}
+        self._first_texts: dict[str, str] = {}
         self._known = {composed(level): level for level in levels} | {each: each for each in levels}
 
     def read(self, cells: list[str], file: TableFile) -> np.ndarray:
         stored = None if file.kinds is None else file.kinds[self.position]
-        spelling = format_of(file, stored)
+        form = format_of(file, stored)
         if stored == "nested" and self.kind not in ("text", "blank"):
             raise ValueError(
                 f"Column {file.names[self.position]!r} of {file.label} holds lists, records or "
@@ -56,35 +56,35 @@ class Reader:
             case "blank":
                 return np.full(len(cells), np.nan)
             case "number" | "flag":
-                return spelling.numbers(cells)
+                return form.numbers(cells)
             case "datetime" | "duration":
-                return spelling.times(cells, self.kind)
+                return form.times(cells, self.kind)
         is_typed = stored == "category"  # In Parquet, "NA" is a word and spaces count.
-        found = {text: self._level(text, spelling, is_typed) for text in dict.fromkeys(cells)}
+        found = {text: self._level(text, form, is_typed) for text in dict.fromkeys(cells)}
         if self.levels is not None:
-            gaps = {""} if is_typed else spelling.missing
+            gaps = {""} if is_typed else form.missing
             unseen = {text for text, level in found.items() if level is None and text not in gaps}
             self.n_unseen += sum(map(unseen.__contains__, cells))
             self.unseen = sorted({*self.unseen, *unseen})[:6]
         return np.array(list(map(found.get, cells)), object)
 
-    def _level(self, text: str, spelling: CellFormat, is_typed: bool) -> str | None:
+    def _level(self, text: str, form: CellFormat, is_typed: bool) -> str | None:
         if text in self._known:
             return self._known[text]
-        if not text or (text in spelling.missing and not is_typed):
+        if not text or (text in form.missing and not is_typed):
             return None
         if self.levels is not None:
-            return self._known.get(composed(text)) or self._known.get(spelling.as_code(text) or " ")
-        code = spelling.as_code(text) if self.kind == "code" else None
-        if code and self._spellings.setdefault(code, text) != text and not self._has_warned:
-            self._has_warned, twin = True, self._spellings[code]
+            return self._known.get(composed(text)) or self._known.get(form.as_code(text) or " ")
+        code = form.as_code(text) if self.kind == "code" else None
+        if code and self._first_texts.setdefault(code, text) != text and not self._has_warned:
+            self._has_warned, twin = True, self._first_texts[code]
             warnings.warn(f"{twin!r} and {text!r} are read as one category.", stacklevel=1)
         return code or (text if is_typed else composed(text))
 
 
 def format_of(file: TableFile, kind: str | None) -> CellFormat:
-    """Parquet's own numbers and dates have one spelling, whatever the options say."""
-    return file.cell_format if file.kinds is None or kind == "category" else _OF_PARQUET
+    """The format of a column's cells. The options do not apply to Parquet's typed columns."""
+    return file.cell_format if file.kinds is None or kind == "category" else _PARQUET_FORMAT
 
 
 def survey(file: TableFile, positions: Sequence[int]) -> dict[int, tuple[str, bool]]:

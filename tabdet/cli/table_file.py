@@ -74,8 +74,8 @@ class TableFile:
 
     def find(self, name: str, purpose: str) -> int:
         """By name in any letter case; failing that, by position."""
-        for spelt in (str, _folded):
-            found = [at for at, own in enumerate(self.names) if spelt(own) == spelt(name)]
+        for normalise in (str, _folded):
+            found = [at for at, own in enumerate(self.names) if normalise(own) == normalise(name)]
             if len(found) > 1:
                 raise ValueError(f"{self.label} has {len(found)} columns named {name!r}.")
             if found:

@@ -71,17 +71,11 @@ def optimiser_settings(kind: Any, given: Mapping[str, Any] | None) -> dict[str, 
 
 def optimiser_arguments(used: Mapping[str, Any]) -> dict[str, Any]:
     """The inverse, for a model that was loaded. A file holds only the exact optimisers."""
+    if "optimizer" not in used:
+        return {}
     kinds = {name: kind for kind, (name, _) in _EXACT_OPTIMISERS.items()}
-    params = {
-        "lr": used["learning_rate"],
-        "weight_decay": used["weight_decay"],
-        "betas": used["betas"],
-    }
-    return (
-        {"optimizer_fn": kinds[used["optimizer"]], "optimizer_params": params}
-        if "optimizer" in used
-        else {}
-    )
+    params = {"lr": used["learning_rate"]} | {key: used[key] for key in ("weight_decay", "betas")}
+    return {"optimizer_fn": kinds[used["optimizer"]], "optimizer_params": params}
 
 
 def scheduler_settings(kind: Any, given: Mapping[str, Any] | None) -> dict[str, Any]:

@@ -17,16 +17,12 @@ from tabdet.exact import elementary, sums
 _UPSCALE = float(2**200)  # Moves denormal and huge numbers into the formulas' range.
 _LOG_UPSCALE = elementary.log(_UPSCALE)
 _ROOT_UPSCALE = float(2**100)
+_Slope = Callable[[Tensor, Tensor], Tensor]  # dy/dx, from x and y
 
 
 class _Pointwise(torch.autograd.Function):
     @staticmethod
-    def forward(
-        ctx: Any,
-        x: Tensor,
-        function: Callable[[Tensor], Tensor],
-        slope: Callable[[Tensor, Tensor], Tensor],
-    ) -> Tensor:
+    def forward(ctx: Any, x: Tensor, function: Callable[[Tensor], Tensor], slope: _Slope) -> Tensor:
         y = function(x)
         ctx.save_for_backward(x, y)
         ctx.slope = slope

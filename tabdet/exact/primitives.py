@@ -88,9 +88,8 @@ def _type_where(context: Any) -> Any:
 def _lower_where(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     choices = zip(values[1:], signature.args[1:], strict=True)
     result = signature.return_type
-    return builder.select(
-        values[0], *(convert(context, builder, *each, result) for each in choices)
-    )
+    if_true, if_false = (convert(context, builder, *each, result) for each in choices)
+    return builder.select(values[0], if_true, if_false)
 
 
 @overload(indicator, inline="always")

@@ -188,9 +188,8 @@ def element(typing: Any, vector: Any, index: Any) -> Any:
 @intrinsic
 def any_true(typing: Any, condition: Any) -> Any:
     def codegen(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return llvm_utils.is_not_null(
-            builder, builder.bitcast(values[0], ir.IntType(condition.width))
-        )
+        mask = builder.bitcast(values[0], ir.IntType(condition.width))
+        return llvm_utils.is_not_null(builder, mask)
 
     return types.boolean(condition), codegen
 

@@ -33,9 +33,8 @@ class Calibration(ResizableModule):
     def learn(self, residuals: Tensor, weight: Tensor) -> None:
         """`residuals` is (rows, targets)."""
         n_rows = len(weight)
-        weight = sums.on_grid(
-            weight * (n_rows / sums.total(weight, 0).item()), 0, sums.sum_bits(n_rows)
-        )
+        weight = weight * (n_rows / sums.total(weight, 0).item())
+        weight = sums.on_grid(weight, 0, sums.sum_bits(n_rows))
         weight, by_weight = weight.sort(stable=True)  # Equal residuals must not keep row order.
         residuals = residuals[by_weight] + 0.0
         ordered, order = residuals.T.sort(stable=True)

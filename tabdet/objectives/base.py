@@ -46,10 +46,9 @@ class Objective(ABC):
             below, above = is_too_high(low), ~is_too_high(high)
             if not (below | above).any():
                 break
-            low, high = (
-                torch.where(below, low + low, torch.where(above, high, low)),
-                torch.where(below, low, torch.where(above, high + high, high)),
-            )
+            new_low = torch.where(below, low + low, torch.where(above, high, low))
+            high = torch.where(below, low, torch.where(above, high + high, high))
+            low = new_low
         for _ in range(_BISECTIONS):
             middle = _halfway(low, high)
             too_high = is_too_high(middle)

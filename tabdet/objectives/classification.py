@@ -49,9 +49,9 @@ class BinaryLogLoss(Pointwise):
     max_step = 10.0
 
     def start(self, y: Tensor, weight: Tensor, offset: Tensor | None = None) -> Tensor:
-        return (
-            log_priors(y, weight, 2).diff() if offset is None else super().start(y, weight, offset)
-        )
+        if offset is None:
+            return log_priors(y, weight, 2).diff()
+        return super().start(y, weight, offset)
 
 
 class MulticlassLogLoss(Objective):
@@ -158,9 +158,8 @@ def _losses_kernel(
         _fill_top(raw, top, total, rows)
         for k in range(len(raw)):
             for row in rows:
-                total[row] += snap(
-                    exp(maximum(raw[k, row] - top[row], _LOWEST_LOG_ODDS)), _ODDS_GRID
-                )
+                odds = exp(maximum(raw[k, row] - top[row], _LOWEST_LOG_ODDS))
+                total[row] += snap(odds, _ODDS_GRID)
         for row in rows:
             out[row] = (log(total[row]) + (top[row] - raw[int(y[0, row]), row])) * weight[row]
 

@@ -83,7 +83,7 @@ class CustomLoss(Objective):
         unit = self.unit.to(raw.device)[:, None]
         curvature = self.curvature.to(raw.device)[:, None]
         out[0] = gradient / unit / curvature
-        out[1] = self._usable(gradient, hessian, raw, y, weight) / curvature
+        out[1] = self._safe_hessian(gradient, hessian, raw, y, weight) / curvature
         if not out.isfinite().all():
             raise ValueError("The derivatives of loss are not finite at the current raw scores.")
 
@@ -115,7 +115,7 @@ class CustomLoss(Objective):
         The leaves' grid must suit the first, and the L2 penalty the second.
         """
         gradient, hessian = self._derivatives(raw, y, weight, with_hessian=True)
-        curvature = mean_over_rows(self._usable(gradient, hessian, raw, y, weight).T)
+        curvature = mean_over_rows(self._safe_hessian(gradient, hessian, raw, y, weight).T)
         length = mean_over_rows(gradient.abs().T) / curvature
         unit, curvature = (
             power_of_two(sums.exponent_above(torch.where((x > 1e-150) & (x < 1e150), x, 1.0) * 0.7))
@@ -123,7 +123,7 @@ class CustomLoss(Objective):
         )
         return replace(self, unit=unit, curvature=curvature)
 
-    def _usable(
+    def _safe_hessian(
         self, gradient: Tensor, hessian: Tensor, raw: Tensor, y: Tensor, weight: Tensor
     ) -> Tensor:
         """Negative curvature counts by its size. A row with none is treated as in `Pinball`, and
@@ -153,11 +153,9 @@ class CustomLoss(Objective):
             losses, *supplied = self._call(scores, y, weight, order)
             if supplied:
                 gradient, hessian = supplied
+            elif not losses.requires_grad:
+                raise ValueError("loss must compute its result from the raw scores, with torch.")
             else:
-                if not losses.requires_grad:
-                    raise ValueError(
-                        "loss must compute its result from the raw scores, with torch."
-                    )
                 gradient = _derivative(losses, scores, create_graph=with_hessian)
                 hessian = torch.zeros_like(scores)
                 for k in range(scores.shape[1] * with_hessian):
@@ -175,9 +173,7 @@ class CustomLoss(Objective):
     @cached_property
     def _sorted(self) -> Tensor:
         order = torch.argsort(self.keys, stable=True)
-        return (
-            order if self.groups is None else order[torch.argsort(self.groups[order], stable=True)]
-        )
+        return order if self.groups is None else order[self.groups[order].argsort(stable=True)]
 
     def _scores(self, raw: Tensor, order: Tensor) -> Tensor:
         return raw.T[order] * self.unit.to(raw.device)

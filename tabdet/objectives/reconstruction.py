@@ -23,18 +23,18 @@ def reconstruction(n_numbers: int, n_labels: Sequence[int]) -> Composite:
 
 
 @formula
-def _miss(raw: Values, y: Values) -> Values:
+def _residual(raw: Values, y: Values) -> Values:
     return where(y == y, raw - y, 0.0)
 
 
 @formula
 def _loss(raw: Values, y: Values, shape: float, size: Values) -> Values:
-    return _miss(raw, y) * _miss(raw, y) * 0.5
+    return _residual(raw, y) * _residual(raw, y) * 0.5
 
 
 @formula
 def _derivatives(raw: Values, y: Values, shape: float, size: Values) -> tuple[Values, Values]:
-    return _miss(raw, y), 1.0
+    return _residual(raw, y), 1.0
 
 
 class _Numbers(Pointwise):

@@ -6,13 +6,7 @@ from torch import Tensor
 
 from tabdet.exact.compiler import formula
 from tabdet.exact.elementary import exp, log
-from tabdet.exact.primitives import (
-    Values,
-    absolute,
-    clamp,
-    indicator,
-    maximum,
-)
+from tabdet.exact.primitives import Values, absolute, clamp, indicator, maximum
 from tabdet.objectives.base import Pointwise
 from tabdet.parallel.row_sums import mean_over_rows, typical_size
 
@@ -67,9 +61,7 @@ class Pinball(Pointwise):
         return (indicator(raw > y) - self.shape) * indicator(raw != y) * weight
 
     def sizes(self, raw: Tensor, y: Tensor, weight: Tensor | None) -> Tensor:
-        return (
-            super().sizes(raw, y, weight) if weight is None else typical_residual(raw - y, weight)
-        )
+        return super().sizes(raw, y, None) if weight is None else typical_residual(raw - y, weight)
 
 
 def typical_residual(residuals: Tensor, weight: Tensor) -> Tensor:

@@ -57,9 +57,8 @@ class SharedMemory:
         """In place, for a flat array."""
         # Two places take turns, so a worker that is one sum ahead overwrites nothing in use.
         start = _HEADER + CAPACITY * (self._n_posted % 2)
-        parts = [
-            memory[start : start + values.nbytes].view(values.dtype) for memory in self._memory
-        ]
+        stop = start + values.nbytes
+        parts = [memory[start:stop].view(values.dtype) for memory in self._memory]
         parts[self._rank][:] = values
         size_word = 1 + self._n_posted % 2
         self._counters[self._rank][size_word] = values.nbytes
@@ -92,9 +91,7 @@ def _create(scope: ExitStack) -> str:
         descriptor, path = tempfile.mkstemp(prefix=f"tabdet-{os.urandom(8).hex()}", dir=folder)
         file = scope.enter_context(os.fdopen(descriptor, "wb", 0))
         fcntl.flock(file, fcntl.LOCK_EX)
-        os.posix_fallocate(
-            descriptor, 0, _HEADER + 2 * CAPACITY
-        )  # A full disk fails here, not later.
+        os.posix_fallocate(descriptor, 0, _HEADER + 2 * CAPACITY)  # Fail now if the disk is full.
     except (OSError, AttributeError):
         if path:
             os.unlink(path)

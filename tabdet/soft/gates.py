@@ -63,6 +63,6 @@ def blend(left: Values, right: Values, at: Values) -> Values:
 
 
 @formula
-def pull(left: Values, right: Values, at: Values, flow: Values) -> Values:
+def position_gradient(left: Values, right: Values, at: Values, flow: Values) -> Values:
     """The gradient of the position, given `flow`, that of the split's worth."""
     return (right - left) * (1.5 - at * at * 6.0) * flow

@@ -14,12 +14,12 @@ from tabdet.exact.simd import SIMD_WIDTH, any_true, horizontal_sum, splat
 from tabdet.exact.sums import snap
 from tabdet.exact.tiles import add, from_tiles, get, put, to_tiles
 from tabdet.parallel import threads
-from tabdet.soft.gates import Gates, Grids, blend, divide, position, pull
+from tabdet.soft.gates import Gates, Grids, blend, divide, position, position_gradient
 from tabdet.soft.layout import Trees
 
 _BLOCK = 32  # tiles that stay in the cache for all trees
 _VISITS_PER_THREAD = 2**13
-_ROOT = 1  # Visit 0 stands for every child that no row reaches, and is worth 0.
+_ROOT = 1  # Visit 0 stands for every child that no row reaches, and has the value 0.
 
 
 class _Scratch(NamedTuple):
@@ -29,16 +29,15 @@ class _Scratch(NamedTuple):
     children: np.ndarray  # (visits, 2)
     reach: np.ndarray  # tiles
     at: np.ndarray
-    worth: np.ndarray
+    value: np.ndarray
     sums: np.ndarray  # a tile of two slots for each node of the tree, over a block's tiles
 
     @classmethod
     def new(cls, trees: Any) -> _Scratch:
         size = int(np.diff(trees.bounds).max(initial=0)) + 2
         indices = np.zeros(size, np.uint64), np.zeros((size, 2), np.uint64)
-        reals = torch.zeros(
-            5, size * SIMD_WIDTH, dtype=torch.float64, device="cpu"
-        ).numpy()  # aligned
+        # torch, unlike NumPy, aligns its memory to a cache line.
+        reals = torch.zeros(5, size * SIMD_WIDTH, dtype=torch.float64, device="cpu").numpy()
         return cls(*indices, reals[0], reals[1], reals[2], reals[3:].reshape(-1))
 
 
@@ -132,17 +131,17 @@ def _gradients_kernel(
                     slot, place = trees.slot[node], 2 * (np.int64(node) - root)
                     if trees.left[node] == node:
                         add(scratch.sums, place, snap(seed * reach, grids.leaves))
-                        put(scratch.worth, visit, where(reach > 0.0, gates.value[slot], 0.0))
+                        put(scratch.value, visit, where(reach > 0.0, gates.value[slot], 0.0))
                         continue
-                    left = get(scratch.worth, np.int64(scratch.children[visit, 0]))
-                    right = get(scratch.worth, np.int64(scratch.children[visit, 1]))
+                    left = get(scratch.value, np.int64(scratch.children[visit, 0]))
+                    right = get(scratch.value, np.int64(scratch.children[visit, 1]))
                     at = get(scratch.at, visit)
-                    pulls = pull(left, right, at, seed * reach)
-                    add(scratch.sums, place, snap(pulls, grids.splits))
-                    add(scratch.sums, place + 1, snap(pulls * at, grids.splits))
-                    put(scratch.worth, visit, where(reach > 0.0, blend(left, right, at), 0.0))
+                    d_at = position_gradient(left, right, at, seed * reach)
+                    add(scratch.sums, place, snap(d_at, grids.splits))
+                    add(scratch.sums, place + 1, snap(d_at * at, grids.splits))
+                    put(scratch.value, visit, where(reach > 0.0, blend(left, right, at), 0.0))
                     if len(factors):
-                        terms = snap(pulls * factors[slot], get(row_grids[t], 0))
+                        terms = snap(d_at * factors[slot], get(row_grids[t], 0))
                         add(gradient[t], np.int64(trees.feature[slot]), terms)
             for i in range(2 * (end - root)):
                 sums[root + (i >> 1), i & 1] += horizontal_sum(get(scratch.sums, i))

@@ -73,9 +73,8 @@ def _sides_by_rank(forest: Forest, splits: Tensor) -> Tensor:
     ranks = torch.arange(N_BINS - 1, dtype=torch.float64).repeat(len(edges), 1)
     bins = torch.cat([ranks[:, :1].long(), torch.searchsorted(edges, ranks) + 1], 1)
     bins = bins[forest.feature[splits]]
-    sides = (
-        forest.category_sets[forest.category_set[splits]].gather(1, bins >> 3) >> (bins & 7)
-    ) & 1
+    masks = forest.category_sets[forest.category_set[splits]]
+    sides = (masks.gather(1, bins >> 3) >> (bins & 7)) & 1
     return torch.cat([sides.new_zeros(1, N_BINS), sides]).to(torch.uint8)
 
 

@@ -44,7 +44,7 @@ class MemberPass:
         grid = rounder(self._peak, sum_bits(2 * len(trees.output)))
         for rows in self._chunks:
             self._implementation.add_scores(trees, self._gates, grid, self._X[rows], scores[rows])
-        return self._shared(scores)
+        return self._all_reduce(scores)
 
     def gradients(self, upstream: Tensor, reaches_inputs: bool) -> tuple[Tensor, Tensor | None]:
         """Of the flat weights and of the features, given that of the scores."""
@@ -61,9 +61,10 @@ class MemberPass:
             self._implementation.add_gradients(
                 trees, self._gates, grids, X[rows], upstream[rows], sums, to_inputs
             )
-        return self._of_weights(self._shared(sums)), None if gradient is None else gradient * units
+        of_weights = self._weight_gradient(self._all_reduce(sums))
+        return of_weights, None if gradient is None else gradient * units
 
-    def _of_weights(self, sums: Tensor) -> Tensor:
+    def _weight_gradient(self, sums: Tensor) -> Tensor:
         widths = self._weights.split(self._layout.sizes)[1]
         per_width = torch.where(widths.abs() < NARROWEST, 0.0, -widths.reciprocal())
         splits, leaves = sums[self._layout.order].tensor_split([len(widths)])
@@ -77,7 +78,7 @@ class MemberPass:
         units.scatter_reduce_(0, feature, steepness, "amax")
         return steepness / units[feature], units
 
-    def _shared(self, own: Tensor) -> Tensor:
+    def _all_reduce(self, own: Tensor) -> Tensor:
         with workers.joined(self._group):
             return workers.total(own)
 
@@ -102,9 +103,7 @@ class Run(torch.autograd.Function):
 
 
 def _for_each(task: Any, passes: Sequence[MemberPass]) -> list[Any]:
-    with workers.joined(
-        passes[0]._group
-    ):  # A process group's workers must take the members in one order.
+    with workers.joined(passes[0]._group):  # All ranks must run the members in the same order.
         return threads.each(task, passes, passes[0]._X.device)
 
 

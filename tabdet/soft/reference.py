@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from tabdet.exact.sums import snap
-from tabdet.soft.gates import Gates, Grids, blend, divide, position, pull
+from tabdet.soft.gates import Gates, Grids, blend, divide, position, position_gradient
 from tabdet.soft.layout import Trees
 
 
@@ -62,24 +62,23 @@ def add_gradients(
     """`sums` (nodes, 2) gets the gradient of a leaf's value, or that of a split's position alone
     and times the position. `to_inputs` holds a factor for each split, each row's grid, and the
     gradient of X."""
-    levels, worth = list(_descend(trees, gates, X)), X.new_zeros(0)
+    levels, values = list(_descend(trees, gates, X)), X.new_zeros(0)
     for is_leaf, leaves, splits, at, goes_on in reversed(levels):
         flow = upstream[leaves.row, leaves.output] * leaves.reach
         sums[:, 0].index_add_(0, leaves.node, snap(flow, grids.leaves))
         children = X.new_zeros(len(goes_on))
-        children[goes_on] = worth
+        children[goes_on] = values
         left, right = children.view(2, len(at))
-        pulls = pull(left, right, at, upstream[splits.row, splits.output] * splits.reach)
-        sums.index_add_(0, splits.node, snap(torch.stack([pulls, pulls * at], 1), grids.splits))
+        flow = upstream[splits.row, splits.output] * splits.reach
+        d_at = position_gradient(left, right, at, flow)
+        sums.index_add_(0, splits.node, snap(torch.stack([d_at, d_at * at], 1), grids.splits))
         if to_inputs is not None:
             (factors, row_grids, gradient), slot = to_inputs, trees.slot[splits.node]
-            terms = snap(pulls * factors[slot], row_grids[splits.row])
+            terms = snap(d_at * factors[slot], row_grids[splits.row])
             gradient.view(-1).index_add_(0, splits.row * X.shape[1] + trees.feature[slot], terms)
-        worth = X.new_zeros(len(is_leaf))
-        worth[is_leaf], worth[~is_leaf] = (
-            gates.value[trees.slot[leaves.node]],
-            blend(left, right, at),
-        )
+        values = X.new_zeros(len(is_leaf))
+        values[is_leaf] = gates.value[trees.slot[leaves.node]]
+        values[~is_leaf] = blend(left, right, at)
 
 
 def _descend(trees: Trees, gates: Gates, X: Tensor) -> Iterator[_Level]:

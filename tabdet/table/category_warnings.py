@@ -35,7 +35,6 @@ def warn_about_text(label: str, levels: Sequence[str], n_values: int) -> None:
     warnings.warn(
         f"Reading {label} as categories, but it seems to hold {finding}, or list the column in "
         "categorical_features to keep it as it is.",
-        UserWarning,
         stacklevel=2,
     )
 
@@ -44,19 +43,14 @@ def warn_about_unseen(
     column: Column, unseen: Sequence[str], levels: Sequence[str], none_match: bool
 ) -> None:
     """Warn if values are unseen because the column changed type, not because they are new."""
-    respelt = False
-    if column.kinds == {"number"}:  # Such as 7 for the level "007", while 100 still matches.
-        respelt = not set(unseen).isdisjoint(map(_as_number, levels))
-    if not respelt:
-        if not none_match:
-            return
-        looks = set(map(_look, unseen))
-        if any(_look(level) in looks for level in levels):
-            return
+    # Such as 7 for the level "007", while 100 still matches.
+    was_text = column.kinds == {"number"} and not set(unseen).isdisjoint(map(_as_number, levels))
+    has_new_kind = none_match and set(map(_kind_of, unseen)).isdisjoint(map(_kind_of, levels))
+    if not (was_text or has_new_kind):
+        return
     warnings.warn(
         f"Reading values in {column.label} as unseen categories: {show(sorted(unseen))}. The "
         f"column seems to have changed type since fit, when it held {show(levels)}.",
-        UserWarning,
         stacklevel=2,
     )
 
@@ -66,7 +60,7 @@ def _as_number(text: str) -> str | None:
     return canonical_text(Decimal(text)) if len(text) < 400 and _NUMERAL.fullmatch(text) else None
 
 
-def _look(text: str) -> str:
+def _kind_of(text: str) -> str:
     """The kind of value that has this canonical text."""
     if _as_number(text) == text:
         return "number"

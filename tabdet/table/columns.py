@@ -229,14 +229,9 @@ def _unwrap(data: Any, argument: str) -> Any:
             return np.array([_take_apart(row) for row in data], dtype=object)
         except ValueError as error:
             raise ValueError(f"The rows of {argument} differ in shape.") from error
-    if (
-        libraries.is_pandas_like_dataframe(data)
-        or libraries.is_pandas_like_series(data)
-        or _is_polars(data)
-        or _is_arrow(data)
-        or sparse.issparse(data)
-        or isinstance(data, Frame)
-    ):
+    if libraries.is_pandas_like_dataframe(data) or libraries.is_pandas_like_series(data):
+        return data
+    if _is_polars(data) or _is_arrow(data) or sparse.issparse(data) or isinstance(data, Frame):
         return data
     return np.asarray(data)
 

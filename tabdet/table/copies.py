@@ -152,9 +152,8 @@ def _describe_kinds(rows: Tensor) -> Tensor:
     first = np.flatnonzero(opens_kind)[kind]
     counts = np.bincount(kind)[kind], np.bincount(cell[opens_kind])[cell]
     result = np.empty((len(order), len(_Kinds._fields)), np.int64)
-    result[order] = np.column_stack(
-        [hashes[first], *counts, np.arange(len(order)) - first, opens_cell]
-    )
+    rank = np.arange(len(order)) - first
+    result[order] = np.column_stack([hashes[first], *counts, rank, opens_cell])
     return torch.from_numpy(result)
 
 

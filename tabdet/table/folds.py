@@ -94,9 +94,8 @@ def by_splitter(splitter: Any, table: Table, rows: Rows, n_members: int | None) 
         raise ValueError(f"n_members is {n_members}, but inner_cv gives {len(splits)} splits.")
     else:
         splits = splits[-n_members:]
-    return [
-        Fold(*(_mask(part, len(X)).split(shares)[workers.rank()] for part in s)) for s in splits
-    ]
+    rank = workers.rank()
+    return [Fold(*(_mask(part, len(X)).split(shares)[rank] for part in split)) for split in splits]
 
 
 def split_kept_rows(
@@ -126,9 +125,8 @@ def _rank_in_stratum(units: Tensor, strata: Tensor) -> tuple[Tensor, Tensor]:
         sizes[:] = torch.from_numpy(by_worker.sum(0))
         return torch.from_numpy(rank + by_worker[: workers.rank()].sum(0)[own_strata])
 
-    return workers.among_equal_hashes(units, torch.stack([units, strata], 1), rank_range), sizes[
-        strata
-    ]
+    ranks = workers.among_equal_hashes(units, torch.stack([units, strata], 1), rank_range)
+    return ranks, sizes[strata]
 
 
 def _mask(positions: np.ndarray, n_rows: int) -> Tensor:

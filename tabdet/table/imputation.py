@@ -52,21 +52,21 @@ def _example(column: Column, series: Any) -> Any:
         return _EPOCH.replace(tzinfo=dt.UTC if dtype.time_zone else None)
     if isinstance(dtype, nw.Decimal):
         return Decimal(1).scaleb(-getattr(dtype, "scale", 0))
+    if dtype.is_integer():
+        return 0
     examples = [(nw.Boolean, False), (nw.Date, _EPOCH.date()), (nw.Time, _EPOCH.time())]
-    return (
-        0 if dtype.is_integer() else next((cell for kind, cell in examples if dtype == kind), None)
-    )
+    return next((cell for kind, cell in examples if dtype == kind), None)
 
 
 def _levels(column: Column, levels: tuple[str, ...], codes: list[float], example: Any) -> list[Any]:
     """Spelt as elsewhere in the column; failing that, as numbers if it holds numbers."""
     texts, indices = column.factorize()
     firsts = np.unique(indices, return_index=True)[1]
-    spellings = dict(zip(texts, column.values[firsts], strict=True))
-    for text in {levels[int(code)] for code in codes} - set(spellings):
+    by_text = dict(zip(texts, column.values[firsts], strict=True))
+    for text in {levels[int(code)] for code in codes} - set(by_text):
         is_number = column.kinds <= {"number"} and _is_number(text)
-        spellings[text] = _number(Decimal(text), example) if is_number else text
-    cells = [spellings[levels[int(code)]] for code in codes]
+        by_text[text] = _number(Decimal(text), example) if is_number else text
+    cells = [by_text[levels[int(code)]] for code in codes]
     return [cell.item() if isinstance(cell, np.number | np.bool_) else cell for cell in cells]
 
 

@@ -34,7 +34,7 @@ def row_hashes(parts: Mapping[str, Tensor | None], groups: Tensor | None = None)
     hashes = torch.from_numpy(np.zeros(n_rows, np.int64)) if groups is None else mix(groups)
     for name, cells in present.items():
         salts = rng.draw(rng.stream(0, name), torch.arange(cells.shape[1]))
-        _absorb(hashes, cells, salts)
+        _hash_into(hashes, cells, salts)
     return hashes
 
 
@@ -55,10 +55,10 @@ def _cell_hash(value: Values, salt: Values) -> Values:
     return mix(where(value == value, to_bits(value + 0.0), _MISSING_BITS) ^ salt)
 
 
-def _absorb(hashes: Tensor, cells: Tensor, salts: Tensor) -> None:
+def _hash_into(hashes: Tensor, cells: Tensor, salts: Tensor) -> None:
     if use_kernels(cells.device):
         arrays = hashes.numpy(), cells.contiguous().numpy(), salts.numpy()
-        threads.over_ranges(lambda *span: _absorb_kernel(*arrays, *span), len(cells), 2**14)
+        threads.over_ranges(lambda *span: _hash_kernel(*arrays, *span), len(cells), 2**14)
         return
     for column, salt in zip(cells.unbind(1), salts, strict=True):
         hashes ^= _cell_hash(column.double(), salt)
@@ -66,7 +66,7 @@ def _absorb(hashes: Tensor, cells: Tensor, salts: Tensor) -> None:
 
 
 @kernel
-def _absorb_kernel(
+def _hash_kernel(
     hashes: np.ndarray, cells: np.ndarray, salts: np.ndarray, start: int, stop: int
 ) -> None:
     for row in range(start, stop):

@@ -32,11 +32,11 @@ def distinct(parts: Sequence[np.ndarray]) -> np.ndarray:
         labels = np.unique(np.concatenate(parts))
         return labels + 0 if labels.dtype.kind == "f" else labels  # Adding 0 turns -0.0 into 0.0.
     # Where equal labels differ in type or spelling, the sort decides which one is kept.
-    spellings = {(type(c), c if type(c) is str else repr(c)): c for part in parts for c in part}
+    variants = {(type(c), c if type(c) is str else repr(c)): c for part in parts for c in part}
     by_text: dict[str, Any] = {}
-    for label in sorted(spellings.values(), key=_rank):
+    for label in sorted(variants.values(), key=_sort_key):
         by_text.setdefault(cells.canonical_text(label), label)
-    return _natural_array(list(by_text.values()), {label_type for label_type, _ in spellings})
+    return _natural_array(list(by_text.values()), {label_type for label_type, _ in variants})
 
 
 def by_task(classes: Any, probabilities: np.ndarray) -> Any:
@@ -64,7 +64,7 @@ def from_json(state: dict[str, Any]) -> np.ndarray:
     return np.array(labels, state["dtype"])
 
 
-def _rank(label: Any) -> tuple[Any, ...]:
+def _sort_key(label: Any) -> tuple[Any, ...]:
     kind, text = cells.kind_of(label.__class__), cells.canonical_text(label)
     value: Any = text
     if kind == "number":

@@ -59,10 +59,7 @@ def median_and_deviation(table: Table, x: Tensor, seed: int) -> tuple[Tensor, Te
     for column in np.concatenate(workers.gather(own), axis=1):
         medians.append(sorted_present(column)[len(column) // 2])
         distances = sorted_present(abs(column[column != medians[-1]] - medians[-1]))
-        middle, far = (
-            distances[[len(distances) // 2, len(distances) * 19 // 20]]
-            if len(distances)
-            else (0.0, 0.0)
-        )
+        n = len(distances)
+        middle, far = distances[[n // 2, n * 19 // 20]] if n else (0.0, 0.0)
         deviations.append(max(middle, far / 32))
     return x.new_tensor(medians), x.new_tensor(deviations)

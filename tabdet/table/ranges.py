@@ -20,9 +20,8 @@ def ranges_of(table: Table, schema: Schema, earlier: Ranges | None = None) -> Ra
     own = [-np.fmin.reduce(values, initial=np.inf), np.fmax.reduce(values, initial=-np.inf)]
     ends = workers.largest(torch.from_numpy(np.stack(own)).double()).T.tolist()
     result: Ranges = []
-    for (minus_low, high), levels, before in zip(
-        ends, schema.levels, earlier or [None] * len(ends), strict=True
-    ):
+    earlier = earlier or [None] * len(ends)
+    for (minus_low, high), levels, before in zip(ends, schema.levels, earlier, strict=True):
         low, high = min([-minus_low, *(before or ())]), max([high, *(before or ())])
         result.append([low + 0.0, high + 0.0] if low <= high and not levels else None)
     return result

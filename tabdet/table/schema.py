@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from tabdet.parallel import workers
-from tabdet.table import category_warnings
+from tabdet.table.category_warnings import warn_about_text, warn_about_unseen
 from tabdet.table.cells import show
 from tabdet.table.columns import Column, Columns, open_table
 
@@ -90,9 +90,7 @@ class Schema:
                 )
             levels[position] = tuple(sorted(distinct))
             if position not in declared:
-                category_warnings.warn_about_text(
-                    column.label, levels[position], sum(n for _, n in shares)
-                )
+                warn_about_text(column.label, levels[position], sum(n for _, n in shares))
             values[:, position] = column.spread(_index(texts, levels[position])[codes])
         return cls(table.names, kinds, tuple(levels), blank), values
 
@@ -126,11 +124,8 @@ class Schema:
             names = table.names
         declared = _declared_positions(categorical_features, table.names, table.shape[1])
         for position, source in enumerate(self._locate(table, "the earlier fit", True)):
-            if (
-                source in declared
-                and self.kinds[position] != "category"
-                and position not in self.blank
-            ):
+            is_other_kind = self.kinds[position] != "category" and position not in self.blank
+            if source in declared and is_other_kind:
                 raise ValueError(
                     f"categorical_features lists {names[position] if names else position!r}, "
                     "but the pretrainer or earlier fit did not read it as a category."
@@ -185,11 +180,8 @@ class Schema:
         if kind == "category":
             texts, codes = column.factorize()
             index = _index(texts, levels)
-            unseen = [texts[code] for code in np.flatnonzero(np.isnan(index))]
-            if unseen:
-                category_warnings.warn_about_unseen(
-                    column, unseen, levels, len(unseen) == len(texts)
-                )
+            if unseen := [texts[code] for code in np.flatnonzero(np.isnan(index))]:
+                warn_about_unseen(column, unseen, levels, len(unseen) == len(texts))
             return column.spread(index[codes])
         if column.kinds == {kind}:
             return column.numbers()

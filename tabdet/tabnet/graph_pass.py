@@ -73,17 +73,15 @@ class _Recording:
     def __init__(self, program: Program, batch: Batch, weights: Tensor) -> None:
         """Raises a RuntimeError unless the graphs give the bits of a plain pass."""
         plain = TorchPass(program, batch)
-        self._unsettled = plain.unsettled = torch.zeros((), dtype=torch.bool, device=weights.device)
+        self._unconverged = plain.unconverged = weights.new_zeros((), dtype=torch.bool)
         results = plain.forward(weights, keeps_tape=True)
         grids = plain.grids(plain.propagate(results), results.shape[2])
         gradient = plain.weight_gradient(grids)
 
         X, noise, constants = batch.X.clone(), batch.noise.clone(), batch.constants.clone()
         # Kept, because the graphs read and write its tensors.
-        self._tapes_owner = own = TorchPass(
-            program, Batch(X, noise, batch.dropout, constants, batch.slots)
-        )
-        own.unsettled = self._unsettled
+        self._pass = own = TorchPass(program, batch._replace(X=X, noise=noise, constants=constants))
+        own.unconverged = self._unconverged
 
         def forward(weights: Tensor, *_: Tensor) -> Tensor:
             return own.forward(weights, keeps_tape=True)
@@ -93,16 +91,14 @@ class _Recording:
         self.weight_gradient = _Graph(own.weight_gradient, [grids.clone()])
         replayed = self._forward(weights, batch.X, batch.noise, batch.constants)
         self.propagate(results)
-        if not torch.equal(replayed, results) or not torch.equal(
-            self.weight_gradient(grids), gradient
-        ):
+        if not (replayed.equal(results) and self.weight_gradient(grids).equal(gradient)):
             raise RuntimeError("its first replay differed from a plain step.")
 
     def forward(self, batch: Batch, weights: Tensor) -> Tensor | None:
         """None if a mask needed more of Newton's steps than a graph holds."""
-        self._unsettled.fill_(False)
+        self._unconverged.fill_(False)
         results = self._forward(weights, batch.X, batch.noise, batch.constants)
-        return None if self._unsettled else results
+        return None if self._unconverged else results
 
 
 class _Graph:

@@ -20,14 +20,8 @@ def default_constants(program: Program) -> Tensor:
     """For numbers that are roughly standardised already."""
     constants = torch.ones(program.n_constants, dtype=torch.float64)
     starts = torch.arange(N_PIECES, dtype=torch.float64) * (6 / N_PIECES) - 3.0
-    column = torch.cat(
-        [
-            constants.new_tensor([0.0, 1.0, 0.0, 1.0]),
-            starts,
-            torch.full_like(starts, N_PIECES / 6),
-            (starts < 0).double(),
-        ]
-    )
+    pieces = starts, torch.full_like(starts, N_PIECES / 6), (starts < 0).double()
+    column = torch.cat([constants.new_tensor([0.0, 1.0, 0.0, 1.0]), *pieces])
     constants[: len(program.numbers) * COLUMN_CONSTANTS] = column.repeat(len(program.numbers))
     constants[program.standardising :][: program.design.n_d] = 0.0
     return constants

@@ -17,12 +17,7 @@ from tabdet.exact.sums import snap
 from tabdet.exact.tiles import get, put
 from tabdet.parallel import threads
 from tabdet.tabnet.formulas import Dropout
-from tabdet.tabnet.linear_kernels import (
-    CHUNK,
-    TILES_PER_CHUNK,
-    linear_gradient,
-    round_weights,
-)
+from tabdet.tabnet.linear_kernels import CHUNK, TILES_PER_CHUNK, linear_gradient, round_weights
 from tabdet.tabnet.passes import Batch, Pass
 from tabdet.tabnet.program import LINEAR, LOOKUP, Program
 from tabdet.tabnet.tile_kernels import apply, propagate, table_row
@@ -77,7 +72,7 @@ class KernelPass(Pass):
                 stop,
             )
 
-        self._share(run)
+        self._over_tiles(run)
         return torch.from_numpy(results)
 
     def propagate(self, gradient: Tensor) -> Tensor:
@@ -105,7 +100,7 @@ class KernelPass(Pass):
             return peaks
 
         peaks = np.zeros((len(self._weights), len(program.layers), 2))
-        for member, part in self._share(run):
+        for member, part in self._over_tiles(run):
             np.maximum(peaks[member], part, out=peaks[member])
         return torch.from_numpy(peaks)
 
@@ -128,11 +123,11 @@ class KernelPass(Pass):
             return part[:-SIMD_WIDTH]
 
         result = np.zeros(self._weights.shape)
-        for member, part in self._share(run):
+        for member, part in self._over_tiles(run):
             result[member] += part
         return torch.from_numpy(result)
 
-    def _share(self, task: Callable[[int, int, int], Result]) -> list[tuple[int, Result]]:
+    def _over_tiles(self, task: Callable[[int, int, int], Result]) -> list[tuple[int, Result]]:
         """Call `task(member, start, stop)` on ranges that cover every member's tiles."""
         n_tiles = self._n_tiles
 
@@ -180,9 +175,7 @@ def _forward_kernel(
     for t in range(start, stop):
         tile = tiles[t % len(tiles)]
         for i in range(SIMD_WIDTH):
-            row = min(
-                t * SIMD_WIDTH + i, len(X) - 1
-            )  # A repeated row cannot change a layer's peak.
+            row = min(t * SIMD_WIDTH + i, len(X) - 1)  # Pad with the last row: no maximum changes.
             tile_noise[i] = noise[row]
             for slot in range(len(columns)):
                 tile[slot * SIMD_WIDTH + i] = X[row, columns[slot]]
@@ -190,9 +183,8 @@ def _forward_kernel(
             apply(op, tile, weights, constants, tile_noise, dropout, scratch)
         for result in range(len(slots)):
             for i in range(min(SIMD_WIDTH, len(X) - t * SIMD_WIDTH)):
-                results[result, member, t * SIMD_WIDTH + i] = (
-                    tile[slots[result] * SIMD_WIDTH + i] + 0.0
-                )
+                value = tile[slots[result] * SIMD_WIDTH + i]
+                results[result, member, t * SIMD_WIDTH + i] = value + 0.0
 
 
 @kernel
@@ -219,9 +211,8 @@ def _propagate_kernel(
             put(gradients, slot, splat(0.0))
         for result in range(len(slots)):
             for i in range(min(SIMD_WIDTH, seeds.shape[2] - t * SIMD_WIDTH)):
-                gradients[slots[result] * SIMD_WIDTH + i] = seeds[
-                    result, member, t * SIMD_WIDTH + i
-                ]
+                seed = seeds[result, member, t * SIMD_WIDTH + i]
+                gradients[slots[result] * SIMD_WIDTH + i] = seed
         for index in range(len(table) - 1, -1, -1):
             op = table[index]
             propagate(op, tile, gradients, weights, constants, first_needed, scratch)

@@ -63,7 +63,7 @@ def _add_product(
 
 
 @routine
-def note_peak(tile: np.ndarray, start: int, count: int, saved: int) -> None:
+def save_peak(tile: np.ndarray, start: int, count: int, saved: int) -> None:
     peak = splat(0.0)
     for i in range(count):
         peak = maximum(absolute(get(tile, start + i)), peak)
@@ -72,7 +72,7 @@ def note_peak(tile: np.ndarray, start: int, count: int, saved: int) -> None:
 
 @routine
 def _round_rows(op: Record, tile: np.ndarray, start: int, count: int, out: np.ndarray) -> None:
-    note_peak(tile, start, count, op.saved)
+    save_peak(tile, start, count, op.saved)
     grid = rounder(get(tile, op.saved), op.bits)
     for i in range(count):
         put(out, i, snap(get(tile, start + i), grid))

@@ -10,7 +10,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from tabdet.tabnet import formulas, reference
+from tabdet.tabnet import reference
+from tabdet.tabnet.formulas import Dropout, kept
 from tabdet.tabnet.passes import Batch
 from tabdet.tabnet.program import GATE, N_PIECES, Program
 
@@ -20,9 +21,8 @@ def run(program: Program, batch: Batch, weights: list[Tensor], device: torch.dev
     results = []
     for member, own in enumerate(weights):
         X, noise = batch.X[member % len(batch.X)], batch.noise[member % len(batch.noise)]
-        blocks = _Member(
-            program, own.float().to(device), batch.constants[member], noise, batch.dropout
-        )(X)
+        own, constants = own.float().to(device), batch.constants[member]
+        blocks = _Member(program, own, constants, noise, batch.dropout)(X)
         slots = [start + i for start, block in blocks.items() for i in range(block.shape[1])]
         position = {slot: i for i, slot in enumerate(slots)}
         wanted = [position[slot] for slot in batch.slots.tolist()]
@@ -55,23 +55,14 @@ def entmax(scores: Tensor) -> Tensor:
 
 class _Member:
     def __init__(
-        self,
-        program: Program,
-        weights: Tensor,
-        constants: Tensor,
-        noise: Tensor,
-        dropout: formulas.Dropout,
+        self, program: Program, weights: Tensor, constants: Tensor, noise: Tensor, dropout: Dropout
     ) -> None:
         self.program, self.constants, self.noise, self.dropout = program, constants, noise, dropout
         layers, self.device = program.layers, weights.device
-        sizes = [
-            n for each in layers.values() for n in (each.bias - each.start, each.stop - each.bias)
-        ]
+        sizes = [n for at in layers.values() for n in (at.bias - at.start, at.stop - at.bias)]
         parts = weights.split(sizes)
-        self.matrices = {
-            name: parts[2 * each.number].view(each.shape) for name, each in layers.items()
-        }
-        self.biases = {name: parts[2 * each.number + 1] for name, each in layers.items()}
+        self.matrices = {name: parts[2 * at.number].view(at.shape) for name, at in layers.items()}
+        self.biases = {name: parts[2 * at.number + 1] for name, at in layers.items()}
         self.gate_slots = iter([op.target for op in program.ops if op.kind == GATE])
 
     def __call__(self, X: Tensor) -> dict[int, Tensor]:
@@ -95,7 +86,7 @@ class _Member:
             blocks[program.decisions[step]] = hidden[:, : design.n_d]
         decision = torch.stack([blocks[slot].relu() for slot in program.decisions]).sum(0)
         masks = torch.stack([blocks[slot] for slot in program.masks])
-        center, scale = self._single(self.constants[program.standardising :]).chunk(2)
+        center, scale = self._float32(self.constants[program.standardising :]).chunk(2)
         representation = (decision - center) * scale
         return blocks | {
             program.entropy: -(masks * (masks + 1e-10).log()).sum(2, keepdim=True).mean(0),
@@ -107,9 +98,8 @@ class _Member:
         program, parts = self.program, []
         if program.numbers:
             size = 2 + N_PIECES if "numbers" in self.matrices else 1
-            code = self._single(
-                reference.encode_numbers(X.T[program.numbers], self.constants, size)
-            )
+            code = reference.encode_numbers(X.T[program.numbers], self.constants, size)
+            code = self._float32(code)
             if size > 1:
                 bias = self.biases["numbers"].view(len(code), -1, 1)
                 code = torch.baddbmm(bias, self.matrices["numbers"], code)
@@ -127,13 +117,12 @@ class _Member:
             gated = functional.glu(self._linear(name, x))
             slots = next(self.gate_slots) + torch.arange(gated.shape[1], device=self.noise.device)
             if self.dropout.threshold:
-                gated = gated * self._single(
-                    formulas.kept(self.noise[:, None], slots, self.dropout)
-                )
+                keep = kept(self.noise[:, None], slots, self.dropout)
+                gated = gated * self._float32(keep)
             x = (x + gated) * 0.5**0.5 if depth else gated
         return x
 
-    def _single(self, x: Tensor) -> Tensor:
+    def _float32(self, x: Tensor) -> Tensor:
         return x.float().to(self.device)
 
     def _linear(self, name: str, x: Tensor) -> Tensor:

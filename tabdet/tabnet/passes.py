@@ -56,21 +56,15 @@ class Pass(ABC):
         return rounder(peaks, product_bits(n_rows * (self.program.design.n_steps + 1)))
 
 
+_Factory = Callable[[Program, Batch], Pass]
+
+
 class SharedPass(Pass):
     """Each worker of a process group runs some rows of the batch, and all get the whole result."""
 
-    def __init__(
-        self,
-        kind: Callable[[Program, Batch], Pass],
-        program: Program,
-        batch: Batch,
-        group: ProcessGroup,
-    ) -> None:
+    def __init__(self, kind: _Factory, program: Program, batch: Batch, group: ProcessGroup) -> None:
         super().__init__(program, batch)
-        self._group, self._own = (
-            group,
-            share_of(batch.X.shape[1], group.rank, group.size),
-        )
+        self._group, self._own = group, share_of(batch.X.shape[1], group.rank, group.size)
         X, noise = (part[:, self._own].contiguous() for part in (batch.X, batch.noise))
         self._part = kind(program, batch._replace(X=X, noise=noise)) if X.shape[1] else None
 
@@ -107,7 +101,7 @@ class Run(torch.autograd.Function):
 
 
 class TorchPass(Pass):
-    unsettled: Tensor | None = None  # See `reference.forward`.
+    unconverged: Tensor | None = None  # See `reference.forward`.
 
     def __init__(self, program: Program, batch: Batch) -> None:
         super().__init__(program, batch)
@@ -125,7 +119,7 @@ class TorchPass(Pass):
             for rows, words in zip(X.split(step), noise.split(step), strict=True):
                 inputs = rows.T[self._columns]
                 tape = reference.forward(
-                    program, *own, inputs, words, batch.dropout, self.unsettled
+                    program, *own, inputs, words, batch.dropout, self.unconverged
                 )
                 chunks.append(tape[batch.slots] + 0.0)
             results.append(torch.cat(chunks, 1))
@@ -138,9 +132,8 @@ class TorchPass(Pass):
         peaks = gradient.new_zeros(len(self._tapes), len(program.layers), 2)
         for member, (tape, gradients) in enumerate(zip(self._tapes, self._gradients, strict=True)):
             gradients[batch.slots] = gradient[:, member]
-            reference.backward(
-                program, self._weights[member], batch.constants[member], tape, gradients
-            )
+            weights, constants = self._weights[member], batch.constants[member]
+            reference.backward(program, weights, constants, tape, gradients)
             for op in program.weighted_ops:
                 found = torch.stack([tape[op.saved], gradients[op.saved]]).amax(1)
                 peaks[member, op.layer] = torch.maximum(peaks[member, op.layer], found)

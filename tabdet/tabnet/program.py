@@ -162,9 +162,8 @@ class Program:
             names += [f"{owner}.own{depth}" for depth in range(design.n_independent)]
         for depth, name in enumerate(names):
             both = self._linear(name, source, size if depth else self.n_embedded, 2 * size)
-            source = self._add(
-                GATE, size, both, source if depth else -1, saved=self._slots(2 * size)
-            )
+            residual = source if depth else -1
+            source = self._add(GATE, size, both, residual, saved=self._slots(2 * size))
         return source
 
     def _mask(self, step: int, source: int, prior: int) -> int:

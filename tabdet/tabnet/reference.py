@@ -56,17 +56,17 @@ def forward(
     inputs: Tensor,
     noise: Tensor,
     dropout: Dropout,
-    unsettled: Tensor | None = None,
+    unconverged: Tensor | None = None,
 ) -> Tensor:
     """One member's tape of values, for rounded weights and the inputs (columns, rows) in its order.
 
-    Given the flag `unsettled`, nothing waits for the device: masks take a fixed number of steps,
+    Given the flag `unconverged`, nothing waits for the device: masks take a fixed number of steps,
     and set the flag if they needed more.
     """
     tape = inputs.new_zeros(program.n_slots, inputs.shape[1])
     tape[: len(inputs)] = inputs
     for op in program.ops:
-        result = _apply(op, tape, weights, constants, noise, dropout, unsettled)
+        result = _apply(op, tape, weights, constants, noise, dropout, unconverged)
         _at(tape, op.target, op.groups * op.size)[:] = result
     return tape
 
@@ -122,7 +122,7 @@ def _apply(
     constants: Tensor,
     noise: Tensor,
     dropout: Dropout,
-    unsettled: Tensor | None,
+    unconverged: Tensor | None,
 ) -> Tensor | float:
     source, other = _at(tape, op.source, op.size), _at(tape, op.other, op.size)
     match op.kind:
@@ -144,7 +144,8 @@ def _apply(
             _at(tape, op.saved, 2 * op.size)[:] = torch.cat(slopes)
             return output if op.other < 0 else (other + output) * SQRT_HALF
         case ops.SPARSEMAX | ops.ENTMAX:
-            mask, _at(tape, op.saved, op.size)[:] = _mask(source * other * op.factor, op, unsettled)
+            mask, mask_slopes = _mask(source * other * op.factor, op, unconverged)
+            _at(tape, op.saved, op.size)[:] = mask_slopes
             return mask
         case ops.PRIOR:
             return other * (op.factor - source)
@@ -161,19 +162,19 @@ def _apply(
             return (source - center) * scale
 
 
-def _mask(scores: Tensor, op: Op, unsettled: Tensor | None) -> tuple[Tensor, Tensor]:
+def _mask(scores: Tensor, op: Op, unconverged: Tensor | None) -> tuple[Tensor, Tensor]:
     is_entmax, grid = op.kind == ops.ENTMAX, rounder(1.0, op.bits)
     scores = (scores - scores.amax(0)) * (0.5 if is_entmax else 1.0)
     threshold = torch.full_like(scores[0], -1.0)
-    for _ in range(formulas.MOST_NEWTON_STEPS if unsettled is None else _USUAL_NEWTON_STEPS):
+    for _ in range(formulas.MOST_NEWTON_STEPS if unconverged is None else _USUAL_NEWTON_STEPS):
         shares, slopes = formulas.mask_terms(scores, threshold, is_entmax)
         totals = snap(shares, grid).sum(0), snap(slopes, grid).sum(0)
         step = formulas.threshold_step(*totals, is_entmax)
-        if unsettled is None and not (step > 0).any():
+        if unconverged is None and not (step > 0).any():
             break
         threshold = threshold + step
-    if unsettled is not None:
-        unsettled |= (step > 0).any()
+    if unconverged is not None:
+        unconverged |= (step > 0).any()
     return formulas.mask_terms(scores, threshold, is_entmax)
 
 

@@ -10,40 +10,11 @@ from tabdet.exact.primitives import absolute, indicator, maximum, where
 from tabdet.exact.simd import SIMD_WIDTH, any_true, load, splat
 from tabdet.exact.sums import rounder, snap
 from tabdet.exact.tiles import add, get, put
-from tabdet.tabnet.formulas import (
-    MOST_NEWTON_STEPS,
-    Dropout,
-    entropy_slope,
-    entropy_term,
-    gated,
-    kept,
-    mask_terms,
-    piece,
-    soft_clip,
-    threshold_step,
-)
-from tabdet.tabnet.linear_kernels import Record, linear, linear_backward, note_peak
-from tabdet.tabnet.program import (
-    ADD_POSITIVE,
-    CODE,
-    COLUMN_CONSTANTS,
-    ENTMAX,
-    ENTROPY,
-    FILL,
-    GATE,
-    INVERSE_STD,
-    LINEAR,
-    LOOKUP,
-    MEAN,
-    MEDIAN,
-    N_PIECES,
-    PIECES,
-    PRIOR,
-    SELECT,
-    SPARSEMAX,
-    SPREAD,
-    STANDARDISE,
-)
+from tabdet.tabnet import formulas
+from tabdet.tabnet import program as ops
+from tabdet.tabnet.formulas import Dropout, entropy_slope, kept, piece, soft_clip
+from tabdet.tabnet.linear_kernels import Record, linear, linear_backward, save_peak
+from tabdet.tabnet.program import COLUMN_CONSTANTS, MEAN, MEDIAN, N_PIECES, PIECES, SPREAD
 
 
 @routine
@@ -57,39 +28,39 @@ def apply(
     scratch: np.ndarray,
 ) -> None:
     kind, source, other, target, factor = op.kind, op.source, op.other, op.target, op.factor
-    if kind == LINEAR:
+    if kind == ops.LINEAR:
         linear(op, tile, weights, scratch)
-    elif kind == GATE:
+    elif kind == ops.GATE:
         _gate(op, tile, noise, dropout)
-    elif kind in (SPARSEMAX, ENTMAX):
+    elif kind in (ops.SPARSEMAX, ops.ENTMAX):
         _mask(op, tile)
-    elif kind == CODE:
+    elif kind == ops.CODE:
         _code(op, tile, constants)
-    elif kind == LOOKUP:
+    elif kind == ops.LOOKUP:
         for row in range(SIMD_WIDTH):
             start = table_row(op, tile, constants, row)
             for i in range(op.size):
                 tile[(target + i) * SIMD_WIDTH + row] = weights[start + i]
-    elif kind == SELECT:
+    elif kind == ops.SELECT:
         for group in range(op.groups):
             scale = get(tile, other + group) * factor
             for i in range(group * op.size, (group + 1) * op.size):
                 put(tile, target + i, get(tile, source + i) * scale)
-    elif kind == ENTROPY:
+    elif kind == ops.ENTROPY:
         total, grid = splat(0.0), rounder(1.0, op.bits)
         for i in range(op.width):
-            total += snap(entropy_term(get(tile, source + i)), grid)
+            total += snap(formulas.entropy_term(get(tile, source + i)), grid)
         put(tile, target, get(tile, other) + total * factor)
-    elif kind == FILL:
+    elif kind == ops.FILL:
         for i in range(op.size):
             put(tile, target + i, splat(factor))
-    elif kind == PRIOR:
+    elif kind == ops.PRIOR:
         for i in range(op.size):
             put(tile, target + i, get(tile, other + i) * (factor - get(tile, source + i)))
-    elif kind == ADD_POSITIVE:
+    elif kind == ops.ADD_POSITIVE:
         for i in range(op.size):
             put(tile, target + i, get(tile, other + i) + maximum(get(tile, source + i), 0.0))
-    elif kind == STANDARDISE:
+    elif kind == ops.STANDARDISE:
         centers, scales = constants[op.constants :], constants[op.constants + op.size :]
         for i in range(op.size):
             put(tile, target + i, (get(tile, source + i) - centers[i]) * scales[i])
@@ -106,11 +77,11 @@ def propagate(
     scratch: np.ndarray,
 ) -> None:
     kind, source, other, target, factor = op.kind, op.source, op.other, op.target, op.factor
-    if kind == LINEAR and source >= first_needed:
+    if kind == ops.LINEAR and source >= first_needed:
         linear_backward(op, gradients, weights, scratch)
-    elif kind in (LINEAR, LOOKUP):
-        note_peak(gradients, target, op.groups * op.size, op.saved)
-    elif kind == GATE:
+    elif kind in (ops.LINEAR, ops.LOOKUP):
+        save_peak(gradients, target, op.groups * op.size, op.saved)
+    elif kind == ops.GATE:
         size, saved = op.size, op.saved
         for i in range(size):
             g = get(gradients, target + i)
@@ -119,9 +90,9 @@ def propagate(
                 add(gradients, other + i, g)
             add(gradients, source + i, g * get(tile, saved + i))
             add(gradients, source + size + i, g * get(tile, saved + size + i))
-    elif kind in (SPARSEMAX, ENTMAX):
+    elif kind in (ops.SPARSEMAX, ops.ENTMAX):
         _mask_backward(op, tile, gradients)
-    elif kind == SELECT:
+    elif kind == ops.SELECT:
         for group in range(op.groups):
             scale, total = get(tile, other + group) * factor, splat(0.0)
             for i in range(group * op.size, (group + 1) * op.size):
@@ -129,22 +100,22 @@ def propagate(
                 add(gradients, source + i, g * scale)
                 total += g * get(tile, source + i)
             add(gradients, other + group, total * factor)
-    elif kind == ENTROPY:
+    elif kind == ops.ENTROPY:
         g = get(gradients, target)
         for i in range(op.width):
             add(gradients, source + i, entropy_slope(get(tile, source + i)) * (g * factor))
         add(gradients, other, g)
-    elif kind == PRIOR:
+    elif kind == ops.PRIOR:
         for i in range(op.size):
             g = get(gradients, target + i)
             add(gradients, source + i, 0.0 - g * get(tile, other + i))
             add(gradients, other + i, g * (factor - get(tile, source + i)))
-    elif kind == ADD_POSITIVE:
+    elif kind == ops.ADD_POSITIVE:
         for i in range(op.size):
             g = get(gradients, target + i)
             add(gradients, source + i, where(get(tile, source + i) > 0.0, g, 0.0))
             add(gradients, other + i, g)
-    elif kind == STANDARDISE:
+    elif kind == ops.STANDARDISE:
         scales = constants[op.constants + op.size :]
         for i in range(op.size):
             add(gradients, source + i, get(gradients, target + i) * scales[i])
@@ -164,7 +135,7 @@ def _code(op: Record, tile: np.ndarray, constants: np.ndarray) -> None:
         table, target = constants[column * COLUMN_CONSTANTS :], op.target + column * op.size
         x = get(tile, op.source + column)
         present = x <= np.inf
-        z = (soft_clip(x, table[MEDIAN], table[SPREAD]) - table[MEAN]) * table[INVERSE_STD]
+        z = (soft_clip(x, table[MEDIAN], table[SPREAD]) - table[MEAN]) * table[ops.INVERSE_STD]
         put(tile, target, where(present, z, 0.0))
         if op.size > 1:
             put(tile, target + 1, 1.0 - indicator(present))
@@ -180,7 +151,7 @@ def _gate(op: Record, tile: np.ndarray, noise: np.ndarray, dropout: Dropout) -> 
     for i in range(size):
         keep = kept(load(noise, 0), target + i, dropout) if dropout.threshold else splat(1.0)
         value, gate = get(tile, source + i), get(tile, source + size + i)
-        output, value_slope, gate_slope = gated(value, gate, keep)
+        output, value_slope, gate_slope = formulas.gated(value, gate, keep)
         put(tile, saved + i, value_slope)
         put(tile, saved + size + i, gate_slope)
         put(tile, target + i, output if other < 0 else (get(tile, other + i) + output) * SQRT_HALF)
@@ -188,7 +159,7 @@ def _gate(op: Record, tile: np.ndarray, noise: np.ndarray, dropout: Dropout) -> 
 
 @routine
 def _mask(op: Record, tile: np.ndarray) -> None:
-    is_entmax, grid = op.kind == ENTMAX, rounder(1.0, op.bits)
+    is_entmax, grid = op.kind == ops.ENTMAX, rounder(1.0, op.bits)
     slots, top = range(op.target, op.target + op.size), splat(-np.inf)
     for i in range(op.size):
         score = get(tile, op.source + i) * get(tile, op.other + i) * op.factor
@@ -197,18 +168,18 @@ def _mask(op: Record, tile: np.ndarray) -> None:
     for slot in slots:
         put(tile, slot, (get(tile, slot) - top) * (0.5 if is_entmax else 1.0))
     threshold = splat(-1.0)
-    for _ in range(MOST_NEWTON_STEPS):
+    for _ in range(formulas.MOST_NEWTON_STEPS):
         total = total_slope = splat(0.0)
         for slot in slots:
-            share, slope = mask_terms(get(tile, slot), threshold, is_entmax)
+            share, slope = formulas.mask_terms(get(tile, slot), threshold, is_entmax)
             total += snap(share, grid)
             total_slope += snap(slope, grid)
-        step = threshold_step(total, total_slope, is_entmax)
+        step = formulas.threshold_step(total, total_slope, is_entmax)
         if not any_true(step > 0.0):
             break
         threshold += step
     for i in range(op.size):
-        share, slope = mask_terms(get(tile, op.target + i), threshold, is_entmax)
+        share, slope = formulas.mask_terms(get(tile, op.target + i), threshold, is_entmax)
         put(tile, op.target + i, share)
         put(tile, op.saved + i, slope)
 

@@ -19,7 +19,7 @@ _BINS_FOR_A_PAIR = 63  # Pairs outnumber columns, and small nodes cost by the bi
 _BINS_FOR_TIME = 25  # All the future falls in the last one, so it must be more than a moment.
 _CELLS_PER_THREAD = 2**15
 _CELLS_PER_CHUNK = 2**18  # of derived features, which are never all in memory
-_FLOATS_IN_A_LINE = 16
+_CACHE_LINE_FLOATS = 16
 _RUN = 16  # edges that are compared with a value at once
 _BLOCK = 512  # rows binned a column at a time, so that the column's edges stay in cache
 
@@ -129,8 +129,8 @@ def _bin_kernel(
                 run_ends[run] = own[min(run * _RUN, last_run) + _RUN - 1]
             ends, column = load_sixteen(run_ends, 0), np.uint64(columns[feature])
             # No processor foresees such a stride, so each column fetches some rows of later ones.
-            ahead = columns[min(feature + 2 * _FLOATS_IN_A_LINE, len(columns) - 1)]
-            for row in range(feature % _FLOATS_IN_A_LINE, len(rows), _FLOATS_IN_A_LINE):
+            ahead = columns[min(feature + 2 * _CACHE_LINE_FLOATS, len(columns) - 1)]
+            for row in range(feature % _CACHE_LINE_FLOATS, len(rows), _CACHE_LINE_FLOATS):
                 prefetch(block[row], ahead)
             for i in rows:  # Short loops let the processor overlap many rows.
                 x[i] = block[i, column]

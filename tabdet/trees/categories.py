@@ -62,9 +62,8 @@ def for_warm_start(features: Features, problem: Problem, has_new_rows: bool) -> 
     lookups = [features.lookup(len(features.numbers) + i) for i in range(len(features.lookups))]
     for i, (column, values, output, _) in enumerate(lookups):
         if output >= 0:
-            again = statistics.lookups(
-                column, len(values) - 1, everywhere, 0, _PRIOR_ROWS_OF_FORMAT_1
-            )
+            n_levels = len(values) - 1
+            again = statistics.lookups(column, n_levels, everywhere, 0, _PRIOR_ROWS_OF_FORMAT_1)
             lookups[i] = lookups[i]._replace(held_out=again[output].held_out)
     return features.with_lookups(lookups)
 

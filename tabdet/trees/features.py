@@ -81,9 +81,8 @@ class Features(ResizableModule):
     def is_category(self) -> Tensor:
         """(features,): whether a feature is split into subsets."""
         ranks = self.lookups[:, 1] < 0
-        return torch.cat(
-            [ranks.new_zeros(len(self.numbers)), ranks, ranks.new_zeros(len(self.pairs))]
-        )
+        before, after = ranks.new_zeros(len(self.numbers)), ranks.new_zeros(len(self.pairs))
+        return torch.cat([before, ranks, after])
 
     @property
     def statistics(self) -> Tensor:
@@ -127,14 +126,13 @@ class Features(ResizableModule):
         """Of X, given that of `all_of(X)`. A column takes its pairs' shares in their order."""
         result = X.new_zeros(X.shape)
         result[:, self.numbers] = upstream[:, : len(self.numbers)]
-        pulls = upstream.T[upstream.shape[1] - len(self.pairs) :]
-        for (operation, *columns), factors, pull in zip(
-            self.pairs.tolist(), self.pair_factors, pulls, strict=True
-        ):
+        d_pairs = upstream.T[upstream.shape[1] - len(self.pairs) :]
+        pairs = zip(self.pairs.tolist(), self.pair_factors, d_pairs, strict=True)
+        for (operation, *columns), factors, d_pair in pairs:
             a, b = (X[:, columns] * factors).T
             slopes = {SUM: (1.0, 1.0), PRODUCT: (b, a), RATIO: (b.reciprocal(), -a / b / b)}
             for column, factor, slope in zip(columns, factors, slopes[operation], strict=True):
-                result[:, column] += torch.where(pull != 0, pull * factor * slope, 0.0)
+                result[:, column] += torch.where(d_pair != 0, d_pair * factor * slope, 0.0)
         return result
 
     def forward(self, X: Tensor) -> Tensor:
@@ -144,9 +142,8 @@ class Features(ResizableModule):
         operation, first, second = self.pairs.T
         a, b = X[:, first] * self.pair_factors[:, 0], X[:, second] * self.pair_factors[:, 1]
         # The sign of a zero must not choose between the infinities.
-        paired = torch.where(
-            operation == SUM, a + b, torch.where(operation == PRODUCT, a * b, a / (b + 0.0))
-        )
+        product_or_ratio = torch.where(operation == PRODUCT, a * b, a / (b + 0.0))
+        paired = torch.where(operation == SUM, a + b, product_or_ratio)
         return torch.cat([looked_up, paired.clamp(-_LARGEST, _LARGEST)], 1)
 
 

@@ -35,10 +35,8 @@ class BinnedRows(NamedTuple):
 class TorchGrower:
     def __init__(self, data: BinnedRows) -> None:
         self.data, self._n_bins = data, max(3, int(data.n_bins.max()))  # as a random cut makes
-        self._directions, self._is_category = (
-            data.direction.tolist(),
-            data.is_category.numpy(force=True),
-        )
+        self._directions = data.direction.tolist()
+        self._is_category = data.is_category.numpy(force=True)
 
     def grow(self, derivatives: Tensor, trains: Tensor, growth: Growth, raw: Tensor) -> Tree:
         """Fit a tree to `derivatives` (2, rows) where `trains`, and add it to all of `raw`."""
@@ -48,28 +46,23 @@ class TorchGrower:
             cells = torch.stack([gradient, hessian + (1 << growth.count_shift)], 1)
         else:
             cells = torch.stack([gradient, hessian, torch.ones_like(hessian)], 1)
-        bagged = (
-            trains & rules.in_bag(data.keys, growth) if growth.row_threshold < 2**32 else trains
-        )
+        is_subsampled = growth.row_threshold < 2**32
+        bagged = trains & rules.in_bag(data.keys, growth) if is_subsampled else trains
 
         def histograms_of(slots: Tensor, n_slots: int) -> Tensor:
             own = fill_histograms(data.bins, cells, slots.where(bagged, -1), n_slots, self._n_bins)
             return workers.total(own)
 
         reached = torch.zeros(len(raw), dtype=torch.int64, device=device)  # each row's node
-        nodes, sides, newest = (
-            np.zeros(1, NODE),
-            np.empty((0, N_BINS), bool),
-            histograms_of(reached, 1),
-        )
+        nodes, sides = np.zeros(1, NODE), np.empty((0, N_BINS), bool)
+        newest = histograms_of(reached, 1)
         words = newest[0, 0].sum(0).tolist()
         whole = rules.unpack(words[0], words[1], words[-1], growth)
         rules.start_leaf(nodes, 0, whole, 0, growth.column_source)
         histograms: dict[int, Tensor] = {}
         while True:
-            found = find_splits(
-                nodes[len(sides) :], newest, self._is_category, data.direction, growth
-            )
+            new_nodes = nodes[len(sides) :]
+            found = find_splits(new_nodes, newest, self._is_category, data.direction, growth)
             histograms |= dict(enumerate(newest, len(sides)))
             sides, splits = np.concatenate([sides, found]), _best_first(nodes, growth.max_leaves)
             histograms = {node: histograms[node] for node in splits if not nodes["left"][node]}
@@ -134,7 +127,6 @@ def _final_leaves(nodes: np.ndarray, splits: list[int]) -> Tensor:
     """(nodes,): their numbers in the tree. A split that was left out gives its children its own."""
     numbers, ranks = np.zeros(len(nodes), np.int64), {split: i for i, split in enumerate(splits)}
     for parent in np.flatnonzero(nodes["left"]).tolist():
-        numbers[nodes["left"][parent] :][:2] = (
-            2 * ranks[parent] + np.array([1, 2]) if parent in ranks else numbers[parent]
-        )
+        children = numbers[nodes["left"][parent] :][:2]
+        children[:] = 2 * ranks[parent] + np.array([1, 2]) if parent in ranks else numbers[parent]
     return torch.from_numpy(numbers)

@@ -97,10 +97,8 @@ def to_real(integer: Values) -> Values:
 @formula
 def quantise(gradient: Values, hessian: Values, growth: Growth) -> tuple[Values, Values]:
     """No Hessian rounds to 0, so a leaf's sum of them is never 0."""
-    return (
-        to_integer(gradient * growth.gradient_scale),
-        to_integer(maximum(hessian * growth.hessian_scale, 1.0)),
-    )
+    units = to_integer(gradient * growth.gradient_scale)
+    return units, to_integer(maximum(hessian * growth.hessian_scale, 1.0))
 
 
 @formula
@@ -118,9 +116,8 @@ def is_drawn(key: Values, column: int, n_columns: int, n_wanted: Values) -> Valu
 def draw_columns(key: int, growth: Growth, drawn: np.ndarray) -> None:
     n_wanted = growth.n_drawn_columns
     for column in range(len(drawn)):
-        drawn[column] = n_wanted == len(drawn) - column or is_drawn(
-            key, column, len(drawn), n_wanted
-        )
+        needs_all = n_wanted == len(drawn) - column
+        drawn[column] = needs_all or is_drawn(key, column, len(drawn), n_wanted)
         n_wanted -= int(drawn[column])
 
 
@@ -197,7 +194,7 @@ def score_to_beat(sums: Sums, lowest: Values, highest: Values, growth: Growth) -
 
 
 @formula
-def category_pull(level: Sums, node: Sums) -> Values:
+def category_key(level: Sums, node: Sums) -> Values:
     """What a node's categories are ranked by: their Newton step, shrunk for few rows."""
     prior = to_real(node[1]) / to_real(node[2]) * _CATEGORY_PRIOR_ROWS
     return to_real(level[0]) / (to_real(level[1]) + prior)

@@ -29,10 +29,8 @@ def fill_histograms(
 
 def in_torch(bins: Tensor, cells: Tensor, slots: Tensor, n_slots: int, n_bins: int) -> Tensor:
     n_columns = bins.shape[1]
-    sums, columns = (
-        cells.new_zeros(n_slots * n_columns * n_bins, cells.shape[1]),
-        torch.arange(n_columns, device=bins.device),
-    )
+    sums = cells.new_zeros(n_slots * n_columns * n_bins, cells.shape[1])
+    columns = torch.arange(n_columns, device=bins.device)
     for rows in (slots >= 0).nonzero()[:, 0].split(max(1, _CELLS_PER_CHUNK // n_columns)):
         index = (slots[rows, None] * n_columns + columns) * n_bins + bins[rows]
         sums.index_add_(0, index.flatten(), cells[rows].repeat_interleave(n_columns, 0))

@@ -18,38 +18,19 @@ from torch import Tensor
 from tabdet.exact.compiler import formula, kernel, macro, routine
 from tabdet.parallel import barrier, threads, workers
 from tabdet.parallel.barrier import meet
+from tabdet.trees import growth as rules
 from tabdet.trees import waves
 from tabdet.trees.grower import BinnedRows
-from tabdet.trees.growth import (
-    N_BINS,
-    NARROW,
-    NODE,
-    Growth,
-    Tree,
-    can_split,
-    draw_columns,
-    leaf_value,
-    score_to_beat,
-    start_leaf,
-    sums_of,
-)
+from tabdet.trees.growth import N_BINS, NARROW, NODE, Growth, Tree, can_split, sums_of
 from tabdet.trees.partition import WORD, in_words, list_rows, split_at_threshold, split_by_set
 from tabdet.trees.row_kernels import accumulate, add_or_take_out, draw_rows
-from tabdet.trees.split_kernels import (
-    INTEGER_ROWS,
-    REAL_ROWS,
-    SCRATCH_LENGTH,
-    Scratch,
-    fill_right_set,
-    improve_split,
-    read_cell,
-)
+from tabdet.trees.split_kernels import Scratch, fill_right_set, improve_split, read_cell
 from tabdet.trees.waves import FIRST_TRY, STOP_TRY, Search, fill_leaves, plan_wave, start
 
 _CELLS_PER_THREAD = 2**13
 # With fewer columns than this for each, threads share out rows, and merge their histograms.
 _FEW_COLUMNS = 32
-_CELLS_TO_REPAY_A_WORD = 128  # of those histograms, in the table
+_MIN_CELLS_PER_WORD = 128  # of those histograms, in the table
 # A block's rows and a wave's histograms stay in the L2 cache, while all its splits use them.
 _ROWS_IN_CACHE, _WORDS_IN_CACHE = 2**14, 2**16
 _WIDEST_WAVE = 32
@@ -101,7 +82,7 @@ class KernelGrower:
         n_threads = max(1, min(threads.available(), useful))
         if len(self._own) != n_threads:
             self._work = _allocate(data, n_threads, growth.max_leaves)
-            self._own = [_allocate_own(growth.max_leaves) for _ in range(n_threads)]
+            self._own = [(Search.new(growth.max_leaves), Scratch.new()) for _ in range(n_threads)]
         work, search, pauses = self._work, self._own[0][0], not workers.alone()
         inputs = (*derivatives.numpy(), trains.numpy(), raw.numpy())
 
@@ -145,10 +126,9 @@ def _allocate(data: _Data, n_threads: int, max_leaves: int) -> _Workspace:
     # A wasted try costs a search, which only fewer passes over memory or fewer messages repay.
     is_cached = n_rows <= 8 * _ROWS_IN_CACHE and workers.alone()
     widest = 1 if is_cached else max(1, min(_WIDEST_WAVE, _WORDS_IN_CACHE // n_words))
-    block = in_words(
-        max(1, min(max(_ROWS_IN_CACHE, 4 * n_words), n_rows // (n_threads * n_threads) + 1))
-    )
-    is_long = data.bins.size > _CELLS_TO_REPAY_A_WORD * n_words
+    cached_rows = max(_ROWS_IN_CACHE, 4 * n_words)
+    block = in_words(min(cached_rows, n_rows // (n_threads * n_threads) + 1))
+    is_long = data.bins.size > _MIN_CELLS_PER_WORD * n_words
     shares_rows = n_threads > 1 and n_columns < _FEW_COLUMNS * n_threads and is_long
     return _Workspace(
         barrier=barrier.new_barrier(),
@@ -166,21 +146,6 @@ def _allocate(data: _Data, n_threads: int, max_leaves: int) -> _Workspace:
         values=np.empty((n_threads, n_places)),
         drawn=np.empty((n_threads, n_columns), bool),
     )
-
-
-def _allocate_own(max_leaves: int) -> tuple[Search, Scratch]:
-    n_tries, n_kept = waves.most_tries(max_leaves), 2 * max_leaves - 1
-    search = Search(
-        nodes=np.zeros(2 * n_tries + 1, NODE),
-        statuses=np.zeros(2 * n_tries + 1, waves.STATUS),
-        parents=np.zeros(n_tries + 1, np.int64),
-        kept=np.zeros(n_kept, np.int64),
-        gains=np.zeros(n_kept),
-        lefts=np.zeros(n_kept, np.int64),
-        counters=np.zeros(waves.N_COUNTERS, np.int64),
-    )
-    integers = np.zeros((INTEGER_ROWS, SCRATCH_LENGTH), np.int64)
-    return search, Scratch(integers, np.zeros((REAL_ROWS, SCRATCH_LENGTH)))
 
 
 def _aligned(*shape: int) -> np.ndarray:
@@ -222,10 +187,8 @@ def _grow_kernel(
                 _add_leaves(raw, work, search, growth, blocks, rank)
                 return
             _route(data, work, search, scratch, growth, blocks, rank)
-        if (
-            not _fill_histograms(data, work, search, growth, gradient, hessian, rank, pauses)
-            or pauses
-        ):
+        is_filled = _fill_histograms(data, work, search, growth, gradient, hessian, rank, pauses)
+        if pauses or not is_filled:
             return
 
 
@@ -346,14 +309,15 @@ def _search_own_columns(
         for b in range(len(cells) // growth.cell_words):
             gradient, hessian, count = read_cell(cells, b, growth)
             whole = whole[0] + gradient, whole[1] + hessian, whole[2] + count
-        start_leaf(nodes, newest.start, whole, newest.start, growth.column_source)
+        rules.start_leaf(nodes, newest.start, whole, newest.start, growth.column_source)
     for new in newest:
         work.proposals[rank, new - newest.start] = nodes[new]
         proposal, status = work.proposals[rank, new - newest.start], search.statuses[new]
         number = (new + 1) // 2
-        score = score_to_beat(sums_of(proposal), proposal["lowest"], proposal["highest"], growth)
+        lowest, highest = proposal["lowest"], proposal["highest"]
+        score = rules.score_to_beat(sums_of(proposal), lowest, highest, growth)
         if status["is_searched"] and can_split(proposal["count"], proposal["depth"], growth):
-            draw_columns(proposal["key"], growth, drawn)
+            rules.draw_columns(proposal["key"], growth, drawn)
             for column in range(work.first_column[rank], work.first_column[rank + 1]):
                 cells = _cells(data, work, status["histogram"], column)
                 if status["histogram"] != number and not status["is_complete"]:
@@ -387,7 +351,7 @@ def _add_leaves(
     fill_leaves(search, leaves)
     for place in range(search.counters[STOP_TRY]):
         leaf = search.nodes[leaves[place]]
-        values[place] = leaf_value(sums_of(leaf), leaf["lowest"], leaf["highest"], growth)
+        values[place] = rules.leaf_value(sums_of(leaf), leaf["lowest"], leaf["highest"], growth)
     for first in blocks:
         for row in range(np.uint64(first), np.uint64(min(first + work.block, len(raw)))):
             raw[row] += values[work.places[row]]

@@ -15,7 +15,7 @@ from tabdet.parallel import workers
 from tabdet.trees.growth import Tree, leaf_value, states_of, step_unit, to_integer
 
 _SIGN = 2**23  # of a residual's key, which has the leading 24 bits of its float32
-_MOST_SHORTENINGS = 12
+_MOST_BACKTRACKS = 12
 _FULL_PENALTY_FROM = 1 / 8  # a mean Hessian; those of rows near their targets are about 1
 
 
@@ -44,9 +44,9 @@ def refit_and_add(
         steps = -nodes["gradient"] / np.maximum(nodes["hessian"] + penalty, 1.0) * step_unit(growth)
         steps = steps.clip(-growth.max_step, growth.max_step)
         if objective.leaf_rule == "backtracking":
-            steps = _shortened(steps, rows, objective, min(1.0, 2 * growth.learning_rate))
+            steps = _backtrack(steps, rows, objective, min(1.0, 2 * growth.learning_rate))
     if directions is not None:
-        steps = _in_order(nodes, steps, directions)
+        steps = _make_monotone(nodes, steps, directions)
     # Bounds that meet leave a node no other step.
     nodes["lowest"] = nodes["highest"] = steps / step_unit(growth) + 0.0
     rows.raw[rows.output] += leaf_value(*states_of(nodes), growth).to(rows.leaf.device)[rows.leaf]
@@ -89,11 +89,11 @@ def _quantiles(rows: Rows, n_nodes: int, level: float) -> np.ndarray:
     return np.where(found < _SIGN, -sizes, sizes).astype(np.float64)
 
 
-def _shortened(steps: np.ndarray, rows: Rows, objective: Objective, share: float) -> np.ndarray:
+def _backtrack(steps: np.ndarray, rows: Rows, objective: Objective, share: float) -> np.ndarray:
     """Cut each leaf's step until this `share` of it no longer raises the leaf's loss."""
     origin = rows.raw if rows.grown_at is None else rows.grown_at
     before, raw = objective.losses(origin, rows.y, rows.weight), origin.clone()
-    for _ in range(_MOST_SHORTENINGS):
+    for _ in range(_MOST_BACKTRACKS):
         moves = torch.from_numpy(steps * share).to(raw.device)[rows.leaf]
         raw[rows.output] = origin[rows.output] + moves
         changes = objective.losses(raw, rows.y, rows.weight) - before
@@ -113,7 +113,7 @@ def _as_integers(values: Tensor) -> Tensor:
     return to_integer(values * power_of_two(bits - sums.exponent_above(peak)))
 
 
-def _in_order(nodes: np.ndarray, steps: np.ndarray, directions: list[float]) -> np.ndarray:
+def _make_monotone(nodes: np.ndarray, steps: np.ndarray, directions: list[float]) -> np.ndarray:
     """Under a constrained split, a bound midway between its sides keeps all leaves in order."""
     steps, count = steps.copy(), nodes["count"]
     splits = [(parent, int(nodes["left"][parent])) for parent in np.flatnonzero(nodes["left"])]

@@ -10,8 +10,8 @@ from tabdet.exact.compiler import formula, kernel, routine
 from tabdet.trees.partition import split_at_threshold, split_by_set
 
 _BLOCK = 2048  # rows whose bins stay in the cache for all trees
-_FEWEST_ROWS_TO_SWEEP = 48
-_MOST_NODES_TO_SWEEP = 511  # whose leaves a byte can number
+_MIN_PARTITION_ROWS = 48
+_MAX_PARTITION_NODES = 511  # whose leaves a byte can number
 
 
 class Nodes(NamedTuple):
@@ -37,7 +37,7 @@ class Scratch(NamedTuple):
     @classmethod
     def new(cls) -> Scratch:
         places = np.empty(_BLOCK, np.uint8)
-        return cls(places, np.empty(_MOST_NODES_TO_SWEEP, np.int64), np.empty(256))
+        return cls(places, np.empty(_MAX_PARTITION_NODES, np.int64), np.empty(256))
 
 
 @kernel
@@ -56,8 +56,8 @@ def add_leaf_values(
         for tree in trees:
             scores = out[nodes.member[tree], nodes.output[tree]][first : first + n_rows]
             root, end = span_of(nodes, tree)
-            if n_rows >= _FEWEST_ROWS_TO_SWEEP and end - root <= _MOST_NODES_TO_SWEEP:
-                _sweep(bins, first, n_rows, nodes, root, end, scratch)
+            if n_rows >= _MIN_PARTITION_ROWS and end - root <= _MAX_PARTITION_NODES:
+                _partition(bins, first, n_rows, nodes, root, end, scratch)
                 for i in range(n_rows):
                     scores[i] += scratch.values[scratch.places[i]]
             else:
@@ -90,7 +90,7 @@ def _walk(bins: np.ndarray, row: int, nodes: Nodes, node: int) -> int:
 
 
 @routine
-def _sweep(
+def _partition(
     bins: np.ndarray, first: int, n_rows: int, nodes: Nodes, root: int, end: int, scratch: Scratch
 ) -> None:
     places, place_of, there = scratch.places, scratch.place_of, 0

@@ -78,14 +78,10 @@ def accumulate(
                     prefetch(bins[row], stop - 1)
             a, b = rows[np.uint64(i)], rows[np.uint64(i + 1)]
             c, d = rows[np.uint64(i + 2)], rows[np.uint64(i + 3)]
-            cell_a, cell_b = (
-                _cell(gradient, hessian, a, growth),
-                _cell(gradient, hessian, b, growth),
-            )
-            cell_c, cell_d = (
-                _cell(gradient, hessian, c, growth),
-                _cell(gradient, hessian, d, growth),
-            )
+            cell_a = _cell(gradient, hessian, a, growth)
+            cell_b = _cell(gradient, hessian, b, growth)
+            cell_c = _cell(gradient, hessian, c, growth)
+            cell_d = _cell(gradient, hessian, d, growth)
             for column in columns:
                 # Read before any write, which the compiler must assume to overlap them.
                 word, bin_a, bin_b = first_word[column], bins[a, column], bins[b, column]

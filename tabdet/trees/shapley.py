@@ -29,7 +29,7 @@ from tabdet.trees.predict_kernels import Nodes, child_for, span_of
 _BLOCK = 4096
 _MOST_OPENINGS = 2**21
 # With up to this many terms, rows that agree with the same ones share the leaf's results.
-_MOST_TERMS_TO_REMEMBER = 10
+_MOST_TERMS_TO_CACHE = 10
 
 
 class _Path(NamedTuple):
@@ -52,9 +52,8 @@ def expected_value(forest: Forest) -> Tensor:
     n_outputs, tree = len(forest.start), forest._trees_of_nodes()
     terms = forest.value * forest.count / forest.count[forest.root][tree].clamp(min=1)
     totals = [sums.total(terms[forest.output[tree] == k], 0) for k in range(n_outputs)]
-    return forest.center + forest.unit * (
-        torch.stack(totals) * (1 / forest.n_members) + forest.start
-    )
+    raw = torch.stack(totals) * (1 / forest.n_members) + forest.start
+    return forest.center + forest.unit * raw
 
 
 def explain(
@@ -72,9 +71,8 @@ def explain(
     sources = forest.binner.features.sources.contiguous().numpy()
     structure = nodes, parent, forest.count.numpy(), sources
     out = np.zeros((len(forest.start), len(X), X.shape[1]))
-    most_terms = min(
-        len(sources), int(np.diff(nodes.root, append=len(parent)).max(initial=1)) // 2 + 1
-    )
+    most_nodes = int(np.diff(nodes.root, append=len(parent)).max(initial=1))
+    most_terms = min(len(sources), most_nodes // 2 + 1)
 
     def run(start: int, stop: int) -> None:
         path = _Path(
@@ -86,8 +84,8 @@ def explain(
             weights=np.empty(2 * most_terms),
             polynomials=np.empty((3, 2 * most_terms + 1)),
             subsets=np.empty(2**MOST_PAIRED_COLUMNS),
-            results=np.empty((2**_MOST_TERMS_TO_REMEMBER + 1, 2 * most_terms)),
-            is_ready=np.zeros(2**_MOST_TERMS_TO_REMEMBER + 1, bool),
+            results=np.empty((2**_MOST_TERMS_TO_CACHE + 1, 2 * most_terms)),
+            is_ready=np.zeros(2**_MOST_TERMS_TO_CACHE + 1, bool),
         )
         for first in range(start, stop, block):
             end = min(first + block, stop)
@@ -95,9 +93,8 @@ def explain(
             _explain_kernel(bins, openings, *structure, path, out, first, end)
 
     threads.over_ranges(run, len(X), 16)
-    return (
-        torch.from_numpy(out).permute(1, 2, 0) * (forest.unit * (1 / forest.n_members)) + 0.0
-    ).contiguous()
+    scale = forest.unit * (1 / forest.n_members)
+    return (torch.from_numpy(out).permute(1, 2, 0) * scale + 0.0).contiguous()
 
 
 @kernel
@@ -119,21 +116,21 @@ def _explain_kernel(
             if nodes.left[leaf] != leaf:
                 continue
             n_terms = _trace(bins, openings, nodes, parent, count, sources, path, leaf, start, stop)
-            n_paired, n_players = _seat_players(path, n_terms)
-            n_slots = 1 << n_terms if n_terms <= _MOST_TERMS_TO_REMEMBER else 0
+            n_paired, n_players = _list_players(path, n_terms)
+            n_slots = 1 << n_terms if n_terms <= _MOST_TERMS_TO_CACHE else 0
             for slot in range(n_slots):
                 path.is_ready[slot] = False
             for row in range(start, stop):
-                slot, remembers = 0, n_slots > 0
+                slot, is_cacheable = 0, n_slots > 0
                 for term in range(n_terms):
                     agrees = path.pattern[term] = path.agrees[term, row - start]
                     slot = 2 * slot + (agrees > 0.0) if n_slots else 0
-                    remembers &= (agrees == 0.0) | (agrees == 1.0)
-                slot = slot if remembers else -1
+                    is_cacheable &= (agrees == 0.0) | (agrees == 1.0)
+                slot = slot if is_cacheable else -1
                 results = path.results[slot]
                 if not path.is_ready[slot]:
-                    _share_out(path, n_terms, n_paired, n_players, results)
-                    path.is_ready[slot] = remembers
+                    _leaf_shapley(path, n_terms, n_paired, n_players, results)
+                    path.is_ready[slot] = is_cacheable
                 values = out[nodes.output[tree], row]
                 for player in range(n_players):
                     values[path.players[player]] += results[player] * nodes.value[leaf]
@@ -176,7 +173,7 @@ def _trace(
 
 
 @routine
-def _seat_players(path: _Path, n_terms: int) -> tuple[int, int]:
+def _list_players(path: _Path, n_terms: int) -> tuple[int, int]:
     """List the path's columns and Shapley's weights. Returns how many are in pairs, and in all."""
     n_players = n_paired = 0
     for in_pairs in (True, False):
@@ -205,7 +202,7 @@ def _position(players: np.ndarray, n_players: int, column: int) -> int:
 
 
 @routine
-def _share_out(
+def _leaf_shapley(
     path: _Path, n_terms: int, n_paired: int, n_players: int, results: np.ndarray
 ) -> None:
     """Each player's Shapley value in the game of one leaf of value 1, for `path.pattern`."""
@@ -253,11 +250,10 @@ def _multiply_out(
         if term != skipped and path.terms[term, 0] >= n_paired:
             degree += 1
             product[degree] = 0.0
+            share, agrees = path.shares[term], path.pattern[term]
             for power in range(degree, 0, -1):
-                product[power] = (
-                    product[power] * path.shares[term] + product[power - 1] * path.pattern[term]
-                )
-            product[0] *= path.shares[term]
+                product[power] = product[power] * share + product[power - 1] * agrees
+            product[0] *= share
 
 
 @routine

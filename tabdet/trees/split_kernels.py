@@ -9,32 +9,22 @@ import numpy as np
 from tabdet.exact.compiler import formula, routine
 from tabdet.exact.primitives import maximum
 from tabdet.exact.simd import SIMD_WIDTH, any_true, element, load, load_pair, splat, store
-from tabdet.trees.growth import (
-    N_BINS,
-    WIDE,
-    Growth,
-    Sums,
-    category_pull,
-    constrained_score,
-    is_ranked,
-    minus,
-    random_threshold,
-    score_to_beat,
-    split_score,
-    sums_of,
-    unpack,
-)
+from tabdet.trees import growth as rules
+from tabdet.trees.growth import N_BINS, WIDE, Growth, Sums, minus, sums_of, unpack
 
-# Rows of the scratch arrays, which have SCRATCH_LENGTH columns.
-SCRATCH_LENGTH = WIDE * N_BINS + SIMD_WIDTH
-INTEGER_ROWS, REAL_ROWS = 6, 3
-_FIRST_WORDS, _SECOND_WORDS, _THIRD_WORDS, _OCCUPIED, _ORDER, _ORDERED = range(INTEGER_ROWS)
-_PULLS = 2
+# The rows of `Scratch.integers`, and the last row of `Scratch.reals`.
+_FIRST_WORDS, _SECOND_WORDS, _THIRD_WORDS, _OCCUPIED, _ORDER, _ORDERED = range(6)
+_SORT_KEYS = 2
 
 
 class Scratch(NamedTuple):
-    integers: np.ndarray  # (INTEGER_ROWS, SCRATCH_LENGTH)
-    reals: np.ndarray  # (REAL_ROWS, SCRATCH_LENGTH): scores with missing left and right; pulls
+    integers: np.ndarray
+    reals: np.ndarray  # scores with missing values left, and right; the categories' sort keys
+
+    @classmethod
+    def new(cls) -> Scratch:
+        length = WIDE * N_BINS + SIMD_WIDTH
+        return cls(np.zeros((_ORDERED + 1, length), np.int64), np.zeros((_SORT_KEYS + 1, length)))
 
 
 @formula
@@ -58,7 +48,7 @@ def improve_split(
     whole, lowest, highest = sums_of(node), node["lowest"], node["highest"]
     cut, width = 0, growth.cell_words
     if is_category:
-        cells = scratch.integers[_ORDERED][: width * _rank(cells, whole, growth, scratch)]
+        cells = scratch.integers[_ORDERED][: width * _sort_levels(cells, whole, growth, scratch)]
     elif growth.draws_thresholds:
         cut = _cut_at_random(cells, node["key"], column, whole, growth, scratch)
         cells = scratch.integers[_ORDERED][: 3 * width]
@@ -85,9 +75,9 @@ def improve_split(
         for b in range(0, n_bins, SIMD_WIDTH):
             left = minus(unpack(load(firsts, b), load(seconds, b), load(lasts, b), growth), moved)
             if growth.is_constrained:
-                scores = constrained_score(left, whole, lowest, highest, direction, growth)
+                scores = rules.constrained_score(left, whole, lowest, highest, direction, growth)
             else:
-                scores = split_score(left, whole, growth)
+                scores = rules.split_score(left, whole, growth)
             store(scratch.reals[missing_right], b, scores)
             peak = maximum(scores, peak)
     if not any_true(peak > best_score):
@@ -107,7 +97,7 @@ def improve_split(
         last = N_BINS - 1
     elif last:
         last = cut if cut else (occupied[last] + occupied[last + 1] - 1) // 2
-    node["gain"] = best_score - score_to_beat(whole, lowest, highest, growth)
+    node["gain"] = best_score - rules.score_to_beat(whole, lowest, highest, growth)
     node["column"], node["threshold"] = column, last
     node["missing_right"] = moves if has_missing else whole[2] > 2 * sums[2]
     node["left_gradient"], node["left_hessian"], node["left_count"] = sums
@@ -122,7 +112,7 @@ def fill_right_set(
     missing_right = node["missing_right"] != 0
     for byte in range(len(members)):
         members[byte] = 255 * missing_right
-    for rank in range(1, _rank(cells, sums_of(node), growth, scratch)):
+    for rank in range(1, _sort_levels(cells, sums_of(node), growth, scratch)):
         b = scratch.integers[_ORDER, rank]
         members[b >> 3] ^= ((rank > node["threshold"]) != missing_right) << (b & 7)
 
@@ -154,7 +144,7 @@ def _cut_at_random(
         highest -= 1
     while lowest < highest and cells[width * lowest + 1] == 0:
         lowest += 1
-    cut = random_threshold(key, column, min(lowest, highest), highest)
+    cut = rules.random_threshold(key, column, min(lowest, highest), highest)
     pooled = scratch.integers[_ORDERED]
     _pool(pooled, 0, cells, range(1), width)
     _pool(pooled, 1, cells, range(lowest, cut + 1), width)
@@ -166,23 +156,23 @@ def _cut_at_random(
 
 
 @routine
-def _rank(cells: np.ndarray, whole: Sums, growth: Growth, scratch: Scratch) -> int:
+def _sort_levels(cells: np.ndarray, whole: Sums, growth: Growth, scratch: Scratch) -> int:
     """Line up the ranked categories' cells after one for all the rest, and count the cells."""
     order, ordered = scratch.integers[_ORDER], scratch.integers[_ORDERED]
-    pulls, width = scratch.reals[_PULLS], growth.cell_words
+    keys, width = scratch.reals[_SORT_KEYS], growth.cell_words
     _pool(ordered, 0, cells, range(1), width)
     length = 1
     for b in range(1, _n_cells(cells, width)):
         level = read_cell(cells, b, growth)
-        if not is_ranked(level, growth):
+        if not rules.is_ranked(level, growth):
             for word in range(width):
                 ordered[word] += cells[width * b + word]
             continue
-        pull, rank = category_pull(level, whole), length
-        while rank > 1 and pulls[rank - 1] > pull:
-            pulls[rank], order[rank] = pulls[rank - 1], order[rank - 1]
+        key, rank = rules.category_key(level, whole), length
+        while rank > 1 and keys[rank - 1] > key:
+            keys[rank], order[rank] = keys[rank - 1], order[rank - 1]
             rank -= 1
-        pulls[rank], order[rank] = pull, b
+        keys[rank], order[rank] = key, b
         length += 1
     for rank in range(1, length):
         _pool(ordered, rank, cells, range(order[rank], order[rank] + 1), width)

@@ -114,6 +114,6 @@ def _ranks(histograms: Tensor, whole: Sums, growth: Growth) -> Tensor:
     bins = torch.arange(histograms.shape[2], device=histograms.device)
     levels = _unpacked(histograms, growth)
     ranked = rules.is_ranked(levels, growth) & (bins > 0)
-    pull = rules.category_pull(levels, (whole[0][..., 0], whole[1][..., 0], whole[2][..., 0]))
-    order = torch.where(ranked, pull, torch.inf).argsort(dim=-1, stable=True)
+    keys = rules.category_key(levels, (whole[0][..., 0], whole[1][..., 0], whole[2][..., 0]))
+    order = torch.where(ranked, keys, torch.inf).argsort(dim=-1, stable=True)
     return (order.argsort(dim=-1, stable=True) + 1) * ranked

@@ -14,17 +14,17 @@ from typing import NamedTuple
 import numpy as np
 
 from tabdet.exact.compiler import routine
-from tabdet.trees.growth import Growth, add_children, can_split
+from tabdet.trees.growth import NODE, Growth, add_children, can_split
 
 # What a node is to the search, beside what its NODE holds.
 STATUS = np.dtype(
     [
         ("place", np.int64),
         ("histogram", np.int64),
-        ("urgency", np.float64),  # the least gain on its path; 0 once its split is kept
+        ("priority", np.float64),  # the least gain on its path; 0 once its split is kept
         ("is_searched", np.bool_),
         ("is_complete", np.bool_),  # The sibling's rows are already out of its histogram.
-        ("is_passed", np.bool_),
+        ("is_visited", np.bool_),
     ],
     align=True,
 )
@@ -39,6 +39,19 @@ class Search(NamedTuple):
     gains: np.ndarray  # the same: of those that are still leaves
     lefts: np.ndarray  # the same: their left children, as positions in `kept`
     counters: np.ndarray  # the latest wave's tries, and the length of `kept`
+
+    @classmethod
+    def new(cls, max_leaves: int) -> Search:
+        n_tries, n_kept = most_tries(max_leaves), 2 * max_leaves - 1
+        return cls(
+            nodes=np.zeros(2 * n_tries + 1, NODE),
+            statuses=np.zeros(2 * n_tries + 1, STATUS),
+            parents=np.zeros(n_tries + 1, np.int64),
+            kept=np.zeros(n_kept, np.int64),
+            gains=np.zeros(n_kept),
+            lefts=np.zeros(n_kept, np.int64),
+            counters=np.zeros(N_COUNTERS, np.int64),
+        )
 
 
 def most_tries(max_leaves: int) -> int:
@@ -59,9 +72,9 @@ def plan_wave(search: Search, widest: int, directions: np.ndarray, growth: Growt
     """Once the latest wave's nodes know their splits. An empty wave means a finished tree."""
     nodes, statuses, counters = search.nodes, search.statuses, search.counters
     for node in range(max(0, 2 * counters[FIRST_TRY] - 1), 2 * counters[STOP_TRY] - 1):
-        above = statuses[search.parents[(node + 1) // 2]]["urgency"] if node else 0.0
+        above = statuses[search.parents[(node + 1) // 2]]["priority"] if node else 0.0
         gain = nodes[node]["gain"]
-        statuses[node]["urgency"] = min(gain, above) if above > 0.0 else gain
+        statuses[node]["priority"] = min(gain, above) if above > 0.0 else gain
     if counters[FIRST_TRY] == 0:
         search.gains[0] = nodes[0]["gain"]
     counters[FIRST_TRY] = counters[STOP_TRY]
@@ -70,17 +83,17 @@ def plan_wave(search: Search, widest: int, directions: np.ndarray, growth: Growt
         return
     n_wanted, n_tried = (len(search.kept) - counters[N_KEPT]) // 2, counters[STOP_TRY] - 1
     widest = min(widest, len(search.parents) - n_tried - n_wanted)  # Even if all others are wasted.
-    _try(search, best, n_wanted > 1, directions, growth)
+    _try_split(search, best, n_wanted > 1, directions, growth)
     if widest > 1:
         for node in range(2 * n_tried + 1):
-            statuses[node]["is_passed"] = node == best
+            statuses[node]["is_visited"] = node == best
         for _ in range(n_wanted // 2 - 1):  # The other half is left for their descendants.
-            best = _most_urgent(statuses[: 2 * n_tried + 1])
+            best = _highest_priority(statuses[: 2 * n_tried + 1])
             if best < 0 or counters[STOP_TRY] - counters[FIRST_TRY] == widest:
                 break
-            statuses[best]["is_passed"] = True
+            statuses[best]["is_visited"] = True
             if nodes[best]["left"] == 0:
-                _try(search, best, n_wanted > 1, directions, growth)
+                _try_split(search, best, n_wanted > 1, directions, growth)
 
 
 @routine
@@ -111,7 +124,7 @@ def _keep_tried_splits(search: Search) -> int:
         left = search.nodes[kept[best]]["left"]
         if left == 0:
             return kept[best]
-        gains[best], search.lefts[best], search.statuses[kept[best]]["urgency"] = 0.0, n_kept, 0.0
+        gains[best], search.lefts[best], search.statuses[kept[best]]["priority"] = 0.0, n_kept, 0.0
         for side in range(2):
             kept[n_kept + side], search.lefts[n_kept + side] = left + side, 0
             gains[n_kept + side] = search.nodes[left + side]["gain"]
@@ -120,16 +133,16 @@ def _keep_tried_splits(search: Search) -> int:
 
 
 @routine
-def _most_urgent(statuses: np.ndarray) -> int:
-    best, best_urgency = -1, 0.0
+def _highest_priority(statuses: np.ndarray) -> int:
+    best, best_priority = -1, 0.0
     for node in range(len(statuses)):
-        if statuses[node]["urgency"] > best_urgency and not statuses[node]["is_passed"]:
-            best, best_urgency = node, statuses[node]["urgency"]
+        if statuses[node]["priority"] > best_priority and not statuses[node]["is_visited"]:
+            best, best_priority = node, statuses[node]["priority"]
     return best
 
 
 @routine
-def _try(
+def _try_split(
     search: Search, parent: int, goes_on: bool, directions: np.ndarray, growth: Growth
 ) -> None:
     """The smaller child gets the new histogram, and the larger takes over its parent's."""
