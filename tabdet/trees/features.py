@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from tabdet.resizable import ResizableModule
 
@@ -33,13 +33,7 @@ class Pair(NamedTuple):
 
 
 class Features(ResizableModule):
-    n_columns: Tensor
-    numbers: Tensor  # (numbers,): their columns
-    lookups: Tensor  # (lookups, 4): column, output, start in `lookup_values`, levels
-    lookup_values: Tensor
     held_out: Tensor | None  # (lookup values, buckets), float32: only for training
-    pairs: Tensor  # (pairs, 3): operation and two columns
-    pair_factors: Tensor  # (pairs, 2)
     _optional = ("held_out",)
 
     def __init__(
@@ -55,16 +49,15 @@ class Features(ResizableModule):
             rows.append([column, output, start, len(values) - 1])
             start += len(values)
         reals = torch.empty(0, dtype=torch.float64)
-        buffers = {
-            "n_columns": torch.tensor(n_columns),
-            "numbers": torch.tensor(numbers, dtype=torch.int64),
-            "lookups": torch.tensor(rows, dtype=torch.int64).view(-1, 4),
-            "lookup_values": torch.cat([reals, *(each.values for each in lookups)]),
-            "pairs": torch.tensor([[p.operation, *p.columns] for p in pairs]).long().view(-1, 3),
-            "pair_factors": reals.new_tensor([pair.factors for pair in pairs]).view(-1, 2),
-        }
-        for name, buffer in buffers.items():
-            self.register_buffer(name, buffer)
+        operands = torch.tensor([[p.operation, *p.columns] for p in pairs]).long().view(-1, 3)
+        factors = reals.new_tensor([pair.factors for pair in pairs]).view(-1, 2)
+        self.n_columns: Tensor = nn.Buffer(torch.tensor(n_columns))
+        self.numbers: Tensor = nn.Buffer(torch.tensor(numbers, dtype=torch.int64))  # their columns
+        # (lookups, 4): column, output, start in `lookup_values`, levels
+        self.lookups: Tensor = nn.Buffer(torch.tensor(rows, dtype=torch.int64).view(-1, 4))
+        self.lookup_values: Tensor = nn.Buffer(torch.cat([reals, *(at.values for at in lookups)]))
+        self.pairs: Tensor = nn.Buffer(operands)  # (pairs, 3): operation and two columns
+        self.pair_factors: Tensor = nn.Buffer(factors)  # (pairs, 2)
         self.register_buffer("held_out", _joined_held_out(lookups))
 
     @property

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from tabdet.exact import sums
 from tabdet.exact.compiler import use_kernels
@@ -18,25 +18,6 @@ from tabdet.trees.binning import Binner
 from tabdet.trees.growth import N_BINS, Growth, Tree, leaf_value, states_of
 from tabdet.trees.predict_kernels import Nodes, Scratch, add_leaf_values
 
-_BUFFERS = {
-    # (outputs,): a prediction is center + unit * (start + the members' mean sum of leaves).
-    "start": torch.float64,
-    "center": torch.float64,
-    "unit": torch.float64,
-    # (trees,): round by round, and within a round by member and then output.
-    "root": torch.int32,
-    "member": torch.int32,
-    "output": torch.int32,
-    # (nodes,): a leaf is its own left child, and sends every row there.
-    "left": torch.int32,
-    "feature": torch.int32,
-    "missing_right": torch.uint8,
-    "threshold": torch.uint8,  # go right if (bin - missing_right) % 256 > threshold ...
-    "category_set": torch.int32,  # ... or if the bin is in this row of `category_sets`
-    "value": torch.float64,
-    "gain": torch.float32,
-    "count": torch.int32,  # sampled training rows; int64 once a tree has 2**31 of them
-}
 _PLAIN_NODE_BUFFERS = "missing_right", "threshold", "value", "gain"
 _STEPS_PER_THREAD = 2**16
 _CELLS_PER_CHUNK = 2**22
@@ -51,29 +32,30 @@ class Forest(ResizableModule):
     A new `Forest()` is empty until `load_state_dict` fills it.
     """
 
-    start: Tensor
-    center: Tensor
-    unit: Tensor
-    root: Tensor
-    member: Tensor
-    output: Tensor
-    left: Tensor
-    feature: Tensor
-    missing_right: Tensor
-    threshold: Tensor
-    category_set: Tensor
-    category_sets: Tensor  # (sets, N_BINS / 8): bit masks of bins. Set 0 is empty.
-    value: Tensor
-    gain: Tensor
-    count: Tensor
-
     def __init__(self, link: str = "identity") -> None:
         super().__init__()
         self.link = link
         self.binner = Binner()
-        for name, dtype in _BUFFERS.items():
-            self.register_buffer(name, torch.empty(0, dtype=dtype))
-        self.register_buffer("category_sets", torch.zeros(1, N_BINS // 8, dtype=torch.uint8))
+        # (outputs,): a prediction is center + unit * (start + the members' mean sum of leaves).
+        self.start = _buffer(torch.float64)
+        self.center = _buffer(torch.float64)
+        self.unit = _buffer(torch.float64)
+        # (trees,): round by round, and within a round by member and then output.
+        self.root = _buffer(torch.int32)
+        self.member = _buffer(torch.int32)
+        self.output = _buffer(torch.int32)
+        # (nodes,): a leaf is its own left child, and sends every row there. A row goes right if
+        # (bin - missing_right) % 256 > threshold, or if its bin is in the node's category set.
+        self.left = _buffer(torch.int32)
+        self.feature = _buffer(torch.int32)
+        self.missing_right = _buffer(torch.uint8)
+        self.threshold = _buffer(torch.uint8)
+        self.category_set = _buffer(torch.int32)  # a row of `category_sets`
+        self.value = _buffer(torch.float64)
+        self.gain = _buffer(torch.float32)
+        self.count = _buffer(torch.int32)  # sampled training rows; int64 from 2**31 on
+        # (sets, N_BINS / 8): bit masks of bins. Set 0 is empty.
+        self.category_sets: Tensor = nn.Buffer(torch.zeros(1, N_BINS // 8, dtype=torch.uint8))
 
     @property
     def structure(self) -> dict[str, Any]:
@@ -271,3 +253,7 @@ class Forest(ResizableModule):
         for name, addition in additions.items():
             buffer = getattr(self, name)
             setattr(self, name, torch.cat([buffer, addition.to(buffer.dtype)]))
+
+
+def _buffer(dtype: torch.dtype) -> Tensor:
+    return nn.Buffer(torch.empty(0, dtype=dtype))
