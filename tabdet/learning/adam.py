@@ -19,6 +19,7 @@ from tabdet.parallel import threads
 _EPSILON_SQUARED = 1e-16
 _NEGLIGIBLE = 1e-100  # Decaying values are flushed here, long before they turn denormal.
 _WEIGHTS_PER_THREAD = 2**14
+_State = tuple[Values, Values, Values, Values]  # weight, first and second moment, moving average
 
 
 class _Step(NamedTuple):
@@ -46,18 +47,10 @@ def _settle(
 
 
 @formula
-def _update(
-    step: _Step,
-    weight: Values,
-    gradient: Values,
-    first: Values,
-    second: Values,
-    average: Values,
-    rate_factor: Values,
-    decay_factor: Values,
-    pull: Values,
-    anchor: Values,
-) -> tuple[Values, Values, Values, Values]:
+def _update(step: _Step, state: _State, gradient: Values, factors: Any, anchor: Values) -> _State:
+    """One Adam step. `factors` are the fields of `UpdateFactors`."""
+    weight, first, second, average = state
+    rate_factor, decay_factor, pull = factors
     gradient = gradient + weight * (decay_factor * step.penalty)
     first = _flushed(first * step.beta1 + gradient * (1 - step.beta1))
     second = _flushed(second * step.beta2 + gradient * gradient * (1 - step.beta2))
@@ -84,9 +77,8 @@ class AveragedAdam(torch.optim.Optimizer):
         *,
         decoupled: bool = True,
     ) -> None:
-        super().__init__(
-            list(update_factors), {"lr": lr, "weight_decay": weight_decay, "betas": betas}
-        )
+        defaults = {"lr": lr, "weight_decay": weight_decay, "betas": betas}
+        super().__init__(list(update_factors), defaults)
         self._update_factors, self._decoupled = update_factors, decoupled
         for weights in self.param_groups[0]["params"]:
             self.state[weights] = {
@@ -127,13 +119,15 @@ class AveragedAdam(torch.optim.Optimizer):
             _averaging(state["step"]),
         )
         changing = parameter.detach(), state["first"], state["second"], state["average"]
-        tensors: Any = (changing[0], parameter.grad, *changing[1:])
-        tensors += (*self._update_factors[parameter], state["anchor"])
+        gradient, factors, anchor = parameter.grad, self._update_factors[parameter], state["anchor"]
+        assert gradient is not None
         if use_kernels(parameter.device):
-            _update_kernel(step, *(tensor.numpy() for tensor in tensors))
+            arrays = (tuple(each.numpy() for each in part) for part in (changing, factors))
+            _update_kernel(step, *arrays, gradient.numpy(), anchor.numpy())
         else:
-            for tensor, updated in zip(changing, _update(step, *tensors), strict=True):
-                tensor.copy_(updated)
+            updated = _update(step, changing, gradient, factors, anchor)
+            for tensor, values in zip(changing, updated, strict=True):
+                tensor.copy_(values)
 
 
 class Averaging:
@@ -192,27 +186,12 @@ def clip(gradient: Tensor, max_norm: float) -> None:
 
 @kernel
 def _update_kernel(
-    step: _Step,
-    weights: np.ndarray,
-    gradient: np.ndarray,
-    first: np.ndarray,
-    second: np.ndarray,
-    average: np.ndarray,
-    rate_factors: np.ndarray,
-    decay_factors: np.ndarray,
-    pulls: np.ndarray,
-    anchor: np.ndarray,
+    step: _Step, state: _State, factors: Any, gradient: np.ndarray, anchor: np.ndarray
 ) -> None:
+    weights, first, second, average = state
+    rate_factors, decay_factors, pulls = factors
     for i in range(len(weights)):
-        weights[i], first[i], second[i], average[i] = _update(
-            step,
-            weights[i],
-            gradient[i],
-            first[i],
-            second[i],
-            average[i],
-            rate_factors[i],
-            decay_factors[i],
-            pulls[i],
-            anchor[i],
-        )
+        before = weights[i], first[i], second[i], average[i]
+        own_factors = rate_factors[i], decay_factors[i], pulls[i]
+        after = _update(step, before, gradient[i], own_factors, anchor[i])
+        weights[i], first[i], second[i], average[i] = after

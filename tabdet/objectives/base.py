@@ -19,6 +19,7 @@ from tabdet.parallel.row_sums import total_over_rows
 
 ROWS_PER_THREAD = 2**15
 _MOST_DOUBLINGS, _BISECTIONS = 100, 48
+Arrays = tuple[np.ndarray, ...]
 
 
 class Objective(ABC):
@@ -128,39 +129,24 @@ def _halfway(low: Tensor, high: Tensor) -> Tensor:
 
 
 def run_over_rows(row_kernel: Callable[..., None], *tensors: Tensor) -> None:
-    arrays = [tensor.numpy() for tensor in tensors]
+    """Call `row_kernel(arrays, start, stop)` on threads. The first tensor is (outputs, rows)."""
+    arrays = tuple(tensor.numpy() for tensor in tensors)
     n_outputs, n_rows = arrays[0].shape
-    threads.over_ranges(partial(row_kernel, *arrays), n_rows, ROWS_PER_THREAD // n_outputs)
+    threads.over_ranges(partial(row_kernel, arrays), n_rows, ROWS_PER_THREAD // n_outputs)
 
 
 def _compile(objective: type[Pointwise]) -> tuple[Any, Any]:
     loss, derivatives = objective.loss, objective.derivatives
 
-    def add_losses(
-        shape: float,
-        raw: np.ndarray,
-        y: np.ndarray,
-        weight: np.ndarray,
-        sizes: np.ndarray,
-        out: np.ndarray,
-        start: int,
-        stop: int,
-    ) -> None:
+    def add_losses(shape: float, arrays: Arrays, start: int, stop: int) -> None:
+        raw, y, weight, sizes, out = arrays
         for k in range(len(raw)):
             size = sizes[k]
             for row in range(np.uint64(start), np.uint64(stop)):
                 out[row] += loss(raw[k, row], y[k, row], shape, size) * weight[row]
 
-    def fill_derivatives(
-        shape: float,
-        raw: np.ndarray,
-        y: np.ndarray,
-        weight: np.ndarray,
-        sizes: np.ndarray,
-        out: np.ndarray,
-        start: int,
-        stop: int,
-    ) -> None:
+    def fill_derivatives(shape: float, arrays: Arrays, start: int, stop: int) -> None:
+        raw, y, weight, sizes, out = arrays
         for k in range(len(raw)):
             size = sizes[k]
             for row in range(np.uint64(start), np.uint64(stop)):

@@ -10,7 +10,7 @@ from tabdet.exact.compiler import formula, kernel, routine, use_kernels
 from tabdet.exact.elementary import ROUNDER, exp, log, sigmoid, softplus
 from tabdet.exact.primitives import Values, maximum
 from tabdet.exact.sums import snap
-from tabdet.objectives.base import Objective, Pointwise, run_over_rows
+from tabdet.objectives.base import Arrays, Objective, Pointwise, run_over_rows
 from tabdet.parallel.row_sums import mean_over_rows, scalar_total_over_rows
 
 MAX_CLASSES = 2**10
@@ -80,7 +80,7 @@ class MulticlassLogLoss(Objective):
             run_over_rows(_derivatives_kernel, raw, y, weight, *_scratch(weight), out)
             return
         _, odds, total = _odds(raw)
-        p = odds.float().double() / total  # The kernel parks the odds in `out`.
+        p = odds.float().double() / total  # The kernel keeps the odds in float32 `out`.
         is_true = y == torch.arange(self.n_classes, device=y.device)[:, None]
         out[0], out[1] = (p - is_true.double()) * weight, p * (1.0 - p) * weight
 
@@ -114,75 +114,54 @@ def _scratch(weight: Tensor) -> Tensor:
 
 
 @routine
-def _fill_top(raw: np.ndarray, top: np.ndarray, total: np.ndarray, rows: range) -> None:
+def _fill_odds(
+    raw: np.ndarray, top: np.ndarray, total: np.ndarray, rows: range, odds: np.ndarray | None
+) -> None:
+    """`_odds` for some rows. With `odds` None, numba compiles a version that stores none."""
     for row in rows:
         top[row], total[row] = raw[0, row], 0.0
     for k in range(1, len(raw)):
         for row in rows:
             top[row] = maximum(raw[k, row], top[row])
+    for k in range(len(raw)):
+        for row in rows:
+            value = exp(maximum(raw[k, row] - top[row], _LOWEST_LOG_ODDS))
+            total[row] += snap(value, _ODDS_GRID)
+            if odds is not None:
+                odds[k, row] = value
 
 
 @kernel
-def _probabilities_kernel(
-    raw: np.ndarray, top: np.ndarray, total: np.ndarray, out: np.ndarray, start: int, stop: int
-) -> None:
+def _probabilities_kernel(arrays: Arrays, start: int, stop: int) -> None:
+    raw, top, total, out = arrays
     for first in range(start, stop, _CHUNK):
         rows = range(np.uint64(first), np.uint64(min(first + _CHUNK, stop)))
         if len(out) == 2:
             for row in rows:
                 out[0, row], out[1, row] = sigmoid(-raw[0, row]), sigmoid(raw[0, row])
             continue
-        _fill_top(raw, top, total, rows)
-        for k in range(len(raw)):
-            for row in rows:
-                out[k, row] = exp(maximum(raw[k, row] - top[row], _LOWEST_LOG_ODDS))
-                total[row] += snap(out[k, row], _ODDS_GRID)
+        _fill_odds(raw, top, total, rows, out)
         for k in range(len(raw)):
             for row in rows:
                 out[k, row] /= total[row]
 
 
 @kernel
-def _losses_kernel(
-    raw: np.ndarray,
-    y: np.ndarray,
-    weight: np.ndarray,
-    top: np.ndarray,
-    total: np.ndarray,
-    out: np.ndarray,
-    start: int,
-    stop: int,
-) -> None:
+def _losses_kernel(arrays: Arrays, start: int, stop: int) -> None:
+    raw, y, weight, top, total, out = arrays
     for first in range(start, stop, _CHUNK):
         rows = range(np.uint64(first), np.uint64(min(first + _CHUNK, stop)))
-        _fill_top(raw, top, total, rows)
-        for k in range(len(raw)):
-            for row in rows:
-                odds = exp(maximum(raw[k, row] - top[row], _LOWEST_LOG_ODDS))
-                total[row] += snap(odds, _ODDS_GRID)
+        _fill_odds(raw, top, total, rows, None)
         for row in rows:
             out[row] = (log(total[row]) + (top[row] - raw[int(y[0, row]), row])) * weight[row]
 
 
 @kernel
-def _derivatives_kernel(
-    raw: np.ndarray,
-    y: np.ndarray,
-    weight: np.ndarray,
-    top: np.ndarray,
-    total: np.ndarray,
-    out: np.ndarray,
-    start: int,
-    stop: int,
-) -> None:
+def _derivatives_kernel(arrays: Arrays, start: int, stop: int) -> None:
+    raw, y, weight, top, total, out = arrays
     for first in range(start, stop, _CHUNK):
         rows = range(np.uint64(first), np.uint64(min(first + _CHUNK, stop)))
-        _fill_top(raw, top, total, rows)
-        for k in range(len(raw)):
-            for row in rows:
-                odds = exp(maximum(raw[k, row] - top[row], _LOWEST_LOG_ODDS))
-                total[row] += snap(odds, _ODDS_GRID)
-                out[0, k, row] = odds
+        _fill_odds(raw, top, total, rows, out[0])
         for k in range(len(raw)):
             for row in rows:
                 p = np.float64(out[0, k, row]) / total[row]

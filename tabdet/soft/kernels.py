@@ -20,6 +20,7 @@ from tabdet.soft.layout import Trees
 _BLOCK = 32  # tiles that stay in the cache for all trees
 _VISITS_PER_THREAD = 2**13
 _ROOT = 1  # Visit 0 stands for every child that no row reaches, and has the value 0.
+_Arrays = tuple[np.ndarray, ...]
 
 
 class _Scratch(NamedTuple):
@@ -46,8 +47,8 @@ def add_scores(trees: Trees, gates: Gates, grid: float, X: Tensor, scores: Tenso
     present = to_tiles(X.new_ones(len(X), 1))
 
     def run(start: int, stop: int) -> None:
-        rows = (each[start:stop] for each in (tiles, present, out))
-        _scores_kernel(*arrays, grid, _Scratch.new(arrays[0]), *rows)
+        rows = tuple(each[start:stop] for each in (tiles, present, out))
+        _scores_kernel(*arrays, grid, _Scratch.new(arrays[0]), rows)
 
     threads.over_ranges(run, len(tiles), _VISITS_PER_THREAD // len(trees.left))
     from_tiles(out, scores)
@@ -67,8 +68,8 @@ def add_gradients(
     tiled = [to_tiles(each) for each in (X, present, upstream, row_grids[:, None], gradient)]
 
     def run(start: int, stop: int) -> np.ndarray:
-        own, rows = np.zeros(sums.shape), (each[start:stop] for each in tiled)
-        _gradients_kernel(*arrays, grids, _Scratch.new(arrays[0]), factors.numpy(), own, *rows)
+        own, rows = np.zeros(sums.shape), tuple(each[start:stop] for each in tiled)
+        _gradients_kernel(*arrays, grids, _Scratch.new(arrays[0]), (factors.numpy(), own), rows)
         return own
 
     for part in threads.over_ranges(run, len(tiled[0]), _VISITS_PER_THREAD // len(trees.left)):
@@ -85,15 +86,8 @@ def _as_arrays(tensors: Any) -> Any:
 
 
 @kernel
-def _scores_kernel(
-    trees: Any,
-    gates: Any,
-    grid: float,
-    scratch: _Scratch,
-    X: np.ndarray,
-    present: np.ndarray,
-    scores: np.ndarray,
-) -> None:
+def _scores_kernel(trees: Any, gates: Any, grid: float, scratch: _Scratch, rows: _Arrays) -> None:
+    X, present, scores = rows  # in tiles
     for first in range(0, len(X), _BLOCK):
         for tree in range(len(trees.output)):
             for t in range(first, min(first + _BLOCK, len(X))):
@@ -108,18 +102,10 @@ def _scores_kernel(
 
 @kernel
 def _gradients_kernel(
-    trees: Any,
-    gates: Any,
-    grids: Grids,
-    scratch: _Scratch,
-    factors: np.ndarray,
-    sums: np.ndarray,
-    X: np.ndarray,
-    present: np.ndarray,
-    upstream: np.ndarray,
-    row_grids: np.ndarray,
-    gradient: np.ndarray,
+    trees: Any, gates: Any, grids: Grids, scratch: _Scratch, by_node: _Arrays, rows: _Arrays
 ) -> None:
+    factors, sums = by_node
+    X, present, upstream, row_grids, gradient = rows  # in tiles
     for first in range(0, len(X), _BLOCK):
         for tree in range(len(trees.output)):
             root, end = np.int64(trees.bounds[tree]), np.int64(trees.bounds[tree + 1])

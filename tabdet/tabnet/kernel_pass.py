@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from threading import Lock
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 from weakref import WeakKeyDictionary, finalize
 
 import numpy as np
@@ -16,7 +16,6 @@ from tabdet.exact.simd import SIMD_WIDTH, splat
 from tabdet.exact.sums import snap
 from tabdet.exact.tiles import get, put
 from tabdet.parallel import threads
-from tabdet.tabnet.formulas import Dropout
 from tabdet.tabnet.linear_kernels import CHUNK, TILES_PER_CHUNK, linear_gradient, round_weights
 from tabdet.tabnet.passes import Batch, Pass
 from tabdet.tabnet.program import LINEAR, LOOKUP, Program
@@ -31,6 +30,16 @@ _SLOTS_PER_THREAD = 2**13
 _spare_arrays: WeakKeyDictionary[Program, list[np.ndarray]] = WeakKeyDictionary()
 
 
+class _Member(NamedTuple):
+    """What the kernels read for one member."""
+
+    number: int
+    table: np.ndarray  # `Program.table`
+    slots: np.ndarray  # `Batch.slots`
+    weights: np.ndarray
+    constants: np.ndarray
+
+
 class KernelPass(Pass):
     def __init__(self, program: Program, batch: Batch) -> None:
         super().__init__(program, batch)
@@ -40,66 +49,44 @@ class KernelPass(Pass):
 
     def forward(self, weights: Tensor, keeps_tape: bool) -> Tensor:
         program, batch = self.program, self.batch
-        self._weights, self._constants = weights.numpy(), batch.constants.numpy()
+        slots, constants = batch.slots.numpy(), batch.constants.numpy()
+        self._members = [
+            _Member(m, program.table, slots, own, constants[m])
+            for m, own in enumerate(weights.numpy())
+        ]
         n_members, n_rows = len(weights), batch.X.shape[1]
         self._n_tiles = -(-n_rows // SIMD_WIDTH)
-        for own in self._weights:
-            round_weights(program.table, own)
+        for member in self._members:
+            round_weights(program.table, member.weights)
+        length = program.n_slots * SIMD_WIDTH
         if keeps_tape:
             self._spare = _spare_arrays.pop(program, [])
             finalize(self, _spare_arrays.__setitem__, program, self._in_use)
-            self._tiles = self._empty(n_members, self._n_tiles, program.n_slots * SIMD_WIDTH)
-        X, noise, slots = batch.X.numpy(), batch.noise.numpy(), batch.slots.numpy()
+            self._tiles = self._empty(n_members, self._n_tiles, length)
+        X, noise, columns = batch.X.numpy(), batch.noise.numpy(), np.array(program.columns)
         results = np.empty((len(slots), n_members, n_rows))
-        columns = np.array(program.columns)
 
-        def run(member: int, start: int, stop: int) -> None:
-            _forward_kernel(
-                program.table,
-                columns,
-                self._weights[member],
-                self._constants[member],
-                X[member % len(X)],
-                noise[member % len(noise)],
-                batch.dropout,
-                self._tiles[member] if keeps_tape else self._empty(1, program.n_slots * SIMD_WIDTH),
-                slots,
-                results,
-                member,
-                np.empty(SIMD_WIDTH, np.int64),
-                self._empty(program.n_slots * SIMD_WIDTH),
-                start,
-                stop,
-            )
+        def run(m: int, start: int, stop: int) -> None:
+            inputs = X[m % len(X)], columns, noise[m % len(noise)], batch.dropout
+            tiles = self._tiles[m] if keeps_tape else self._empty(1, length)
+            buffers = tiles, np.empty(SIMD_WIDTH, np.int64), self._empty(length)
+            _forward_kernel(self._members[m], inputs, buffers, results, start, stop)
 
         self._over_tiles(run)
         return torch.from_numpy(results)
 
     def propagate(self, gradient: Tensor) -> Tensor:
-        program, seeds, slots = self.program, gradient.numpy(), self.batch.slots.numpy()
+        program, seeds, length = self.program, gradient.numpy(), self._tiles.shape[2]
         self._gradient_tiles = self._empty(*self._tiles.shape)
 
-        def run(member: int, start: int, stop: int) -> np.ndarray:
-            peaks = np.zeros((len(program.layers), 2))
-            _propagate_kernel(
-                program.table,
-                program.first_gradient_slot,
-                self._weights[member],
-                self._constants[member],
-                self._tiles[member],
-                self._gradient_tiles[member],
-                slots,
-                seeds,
-                member,
-                peaks,
-                self._empty(program.n_slots * SIMD_WIDTH),
-                self._empty(program.n_slots * SIMD_WIDTH),
-                start,
-                stop,
-            )
+        def run(m: int, start: int, stop: int) -> np.ndarray:
+            peaks, first_needed = np.zeros((len(program.layers), 2)), program.first_gradient_slot
+            scratch = self._empty(length), self._empty(length)
+            buffers = self._tiles[m], self._gradient_tiles[m], *scratch
+            _propagate_kernel(self._members[m], first_needed, seeds, buffers, peaks, start, stop)
             return peaks
 
-        peaks = np.zeros((len(self._weights), len(program.layers), 2))
+        peaks = np.zeros((len(self._members), len(program.layers), 2))
         for member, part in self._over_tiles(run):
             np.maximum(peaks[member], part, out=peaks[member])
         return torch.from_numpy(peaks)
@@ -108,21 +95,15 @@ class KernelPass(Pass):
         program, grid_array = self.program, grids.numpy()
         widest = max(op.size for op in program.weighted_ops)
 
-        def run(member: int, start: int, stop: int) -> np.ndarray:
+        def run(m: int, start: int, stop: int) -> np.ndarray:
             part = self._empty(program.n_weights + SIMD_WIDTH)
             part.fill(0.0)
-            _weight_gradient_kernel(
-                program.table,
-                self._constants[member],
-                self._tiles[member, start:stop],
-                self._gradient_tiles[member, start:stop],
-                grid_array[member],
-                part,
-                self._empty(CHUNK * (SIMD_WIDTH + widest)),
-            )
+            scratch = self._empty(CHUNK * (SIMD_WIDTH + widest))
+            buffers = self._tiles[m, start:stop], self._gradient_tiles[m, start:stop], scratch
+            _weight_gradient_kernel(self._members[m], buffers, grid_array[m], part)
             return part[:-SIMD_WIDTH]
 
-        result = np.zeros(self._weights.shape)
+        result = np.zeros((len(self._members), program.n_weights))
         for member, part in self._over_tiles(run):
             result[member] += part
         return torch.from_numpy(result)
@@ -140,7 +121,7 @@ class KernelPass(Pass):
         if not n_tiles:
             return []
         grain = _SLOTS_PER_THREAD // self.program.n_slots
-        shares = threads.over_ranges(run, len(self._weights) * n_tiles, grain)
+        shares = threads.over_ranges(run, len(self._members) * n_tiles, grain)
         return [result for share in shares for result in share]
 
     def _empty(self, *shape: int) -> np.ndarray:
@@ -156,22 +137,11 @@ class KernelPass(Pass):
 
 @kernel
 def _forward_kernel(
-    table: np.ndarray,
-    columns: np.ndarray,
-    weights: np.ndarray,
-    constants: np.ndarray,
-    X: np.ndarray,
-    noise: np.ndarray,
-    dropout: Dropout,
-    tiles: np.ndarray,
-    slots: np.ndarray,
-    results: np.ndarray,
-    member: int,
-    tile_noise: np.ndarray,
-    scratch: np.ndarray,
-    start: int,
-    stop: int,
+    member: _Member, inputs: tuple, buffers: tuple, results: np.ndarray, start: int, stop: int
 ) -> None:
+    m, table, slots, weights, constants = member
+    X, columns, noise, dropout = inputs
+    tiles, tile_noise, scratch = buffers
     for t in range(start, stop):
         tile = tiles[t % len(tiles)]
         for i in range(SIMD_WIDTH):
@@ -184,35 +154,29 @@ def _forward_kernel(
         for result in range(len(slots)):
             for i in range(min(SIMD_WIDTH, len(X) - t * SIMD_WIDTH)):
                 value = tile[slots[result] * SIMD_WIDTH + i]
-                results[result, member, t * SIMD_WIDTH + i] = value + 0.0
+                results[result, m, t * SIMD_WIDTH + i] = value + 0.0
 
 
 @kernel
 def _propagate_kernel(
-    table: np.ndarray,
+    member: _Member,
     first_needed: int,
-    weights: np.ndarray,
-    constants: np.ndarray,
-    tiles: np.ndarray,
-    gradient_tiles: np.ndarray,
-    slots: np.ndarray,
     seeds: np.ndarray,
-    member: int,
+    buffers: tuple,
     peaks: np.ndarray,
-    gradients: np.ndarray,
-    scratch: np.ndarray,
     start: int,
     stop: int,
 ) -> None:
     """`gradients` stays in the cache. Only the layers' outputs are copied to `gradient_tiles`."""
+    m, table, slots, weights, constants = member
+    tiles, gradient_tiles, gradients, scratch = buffers
     for t in range(start, stop):
         tile = tiles[t]
         for slot in range(first_needed, len(tile) // SIMD_WIDTH):
             put(gradients, slot, splat(0.0))
         for result in range(len(slots)):
             for i in range(min(SIMD_WIDTH, seeds.shape[2] - t * SIMD_WIDTH)):
-                seed = seeds[result, member, t * SIMD_WIDTH + i]
-                gradients[slots[result] * SIMD_WIDTH + i] = seed
+                gradients[slots[result] * SIMD_WIDTH + i] = seeds[result, m, t * SIMD_WIDTH + i]
         for index in range(len(table) - 1, -1, -1):
             op = table[index]
             propagate(op, tile, gradients, weights, constants, first_needed, scratch)
@@ -227,14 +191,10 @@ def _propagate_kernel(
 
 @kernel
 def _weight_gradient_kernel(
-    table: np.ndarray,
-    constants: np.ndarray,
-    tiles: np.ndarray,
-    gradient_tiles: np.ndarray,
-    grids: np.ndarray,
-    result: np.ndarray,
-    scratch: np.ndarray,
+    member: _Member, buffers: tuple, grids: np.ndarray, result: np.ndarray
 ) -> None:
+    table, constants = member.table, member.constants
+    tiles, gradient_tiles, scratch = buffers
     for start in range(0, len(tiles), TILES_PER_CHUNK):
         stop = min(start + TILES_PER_CHUNK, len(tiles))
         for op in table:

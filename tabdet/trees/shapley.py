@@ -32,6 +32,15 @@ _MOST_OPENINGS = 2**21
 _MOST_TERMS_TO_CACHE = 10
 
 
+class _Inputs(NamedTuple):
+    bins: np.ndarray  # (features, rows)
+    openings: np.ndarray  # (nodes, rows of the block), or empty for hard splits
+    nodes: Nodes
+    parent: np.ndarray  # (nodes,): -1 for a root
+    n_rows: np.ndarray  # (nodes,): training rows
+    sources: np.ndarray  # `Features.sources`
+
+
 class _Path(NamedTuple):
     """Scratch space for one leaf."""
 
@@ -90,7 +99,7 @@ def explain(
         for first in range(start, stop, block):
             end = min(first + block, stop)
             openings = openings_of(X[first:end]).numpy() if openings_of else np.empty((0, 0))
-            _explain_kernel(bins, openings, *structure, path, out, first, end)
+            _explain_kernel(_Inputs(bins, openings, *structure), path, out, first, end)
 
     threads.over_ranges(run, len(X), 16)
     scale = forest.unit * (1 / forest.n_members)
@@ -98,24 +107,14 @@ def explain(
 
 
 @kernel
-def _explain_kernel(
-    bins: np.ndarray,
-    openings: np.ndarray,
-    nodes: Nodes,
-    parent: np.ndarray,
-    count: np.ndarray,
-    sources: np.ndarray,
-    path: _Path,
-    out: np.ndarray,
-    start: int,
-    stop: int,
-) -> None:
+def _explain_kernel(inputs: _Inputs, path: _Path, out: np.ndarray, start: int, stop: int) -> None:
+    nodes = inputs.nodes
     for tree in range(len(nodes.root)):
         root, end = span_of(nodes, tree)
         for leaf in range(root + 1, end):
             if nodes.left[leaf] != leaf:
                 continue
-            n_terms = _trace(bins, openings, nodes, parent, count, sources, path, leaf, start, stop)
+            n_terms = _trace(inputs, path, leaf, start, stop)
             n_paired, n_players = _list_players(path, n_terms)
             n_slots = 1 << n_terms if n_terms <= _MOST_TERMS_TO_CACHE else 0
             for slot in range(n_slots):
@@ -137,19 +136,9 @@ def _explain_kernel(
 
 
 @routine
-def _trace(
-    bins: np.ndarray,
-    openings: np.ndarray,
-    nodes: Nodes,
-    parent: np.ndarray,
-    count: np.ndarray,
-    sources: np.ndarray,
-    path: _Path,
-    node: int,
-    start: int,
-    stop: int,
-) -> int:
+def _trace(inputs: _Inputs, path: _Path, node: int, start: int, stop: int) -> int:
     """Fill in the terms of the path up from a leaf, and count them."""
+    bins, openings, nodes, parent, count, sources = inputs
     n_terms = 0
     while parent[node] >= 0:
         split = parent[node]
