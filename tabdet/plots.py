@@ -36,26 +36,18 @@ def learning_curves(model: Any, score: str = "loss", *, ax: Axes | None = None) 
     ax = _axes(ax, 6, 3.6)
     for number, (name, values) in enumerate(curves.items()):
         colour = _GREY if name == "train" else _COLOURS[(number - 1) % len(_COLOURS)]
-        ax.plot(
-            np.arange(len(values)) + 1,
-            values,
-            color=colour,
-            label=name,
-            marker="o" * (len(values) == 1),
-        )
+        marker = "o" if len(values) == 1 else ""
+        ax.plot(np.arange(len(values)) + 1, values, color=colour, label=name, marker=marker)
     everything = np.concatenate(list(curves.values()))
     if not model._result.origin["warm_start"]:
         along_the_axis: Any = {"transform": ax.get_xaxis_transform(), "label": "kept by a member"}
-        ax.scatter(
-            model.n_iter_, [0.02] * len(model.n_iter_), 80, "#333333", marker="|", **along_the_axis
-        )
+        heights = [0.02] * len(model.n_iter_)
+        ax.scatter(model.n_iter_, heights, 80, "#333333", marker="|", **along_the_axis)
     if everything.min() > 0 and everything.max() > 30 * everything.min():
         ax.set_yscale("log")
     ax.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
-    ax.set(
-        xlabel="epoch" if "max_epochs" in model.settings_ else "round",
-        ylabel=score.replace("_", " "),
-    )
+    ax.set_xlabel("epoch" if "max_epochs" in model.settings_ else "round")
+    ax.set_ylabel(score.replace("_", " "))
     ax.legend(frameon=False)
     return ax
 
@@ -92,15 +84,9 @@ def masks(model: Any, X: Any, top: int = 20, *, ax: Any = None) -> np.ndarray:
     if len(axes) != len(panels):
         raise ValueError(f"ax must hold {len(panels)} axes: one for each step, and one more.")
     highest = np.quantile(steps[..., shown].max(2), 0.95)
+    style = {"cmap": "Blues", "aspect": "auto", "interpolation": "nearest"}
     for own, (title, shares) in zip(axes, panels.items(), strict=True):
-        image = own.imshow(
-            shares[:, shown].T,
-            cmap="Blues",
-            vmin=0,
-            vmax=highest,
-            aspect="auto",
-            interpolation="nearest",
-        )
+        image = own.imshow(shares[:, shown].T, vmin=0, vmax=highest, **style)
         own.set(title=title, xlabel="row", yticks=range(len(shown)))
         own.xaxis.set_major_locator(MaxNLocator(4, integer=True))
         own.tick_params(left=False, labelleft=own is axes[0])
@@ -147,7 +133,9 @@ def intervals(
             ax.scatter(x[rows], truth[rows], size, colour, linewidths=0, label=label, zorder=1.5)
     ax.set_xlabel("rows, by prediction" if along is None else getattr(along, "name", None) or "")
     ax.set_ylabel(getattr(y, "name", None) or "target")
-    _legend_above(ax, markerscale=(25 / size) ** 0.5)
+    above: Any = {"loc": "lower left", "bbox_to_anchor": (0, 1), "ncols": 4, "borderaxespad": 0}
+    marker = (25 / size) ** 0.5
+    ax.legend(frameon=False, handlelength=1.2, columnspacing=1.2, markerscale=marker, **above)
     return ax
 
 
@@ -172,20 +160,12 @@ def calibration(model: Any, X: Any, y: Any, *, offset: Any = None, ax: Axes | No
         names = "predicted probability", "observed frequency"
     ax = _axes(ax, 4.4, 4.4)
     ax.plot([0, 1], [0, 1], color=_GREY, linestyle=":", label="ideal")
+    style: Any = {"fmt": "o-", "markersize": 4, "elinewidth": 0.8}
     for number, (claimed, observed, n_rows) in enumerate(curves):
         bars = 2 * np.sqrt(claimed * (1 - claimed) / n_rows)
         label = f"target {number}" if len(curves) > 1 else "model"
         colour = _COLOURS[number % len(_COLOURS)]
-        ax.errorbar(
-            claimed,
-            observed,
-            bars,
-            fmt="o-",
-            markersize=4,
-            elinewidth=0.8,
-            color=colour,
-            label=label,
-        )
+        ax.errorbar(claimed, observed, bars, color=colour, label=label, **style)
     ax.set(xlabel=names[0], ylabel=names[1], xlim=(-0.02, 1.02), ylim=(-0.02, 1.02), aspect="equal")
     for axis in (ax.xaxis, ax.yaxis):
         axis.set_major_formatter(FuncFormatter(_percent))
@@ -214,9 +194,8 @@ def _truth(model: Any, X: Any, y: Any) -> np.ndarray:
 
 def _names(model: Any) -> np.ndarray:
     """A dollar sign would start a formula."""
-    names = getattr(
-        model, "feature_names_in_", [f"column {n}" for n in range(model.n_features_in_)]
-    )
+    numbered = [f"column {n}" for n in range(model.n_features_in_)]
+    names = getattr(model, "feature_names_in_", numbered)
     return np.array([(n if len(n) <= 32 else n[:31] + "…").replace("$", r"\$") for n in names])
 
 
@@ -224,16 +203,3 @@ def _axes(ax: Axes | None, width: float, height: float) -> Axes:
     ax = ax or pyplot.subplots(figsize=(width, height), layout="constrained")[1]
     ax.spines[["top", "right"]].set_visible(False)
     return ax
-
-
-def _legend_above(ax: Axes, **options: Any) -> None:
-    ax.legend(
-        frameon=False,
-        loc="lower left",
-        bbox_to_anchor=(0, 1),
-        ncols=4,
-        handlelength=1.2,
-        columnspacing=1.2,
-        borderaxespad=0,
-        **options,
-    )

@@ -75,17 +75,12 @@ class DataOptions:
 
 def add_data_options(parser: Any, names: Collection[str] | None = None) -> None:
     group = parser.add_argument_group("the data")
+    kinds = {"header": bool | None, "drop_unlabelled": bool, "skip": int}
     for each in fields(DataOptions):
         if names is None or each.name in names:
-            kinds = {"header": bool | None, "drop_unlabelled": bool, "skip": int}
-            group.add_argument(
-                f"--data.{each.name}",
-                type=kinds.get(
-                    each.name, as_gathered if f"--data.{each.name}" in REPEATABLE else as_typed
-                ),
-                default=each.default,
-                help=each.metadata["description"].replace("%", "%%"),
-            )
+            flag, text = f"--data.{each.name}", each.metadata["description"].replace("%", "%%")
+            kind = kinds.get(each.name, as_gathered if flag in REPEATABLE else as_typed)
+            group.add_argument(flag, type=kind, default=each.default, help=text)
 
 
 def as_typed(value: Any) -> Any:

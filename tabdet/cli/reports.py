@@ -23,9 +23,8 @@ def aligned(rows: Sequence[Sequence[str]]) -> str:
 def scores(values: Mapping[str, float]) -> str:
     """The loss is left out where another score says the same."""
     squared = values.get("rmse", np.nan) ** 2
-    is_repeat = np.isclose(
-        values.get("loss", np.nan), [values.get("log_loss", np.nan), squared], 0.01, 0
-    )
+    others = [values.get("log_loss", np.nan), squared]
+    is_repeat = np.isclose(values.get("loss", np.nan), others, rtol=0.01, atol=0)
     shown = {name: v for name, v in values.items() if name != "loss" or not is_repeat.any()}
     return aligned([(name, f"{value:.5g}") for name, value in shown.items()])
 

@@ -46,7 +46,7 @@ class TableFile:
         self.has_header = options.header
         if options.header is None:
             names = set(expected) - set(map(str, range(-len(first), len(first))))
-            self.has_header = not set(map(_folded, names)).isdisjoint(map(_folded, first))
+            self.has_header = not set(map(folded, names)).isdisjoint(map(folded, first))
             self.has_header = self.has_header or not self._is_data(columns)
         given = first if self.has_header else [""] * len(first)
         self.unused = {at for at, cells in enumerate(columns) if not any(cells) and self.has_header}
@@ -74,7 +74,7 @@ class TableFile:
 
     def find(self, name: str, purpose: str) -> int:
         """By name in any letter case; failing that, by position."""
-        for normalise in (str, _folded):
+        for normalise in (str, folded):
             found = [at for at, own in enumerate(self.names) if normalise(own) == normalise(name)]
             if len(found) > 1:
                 raise ValueError(f"{self.label} has {len(found)} columns named {name!r}.")
@@ -177,5 +177,5 @@ def composed(text: str) -> str:
     return unicodedata.normalize("NFC", text.strip())
 
 
-def _folded(name: str) -> str:
+def folded(name: str) -> str:
     return composed(name).casefold()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import warnings
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
 from shlex import quote
@@ -14,7 +15,7 @@ from tabdet.cli import columns
 from tabdet.cli.columns import Reader
 from tabdet.cli.options import DataOptions, as_list
 from tabdet.cli.source import Source
-from tabdet.cli.table_file import TableFile, composed, numbered
+from tabdet.cli.table_file import TableFile, folded, numbered
 from tabdet.table.cells import show
 from tabdet.table.columns import Frame
 from tabdet.table.schema import Schema
@@ -37,9 +38,8 @@ def read_training(
     source: Source, options: DataOptions, categorical: Any, schema: Schema | None
 ) -> TrainingTable:
     """`schema` is a pretrainer's. With no target, the task is None."""
-    file = TableFile(
-        source, options, [*as_list(options.target), *((schema and schema.names) or ())]
-    )
+    expected = [*as_list(options.target), *((schema and schema.names) or ())]
+    file = TableFile(source, options, expected)
     readers = extra_readers(file, options, ("weight", "offset", "groups"))
     targets = file.find_all(options.target, "--data.target")
     taken = [*targets, *(each.position for own in readers.values() for each in own.values())]
@@ -54,12 +54,9 @@ def read_training(
         raise ValueError(f"--model.categorical_features names {strays[0]!r}, which is no input.")
     found = columns.survey(file, targets + features * (schema is None))
     if schema is None:
-        readers["X"] = {
-            file.names[file.find(file.names[at], "the model")]: _reader(
-                file, at, *found[at], declared
-            )
-            for at in features
-        }
+        for at in features:
+            file.find(file.names[at], "the model")  # Raises if the name is used twice.
+        readers["X"] = {file.names[at]: _reader(file, at, *found[at], declared) for at in features}
     else:
         readers["X"] = model_readers(file, schema, features)
         if clash := [name for name, each in readers["X"].items() if each.position not in features]:
@@ -91,9 +88,8 @@ def read_training(
             arrays["y"][name], label_texts[name] = _labels(arrays["y"][name], kind, file)
     readers.pop("numbers", None)
     inputs = {reader.position: name for name, reader in readers["X"].items()}
-    return TrainingTable(
-        as_rows(arrays), task, [inputs[at] for at in declared], label_texts, file, readers
-    )
+    categories = [inputs[at] for at in declared]
+    return TrainingTable(as_rows(arrays), task, categories, label_texts, file, readers)
 
 
 def read_like(table: TrainingTable, source: Source, options: DataOptions) -> Rows:
@@ -155,14 +151,9 @@ def model_readers(file: TableFile, schema: Schema, free: list[int]) -> dict[str,
             f"The model was fitted on an array of {len(schema.kinds)} columns without names, but "
             f"{file.label} has {len(free)} to offer. Leave others out with --data.ignore."
         )
-    return {
-        name: Reader(
-            at,
-            "blank" if column in schema.blank else schema.kinds[column],
-            schema.levels[column] or None,
-        )
-        for column, (name, at) in enumerate(zip(names, positions, strict=True))
-    }
+    kinds = ["blank" if at in schema.blank else kind for at, kind in enumerate(schema.kinds)]
+    inputs = zip(names, positions, kinds, schema.levels, strict=True)
+    return {name: Reader(at, kind, levels or None) for name, at, kind, levels in inputs}
 
 
 def extra_readers(
@@ -264,10 +255,8 @@ def _labels(texts: np.ndarray, kind: str, file: TableFile) -> tuple[np.ndarray, 
     distinct = sorted(set(texts))
     codes = {text: columns.format_of(file, kind).as_code(text) for text in distinct}
     if kind not in ("number", "flag") or None in codes.values():
-        folded = [composed(text).casefold() for text in distinct]
-        if twins := [
-            text for text, own in zip(distinct, folded, strict=True) if folded.count(own) > 1
-        ]:
+        counts = Counter(map(folded, distinct))
+        if twins := [text for text in distinct if counts[folded(text)] > 1]:
             warnings.warn(f"The labels {show(twins)} are read as different classes.", stacklevel=1)
         return texts, {text: text for text in distinct}
     label_texts = {str(code): text for text, code in reversed(codes.items())}

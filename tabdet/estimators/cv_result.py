@@ -71,8 +71,7 @@ class CrossValidation:
     def __repr__(self) -> str:
         table = [["fold", *map(str, range(1, len(self.models) + 1)), "mean", "std"]]
         for name, values in self.scores.items():
-            table.append(
-                [name, *(f"{v:#.4g}".rstrip(".") for v in (*values, values.mean(), values.std()))]
-            )
+            numbers = *values, values.mean(), values.std()
+            table.append([name, *(f"{v:#.4g}".rstrip(".") for v in numbers)])
         padded = [[cell.rjust(max(map(len, column))) for cell in column] for column in table]
         return "\n".join("  ".join(row) for row in zip(*padded, strict=True))

@@ -89,10 +89,8 @@ def _keeping_copies_together(splitter: Any, units: np.ndarray, labels: np.ndarra
     """The splitter sees the first row of each unit, and the copies follow it."""
     _, firsts, inverse = np.unique(units, return_index=True, return_inverse=True)
     original, originals = firsts[inverse], np.sort(firsts)
-    tested = [
-        np.isin(original, originals[test])
-        for _, test in splitter.split(originals, labels[originals])
-    ]
+    splits = splitter.split(originals, labels[originals])
+    tested = [np.isin(original, originals[test]) for _, test in splits]
     return [(np.flatnonzero(~mask), np.flatnonzero(mask)) for mask in tested]
 
 

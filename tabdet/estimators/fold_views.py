@@ -18,11 +18,8 @@ def scoring_labels(classes: np.ndarray | None) -> np.ndarray | None:
     """The classes, or their indices where scikit-learn's metrics would refuse them."""
     if classes is None or classes.dtype.kind in "biuU" or all(isinstance(c, str) for c in classes):
         return classes
-    return (
-        classes
-        if classes.dtype.kind == "f" and not (classes % 1).any()
-        else np.arange(len(classes))
-    )
+    are_whole = classes.dtype.kind == "f" and not (classes % 1).any()
+    return classes if are_whole else np.arange(len(classes))
 
 
 def fold_views(model: Any, classes: Classes, offset: Any) -> list[Any]:
@@ -38,17 +35,16 @@ def fold_views(model: Any, classes: Classes, offset: Any) -> list[Any]:
 def responses(model: Any, classes: Classes, X: Any, offset: Any) -> np.ndarray:
     """A regressor's predictions, or the probabilities of all tasks' classes side by side."""
     views = fold_views(model, classes, offset)
-    return (
-        views[0].predict(X) if classes is None else np.hstack([v.predict_proba(X) for v in views])
-    )
+    if classes is None:
+        return views[0].predict(X)
+    return np.hstack([view.predict_proba(X) for view in views])
 
 
 class _RegressorView(RegressorMixin, BaseEstimator):
     def __init__(self, model: Any, offset: Any) -> None:
         self.model, self.offset = model, offset
-        self.crps, self.log_likelihood = (
-            partial(self._call, n) for n in ("crps", "log_likelihood")
-        )
+        self.crps = partial(self._call, "crps")
+        self.log_likelihood = partial(self._call, "log_likelihood")
 
     def predict(self, X: Any) -> np.ndarray:
         return self._call("predict", X)

@@ -70,9 +70,8 @@ def _log_loss(y: Tensor, predicted: Tensor, weight: Tensor) -> float:
 
 
 def _auc(y: Tensor, predicted: Tensor, weight: Tensor) -> float:
-    labels, scores, weight = workers.concatenate(
-        torch.stack([y[0], predicted[1], weight], 1).cpu()
-    ).T
+    own = torch.stack([y[0], predicted[1], weight], 1).cpu()
+    labels, scores, weight = workers.concatenate(own).T
     weight = sums.on_grid(weight, 0, sums.sum_bits(len(weight)))
     ordered, order = scores.contiguous().sort(stable=True)
     negatives = torch.cat([weight.new_zeros(1), (weight * (1 - labels))[order].cumsum(0)])

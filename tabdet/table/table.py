@@ -82,9 +82,8 @@ class Table:
         return f"{((high << 32) + low) % 2**64:016x}"
 
     def reweighted(self, class_weights: Tensor) -> Table:
-        return replace(
-            self, weight=_mean_one(self.weight * class_weights[self.target[:, 0].long()])
-        )
+        weight = self.weight * class_weights[self.target[:, 0].long()]
+        return replace(self, weight=_mean_one(weight))
 
     def sample(self, source: int, size: int, among: Tensor | None = None) -> Tensor:
         """Indices of about `size` rows over all workers, or of all if there are no more."""

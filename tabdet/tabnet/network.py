@@ -100,12 +100,8 @@ class TabNet(nn.Module):
 
     def represent(self, X: Tensor) -> Tensor:
         """(rows, members * n_d): what the output layers see."""
-        program = self._program
-        return (
-            self._evaluate(X, program.representation, program.design.n_d)
-            .permute(2, 1, 0)
-            .flatten(1)
-        )
+        results = self._evaluate(X, self._program.representation, self._program.design.n_d)
+        return results.permute(2, 1, 0).flatten(1)
 
     @torch.no_grad()
     def masks(self, X: Tensor) -> Tensor:
@@ -160,14 +156,11 @@ class TabNet(nn.Module):
             weights[:head] = pretrained.weights[member % len(pretrained.weights)][:head]
         self.constants[:] = pretrained.constants[0]
         representations = self._evaluate(X, program.representation, program.design.n_d)
-        for constants, representation in zip(
-            self.constants, representations.unbind(1), strict=True
-        ):
-            center, unit = Scale.of(representation.T)
+        for member, constants in enumerate(self.constants):
+            center, unit = Scale.of(representations[:, member].T)
             floor = max(0.1 * unit.max().item(), 1e-6)  # A nearly dead unit is not blown up.
-            constants[program.standardising :] = torch.cat(
-                [center, maximum(unit, floor).reciprocal()]
-            )
+            scale = maximum(unit, floor).reciprocal()
+            constants[program.standardising :] = torch.cat([center, scale])
 
     def _evaluate(self, X: Tensor, start: int, count: int) -> Tensor:
         return self._run(self._checked(X)[None], [(start, count)])
@@ -200,24 +193,16 @@ class TabNet(nn.Module):
         weights = dict(enumerate(self.weights)) if weights is None else weights
         slots = torch.tensor([start + i for start, n in blocks for i in range(n)], device=X.device)
         noise = X.new_zeros(1, X.shape[1], dtype=torch.int64) if noise is None else noise
-        batch = Batch(
-            X.contiguous(), noise, Dropout.at(dropout), self.constants[list(weights)], slots
-        )
+        constants = self.constants[list(weights)]
+        batch = Batch(X.contiguous(), noise, Dropout.at(dropout), constants, slots)
         tensors = list(weights.values())
         learns = torch.is_grad_enabled() and any(each.requires_grad for each in (X, *tensors))
         if self.arithmetic == "native":
-            step = max(
-                1, X.shape[1] if learns else _NATIVE_SLOTS_PER_CHUNK // self._program.n_slots
-            )
+            program, device = self._program, self._float32_device or X.device
+            step = max(1, X.shape[1] if learns else _NATIVE_SLOTS_PER_CHUNK // program.n_slots)
             chunks = zip(X.split(step, 1), noise.split(step, 1), strict=True)
             parts = [batch._replace(X=rows, noise=words) for rows, words in chunks]
-            return torch.cat(
-                [
-                    native.run(self._program, part, tensors, self._float32_device or X.device)
-                    for part in parts
-                ],
-                2,
-            )
+            return torch.cat([native.run(program, part, tensors, device) for part in parts], 2)
         batch = batch._replace(X=batch.X.detach())
         kind = KernelPass if use_kernels(X.device) else graphs or TorchPass
         run = SharedPass(kind, self._program, batch, group) if group else kind(self._program, batch)
