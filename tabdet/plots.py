@@ -140,9 +140,9 @@ def intervals(
 
 
 def calibration(model: Any, X: Any, y: Any, *, offset: Any = None, ax: Axes | None = None) -> Axes:
-    """How often what the model claims is true, on rows that it did not train on.
+    """A reliability diagram: predicted against observed frequency. Use held-out rows.
 
-    The claim is an interval's coverage; the second of two classes; or else the likeliest class.
+    It shows interval coverage, the positive class of two, or else the likeliest class.
     Bars are two standard errors.
     """
     truth, fitted = _truth(model, X, y), model._target
@@ -174,10 +174,10 @@ def calibration(model: Any, X: Any, y: Any, *, offset: Any = None, ax: Axes | No
 
 
 def _reliability(probabilities: np.ndarray, labels: np.ndarray) -> tuple[Any, Any, Any]:
-    """Mean claims, hit rates and counts, in up to ten groups of rows with like claims."""
+    """Mean predicted probability, observed frequency and row count, in up to ten bins."""
     claims = np.ones(len(labels), int) if probabilities.shape[1] == 2 else probabilities.argmax(1)
     chances, hits = probabilities[np.arange(len(labels)), claims], labels == claims
-    # Halfway between equal widths and equal counts, since claims often crowd at one end.
+    # Halfway between equal-width and equal-count bins, as probabilities often crowd at one end.
     place = (chances + np.searchsorted(np.sort(chances), chances) / len(chances)) / 2
     numbers = (place * np.clip(len(labels) // 40, 2, 10)).astype(int)
     groups = [np.flatnonzero(numbers == number) for number in np.unique(numbers)]
@@ -193,7 +193,7 @@ def _truth(model: Any, X: Any, y: Any) -> np.ndarray:
 
 
 def _names(model: Any) -> np.ndarray:
-    """A dollar sign would start a formula."""
+    """Shortened column names, with $ escaped so that matplotlib does not parse it as maths."""
     numbered = [f"column {n}" for n in range(model.n_features_in_)]
     names = getattr(model, "feature_names_in_", numbered)
     return np.array([(n if len(n) <= 32 else n[:31] + "…").replace("$", r"\$") for n in names])

@@ -1,4 +1,4 @@
-"""How a file spells numbers, dates and gaps, and what to tell a user when a cell does not fit."""
+"""Parsing numbers, dates and missing values from text, with advice when a cell is invalid."""
 
 from __future__ import annotations
 
@@ -31,7 +31,8 @@ _LIKE_A_NUMBER = re.compile(
     r"[-+\N{MINUS SIGN}($€£¥\s]*[.,]?\d"
     r"[\d.,'\N{RIGHT SINGLE QUOTATION MARK}\N{FULLWIDTH FULL STOP}\s]*([eE][-+]?\d+)?[%$€£¥)]?"
 )
-# 870 beside 1.250: a program that writes decimals puts a point in both, or ends neither in 0.
+# 870 beside 1.250 suggests that the point separates thousands: a program that writes decimals would
+# give 870.000 and 1.250, or 870 and 1.25.
 _GROUPED_BY_POINTS = re.compile(r"(?:[-+]?(?:[1-9]\d{0,2}\.\d{3}|\d{1,3})\n)++")
 _TIME_ADVICE = "Write a time as 13:45:00. A duration of a day or more has no form in a file."
 _NUMBER_STYLES = [(",", None), (".", ","), (",", "."), (".", " "), (",", " "), (".", "'")]
@@ -104,7 +105,7 @@ class CellFormat:
         return values
 
     def times(self, cells: Sequence[str], kind: str) -> np.ndarray:
-        """Objects, for the kind "datetime" or "duration"."""
+        """Parse cells of the kind "datetime" or "duration" into an object array."""
         read = self._date if kind == "datetime" else _time_of_day
         found = {text: read(text) for text in dict.fromkeys(cells) if text not in self.missing}
         if odd := [text for text, value in found.items() if value is None]:
@@ -113,7 +114,7 @@ class CellFormat:
         return np.array(list(map(found.get, cells)), object)
 
     def as_code(self, text: str) -> str | None:
-        """The level that a number or a flag is when Python passes it as a category."""
+        """The category level that this number or boolean would get if passed from Python."""
         text = _FLAGS.get(text.lower(), text)
         if not self._are_numbers([text]):
             return None
@@ -162,7 +163,7 @@ class CellFormat:
 
 
 def kind_from(looks: Counter[str]) -> str:
-    """Where half of a column looks like one kind, the other cells are strays to be asked about."""
+    """The kind that at least half of the cells look like. The others will be reported as errors."""
     if set(looks) == {"flag"}:
         return "flag"
     kinds = "number", "datetime", "duration"

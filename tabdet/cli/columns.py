@@ -1,4 +1,4 @@
-"""From a sheet's text to arrays, each column by a kind that was settled beforehand."""
+"""Converting a file's text cells to arrays, given the kind of each column."""
 
 from __future__ import annotations
 
@@ -27,13 +27,13 @@ _PARQUET_FORMAT = CellFormat(DataOptions(decimal="."))
 
 @dataclass(eq=False)
 class Reader:
-    """For one column. Its kind is one of NOUNS, where "code" is a category spelt as a number;
-    "text", for cells as they stand; or "blank", for a column whose cells are of no use."""
+    """Converts one column. Its kind is a key of NOUNS ("code" is a category written as a number),
+    "text" to keep the cells unchanged, or "blank" to read them all as missing."""
 
     position: int
     kind: str
     levels: Sequence[str] | None = None  # of a fitted model's category
-    advice: str = ""  # another way out, if a cell does not fit
+    advice: str = ""  # added to the error message if a cell cannot be parsed
     n_unseen: int = 0
     unseen: list[str] = field(default_factory=list)
 
@@ -101,7 +101,7 @@ def survey(file: TableFile, positions: Sequence[int]) -> dict[int, tuple[str, bo
 def read_chunks(
     file: TableFile, readers: Mapping[str, Mapping[str, Reader]]
 ) -> Iterator[dict[str, dict[str, np.ndarray]]]:
-    """Readers and their arrays are by role, such as "X", and then by name."""
+    """Readers and the arrays they yield are keyed by role, such as "X", then by column name."""
     for chunk in file.chunks():
         arrays: dict[str, dict[str, np.ndarray]] = {role: {} for role in readers}
         faults = []

@@ -1,4 +1,4 @@
-"""A text file as a plain copy with a known delimiter and width, or a message naming the line.
+"""Detecting a text file's delimiter and width, and copying the file into a form DuckDB can read.
 
 DuckDB's own sniffer takes a file with uneven lines for one column, and prefers decimal commas to
 semicolons. Its reader knows few encodings, and one kind of line end at a time.
@@ -28,8 +28,8 @@ class Layout(NamedTuple):
 
 
 def copy_plainly(path: str, copy: Path, options: DataOptions) -> Layout:
-    """As UTF-8, with the lines' numbers kept. With no encoding given, bad bytes stay as U+FFFD,
-    so that a message can name their column."""
+    """Copy the file as UTF-8, keeping its line numbers. With no encoding given, bad bytes become
+    U+FFFD, so that a later error can name their column."""
     opener: Any = gzip.open if path.lower().endswith(".gz") else open
     errors = "strict" if options.encoding else "replace"
     try:
@@ -88,7 +88,7 @@ def refuse_uneven_lines(label: str, copy: Path, layout: Layout) -> None:
 
 
 def _layout(path: str, sample: list[str], options: DataOptions) -> Layout:
-    """The delimiter that gives most lines one number of fields."""
+    """Choose the delimiter under which most lines have the same number of fields."""
     if options.delimiter:
         delimiter = "\t" if options.delimiter in ("tab", r"\t") else options.delimiter
         return Layout(delimiter, _usual_width(sample, delimiter)[1])

@@ -101,7 +101,7 @@ def entries(value: Any) -> list[Any]:
 
 
 def as_list(value: Any, whole: Collection[str] = ()) -> list[str]:
-    """From one or more of `a`, `a,b` and `[a, b]`. One of `whole` is not split."""
+    """Flatten values written as `a`, `a,b` or `[a, b]`. A value that is in `whole` is not split."""
     found = []
     for text in map(str, entries(value)):
         inner = text[1:-1] if text.startswith("[") and text.endswith("]") else text

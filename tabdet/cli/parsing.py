@@ -65,7 +65,7 @@ class Parser(ArgumentParser):
 
 
 def described(command: str, usage: str, epilog: str | None = None) -> dict[str, Any]:
-    """A parser's arguments."""
+    """The keyword arguments of a command's `Parser`."""
     return {
         "prog": f"tabdet {command}",
         "usage": f"tabdet {command} {usage}",
@@ -94,7 +94,7 @@ def _explain(action: argparse.Action) -> str:
 
 
 def _shortened(message: str) -> str:
-    """jsonargparse tells how a value failed each type that it might have had."""
+    """Condense jsonargparse's error, which lists a failure for each type that it tried."""
     key = re.match(r'Parser key "(.+?)":', message)
     lines = dict.fromkeys(
         line.strip(" .").removeprefix("- ")

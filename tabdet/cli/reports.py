@@ -21,7 +21,7 @@ def aligned(rows: Sequence[Sequence[str]]) -> str:
 
 
 def scores(values: Mapping[str, float]) -> str:
-    """The loss is left out where another score says the same."""
+    """A table of scores. The loss is left out if it duplicates log_loss or the squared rmse."""
     squared = values.get("rmse", np.nan) ** 2
     others = [values.get("log_loss", np.nan), squared]
     is_repeat = np.isclose(values.get("loss", np.nan), others, rtol=0.01, atol=0)

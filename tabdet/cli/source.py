@@ -40,7 +40,7 @@ class Source:
         self.label, self._path, self._layout = label, path, layout
         self.names: list[str] | None = None
         self.kinds: list[str] | None = None
-        # DuckDB takes every path for a pattern.
+        # DuckDB treats every path as a glob pattern.
         self._parameters: dict[str, Any] = {"path": glob.escape(str(path.absolute()))}
         if layout is not None:
             texts = {f"c{at}": "VARCHAR" for at in range(layout.width)}
@@ -53,7 +53,7 @@ class Source:
             next(kind for form, kind in _KIND_OF_TYPE.items() if re.fullmatch(form, each))
             for each in types
         ]
-        # A double's text gives back its bits, but a float's would not as a double.
+        # Widen FLOAT first: its shortest text would parse to a different float64.
         casts = ["::DOUBLE" * (each == "FLOAT") + "::VARCHAR" for each in types]
         columns = ", ".join(f"#{number}{cast}" for number, cast in enumerate(casts, 1))
         self._query = f"SELECT {columns} FROM {_PARQUET}"

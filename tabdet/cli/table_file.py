@@ -25,7 +25,7 @@ class Chunk(NamedTuple):
 
 
 class TableFile:
-    """`expected` are names that, if one is in the first line, make that line the header."""
+    """If the first line holds any of the `expected` column names, it is taken as the header."""
 
     def __init__(
         self, source: Source, options: DataOptions, expected: Collection[str] = ()
@@ -35,7 +35,7 @@ class TableFile:
         self.cell_format = CellFormat(options)
         self.names, self.has_header = source.names or [], True
         self.unused: set[int] = set()  # Columns with no name and no value, as after a last comma.
-        self.writes_every_row = False  # At prediction, a row of gaps has an answer too.
+        self.writes_every_row = False  # At prediction, blank rows get an output too.
         self._has_row_labels = False
         if source.names is not None:
             return
@@ -63,7 +63,7 @@ class TableFile:
 
     @property
     def possible_inputs(self) -> list[int]:
-        """A data frame's index is not among them: it would leak the order of the rows."""
+        """Candidate features. A saved data frame index is left out: it would leak row order."""
         return [
             at
             for at, name in enumerate(self.names)
@@ -73,7 +73,7 @@ class TableFile:
         ]
 
     def find(self, name: str, purpose: str) -> int:
-        """By name in any letter case; failing that, by position."""
+        """A column's position. Tries the exact name, then any letter case, then a position."""
         for normalise in (str, folded):
             found = [at for at, own in enumerate(self.names) if normalise(own) == normalise(name)]
             if len(found) > 1:
@@ -112,11 +112,11 @@ class TableFile:
         self._refuse_totals(last)
 
     def _without_blank_rows(self, warns: bool) -> Iterator[list[list[str]]]:
-        """With `writes_every_row`, only those above the first value and below the last go."""
+        """Chunks as lists of columns. With `writes_every_row`, blank rows inside the table stay."""
         n_blank, has_begun = 0, False
         waiting: list[list[str]] = []
         for rows in self._source.chunks():
-            if self.kinds is not None:  # Parquet holds values, not typing.
+            if self.kinds is not None:  # Parquet has no stray spaces or blank lines to clean up.
                 yield [[cell or "" for cell in cells] for cells in zip(*rows, strict=True)]
                 continue
             kept = []
@@ -134,7 +134,7 @@ class TableFile:
             warnings.warn(f"Skipped {n_blank} row(s) of {self.label} with no value.", stacklevel=1)
 
     def _is_data(self, columns: Sequence[list[str]]) -> bool:
-        """Whether the first row is like the next ones, with no name above numbers or dates."""
+        """Whether the first row looks like data rather than a header, judged by the rows below."""
         first = [cells[0] for cells in columns]
         if first == [str(at) for at in range(len(first))] and len(first) > 1:
             return False  # pandas numbers the columns of an array like this.
@@ -173,7 +173,7 @@ def numbered(position: int) -> str:
 
 
 def composed(text: str) -> str:
-    """One spelling for text that looks the same."""
+    """Strip and NFC-normalise, so that text that looks the same compares equal."""
     return unicodedata.normalize("NFC", text.strip())
 
 

@@ -1,4 +1,4 @@
-"""Which column of a file plays which part: learnt from a training file, or given by a model."""
+"""Assigning a file's columns to roles (X, y, weight...), for training or for a fitted model."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ class TrainingTable(NamedTuple):
     rows: Rows
     task: str | None
     declared: list[str]  # the columns that categorical_features names
-    label_texts: dict[str, dict[str, str]]  # for each target, how the file spells each class
+    label_texts: dict[str, dict[str, str]]  # for each target, each class as written in the file
     file: TableFile
     readers: dict[str, dict[str, Reader]]
 
@@ -93,7 +93,7 @@ def read_training(
 
 
 def read_like(table: TrainingTable, source: Source, options: DataOptions) -> Rows:
-    """A validation file, with the kinds of the training file."""
+    """Read a validation file, with the column kinds of the training file."""
     file = TableFile(source, options, table.file.names if table.file.has_header else ())
     readers = {
         role: {
@@ -170,7 +170,7 @@ def extra_readers(
 
 
 def labelled(arrays: Arrays, file: TableFile, options: DataOptions) -> Arrays:
-    """Rows of weight 0 need no target, since they are as if absent."""
+    """Drop rows of weight 0. Rows without a target are an error, unless `drop_unlabelled`."""
     counts = next(iter(arrays.get("weight", {}).values()), np.float64(1)) != 0
     for role in ("weight", "offset", "groups"):
         for name, values in arrays.get(role, {}).items():
@@ -248,9 +248,9 @@ def _refuse_numbers_as_labels(name: str, texts: np.ndarray, file: TableFile) -> 
 
 
 def _labels(texts: np.ndarray, kind: str, file: TableFile) -> tuple[np.ndarray, dict[str, str]]:
-    """Numbers and flags become what Python would hold, so the fingerprint is Python's too.
+    """Parse numeric and boolean labels, so that the model equals one fitted from Python.
 
-    Also gives the file's spelling of each class, by its canonical text.
+    Also returns each class as written in the file, keyed by its canonical text.
     """
     distinct = sorted(set(texts))
     codes = {text: columns.format_of(file, kind).as_code(text) for text in distinct}

@@ -42,7 +42,7 @@ _already_named: set[str] = set()
 
 
 def note_meaningless(arguments: Mapping[str, Any]) -> None:
-    """Warn of those that were given, once in a process."""
+    """Warn about given arguments that tabdet ignores, once per name and process."""
     names = [name for name in MEANINGLESS if arguments.get(name) is not None]
     if new := [name for name in names if name not in _already_named]:
         _already_named.update(new)
@@ -70,7 +70,7 @@ def optimiser_settings(kind: Any, given: Mapping[str, Any] | None) -> dict[str, 
 
 
 def optimiser_arguments(used: Mapping[str, Any]) -> dict[str, Any]:
-    """The inverse, for a model that was loaded. A file holds only the exact optimisers."""
+    """The inverse of `optimiser_settings`, for a loaded model. Files hold only exact optimisers."""
     if "optimizer" not in used:
         return {}
     kinds = {name: kind for kind, (name, _) in _EXACT_OPTIMISERS.items()}
@@ -92,7 +92,7 @@ def named_sets(eval_set: Sequence[Any], names: Sequence[str] | None) -> dict[str
 
 
 def sample_weight(weights: Any, y: Any) -> Any:
-    """pytorch-tabnet samples rows by these. Here they weigh the loss, which is that on average."""
+    """pytorch-tabnet samples rows by these weights. Weighting the loss has the same expectation."""
     if not isinstance(weights, Integral | Mapping):
         return weights
     if weights == 0:
@@ -125,9 +125,9 @@ class _Score:
 
 
 def _losses(function: Any, raw: Tensor, y: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """From a float32 function that gives a batch's mean loss, and takes a logit for each class.
+    """Per-row losses and derivatives from a float32 mean loss that takes one logit per class.
 
-    Weights need each row's own gradient, which the mean's copies would not give.
+    The gradient is returned explicitly, so that sample weights can scale it row by row.
     """
     with torch.enable_grad():
         scores = raw = raw.detach().requires_grad_()
@@ -141,7 +141,7 @@ def _losses(function: Any, raw: Tensor, y: Tensor) -> tuple[Tensor, Tensor, Tens
 
 
 def _is_built_in(function: Callable[..., Any]) -> bool:
-    """The stock forms of the default losses run on the exact ones."""
+    """Whether this is torch's version of a default loss, which tabdet's exact one replaces."""
     if type(function) is torch.nn.CrossEntropyLoss:
         return function.weight is None and not function.label_smoothing
     stock = torch.nn.functional

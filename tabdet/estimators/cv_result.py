@@ -64,7 +64,7 @@ class CrossValidation:
         return by_task(self.classes, self._mean(X, offset))
 
     def _mean(self, X: Any, offset: Any) -> np.ndarray:
-        """Added one after another, so that a row's bits do not depend on the array's shape."""
+        """Adds the models in order: the rounding of `np.mean` would depend on the array's shape."""
         first, *others = (responses(model, self.classes, X, offset) for model in self.models)
         return sum(others, first) / len(self.models)
 

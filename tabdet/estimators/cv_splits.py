@@ -34,7 +34,8 @@ def splits_for(
     seed: int,
     times: Callable[[], np.ndarray] | None,
 ) -> list[Split]:
-    """Positions among all rows. Only those in `keep` are split: `y` and `times` have no others."""
+    """Train and test indices into all rows. Only the rows in `keep` are split, and `y` and `times`
+    hold only those."""
     kept, labels = np.flatnonzero(keep), y[:, 0] if y.shape[1] == 1 else y
     if isinstance(cv, Integral) and times is not None:
         found = _by_time(int(cv), times())
@@ -62,7 +63,7 @@ def splits_for(
 
 
 def times_seen_by(estimator: Any, X: Any, y: Any, keep: np.ndarray) -> np.ndarray:
-    """The `time_column` is one of the last step's, which earlier steps may move or rename."""
+    """Read the `time_column`. In a pipeline it is looked up after the earlier steps have run."""
     if isinstance(estimator, Pipeline):
         X = clone(estimator[:-1]).fit_transform(X, y) if len(estimator) > 1 else X
         return times_seen_by(estimator[-1], X, y, keep)
@@ -86,7 +87,7 @@ def _by_time(n_folds: int, times: np.ndarray) -> list[Split]:
 
 
 def _keeping_copies_together(splitter: Any, units: np.ndarray, labels: np.ndarray) -> list[Split]:
-    """The splitter sees the first row of each unit, and the copies follow it."""
+    """Split the first row of each set of duplicates, and put the others in the same fold."""
     _, firsts, inverse = np.unique(units, return_index=True, return_inverse=True)
     original, originals = firsts[inverse], np.sort(firsts)
     splits = splitter.split(originals, labels[originals])

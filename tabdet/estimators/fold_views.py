@@ -23,7 +23,7 @@ def scoring_labels(classes: np.ndarray | None) -> np.ndarray | None:
 
 
 def fold_views(model: Any, classes: Classes, offset: Any) -> list[Any]:
-    """One for each task. It is the model itself, if that will do."""
+    """An estimator to score for each task: the model itself, or a wrapper if it needs one."""
     if classes is None:
         return [model if offset is None else _RegressorView(model, offset)]
     if isinstance(classes, list):

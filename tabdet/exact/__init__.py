@@ -1,4 +1,4 @@
-"""Arithmetic with exactly one right answer. The names below are public; the modules are not."""
+"""Arithmetic with the same bits on every device. Only the names below are public."""
 
 from tabdet.exact.functions import exp, log, matmul, sigmoid, sqrt, sum
 

@@ -24,7 +24,7 @@ _SOURCE_ROOT = Path(__file__).parents[2]
 
 
 def use_kernels(device: torch.device) -> bool:
-    """Whether numba kernels stand in for the plain-torch specification on this device."""
+    """Whether to run numba kernels on this device, instead of the plain-torch reference."""
     choice = os.environ.get("TABDET_KERNELS") or "numba"
     if choice not in ("numba", "torch"):
         raise ValueError(f"TABDET_KERNELS must be 'numba' or 'torch', not {choice!r}.")
@@ -32,7 +32,7 @@ def use_kernels(device: torch.device) -> bool:
 
 
 def formula(function: Function) -> Function:
-    """Leave a function as it is for tensors and floats, and inline it when a kernel calls it."""
+    """For a function that runs as plain Python on tensors and floats, and is inlined in kernels."""
     return register_jitable(forceinline=True, **_OPTIONS)(function)
 
 
@@ -42,7 +42,7 @@ def routine(function: Function) -> Function:
 
 
 def macro(function: Callable[..., Any]) -> Any:
-    """Pasted into the kernel that calls it, which lets it return a view of an array."""
+    """Inlined by numba before typing, so that, unlike a `formula`, it can return an array view."""
     return numba.njit(inline="always")(function)
 
 

@@ -1,4 +1,4 @@
-"""Whether a device rounds as the promise needs. It is asked once, at its first use."""
+"""A check, at a device's first use, that it gives the same bits as the CPU."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from torch import Tensor
 
 from tabdet.exact import functions, rng
 
-# Each takes `probe()`.
+# Each is called on the matrix from `probe()`.
 PRIMITIVES: dict[str, Callable[[Tensor], Tensor]] = {
     "rounding": lambda x: (x * x.T + x) / (x.T + 2.0) + x.float().double(),
     "denormals": lambda x: x * 1e-300 * 1e-15 + x.T * 1e-310,

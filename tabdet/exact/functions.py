@@ -132,8 +132,8 @@ def _with_limits(x: Tensor, y: Tensor, *, at_zero: float) -> Tensor:
 
 
 def first_order(backward: Callable[..., Any]) -> Callable[..., Any]:
-    """For a backward pass that has no gradient of its own. torch's `once_differentiable` lets
-    a Hessian or a gradient penalty pass, and be wrong."""
+    """Make a backward pass raise if it is itself differentiated. With torch's
+    `once_differentiable`, a Hessian or a gradient penalty could be silently wrong."""
 
     def checked(*arguments: Any) -> Any:
         if torch.is_grad_enabled():

@@ -17,7 +17,7 @@ from torch import Tensor
 from tabdet.exact.compiler import formula
 from tabdet.exact.simd import Vector, common_type, convert
 
-# float64 or int64 values: a tensor, a Python number, or a scalar or lanes in a kernel.
+# float64 or int64 values: a tensor, a Python number, or a scalar or SIMD vector in a kernel.
 Values = Any
 
 MAGNITUDE_BITS = 2**63 - 1

@@ -39,13 +39,13 @@ def uniform(source: int, keys: Tensor) -> Tensor:
 
 
 def shuffled(source: int, keys: Tensor) -> Tensor:
-    """Positions that put the keys in a random order, the same wherever each key stands."""
+    """Indices that put the keys in a random order, which does not depend on their given order."""
     return torch.argsort(draw(source, keys), stable=True)
 
 
 @formula
 def is_chosen(source: Values, keys: Values, threshold: Values) -> Values:
-    """Choose among keys that are hashes already, at the rate given to `threshold_for`."""
+    """A Bernoulli draw for each key, which must be a hash. `threshold` is `threshold_for(rate)`."""
     return (mix(keys ^ source) & (2**32 - 1)) < threshold
 
 

@@ -1,7 +1,7 @@
-"""Several numbers as one value, for kernels.
+"""SIMD vectors for numba kernels.
 
-`+ - * /`, comparisons and bit operations act on each lane just as on a scalar, so a `formula`
-runs on lanes unchanged. LLVM maps them to whatever vector registers the CPU has.
+`+ - * /`, comparisons and bit operations act on each element just as on a scalar, so a `formula`
+runs on vectors unchanged. LLVM maps them to whatever vector registers the CPU has.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ from numba.extending import lower_builtin, models, register_model, type_callable
 from tabdet.exact.compiler import intrinsic
 from tabdet.internals import cpu_features, llvm_utils
 
-# Two vector registers on x86, so that a number that is loaded serves two instructions.
+# Two x86 vector registers wide, so that each broadcast scalar is used by two instructions.
 SIMD_WIDTH = 16 if "+avx512f" in cpu_features() else 8
 _I32 = ir.IntType(32)
 
@@ -36,7 +36,7 @@ class _VectorModel(models.PrimitiveModel):
 
 
 def common_type(*operands: Any) -> Any:
-    """float64 if any operand is a float, else int64; in lanes if any operand is."""
+    """float64 if any operand is a float, else int64; a vector if any operand is one."""
     is_float = any(isinstance(getattr(each, "dtype", each), types.Float) for each in operands)
     dtype = types.float64 if is_float else types.int64
     widths = [each.width for each in operands if isinstance(each, Vector)]
@@ -44,7 +44,7 @@ def common_type(*operands: Any) -> Any:
 
 
 def convert(context: Any, builder: Any, value: Any, source: Any, target: Any) -> Any:
-    """Cast a scalar, and copy it into every lane if the target has lanes."""
+    """Cast a scalar, and broadcast it if the target is a vector."""
     if isinstance(source, Vector) or not isinstance(target, Vector):
         return context.cast(builder, value, source, target)
     scalar = context.cast(builder, value, source, target.dtype)
@@ -54,7 +54,7 @@ def convert(context: Any, builder: Any, value: Any, source: Any, target: Any) ->
 
 
 def _define(function: Callable[..., Any], on_floats: str, on_integers: str) -> None:
-    """Give lanes a binary operator, from the names of its LLVM instructions or comparison."""
+    """Define a vector operator, from the names of its LLVM instructions or comparison."""
     compares = not on_integers.isidentifier() and on_integers != ""
 
     @type_callable(function)
@@ -157,7 +157,7 @@ def prefetch(typing: Any, array: Any, index: Any) -> Any:
 
 @intrinsic
 def splat(typing: Any, scalar: Any) -> Any:
-    """The same number in every lane."""
+    """Broadcast a scalar to a vector."""
     result = Vector(common_type(scalar))
 
     def codegen(context: Any, builder: Any, signature: Any, values: Any) -> Any:
@@ -205,7 +205,7 @@ def count_true(typing: Any, condition: Any) -> Any:
 
 @intrinsic
 def horizontal_sum(typing: Any, vector: Any) -> Any:
-    """Their sum, by halves: only for results that need no rounding."""
+    """The sum of a vector's elements. Only for exact sums: the order depends on SIMD_WIDTH."""
 
     def codegen(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         total, half = values[0], vector.width // 2
@@ -220,7 +220,7 @@ def horizontal_sum(typing: Any, vector: Any) -> Any:
 
 @intrinsic
 def add_product(typing: Any, total: Any, scalar: Any, vector: Any) -> Any:
-    """`total + scalar * lanes`, fused where the CPU can: only for results that need no rounding."""
+    """`total + scalar * vector`. Only for exact results, since only some CPUs fuse it."""
 
     def codegen(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         factor = convert(context, builder, values[1], signature.args[1], vector)

@@ -46,12 +46,12 @@ def rounder(peak: Values, bits: Values) -> Values:
 
 @formula
 def snap(x: Values, constant: Values) -> Values:
-    """Round to the grid that `constant`, from `rounder`, stands for."""
+    """Round x to a grid, by adding and subtracting a large `constant` from `rounder`."""
     return (x + constant) - constant
 
 
 def on_grid(x: Tensor, dim: int | tuple[int, ...], bits: int) -> Tensor:
-    """Keep `bits` bits of the largest magnitude along `dim`, and nothing finer of the rest."""
+    """Round x to a grid on which its largest magnitude along `dim` has `bits` bits."""
     return snap(x, rounder(x.abs().amax(dim, keepdim=True), bits))
 
 
@@ -61,7 +61,7 @@ def total(x: Tensor, dim: int) -> Tensor:
 
 
 def mean_in_order(terms: Sequence[Tensor]) -> Tensor:
-    """For a few terms that have a fixed order, such as a model's members."""
+    """A plain float mean, for a few terms in a fixed order, such as a model's members."""
     return sum(terms[1:], terms[0]) * (1 / len(terms))
 
 

@@ -17,7 +17,7 @@ from tabdet.learning.gradient_settings import UpdateFactors
 from tabdet.parallel import threads
 
 _EPSILON_SQUARED = 1e-16
-_NEGLIGIBLE = 1e-100  # Decaying values are flushed here, long before they turn denormal.
+_NEGLIGIBLE = 1e-100  # Smaller values become 0, so that they never decay into denormals.
 _WEIGHTS_PER_THREAD = 2**14
 _State = tuple[Values, Values, Values, Values]  # weight, first and second moment, moving average
 
@@ -131,7 +131,7 @@ class AveragedAdam(torch.optim.Optimizer):
 
 
 class Averaging:
-    """Gives any optimiser the decay, treatment and moving average of `AveragedAdam`."""
+    """Gives any optimiser the decay, update factors and moving average of `AveragedAdam`."""
 
     def __init__(
         self,
@@ -178,7 +178,7 @@ class Averaging:
 
 
 def clip(gradient: Tensor, max_norm: float) -> None:
-    """Scale a gradient down to a length, in place."""
+    """Clip a gradient's L2 norm to `max_norm`, in place."""
     squared_norm = sums.total(gradient * gradient, 0).item()
     if squared_norm > max_norm * max_norm:
         gradient.mul_(max_norm * inverse_sqrt(squared_norm))

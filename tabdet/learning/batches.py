@@ -1,4 +1,4 @@
-"""Which rows a step trains on. All follows from the step's number."""
+"""Minibatches. They depend only on the seed and the step, so a resumed fit gets the same ones."""
 
 from __future__ import annotations
 
@@ -12,12 +12,12 @@ from tabdet.exact.rng import mix
 
 
 class Batches:
-    """All members take batches of one size, so that they run as one. An epoch's last batch is
-    filled up with its first rows."""
+    """All members use one batch size, so that they can be stacked. An epoch's last batch is padded
+    with the epoch's first rows."""
 
     def __init__(self, keys: Tensor, trains: Sequence[Tensor], batch_size: int, seed: int) -> None:
         self._keys, self._seed = keys, seed
-        # In the order of their keys, a position among these rows is as good as a key.
+        # Sorted by key, so that a row's position here does not depend on the input order.
         by_key = torch.argsort(keys, stable=True)
         self.rows = [by_key[mask[by_key]] for mask in trains]
         most = max(map(len, self.rows))
@@ -34,7 +34,7 @@ class Batches:
         return self._order[:, position * self._size : (position + 1) * self._size]
 
     def noise(self, step: int, rows: Tensor, members: Sequence[int]) -> Tensor:
-        """A random word for each of `rows` (members, batch size)."""
+        """A random int64 for each of `rows` (members, batch size)."""
         sources = [[rng.stream(self._seed, "noise", member, step)] for member in members]
         return mix(self._keys[rows] ^ rows.new_tensor(sources))
 

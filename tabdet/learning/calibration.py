@@ -1,4 +1,4 @@
-"""Quantiles of standardised residuals. They assume no shape, and know nothing of the model."""
+"""Empirical quantiles of standardised residuals, for conformal prediction intervals."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ class Calibration(ResizableModule):
     """
 
     residuals: Tensor  # (targets, kept), ascending
-    ranks: Tensor  # (targets, kept): the weight, of mean 1, up to and including each
+    ranks: Tensor  # (targets, kept): cumulative weight, with weights scaled to a mean of 1
     own_weights: Tensor
     root_mean_square: Tensor  # (targets,)
 
@@ -54,7 +54,7 @@ class Calibration(ResizableModule):
         return min(level, 1 - level) * (self.n_rows + 1) >= 1 - _SLACK
 
     def forward(self, levels: Tensor) -> Tensor:
-        """Levels (..., n) in [0, 1] to (targets, n). Beyond the extremes they stay there."""
+        """Levels (..., n) in [0, 1] to (targets, n). Clamped to the residuals' range."""
         wanted = (levels * (self.ranks[:, -1:] + 1)).contiguous()
         upper = torch.searchsorted(self.ranks, wanted - _SLACK)
         first_ranks = self.ranks - self.own_weights + 1

@@ -22,13 +22,13 @@ def are_counts(y: Tensor) -> bool:
 
 
 def learn(y: Tensor, means: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
-    """From rows (rows, targets) that the model did not train on, two results (targets,): the
-    dispersion, and whether events are so rare that their residuals suit no larger mean."""
+    """Fit on held-out `y` and `means` (rows, targets). Returns the dispersion, and whether events
+    are so rare that the residuals say nothing about large means. Both are (targets,)."""
     is_rare = 4 * (means < 1).sum(0) > 3 * len(means)
     weight = weight[:, None] * (is_rare | (means <= _LARGEST_MEAN))
     excess = sums.total(((y - means) * (y - means) - y) * weight, 0)
     squares = means * means * weight
-    # Rare events say little about it, so it shrinks to 0 within 3 standard errors of a Poisson's.
+    # The estimate is noisy for rare events, so it becomes 0 (Poisson) within 3 standard errors.
     noise = sums.total(squares * weight, 0) * 18.0
     trust = (1.0 - noise / (excess * excess + 1e-300)).clamp(min=0.0)
     return excess * trust / (sums.total(squares, 0) + 1e-300) + 0.0, is_rare
@@ -37,8 +37,8 @@ def learn(y: Tensor, means: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
 def with_counts(
     quantiles: Tensor, means: Tensor, dispersion: Tensor, is_rare: Tensor, levels: Tensor
 ) -> Tensor:
-    """Replace those `quantiles` (rows, targets, n) that a family gives better. `levels` are like
-    them."""
+    """Replace `quantiles` (rows, targets, n) by those of a count distribution, where one fits.
+    `levels` has the same shape."""
     ratios = means * dispersion + 1.0
     ratios = torch.where(is_rare, ratios.clamp(min=_RATIOS[0]), ratios)
     suits = (means <= _LARGEST_MEAN) & (ratios >= _RATIOS[0]) & (ratios <= _RATIOS[1])
@@ -50,7 +50,7 @@ def with_counts(
 
 
 def _gamma_quantiles(means: Tensor, ratios: Tensor, levels: Tensor) -> Tensor:
-    """By Wilson and Hilferty's cube of a normal, whose quantile is Tukey's approximation."""
+    """The Wilson-Hilferty approximation, with Tukey's lambda formula for the normal quantile."""
     normal = (exp(log(levels + 1e-300) * 0.14) - exp(log(1.0 - levels) * 0.14)) * 4.91
     variance = (ratios / (means * 9.0))[:, None]
     root = (1.0 - variance + normal * sqrt(variance)).clamp(min=0.0)

@@ -64,11 +64,11 @@ class Objective(ABC):
 
     @property
     def typical_loss(self) -> float:
-        """Roughly what a miss of one unit of raw score costs."""
+        """The approximate loss of an error of 1 in the raw score."""
         return 1.0
 
     def on(self, rows: Tensor) -> Objective:
-        """The objective for these rows alone. Most know nothing of rows."""
+        """The objective for a subset of rows. Only objectives with per-row data override this."""
         return self
 
     @abstractmethod
@@ -122,7 +122,7 @@ def _zeros(length: int, device: torch.device) -> Tensor:
 
 
 def _halfway(low: Tensor, high: Tensor) -> Tensor:
-    """By the count of floats between them, so that a tiny answer gets as many digits as any."""
+    """The midpoint in float bit patterns, so that bisection is as precise near 0 as elsewhere."""
     ends = [torch.where(end < 0, -to_bits(end.abs()), to_bits(end.abs())) for end in (low, high)]
     middle = (ends[0] >> 1) + (ends[1] >> 1)
     return torch.where(middle < 0, -from_bits(middle.abs()), from_bits(middle.abs()))

@@ -31,8 +31,8 @@ def couples_rows(function: Any) -> bool:
 
 @dataclass(frozen=True, eq=False)
 class CustomLoss(Objective):
-    """The function sees raw scores in the target's own unit, and rows in the order of their
-    groups and keys: even its stock float sums then ignore the order that the rows came in."""
+    """The function gets raw scores in the target's unit, and rows sorted by group and key. So even
+    its ordinary float sums do not depend on the input order."""
 
     function: Callable[..., Any]
     keys: Tensor  # (rows,)
@@ -53,7 +53,7 @@ class CustomLoss(Objective):
         return replace(self, keys=self.keys.to(rows.device)[rows], groups=groups)
 
     def start(self, y: Tensor, weight: Tensor, offset: Tensor | None = None) -> Tensor:
-        """The mean, unless the search finds better. It runs away where a loss is flat or NaN."""
+        """The bisection's result, or the mean if that is better or the bisection diverged."""
         shift = torch.zeros_like(y) if offset is None else offset
         found, mean = super().start(y, weight, offset), mean_over_rows((y - shift).T, weight)
         at_found, at_mean = (
@@ -88,9 +88,9 @@ class CustomLoss(Objective):
             raise ValueError("The derivatives of loss are not finite at the current raw scores.")
 
     def with_leaf_rule(self, raw: Tensor, y: Tensor, weight: Tensor) -> CustomLoss:
-        """With the safeguard for fading curvature that suits the function, judged at true `raw`.
+        """Choose how leaves guard against vanishing Hessians, from the loss at unscaled `raw`.
 
-        Losses that come with derivatives, or couple rows, need not say how a leaf fares.
+        Losses that supply derivatives or couple rows may lack the row losses to backtrack on.
         """
         if self.groups is not None:
             return self
@@ -110,9 +110,9 @@ class CustomLoss(Objective):
         return replace(self, leaf_rule="reweighted" if is_of_residual and not is_flat else rule)
 
     def rescaled(self, raw: Tensor, y: Tensor, weight: Tensor) -> CustomLoss:
-        """With the powers of two nearest to the typical Newton step and Hessian at true `raw`.
+        """Set `unit` and `curvature` to powers of two near the typical Newton step and Hessian.
 
-        The leaves' grid must suit the first, and the L2 penalty the second.
+        The leaf grid assumes steps near 1, and the L2 penalty Hessians near 1. `raw` is unscaled.
         """
         gradient, hessian = self._derivatives(raw, y, weight, with_hessian=True)
         curvature = mean_over_rows(self._safe_hessian(gradient, hessian, raw, y, weight).T)
@@ -126,8 +126,8 @@ class CustomLoss(Objective):
     def _safe_hessian(
         self, gradient: Tensor, hessian: Tensor, raw: Tensor, y: Tensor, weight: Tensor
     ) -> Tensor:
-        """Negative curvature counts by its size. A row with none is treated as in `Pinball`, and
-        for a loss of the residual so is a row with less than that would give it."""
+        """|Hessian|, with zeros replaced by the reweighted least squares value, as in `Pinball`.
+        Under the "reweighted" leaf rule, that value is a floor for all rows."""
         hessian, is_reweighted = hessian.abs(), self.leaf_rule == "reweighted"
         if not is_reweighted and not workers.count(int(((hessian == 0) & (gradient != 0)).any())):
             return hessian
@@ -160,13 +160,13 @@ class CustomLoss(Objective):
                 hessian = torch.zeros_like(scores)
                 for k in range(scores.shape[1] * with_hessian):
                     hessian[:, k] = _derivative(gradient[:, k], scores, retain_graph=True)[:, k]
-                # Far out, where a loss such as log-cosh is straight, autograd divides inf by inf.
+                # In the linear tails of a loss such as log-cosh, autograd gives inf / inf.
                 hessian = torch.where(hessian == hessian, hessian, 0.0)
         result[:, :, order] = torch.stack([gradient, hessian]).detach().transpose(1, 2)
         return result[0], result[1]
 
     def _order(self, weight: Tensor) -> Tensor:
-        """Rows of weight 0 belong to evaluation sets, and are no part of the training loss."""
+        """Sorted row indices, without the rows of weight 0, which belong to evaluation sets."""
         order = self._sorted.to(weight.device)
         return order[weight[order] > 0]
 

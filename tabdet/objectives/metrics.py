@@ -102,7 +102,7 @@ NAMES = [metric.name for metrics in _METRICS.values() for metric in metrics]
 def choose(
     stopping: Any, others: Sequence[Any], target: Target
 ) -> tuple[Metric | None, tuple[Metric, ...]]:
-    """The metric that decides, or None for the loss, and all that are to be recorded."""
+    """The early-stopping metric (None for the loss), and all metrics to record."""
     chosen = [_metric(each, "metrics", target) for each in others if each != stopping]
     deciding = None if stopping == "loss" else _metric(stopping, "stopping_metric", target)
     chosen += [deciding] if deciding else []
@@ -113,7 +113,7 @@ def choose(
 
 
 def usual(target: Target) -> list[Metric]:
-    """What people first ask about a model."""
+    """The metrics to report by default."""
     names = ["rmse", "mae"] if target.task == "regression" else ["log_loss", "accuracy"]
     if all(task.classes is not None and task.n_outputs == 2 for task in target.each_task):
         names.append("auc")

@@ -47,7 +47,7 @@ class Pinball(Pointwise):
     """The loss whose minimum is a quantile.
 
     It has no curvature, so the Hessian is that of iteratively reweighted least squares,
-    |slope| / (|residual| + a typical residual), by which splits set far rows apart.
+    |slope| / (|residual| + a typical residual), which lets splits separate outliers.
     Both derivatives carry a factor that brings Hessians near 1, where the L2 penalty expects them.
     """
 
@@ -65,7 +65,7 @@ class Pinball(Pointwise):
 
 
 def typical_residual(residuals: Tensor, weight: Tensor) -> Tensor:
-    """(outputs,)."""
+    """(outputs,): a robust scale of the residuals."""
     return typical_size(residuals, weight, 1e-6) * 1.5
 
 

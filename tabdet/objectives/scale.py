@@ -46,5 +46,5 @@ class Scale(NamedTuple):
 
 
 def root_mean_square(x: Tensor, weight: Tensor) -> Tensor:
-    """Of each column of x, at any magnitude. With their mirror images, values have mean 0."""
+    """Of each column of x, at any magnitude. It is the standard deviation of [x, -x]."""
     return Scale.of(torch.cat([x, -x]), torch.cat([weight, weight])).unit

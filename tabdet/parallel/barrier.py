@@ -1,4 +1,4 @@
-"""Rendezvous points for threads or processes that sync too often to sleep in between."""
+"""Spinning barriers, for threads or processes that synchronise too often to sleep."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ def new_barrier() -> np.ndarray:
 
 
 def abort(barrier: np.ndarray) -> None:
-    """Release all who wait, now or later, because one of the threads is not coming."""
+    """Make every current and future wait fail, because one of the threads has failed."""
     barrier[_ABORTED] = 1
 
 
@@ -44,7 +44,7 @@ def meet(barrier: np.ndarray, n_threads: int) -> bool:
 
 @kernel
 def count_up(counter: np.ndarray) -> None:
-    """Whoever sees the new count also sees all that was written before."""
+    """Increment atomically. A reader that sees the new count also sees all earlier writes."""
     _fetch_and_add_one(counter, 0)
 
 

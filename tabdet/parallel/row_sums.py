@@ -22,7 +22,7 @@ def total_over_rows(
 
     With a weight (rows,), x must be (rows, columns).
     """
-    # Whole temporaries would cost more in page faults than in arithmetic.
+    # Work in chunks: full-size temporaries would cost more in page faults than in arithmetic.
     step = max(1, _CELLS_IN_CACHE // max(1, x.shape[1:].numel()) if x.is_cpu else len(x))
 
     def chunks() -> Iterator[Tensor]:

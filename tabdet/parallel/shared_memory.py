@@ -28,7 +28,7 @@ _SPINS = 20_000  # a few milliseconds, after which a waiting worker sleeps and c
 
 
 class SharedMemory:
-    """A worker locks its own file for as long as it lives, which tells the others of its death."""
+    """Each worker holds a lock on its own file, so that the others can detect if it dies."""
 
     def __init__(self, rank: int, files: list[Any], scope: ExitStack) -> None:
         self._rank, self._files, self._scope, self._n_posted = rank, files, scope, 0
@@ -54,8 +54,8 @@ class SharedMemory:
         self._scope.close()
 
     def reduce(self, values: np.ndarray, combine: np.ufunc, seconds: float) -> None:
-        """In place, for a flat array."""
-        # Two places take turns, so a worker that is one sum ahead overwrites nothing in use.
+        """All-reduce a flat array in place."""
+        # Double buffering, so that a worker that is one sum ahead overwrites nothing in use.
         start = _HEADER + CAPACITY * (self._n_posted % 2)
         stop = start + values.nbytes
         parts = [memory[start:stop].view(values.dtype) for memory in self._memory]

@@ -12,7 +12,7 @@ from tabdet.exact.primitives import Values, maximum, minimum, where
 from tabdet.soft.layout import Layout
 
 NARROWEST = 1 / 2**20  # A narrower gate is a hard split.
-_LEAST_REACH = 1 / 2**40  # A smaller share of a row goes no further.
+_LEAST_REACH = 1 / 2**40  # A node that gets a smaller share of a row is skipped.
 
 
 class Gates(NamedTuple):
@@ -38,7 +38,7 @@ class Grids(NamedTuple):
 
 @formula
 def position(x: Values, cut: Values, steepness: Values, missing: Values) -> Values:
-    # On a hard split's very threshold the product is NaN, which `maximum` sends left.
+    # Exactly at a hard split's threshold the product is NaN, which `maximum` sends left.
     return where(x >= x, minimum(maximum((x - cut) * steepness, -0.5), 0.5), missing)
 
 
@@ -58,11 +58,11 @@ def divide(reach: Values, at: Values) -> tuple[Values, Values]:
 
 @formula
 def blend(left: Values, right: Values, at: Values) -> Values:
-    """What a split is worth to a row, from what its children are."""
+    """A split node's value for a row: its children's values, weighted by the gate."""
     return left + (right - left) * opening(at)
 
 
 @formula
 def position_gradient(left: Values, right: Values, at: Values, flow: Values) -> Values:
-    """The gradient of the position, given `flow`, that of the split's worth."""
+    """The gradient with respect to the position. `flow` is the gradient of the node's value."""
     return (right - left) * (1.5 - at * at * 6.0) * flow

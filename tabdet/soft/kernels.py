@@ -1,4 +1,4 @@
-"""`reference` for the CPU. A tile of rows descends a tree as one, to the nodes that any reaches."""
+"""CPU kernels for `reference`. A tile of rows visits each node that any of its rows reaches."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ _Arrays = tuple[np.ndarray, ...]
 
 
 class _Scratch(NamedTuple):
-    """By visit, for one tile in one tree."""
+    """Scratch space for one tile in one tree, indexed by visit (a node that the tile reaches)."""
 
     node: np.ndarray
     children: np.ndarray  # (visits, 2)
@@ -165,7 +165,7 @@ def _descend(
 
 @formula
 def _visit(scratch: _Scratch, parent: int, side: int, left: int, reach: Values, stop: int) -> int:
-    """Without a branch: a child that no row reaches is listed, and then written over."""
+    """Append a child's visit without branching: if no row reaches it, the next overwrites it."""
     is_reached = any_true(reach > 0.0)
     put(scratch.reach, stop, reach)
     scratch.node[np.uint64(stop)] = left + np.uint64(side)

@@ -11,7 +11,7 @@ from tabdet.trees.forest import Forest
 from tabdet.trees.growth import N_BINS
 
 _LARGEST_SCALE = 1e290
-_WINDOWS = 8  # A feature's density is taken over this share of its bins.
+_WINDOWS = 8  # A feature's local density is estimated over 1/8 of its bins.
 
 
 class Trees(NamedTuple):
@@ -33,7 +33,7 @@ class Layout(NamedTuple):
     leaves: Tensor
     order: Tensor  # the splits and then the leaves, as nodes of the member
     origin: Tensor  # (splits,): the hard threshold
-    scale: Tensor  # (splits,): the span of all rows, were they as dense as here; 0 stays hard
+    scale: Tensor  # (splits,): 1 / the rows' density at the threshold; 0 for a hard split
 
     @property
     def sizes(self) -> list[int]:

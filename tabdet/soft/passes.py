@@ -19,12 +19,12 @@ from tabdet.soft.gates import NARROWEST, Gates, Grids
 from tabdet.soft.layout import Layout
 from tabdet.trees.features import Features
 
-_MOST_VISITS = 2**24  # that plain torch may have to list at once
-_STEEPEST = 3.0  # times the largest leaf: how fast a tree can change with a position
+_MOST_VISITS = 2**24  # (row, node) pairs per chunk of the plain-torch reference
+_STEEPEST = 3.0  # bounds |d tree output / d position|, as a multiple of the largest leaf
 
 
 class MemberPass:
-    """One member on rows of features. Workers share out the rows, and all get the result."""
+    """One member's pass. Workers split the rows between them, and all get the full result."""
 
     def __init__(
         self, layout: Layout, weights: Tensor, X: Tensor, group: ProcessGroup | None
@@ -47,7 +47,7 @@ class MemberPass:
         return self._all_reduce(scores)
 
     def gradients(self, upstream: Tensor, reaches_inputs: bool) -> tuple[Tensor, Tensor | None]:
-        """Of the flat weights and of the features, given that of the scores."""
+        """The gradients of the flat weights and of the features, given that of the scores."""
         trees, X, n_rows = self._layout.trees, self._X, len(self._X)
         peaks = upstream.abs().amax(1)
         peak, bits = peaks.amax().item() if n_rows else 0.0, sum_bits(n_rows)

@@ -36,7 +36,7 @@ class _Level(NamedTuple):
 
 
 def positions(trees: Trees, gates: Gates, slot: Tensor, x: Tensor) -> Tensor:
-    """Of feature values in the splits `slot`."""
+    """The gate positions of feature values `x` in the splits numbered `slot`."""
     sets = trees.category_set[slot]
     cell = torch.where((sets > 0) & (x >= x), x + 1.0, 0.0).long()
     at = position(x, gates.cut[slot], gates.steepness[slot], trees.missing[slot])
@@ -59,9 +59,9 @@ def add_gradients(
     sums: Tensor,
     to_inputs: tuple[Tensor, Tensor, Tensor] | None,
 ) -> None:
-    """`sums` (nodes, 2) gets the gradient of a leaf's value, or that of a split's position alone
-    and times the position. `to_inputs` holds a factor for each split, each row's grid, and the
-    gradient of X."""
+    """Add to `sums` (nodes, 2): for a leaf, the gradient of its value; for a split, the gradient of
+    its position, and that times the position. `to_inputs` holds a factor for each split, each row's
+    grid, and the tensor that receives the gradient of X."""
     levels, values = list(_descend(trees, gates, X)), X.new_zeros(0)
     for is_leaf, leaves, splits, at, goes_on in reversed(levels):
         flow = upstream[leaves.row, leaves.output] * leaves.reach

@@ -56,7 +56,7 @@ def warn_about_unseen(
 
 
 def _as_number(text: str) -> str | None:
-    """The canonical text of the number that `text` spells, if any."""
+    """The canonical text of the number written in `text`, if any."""
     return canonical_text(Decimal(text)) if len(text) < 400 and _NUMERAL.fullmatch(text) else None
 
 

@@ -34,7 +34,7 @@ def kind_of(cell_type: type) -> str:
         return "number"
     if issubclass(cell_type, Complex):
         return "complex"
-    # Enums, UUIDs and intervals have a text of their own. The default one is a memory address.
+    # Enums, UUIDs and intervals define their own text. The default repr holds a memory address.
     has_text = any("__str__" in vars(b) or "__repr__" in vars(b) for b in cell_type.__mro__[:-1])
     if not has_text or issubclass(cell_type, Collection) or "__call__" in dir(cell_type):
         return "unsupported"
@@ -92,7 +92,7 @@ def seconds(times: np.ndarray) -> np.ndarray:
         return result
     times, per_second = _in_ticks(times)
     ticks = times.astype(np.int64)
-    # Whole seconds are exact and the fraction is rounded once, so the unit leaves no trace.
+    # Whole seconds are exact and the fraction is rounded once, so all units give the same result.
     fraction = np.fmod(ticks, per_second)
     return (ticks - fraction) // per_second + fraction / per_second
 

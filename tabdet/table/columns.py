@@ -20,7 +20,7 @@ from tabdet.table import cells
 
 @dataclass(frozen=True, eq=False)
 class Column:
-    """The values of one column, with its container left behind."""
+    """The values of one column, independent of the container they came in."""
 
     label: str  # What messages call it.
     values: np.ndarray  # The cells that are not missing.
@@ -55,7 +55,7 @@ class Column:
         return list(index), np.fromiter(map(index.__getitem__, texts), np.intp, len(texts))
 
     def spread(self, per_value: np.ndarray) -> np.ndarray:
-        """A float64 per value to one per row, NaN where missing."""
+        """Expand an array aligned with `values` to all rows, with NaN where missing."""
         if not self.n_missing:
             return per_value
         per_row = np.full(len(self.present), np.nan)
@@ -70,7 +70,7 @@ class Column:
 
 @dataclass(frozen=True, eq=False)
 class Frame:
-    """Named columns, where no data frame library can be counted on."""
+    """A minimal data frame, for when neither pandas nor polars may be installed."""
 
     arrays: dict[str, np.ndarray]
 
@@ -223,7 +223,7 @@ def _unwrap(data: Any, argument: str) -> Any:
         data = data.detach().to_dense()
         return (data.float() if data.dtype == torch.bfloat16 else data).numpy(force=True)
     if isinstance(data, list | tuple):
-        # Objects, or NumPy would turn numbers beside text into text and round big integers.
+        # Without dtype=object, NumPy would turn numbers beside text into text and round big ints.
         # Inner arrays are taken apart first, or their nanosecond dates would become integers.
         try:
             return np.array([_take_apart(row) for row in data], dtype=object)

@@ -1,9 +1,9 @@
-"""Which rows are copies of one another, and so must not be parted by a validation split.
+"""Finding duplicated rows, which a validation split must keep together to avoid leakage.
 
 Rows with equal inputs are a *cell*, and those that also share their target are a *kind*. A cell
-of several kinds is *mixed*. A kind is copies of one row unless there is a sign that such rows also
-meet by chance, as they do in a table of a few discrete columns. New rows will then repeat the old
-ones, so validation rows may.
+of several kinds is *mixed*. The rows of a kind count as copies of one row, unless there is evidence
+that equal rows also arise by chance, as in a table of a few discrete columns. Future data will then
+repeat training rows too, so validation rows may do the same.
 """
 
 from __future__ import annotations
@@ -21,7 +21,7 @@ from tabdet.parallel import workers
 from tabdet.table.keys import row_hashes
 
 HARMLESS_SHARE = 0.02  # of validation rows that have a copy in training
-# Rows for each distinct one. A bootstrap sample or an oversampled class has under 2.
+# Rows per distinct row. A bootstrap sample or an oversampled class has under 2.
 MANY_REPEATS = 4
 _KINDS_IN_A_COMMON_CELL = 8
 _FEWEST_KINDS_TO_JUDGE = 10
@@ -76,7 +76,7 @@ def n_distinct(units: Tensor) -> int:
 
 
 def _times_repeated(kinds: _Kinds) -> int:
-    """How often the table holds a smaller one. A full design with no noise does not count."""
+    """k if the table is k copies of a smaller one, else 1. A noiseless, balanced design gives 1."""
     counts = _distinct(kinds.n_rows)
     is_design = len(counts) == 1 and not _count(kinds.n_in_cell > 1)
     is_small = _count(kinds.rank == 0) < _FEWEST_KINDS_TO_JUDGE
@@ -86,24 +86,24 @@ def _times_repeated(kinds: _Kinds) -> int:
 def _are_equal_by_chance(kinds: _Kinds, targets: Tensor, is_dense: bool) -> Tensor:
     is_first, is_mixed = kinds.rank == 0, kinds.n_in_cell > 1
     facts = torch.stack([is_mixed, ~is_mixed, kinds.n_rows == 1], 1) & is_first[:, None]
-    # Cells that have the row's target beside others; that have it alone; that have it just once.
+    # Count the cells with this row's target: mixed ones, pure ones, and those with it only once.
     n_mixed, n_pure, n_once = workers.among_equal_hashes(
         targets, torch.cat([targets[:, None], facts], 1), _totals_by_target
     ).T
     is_everywhere = (n_mixed > 1) & (2 * n_mixed >= _count(kinds.opens_cell) - n_pure)
-    # Noise that never gives one value in two cells would not often give it twice in one.
+    # If targets seldom recur across cells but often within one, those repeats are true copies.
     is_unique = is_first & (n_mixed == 1) & (n_pure == 0)
     n_repeated = _count(is_unique & (kinds.n_rows > 1))
     if n_repeated >= _FEWEST_KINDS_TO_JUDGE and 4 * n_repeated > _count(is_unique):
         return is_everywhere
-    # Chance would leave a target that is scattered among others alone in some cell.
+    # If its repeats were chance, a target found in many cells would occur just once in some.
     is_oversampled = (n_once == 0) & (n_mixed >= _FEWEST_KINDS_TO_JUDGE) & (n_mixed > 2 * n_pure)
     is_common = kinds.n_in_cell >= _KINDS_IN_A_COMMON_CELL
     return is_everywhere | is_common | (~is_oversampled & is_dense)
 
 
 def _is_dense(values: Tensor, kinds: _Kinds, n_times: int, is_category: Sequence[bool]) -> bool:
-    """Whether the columns take so few values that the cells fill up."""
+    """Whether the columns take so few values that equal rows are expected by chance."""
     n_cells = _count(kinds.opens_cell)
     rows_per_cell = workers.count(len(values)) / n_times / n_cells
     numbers = (own for own, is_levels in zip(values.T, is_category, strict=True) if not is_levels)
@@ -111,17 +111,17 @@ def _is_dense(values: Tensor, kinds: _Kinds, n_times: int, is_category: Sequence
         return False  # Most tables end here, before every column is sorted.
     cells = values[kinds.opens_cell > 0]
     sizes = [len(_distinct(column)) for column in cells.T]
-    # Columns that all but name the cell: a measurement, or a category such as a product's code.
+    # Columns that nearly identify the cell: a measurement, or a category such as a product's code.
     naming = [column for column, size in enumerate(sizes) if 2 * size > n_cells > 1]
     has_others = sum(size > 1 for size in sizes) > len(naming)
-    is_uneven = len(_distinct(kinds.n_rows)) > 1  # as chance leaves it, unlike a design
+    is_uneven = len(_distinct(kinds.n_rows)) > 1  # Random sampling gives unequal counts.
     is_full = is_uneven and rows_per_cell >= _ROWS_IN_A_FULL_CELL
     if not naming:
         is_grid = rows_per_cell >= MANY_REPEATS and prod(sizes) <= MANY_REPEATS * n_cells
         return is_grid or is_full
     if not all(is_category[column] for column in naming):
         return is_full and len(naming) == 1 and not has_others
-    # A list by level, such as of prices, if the other columns could not stand in for the level.
+    # Rows listed by level, such as prices by product, where other columns do not identify a level.
     cells[:, naming] = 0.0
     is_list = 2 * len(_distinct(row_hashes({"values": cells}))) <= n_cells
     return not has_others or (is_list and is_uneven and rows_per_cell > 2)
@@ -136,7 +136,7 @@ def _distinct(values: Tensor) -> np.ndarray:
 
 
 def _repeats(hashes: Tensor) -> Tensor:
-    """For every row, whether any two are equal."""
+    """Whether any two hashes are equal, as one flag repeated for every row."""
     ordered = np.sort(hashes.numpy())
     return torch.full((len(hashes),), bool((ordered[1:] == ordered[:-1]).any()), dtype=torch.uint8)
 

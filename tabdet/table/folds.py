@@ -56,8 +56,8 @@ def by_keys(table: Table, seed: int, n_members: int, share: float, stratify: boo
 
 
 def by_time(table: Table, times: Tensor, n_members: int, share: float, after: float) -> list[Fold]:
-    """Members that hold out the latest rows, then as many that train on all. Rows of one time stay
-    together, and only those later than `after` can be held out."""
+    """`n_members` folds that hold out the latest rows, then as many that train on all rows. Rows
+    with equal times stay together, and only those later than `after` can be held out."""
     if workers.count(len(table)) < _FEWEST_ROWS_TO_SPLIT:
         return whole(table, n_members)
     ordered = quantiles.sorted_sample(table, times)
@@ -101,7 +101,7 @@ def by_splitter(splitter: Any, table: Table, rows: Rows, n_members: int | None) 
 def split_kept_rows(
     splitter: Any, X: Any, y: Any, groups: Any, keep: np.ndarray | None
 ) -> list[tuple[np.ndarray, np.ndarray]]:
-    """Positions among the rows of positive weight, which `X` and `y` are already cut to."""
+    """Run a splitter on the rows of positive weight. `X` and `y` already hold only those rows."""
     if keep is not None and groups is not None:
         groups = take_rows(groups, np.flatnonzero(keep))
     if keep is not None and isinstance(splitter, PredefinedSplit):

@@ -1,4 +1,4 @@
-"""Encoded estimates, written into the gaps of a user's table in the form of their columns."""
+"""Filling the missing cells of a user's table with estimates, decoded to each column's type."""
 
 from __future__ import annotations
 
@@ -44,7 +44,7 @@ def fill_gaps(X: Any, schema: Schema, estimates: np.ndarray) -> Any:
 
 
 def _example(column: Column, series: Any) -> Any:
-    """A cell as its container would give it, with its time zone."""
+    """A sample cell that shows the column's Python type and time zone."""
     if len(column.values):
         return column.values[0] if series is None else series[int(column.present.argmax())]
     dtype = getattr(series, "dtype", nw.Unknown())
@@ -59,7 +59,7 @@ def _example(column: Column, series: Any) -> Any:
 
 
 def _levels(column: Column, levels: tuple[str, ...], codes: list[float], example: Any) -> list[Any]:
-    """Spelt as elsewhere in the column; failing that, as numbers if it holds numbers."""
+    """Decode levels to the values that the column uses for them; else to numbers or text."""
     texts, indices = column.factorize()
     firsts = np.unique(indices, return_index=True)[1]
     by_text = dict(zip(texts, column.values[firsts], strict=True))

@@ -1,4 +1,4 @@
-"""A key for each row, from what the row holds and never from where it stands.
+"""A key for each row, hashed from its content and independent of its position.
 
 All sampling and shuffling of rows is done on keys, which is why row order cannot matter.
 """
@@ -77,7 +77,7 @@ def _hash_kernel(
 
 
 def _tell_copies_apart(keys: Tensor) -> Tensor:
-    """Number identical rows in their order, which matters only to a splitter that parts them."""
+    """Give duplicates distinct keys. Their order matters only if a splitter separates them."""
     hashes = keys.numpy()
     ordered = np.sort(hashes)
     repeats = np.flatnonzero(ordered[1:] == ordered[:-1]) + 1

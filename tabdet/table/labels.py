@@ -31,7 +31,7 @@ def distinct(parts: Sequence[np.ndarray]) -> np.ndarray:
     if len(dtype_kinds) == 1 and dtype_kinds != {"O"}:
         labels = np.unique(np.concatenate(parts))
         return labels + 0 if labels.dtype.kind == "f" else labels  # Adding 0 turns -0.0 into 0.0.
-    # Where equal labels differ in type or spelling, the sort decides which one is kept.
+    # Where equal labels differ in type or repr, the sort decides which one is kept.
     variants = {(type(c), c if type(c) is str else repr(c)): c for part in parts for c in part}
     by_text: dict[str, Any] = {}
     for label in sorted(variants.values(), key=_sort_key):
@@ -50,7 +50,7 @@ def most_probable(classes: Any, probabilities: np.ndarray) -> np.ndarray:
     if not isinstance(classes, list):
         return classes[probabilities.argmax(1)]
     columns = list(map(most_probable, classes, by_task(classes, probabilities)))
-    # Objects, where NumPy would turn one kind of label into another.
+    # Use objects if the tasks' label types differ, or NumPy would cast them to a common one.
     is_uniform = len({column.dtype.kind for column in columns}) == 1
     return np.stack([own if is_uniform else cells.object_array(own) for own in columns], 1)
 

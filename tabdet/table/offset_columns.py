@@ -36,7 +36,7 @@ class OffsetColumns:
         return cls(found, table.names and tuple(table.names[at] for at in found), n_columns)
 
     def remove(self, X: Any) -> Any:
-        """X without them. A data frame may lack them already."""
+        """X without the offset columns. A data frame may lack them already."""
         if not self.positions:
             return X
         names = open_table(X).names
@@ -68,7 +68,7 @@ class OffsetColumns:
         return result
 
     def widen_schema(self, schema: Schema) -> Schema:
-        """As the columns of X, not the model's inputs."""
+        """The schema of the model's inputs, with the offset columns put back in."""
         if not self.positions:
             return schema
 
@@ -85,7 +85,7 @@ class OffsetColumns:
         )
 
     def narrow_settings(self, settings: Any) -> Any:
-        """With positions among the model's inputs, instead of among the columns of X."""
+        """Convert column positions in the settings from those of X to the model's inputs."""
         if not self.positions:
             return settings
         given = {name: getattr(settings, name) for name in BY_POSITION if hasattr(settings, name)}
@@ -114,7 +114,7 @@ class OffsetColumns:
         return list(self.positions)
 
     def narrow(self, setting: str, value: Any) -> Any:
-        """`narrow_settings` for one of them."""
+        """`narrow_settings` for a single setting."""
         if not self.positions:
             return value
         if hasattr(value, "items"):  # constraints by column

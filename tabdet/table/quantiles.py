@@ -19,13 +19,13 @@ def sampled_columns(table: Table, seed: int, among: Tensor | None = None) -> np.
 
 
 def sorted_sample(table: Table, values: Tensor) -> np.ndarray:
-    """Of a value for each row, the same on every worker."""
+    """A sorted sample of per-row `values`, the same on every worker."""
     rows = table.sample(rng.stream(0, "quantiles"), _SAMPLE_ROWS)
     return sorted_present(workers.concatenate(values[rows]).numpy())
 
 
 def sorted_present(column: np.ndarray) -> np.ndarray:
-    """The values that are not missing, ascending, as float64 with one kind of zero."""
+    """The values that are not missing, ascending, as float64 with -0.0 turned into 0.0."""
     ordered = np.sort(column)
     return ordered[: np.searchsorted(ordered, np.nan)].astype(np.float64) + 0.0
 
@@ -52,7 +52,7 @@ def median_and_deviation(table: Table, x: Tensor, seed: int) -> tuple[Tensor, Te
     """For x (rows, columns): the median, and the median distance from it among the rows that
     are not at it, which is 0 only for a constant. Weights are ignored.
 
-    Where most rows are tight and many are far, the distance is raised to keep those in reach.
+    For heavy tails, the distance is raised to at least 1/32 of its 95th percentile.
     """
     own = x[table.sample(rng.stream(seed, "quantiles"), _SAMPLE_ROWS)].T.numpy()
     medians, deviations = [], []

@@ -33,8 +33,8 @@ class Schema:
     names: tuple[str, ...] | None  # None for arrays.
     kinds: tuple[str, ...]  # "number", "category", "datetime" or "duration".
     levels: tuple[tuple[str, ...], ...]  # Canonical texts by code point; () unless a category.
-    # Columns with no value at fit. They count as numbers, yet later text or dates are only unseen:
-    # a rare text column may well be empty in one fold's training rows.
+    # Columns with no value at fit. They count as numbers, but later text or dates are read as
+    # missing, not refused: a rare text column may well be empty in one fold's training rows.
     blank: tuple[int, ...] = ()
 
     @property
@@ -116,7 +116,7 @@ class Schema:
         return values
 
     def inherited_by(self, X: Any, categorical_features: Any) -> Schema:
-        """For a further fit, on X. A schema learnt from an array takes a frame's names."""
+        """The schema for a further fit on X. One learnt from an array takes a frame's names."""
         table = open_table(X)
         names = self.names
         if names is None and table.names is not None and table.shape[1] == len(self.kinds):

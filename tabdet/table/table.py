@@ -74,7 +74,7 @@ class Table:
             getattr(each, "cache_clear", int)()
 
     def digest(self, among: Tensor | None = None) -> str:
-        """64 bits that are equal for the same rows in any order."""
+        """A 64-bit hash of the rows that does not depend on their order."""
         keys = (self.keys if among is None else self.keys[among]).numpy()
         own = divmod(int(keys.view(np.uint64).sum()), 2**32)  # That sum wraps around.
         halves = workers.total(torch.tensor(own))
@@ -172,7 +172,7 @@ def _is_one_set(item: Any) -> bool:
 
 
 def _with_offset_apart(rows: Rows, columns: OffsetColumns, keep: np.ndarray | None) -> Rows:
-    """An offset that is given stands in for that of the columns."""
+    """Move the offset columns from X to `offset`. An explicit offset takes precedence."""
     if not columns.positions:
         return rows
     offset = columns.read(rows.X, keep) if rows.offset is None else rows.offset
@@ -180,7 +180,7 @@ def _with_offset_apart(rows: Rows, columns: OffsetColumns, keep: np.ndarray | No
 
 
 def _weigh(rows: Rows) -> tuple[int, np.ndarray | None, np.ndarray | None]:
-    """The number of rows, their weights, and a mask if some have none."""
+    """The number of rows, their weights, and a mask of positive weights if any is 0."""
     n_rows = count_rows(rows.X)
     if not workers.count(n_rows):
         raise ValueError("No worker holds any row of X.")

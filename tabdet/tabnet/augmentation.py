@@ -1,4 +1,4 @@
-"""How a batch's rows are perturbed. All follows from a random word for each row."""
+"""Data augmentation. All its randomness comes from `noise`, a random int64 for each row."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ def resampled(
 ) -> Tensor:
     """`X[rows]` as float64, with a share of cells taken from the same column of a random donor row.
 
-    Columns with one number in `groups` go together. `blanking` of the changed cells become NaN.
+    Columns of one group change together. `blanking` of the changed cells become NaN.
     """
     words = _cell_words(noise, groups)
     chance = words & (2**31 - 1)
@@ -35,8 +35,7 @@ def resampled(
 
 
 class Blend(NamedTuple):
-    """Mixing, for a batch: each row keeps at least half of itself, and takes the rest from a
-    partner."""
+    """Mixup for a batch: each row is blended with a partner, and keeps at least half its weight."""
 
     partners: Tensor
     shares: Tensor  # of the partners; 0 for a row that is not mixed
@@ -51,7 +50,7 @@ class Blend(NamedTuple):
         return cls(_pick(donors, words), torch.where(is_mixed, shares, 0.0), words)
 
     def inputs(self, own: Tensor, X: Tensor, is_category: Tensor, groups: Tensor) -> Tensor:
-        """A category or a gap cannot be blended, so it is the partner's by that chance."""
+        """Categories and NaN cannot be blended, so `shares` is their chance of being swapped."""
         other, shares = X[self.partners].double(), self.shares[:, None]
         blended = own * (1.0 - shares) + other * shares
         chance = (_cell_words(self.noise, groups) & (2**31 - 1)).double() * (1 / 2**31)

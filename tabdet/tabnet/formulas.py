@@ -8,7 +8,7 @@ from tabdet.exact.compiler import formula
 from tabdet.exact.elementary import inverse_sqrt, log, sigmoid, sqrt
 from tabdet.exact.primitives import Values, clamp, indicator, maximum, where
 
-# Newton's method for a mask's threshold only ever raises it, and rests below this step.
+# Newton's method for a mask's threshold only ever raises it, and stops below this step.
 SMALLEST_STEP = 1 / 2**30
 MOST_NEWTON_STEPS = 100
 
@@ -27,7 +27,7 @@ class Dropout(NamedTuple):
 
 @formula
 def soft_clip(x: Values, median: Values, spread: Values) -> Values:
-    """Centre, scale, and bend into (-3, 3), so that no outlier can swamp a row's grid."""
+    """Centre, scale, and bend into (-3, 3), so that outliers do not coarsen a row's grid."""
     z = clamp((x - median) / spread, -1e9, 1e9)
     return z * inverse_sqrt(z * z * (1 / 9) + 1.0)
 
@@ -39,7 +39,7 @@ def piece(z: Values, start: Values, inverse_width: Values) -> Values:
 
 @formula
 def kept(noise: Values, slot: Values, dropout: Dropout) -> Values:
-    """Dropout's factor, from a row's random word. 32-bit products have vector instructions."""
+    """Dropout's factor (0 or `scale`), hashed from a row's noise in 32 bits, which vectorises."""
     word = (((noise & _WORD) ^ ((slot * 0x61C88647) & _WORD)) * 0x21F0AAAD) & _WORD
     word = ((word ^ (word >> 15)) * 0x735A2D97) & _WORD
     return indicator(word >= dropout.threshold) * dropout.scale

@@ -109,7 +109,7 @@ class _Graph:
         capture = torch.cuda.graph(self._graph, stream=stream, capture_error_mode="thread_local")
         with _capturing, torch.cuda.stream(stream), capture:
             self._output = function(*inputs)
-        self._output.fill_(torch.nan)  # A graph that holds nothing must not pass for a good one.
+        self._output.fill_(torch.nan)  # So that an empty graph fails the check of its replay.
 
     def __call__(self, *arguments: Tensor) -> Tensor:
         for place, argument in zip(self._inputs, arguments, strict=True):

@@ -1,4 +1,4 @@
-"""The constants with which a network reads its columns, from a sample of the training rows."""
+"""Input preprocessing constants (scales, quantiles, rare levels), learnt from training rows."""
 
 from __future__ import annotations
 
@@ -43,9 +43,9 @@ def learn_constants(program: Program, sample: np.ndarray) -> Tensor:
 
 
 def _rare_count(counts: np.ndarray) -> int:
-    """The most rows that a rare level has.
+    """The largest row count at which a level counts as rare.
 
-    A row of its own lets a rare level be memorised. Pooled, they train the row for unseen levels.
+    Rare levels would overfit their own embeddings, so they share that of unseen levels.
     But where most levels are small, pooling them all would drop the column.
     """
     n_rows = counts.sum()

@@ -26,7 +26,7 @@ Result = TypeVar("Result")
 _SLOTS_PER_THREAD = 2**13
 
 # Fresh memory costs a page fault for every 4 KB, which is more than the arithmetic on it. So a
-# training pass leaves its arrays to the next one, for as long as the network lives.
+# training pass hands its arrays on to the next one, for as long as the network lives.
 _spare_arrays: WeakKeyDictionary[Program, list[np.ndarray]] = WeakKeyDictionary()
 
 

@@ -1,7 +1,7 @@
 """Exact matrix products on tiles, for the CPU.
 
-A tile is a flat tape for SIMD_WIDTH rows. With rows in the lanes, every operation is a
-vector operation and a whole network's values stay in the cache.
+A tile is a flat tape for SIMD_WIDTH rows. Each slot is a SIMD vector over those rows, so every
+operation is vectorised and a whole network's values stay in the cache.
 """
 
 from __future__ import annotations
@@ -36,7 +36,7 @@ def _add_product(
 ) -> None:
     """For i < size: out[i * out_step] += sum over k of a[i * a_step + k * a_inner_step] * b[k].
 
-    `out` and `b` are flat and hold lanes. Six sums run at once, which fills AVX2's registers.
+    `out` and `b` are flat arrays of vectors. Six sums run at once, which fills AVX2's registers.
     """
     for i in range(0, size, 6):
         last = (size - 1) * a_step  # Spare sums repeat the last one, and are dropped.
@@ -122,7 +122,7 @@ def linear_gradient(
                 total += delta
             for row in range(SIMD_WIDTH):
                 result[op.bias + unit] += element(total, row)
-        # This product runs over rows, so SIMD_WIDTH inputs at a time are turned into the lanes.
+        # This product sums over rows, so transpose SIMD_WIDTH inputs at a time into `panel`.
         for first in range(0, op.width, SIMD_WIDTH):
             for t in range(len(tiles)):
                 for j in range(SIMD_WIDTH):

@@ -150,7 +150,7 @@ class TabNet(nn.Module):
 
     @torch.no_grad()
     def _adopt(self, pretrained: TabNet, X: Tensor) -> None:
-        """Take over an encoder, and standardise its output on the rows X for a fresh head."""
+        """Copy a pretrained encoder, and standardise its output on the rows X for a fresh head."""
         program, head = self._program, self._program.layers["head"].start
         for member, weights in enumerate(self.weights):
             weights[:head] = pretrained.weights[member % len(pretrained.weights)][:head]

@@ -26,7 +26,7 @@ _SLOTS_PER_CHUNK = 2**24
 
 class Batch(NamedTuple):
     X: Tensor  # (members or 1, rows, columns), float64
-    noise: Tensor  # (members or 1, rows): a random word for each row's dropout
+    noise: Tensor  # (members or 1, rows): a random int64 that seeds each row's dropout
     dropout: Dropout
     constants: Tensor  # (members, constants)
     slots: Tensor  # (results,): which slots to return

@@ -1,4 +1,4 @@
-"""Where each entry of a member's flat weights starts, and how it is trained."""
+"""Initial values and per-weight optimiser factors for a member's flat weights."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from tabdet.tabnet.program import Program
 def update_factors(
     program: Program, *, caution: float = 0.0, pretrains: bool = False
 ) -> UpdateFactors:
-    """With `caution` 1, as for few labels, a pretrained encoder is pulled back at every step."""
+    """`caution` (0 to 1) pulls an encoder towards its pretrained weights, for few labels."""
     rates = torch.ones(program.n_weights, dtype=torch.float64)
     decays, pulls = torch.zeros_like(rates), torch.zeros_like(rates)
     for name, layer in program.layers.items():

@@ -1,4 +1,4 @@
-"""Features to one byte a cell. Bin 0 holds what is missing."""
+"""Quantile binning of features into uint8. Bin 0 holds missing values."""
 
 from __future__ import annotations
 
@@ -15,8 +15,8 @@ from tabdet.table import quantiles
 from tabdet.trees.features import Features
 
 _CPU = torch.device("cpu")
-_BINS_FOR_A_PAIR = 63  # Pairs outnumber columns, and small nodes cost by the bin.
-_BINS_FOR_TIME = 25  # All the future falls in the last one, so it must be more than a moment.
+_BINS_FOR_A_PAIR = 63  # Pair features are many, and split search costs time for each bin.
+_BINS_FOR_TIME = 25  # Future rows all fall in the last bin, so it must span many rows.
 _CELLS_PER_THREAD = 2**15
 _CELLS_PER_CHUNK = 2**18  # of derived features, which are never all in memory
 _CACHE_LINE_FLOATS = 16
@@ -128,7 +128,7 @@ def _bin_kernel(
             for run in range(_RUN):
                 run_ends[run] = own[min(run * _RUN, last_run) + _RUN - 1]
             ends, column = load_sixteen(run_ends, 0), np.uint64(columns[feature])
-            # No processor foresees such a stride, so each column fetches some rows of later ones.
+            # Hardware prefetchers miss this stride, so prefetch some rows of later columns.
             ahead = columns[min(feature + 2 * _CACHE_LINE_FLOATS, len(columns) - 1)]
             for row in range(feature % _CACHE_LINE_FLOATS, len(rows), _CACHE_LINE_FLOATS):
                 prefetch(block[row], ahead)

@@ -1,4 +1,4 @@
-"""Lookups for categories: ranks by frequency, and statistics that leak no row's own target."""
+"""Encoding categories: frequency ranks, and out-of-fold target statistics."""
 
 from __future__ import annotations
 
@@ -31,8 +31,8 @@ def ranks(codes: Tensor, column: int, n_levels: int, max_bins: int) -> Lookup:
 def training_statistics(features: Features, data: Data) -> Iterator[tuple[int, Tensor, Tensor]]:
     """For each statistic: its feature, the rows that train on it, and their values.
 
-    Such a row gets the statistic of the buckets that it is not in. Other rows, validation's among
-    them, need nothing special: their targets are no part of the member's statistics.
+    Training rows are hashed into buckets, and each gets the statistic of the other buckets. Other
+    rows, such as validation rows, can use the full statistic: their targets are not in it.
     """
     sets = features.statistics.tolist() if features.held_out is not None else []
     for member, own in enumerate(sets):
@@ -47,7 +47,7 @@ def training_statistics(features: Features, data: Data) -> Iterator[tuple[int, T
 
 
 def for_warm_start(features: Features, problem: Problem, has_new_rows: bool) -> Features:
-    """Files of format 1 lack the statistics without each bucket. Their own rows can supply them."""
+    """Files of format 1 lack out-of-fold statistics. Recompute them if the rows are the same."""
     if features.held_out is not None or not features.statistics.numel():
         return features
     if has_new_rows:
@@ -69,7 +69,7 @@ def for_warm_start(features: Features, problem: Problem, has_new_rows: bool) -> 
 
 
 def _buckets(data: Data, member: int) -> Tensor:
-    """(rows,). They follow from the rows alone, so a warm start finds a row in the same one."""
+    """(rows,): each row's bucket, hashed from its content so that a warm start keeps it."""
     source = rng.stream(0, "buckets", member % data.n_members)
     return rng.draw(source, data.table.units) % _N_BUCKETS
 
@@ -117,7 +117,7 @@ class Statistics:
         ]
 
     def _best_prior(self, own: Tensor, others: Tensor, prior_rows: Sequence[float]) -> Tensor:
-        """(outputs,): the shrinkage with which the other buckets foretell each bucket best.
+        """(outputs,): the shrinkage with the lowest leave-one-bucket-out loss.
 
         A statistic then means the same whether many rows or few are behind it.
         """

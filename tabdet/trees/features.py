@@ -116,7 +116,7 @@ class Features(ResizableModule):
         return torch.cat([numbers, self(X)], 1) if self.n_derived else numbers
 
     def gradient(self, X: Tensor, upstream: Tensor) -> Tensor:
-        """Of X, given that of `all_of(X)`. A column takes its pairs' shares in their order."""
+        """The gradient of X, given that of `all_of(X)`. Pairs are added in a fixed order."""
         result = X.new_zeros(X.shape)
         result[:, self.numbers] = upstream[:, : len(self.numbers)]
         d_pairs = upstream.T[upstream.shape[1] - len(self.pairs) :]
@@ -134,7 +134,7 @@ class Features(ResizableModule):
         looked_up = self.lookup_values[start + level_indices(X[:, column], n_levels)]
         operation, first, second = self.pairs.T
         a, b = X[:, first] * self.pair_factors[:, 0], X[:, second] * self.pair_factors[:, 1]
-        # The sign of a zero must not choose between the infinities.
+        # Adding 0.0 turns -0.0 into 0.0, so that both zeros give the same infinity.
         product_or_ratio = torch.where(operation == PRODUCT, a * b, a / (b + 0.0))
         paired = torch.where(operation == SUM, a + b, product_or_ratio)
         return torch.cat([looked_up, paired.clamp(-_LARGEST, _LARGEST)], 1)

@@ -18,7 +18,7 @@ from tabdet.trees.growth import NARROW, WIDE
 _SUM_BITS = 51  # Such a sum converts to a float64 by bit operations.
 _TINY = 1e-20
 _N_EXPONENTS, _EXPONENT_BIAS = 256, 126  # A float32 is below 2 ** (its exponent field - 126).
-_N_COPIES = 4  # of the counts, so that one increment need not wait for the last
+_N_COPIES = 4  # of the counts, so that consecutive increments can overlap
 _MOST_ROWS_FOR_PEAKS = 2**21
 _ROWS_PER_THREAD = 2**18
 _DIVERGED = "The loss has diverged: try a lower learning_rate."
@@ -36,8 +36,8 @@ class FixedPoint(NamedTuple):
 def choose(derivatives: Tensor, n_rows: int, l2: float) -> FixedPoint:
     """For float32 `derivatives` (2, rows), of `n_rows` on all workers.
 
-    Rounding adds at most a unit to a row's Hessian. That is harmless while it adds up to less than
-    the penalty, which the largest Hessian alone can show for most tables.
+    Rounding adds at most one unit to a row's Hessian, which is harmless while the total stays below
+    the L2 penalty. For most tables the largest Hessian is enough to show that.
     """
     if n_rows < _MOST_ROWS_FOR_PEAKS:
         cheap = from_peaks(n_rows, *_peaks(derivatives))
@@ -122,7 +122,7 @@ def _exponent_counts(derivatives: Tensor) -> list[list[int]]:
 
 @kernel
 def _largest_magnitude(bits: np.ndarray) -> int:
-    """The same, as bits, of float32 values given as int32. NaN counts as largest."""
+    """The bits of the largest magnitude among float32 values viewed as int32. NaN is largest."""
     peak = np.int32(0)
     for i in range(len(bits)):
         peak = max(peak, np.int32(bits[i] & 0x7FFFFFFF))

@@ -206,9 +206,9 @@ class Forest(ResizableModule):
         self._extend(**{name: torch.from_numpy(addition) for name, addition in additions.items()})
 
     def _round_leaves(self) -> None:
-        """To the finest grid on which a member's leaves add up exactly, in any order.
+        """Round leaves to the finest grid on which a member's sum is exact in any order.
 
-        It has a bit to spare, as a soft forest needs. Few forests have finer leaves than that.
+        One bit is left spare for soft forests. Most forests' leaves are on this grid already.
         """
         bits = sums.sum_bits(2 * int(torch.bincount(self.member).max()))
         self.value = sums.on_grid(self.value, 0, bits)

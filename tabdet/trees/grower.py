@@ -1,8 +1,8 @@
 """Best-first growth in plain torch: the specification, and the grower for any device.
 
-Rows and histograms stay on the device. The host keeps the nodes, and in each wave has all those
-split that best-first growth would take if none of their children were better. A split that is
-overtaken in the end is left out, so the tree is that of one split at a time.
+Rows and histograms stay on the device. The host keeps the nodes. Each wave speculatively splits all
+leaves that best-first growth would choose if no new child had a higher gain. Splits that better
+ones displace are dropped at the end, so the tree is the same as with one split at a time.
 """
 
 from __future__ import annotations
@@ -34,7 +34,7 @@ class BinnedRows(NamedTuple):
 
 class TorchGrower:
     def __init__(self, data: BinnedRows) -> None:
-        self.data, self._n_bins = data, max(3, int(data.n_bins.max()))  # as a random cut makes
+        self.data, self._n_bins = data, max(3, int(data.n_bins.max()))  # A random cut needs 3.
         self._directions = data.direction.tolist()
         self._is_category = data.is_category.numpy(force=True)
 
@@ -74,7 +74,7 @@ class TorchGrower:
                 direction = self._directions[nodes["column"][parent]]
                 rules.add_children(nodes, parent, first + 2 * position, direction, growth)
             reached = self._route(reached, nodes, sides)
-            # Only the smaller child is counted. The larger is what that leaves of the parent.
+            # Histogram subtraction: build the smaller child's, and take it from the parent's.
             right_is_smaller = nodes["count"][first + 1 :: 2] < nodes["count"][first::2]
             slots = np.full(len(nodes), -1)
             slots[np.arange(first, len(nodes), 2) + right_is_smaller] = np.arange(len(wave))
@@ -124,7 +124,7 @@ def _best_first(nodes: np.ndarray, max_leaves: int) -> list[int]:
 
 
 def _final_leaves(nodes: np.ndarray, splits: list[int]) -> Tensor:
-    """(nodes,): their numbers in the tree. A split that was left out gives its children its own."""
+    """(nodes,): indices in the final tree. Children of a dropped split get their parent's."""
     numbers, ranks = np.zeros(len(nodes), np.int64), {split: i for i, split in enumerate(splits)}
     for parent in np.flatnonzero(nodes["left"]).tolist():
         children = numbers[nodes["left"][parent] :][:2]

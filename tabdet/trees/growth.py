@@ -1,4 +1,4 @@
-"""The terms of growing one tree, and the formulas that both growers share.
+"""The settings for growing one tree, and the formulas that both growers share.
 
 Gradients and Hessians are rounded to integers, so histograms add, subtract and travel between
 workers exactly. A histogram cell holds the sums of gradients and of Hessians, and the count of
@@ -108,7 +108,7 @@ def in_bag(keys: Values, growth: Growth) -> Values:
 
 @formula
 def is_drawn(key: Values, column: int, n_columns: int, n_wanted: Values) -> Values:
-    """Asked of each column in turn, this makes every subset of a size equally likely."""
+    """Selection sampling: called on each column in turn, it draws a uniform random subset."""
     return ((draw(key, column) & 0xFFFFFFFF) * (n_columns - column)) >> 32 < n_wanted
 
 
@@ -169,7 +169,7 @@ def split_score(left: Sums, whole: Sums, growth: Growth) -> Values:
 def bounded_step(
     sums: Sums, lowest: Values, highest: Values, growth: Growth
 ) -> tuple[Values, Values]:
-    """Newton's step within its bounds, and its score: G**2 / (H + l2) if they are slack."""
+    """Newton's step within its bounds, and its score: G**2 / (H + l2) if neither bound applies."""
     descent, curve = to_real(0 - sums[0]), maximum(to_real(sums[1]) + growth.l2, 1.0)
     step = clamp(descent / curve, lowest, highest)
     return step, (descent + descent - curve * step) * step
@@ -220,7 +220,7 @@ def leaf_value(sums: Sums, lowest: Values, highest: Values, growth: Growth) -> V
 
 
 def states_of(nodes: np.ndarray) -> tuple[Sums, Tensor, Tensor]:
-    """The arguments of `leaf_value` and its like."""
+    """The nodes' sums and bounds as tensors, as `leaf_value` and `score_to_beat` take them."""
     names = "gradient", "hessian", "count", "lowest", "highest"
     gradient, hessian, count, lowest, highest = (torch.from_numpy(nodes[n].copy()) for n in names)
     return (gradient, hessian, count), lowest, highest
@@ -238,7 +238,7 @@ def start_leaf(nodes: np.ndarray, index: int, sums: Sums, depth: int, key: int) 
 def add_children(
     nodes: np.ndarray, parent: int, left: int, direction: float, growth: Growth
 ) -> None:
-    """Under a constraint, a bound midway between the children's steps keeps all below in order."""
+    """Under a monotone constraint, the midpoint of the children's steps bounds their subtrees."""
     node = nodes[parent]
     node["left"] = left
     sums = node["left_gradient"], node["left_hessian"], node["left_count"]

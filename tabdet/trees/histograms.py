@@ -21,7 +21,7 @@ _CELLS_PER_CHUNK = 2**22
 def fill_histograms(
     bins: Tensor, cells: Tensor, slots: Tensor, n_slots: int, n_bins: int
 ) -> Tensor:
-    """(slots, columns, bins, words): the sums of `cells` (rows, words), but for slot -1."""
+    """(slots, columns, bins, words): the sums of `cells` (rows, words), skipping slot -1."""
     wants_triton = bins.is_cuda and os.environ.get("TABDET_KERNELS") != "torch"
     fill = wants_triton and _triton_on(bins.device)
     return (fill or in_torch)(bins, cells, slots, n_slots, n_bins)

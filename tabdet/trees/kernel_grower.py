@@ -1,7 +1,8 @@
 """The growth of `TorchGrower` as one kernel, run by several threads in step.
 
 Each thread owns some blocks of rows, which it alone routes, and some columns, which it alone
-searches. All keep their own copy of the tree and, after comparing notes, make the same decisions.
+searches. Each keeps its own copy of the tree. They exchange their best splits, and so all make the
+same decisions.
 
     draw rows                                             -> the root's histogram
     search the newest nodes -> plan a wave -> route rows  -> histograms of its smaller children
@@ -30,7 +31,7 @@ from tabdet.trees.waves import FIRST_TRY, STOP_TRY, Search, fill_leaves, plan_wa
 _CELLS_PER_THREAD = 2**13
 # With fewer columns than this for each, threads share out rows, and merge their histograms.
 _FEW_COLUMNS = 32
-_MIN_CELLS_PER_WORD = 128  # of those histograms, in the table
+_MIN_CELLS_PER_WORD = 128  # table cells per histogram word, for that merge to pay off
 # A block's rows and a wave's histograms stay in the L2 cache, while all its splits use them.
 _ROWS_IN_CACHE, _WORDS_IN_CACHE = 2**14, 2**16
 _WIDEST_WAVE = 32
@@ -115,7 +116,7 @@ class KernelGrower:
 def _lay_out(rows: BinnedRows, cell_words: int) -> _Data:
     bins, by_column, keys, n_bins, is_category, direction = (each.numpy() for each in rows)
     n_words = cell_words * n_bins
-    # An odd number of cache lines a column, or all columns' hot bins would share cache sets.
+    # Pad each column to an odd number of cache lines, or their hot bins would share cache sets.
     first_word = np.cumsum([0, *(((n_words + 7) // 8 | 1) * 8)])
     return _Data(bins, by_column, keys, is_category, direction, n_words, first_word)
 
@@ -123,7 +124,7 @@ def _lay_out(rows: BinnedRows, cell_words: int) -> _Data:
 def _allocate(data: _Data, n_threads: int, max_leaves: int) -> _Workspace:
     (n_rows, n_columns), n_words = data.bins.shape, int(data.first_word[-1])
     n_places = waves.most_tries(max_leaves) + 1
-    # A wasted try costs a search, which only fewer passes over memory or fewer messages repay.
+    # Speculative splits pay off only if they save passes over main memory, or messages.
     is_cached = n_rows <= 8 * _ROWS_IN_CACHE and workers.alone()
     widest = 1 if is_cached else max(1, min(_WIDEST_WAVE, _WORDS_IN_CACHE // n_words))
     cached_rows = max(_ROWS_IN_CACHE, 4 * n_words)

@@ -38,7 +38,7 @@ def refit_and_add(
         steps = _quantiles(rows, len(nodes), objective.shape) * (count / (count + l2))
     else:
         penalty = growth.l2
-        if objective.leaf_rule == "reweighted":  # Else it would hold back leaves of far rows.
+        if objective.leaf_rule == "reweighted":  # Or it would over-shrink outliers' leaves.
             mean_hessian = nodes["hessian"] / count / growth.hessian_scale
             penalty = penalty * np.minimum(1.0, mean_hessian / _FULL_PENALTY_FROM)
         steps = -nodes["gradient"] / np.maximum(nodes["hessian"] + penalty, 1.0) * step_unit(growth)
@@ -47,7 +47,7 @@ def refit_and_add(
             steps = _backtrack(steps, rows, objective, min(1.0, 2 * growth.learning_rate))
     if directions is not None:
         steps = _make_monotone(nodes, steps, directions)
-    # Bounds that meet leave a node no other step.
+    # Setting both bounds to the step forces `leaf_value` to use it.
     nodes["lowest"] = nodes["highest"] = steps / step_unit(growth) + 0.0
     rows.raw[rows.output] += leaf_value(*states_of(nodes), growth).to(rows.leaf.device)[rows.leaf]
     return tree._replace(nodes=nodes)
@@ -90,7 +90,7 @@ def _quantiles(rows: Rows, n_nodes: int, level: float) -> np.ndarray:
 
 
 def _backtrack(steps: np.ndarray, rows: Rows, objective: Objective, share: float) -> np.ndarray:
-    """Cut each leaf's step until this `share` of it no longer raises the leaf's loss."""
+    """Shrink each leaf's step until this `share` of it no longer raises the leaf's loss."""
     origin = rows.raw if rows.grown_at is None else rows.grown_at
     before, raw = objective.losses(origin, rows.y, rows.weight), origin.clone()
     for _ in range(_MOST_BACKTRACKS):
@@ -107,14 +107,14 @@ def _backtrack(steps: np.ndarray, rows: Rows, objective: Objective, share: float
 
 
 def _as_integers(values: Tensor) -> Tensor:
-    """In a unit at which their sum over all workers keeps every bit as a float64."""
+    """Quantise to int64, coarsely enough that the sum over all workers is exact in float64."""
     peak = workers.highest(values.abs()[:, None]).clamp(min=1e-200)
     bits = sums.sum_bits(workers.count(len(values)))
     return to_integer(values * power_of_two(bits - sums.exponent_above(peak)))
 
 
 def _make_monotone(nodes: np.ndarray, steps: np.ndarray, directions: list[float]) -> np.ndarray:
-    """Under a constrained split, a bound midway between its sides keeps all leaves in order."""
+    """Clip the steps, so that a constrained split's midpoint separates its two subtrees."""
     steps, count = steps.copy(), nodes["count"]
     splits = [(parent, int(nodes["left"][parent])) for parent in np.flatnonzero(nodes["left"])]
     for parent, left in reversed(splits):  # Children come after their parents.

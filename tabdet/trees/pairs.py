@@ -17,7 +17,7 @@ _SIMILAR_SPREADS = 8.0
 
 
 def within_limit(ranked: Sequence[Pair]) -> list[Pair]:
-    """The pairs, best first, that together use no more than the most columns."""
+    """Keep pairs, best first, while they use at most MOST_PAIRED_COLUMNS columns in all."""
     kept, columns = [], set[int]()
     for pair in ranked:
         if len(columns.union(pair.columns)) <= MOST_PAIRED_COLUMNS:

@@ -23,7 +23,7 @@ _ONE = np.uint64(1)
 
 
 def in_words(n_rows: int) -> int:
-    """The length of an array of places."""
+    """Round up to a multiple of WORD, as an array of places needs."""
     return -(-n_rows // WORD) * WORD
 
 
@@ -63,7 +63,7 @@ def list_rows(
     count = np.uint64(0)
     for first in range(np.uint64(start), np.uint64(stop), np.uint64(WORD)):
         mask = _rows_at(places, first, place) & among[first // np.uint64(WORD)]
-        while True:  # Four at a time, wanted or not: a branch for each row would be mispredicted.
+        while True:  # Four at a time, unconditionally: a branch for each row would be mispredicted.
             for _ in range(4):
                 rows[count] = first + trailing_zeros(mask)
                 count += np.uint64(mask != 0)

@@ -11,7 +11,7 @@ from tabdet.trees.partition import split_at_threshold, split_by_set
 
 _BLOCK = 2048  # rows whose bins stay in the cache for all trees
 _MIN_PARTITION_ROWS = 48
-_MAX_PARTITION_NODES = 511  # whose leaves a byte can number
+_MAX_PARTITION_NODES = 511  # at most 256 leaves, so that a place fits in a byte
 
 
 class Nodes(NamedTuple):

@@ -1,10 +1,10 @@
 """Exact SHAP values of a forest, by input column.
 
 The game is TreeSHAP's path-dependent one. A split follows the row if all columns of its feature
-are known, and otherwise sends it both ways in proportion to the training rows. So a leaf's worth
-is a product over the `terms` of its path, one for each set of columns: if the columns are known,
-how much of the row agrees with all the term's splits, and else the term's share of rows. That is
-1 or 0, unless the splits are soft.
+are known, and otherwise sends it both ways in proportion to the training rows. So a leaf's
+contribution is a product of `terms`, one for each set of columns on its path. If the columns are
+known, the factor is `agrees`: whether the row follows all of the term's splits (a fraction, for
+soft splits). If not, it is `shares`: the fraction of training rows that do.
 
 Columns that are in no pair multiply out as a polynomial in the number of known ones. The few that
 are in pairs are enumerated. Each row's sums run in a fixed order, on the CPU.
@@ -28,7 +28,7 @@ from tabdet.trees.predict_kernels import Nodes, child_for, span_of
 
 _BLOCK = 4096
 _MOST_OPENINGS = 2**21
-# With up to this many terms, rows that agree with the same ones share the leaf's results.
+# With up to this many terms, a leaf's results are cached by the pattern of `agrees`.
 _MOST_TERMS_TO_CACHE = 10
 
 
@@ -52,12 +52,12 @@ class _Path(NamedTuple):
     weights: np.ndarray  # (players,): Shapley's, by the number of others that are known
     polynomials: np.ndarray  # (3, players + 1)
     subsets: np.ndarray  # (2**paired players,)
-    results: np.ndarray  # (patterns + 1, players): the last is never remembered
+    results: np.ndarray  # (patterns + 1, players): the last is for patterns that are not cached
     is_ready: np.ndarray
 
 
 def expected_value(forest: Forest) -> Tensor:
-    """(outputs,)."""
+    """(outputs,): the mean raw score over the training rows, SHAP's base value."""
     n_outputs, tree = len(forest.start), forest._trees_of_nodes()
     terms = forest.value * forest.count / forest.count[forest.root][tree].clamp(min=1)
     totals = [sums.total(terms[forest.output[tree] == k], 0) for k in range(n_outputs)]

@@ -157,7 +157,7 @@ def _cut_at_random(
 
 @routine
 def _sort_levels(cells: np.ndarray, whole: Sums, growth: Growth, scratch: Scratch) -> int:
-    """Line up the ranked categories' cells after one for all the rest, and count the cells."""
+    """Sort the ranked categories' cells, after one cell that pools the rest. Returns the count."""
     order, ordered = scratch.integers[_ORDER], scratch.integers[_ORDERED]
     keys, width = scratch.reals[_SORT_KEYS], growth.cell_words
     _pool(ordered, 0, cells, range(1), width)

@@ -20,7 +20,7 @@ def find_splits(
     """Record each node's best split, and return (nodes, N_BINS): whether a bin goes right.
 
     `histograms` is (nodes, columns, bins, words). Ties go to the lowest column, then bin, then to
-    missing values on the left. The device is waited for once.
+    missing values on the left. It syncs with the device only once.
     """
     device, (n_nodes, n_columns, n_bins, _) = histograms.device, histograms.shape
     states = rules.states_of(nodes)
@@ -79,7 +79,7 @@ def _unpacked(cells: Tensor, growth: Growth) -> Sums:
 
 def _place_threshold(node: np.void, best: int, cut: int, occupied: np.ndarray) -> None:
     column, last, missing_right = best // (2 * len(occupied)), best // 2 % len(occupied), best % 2
-    if not occupied[0]:  # Missing values that come later go with the majority.
+    if not occupied[0]:  # None seen in training: missing values follow the larger child.
         missing_right = node["count"] > 2 * node["left_count"]
     following = np.flatnonzero(occupied[last + 1 :])
     if not len(following):

@@ -1,10 +1,10 @@
 """Which nodes a kernel splits next.
 
-A tree grows best leaf first, but a pass over the rows can serve many splits. So each wave tries,
-beside the best leaf, those that are likely to follow. The tree then keeps splits in their true
-order, which makes it the same whatever was tried.
+A tree grows best leaf first, but a pass over the rows can serve many splits. So each wave
+speculatively splits, beside the best leaf, those likely to follow. Each such split is a *try*.
+Tries are then accepted in true best-first order, so the tree does not depend on the speculation.
 
-Try n, from 1, makes nodes 2n - 1 and 2n. It has the place n and the histogram n to give them.
+Try n, from 1, makes nodes 2n - 1 and 2n. The right one gets place n, the smaller histogram n.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ import numpy as np
 from tabdet.exact.compiler import routine
 from tabdet.trees.growth import NODE, Growth, add_children, can_split
 
-# What a node is to the search, beside what its NODE holds.
+# The search's bookkeeping for a node, beside its NODE record.
 STATUS = np.dtype(
     [
         ("place", np.int64),
@@ -69,7 +69,7 @@ def start(search: Search) -> None:
 
 @routine
 def plan_wave(search: Search, widest: int, directions: np.ndarray, growth: Growth) -> None:
-    """Once the latest wave's nodes know their splits. An empty wave means a finished tree."""
+    """Choose the next tries, once the newest nodes have splits. It adds none to a finished tree."""
     nodes, statuses, counters = search.nodes, search.statuses, search.counters
     for node in range(max(0, 2 * counters[FIRST_TRY] - 1), 2 * counters[STOP_TRY] - 1):
         above = statuses[search.parents[(node + 1) // 2]]["priority"] if node else 0.0
@@ -112,7 +112,7 @@ def fill_leaves(search: Search, leaves: np.ndarray) -> None:
 
 @routine
 def _keep_tried_splits(search: Search) -> int:
-    """Returns the best leaf once that is an untried one, or -1 if the tree is finished."""
+    """Accept tries in best-first order. Returns the next leaf to split, or -1 when finished."""
     kept, gains = search.kept, search.gains
     while search.counters[N_KEPT] < len(kept):
         n_kept, best, best_gain = search.counters[N_KEPT], -1, 0.0
