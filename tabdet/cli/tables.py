@@ -1,8 +1,9 @@
-"""Which column of a file plays which part: learnt from a training file, or given by a model."""
+"""Assigning a file's columns to roles (X, y, weight...), for training or for a fitted model."""
 
 from __future__ import annotations
 
 import warnings
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
 from shlex import quote
@@ -14,7 +15,7 @@ from tabdet.cli import columns
 from tabdet.cli.columns import Reader
 from tabdet.cli.options import DataOptions, as_list
 from tabdet.cli.source import Source
-from tabdet.cli.table_file import TableFile, composed, numbered
+from tabdet.cli.table_file import TableFile, folded, numbered
 from tabdet.table.cells import show
 from tabdet.table.columns import Frame
 from tabdet.table.schema import Schema
@@ -28,7 +29,7 @@ class TrainingTable(NamedTuple):
     rows: Rows
     task: str | None
     declared: list[str]  # the columns that categorical_features names
-    label_texts: dict[str, dict[str, str]]  # for each target, how the file spells each class
+    label_texts: dict[str, dict[str, str]]  # for each target, each class as written in the file
     file: TableFile
     readers: dict[str, dict[str, Reader]]
     row_numbers: np.ndarray  # among the file's data rows, from 1; some may have been dropped
@@ -38,9 +39,8 @@ def read_training(
     source: Source, options: DataOptions, categorical: Any, schema: Schema | None
 ) -> TrainingTable:
     """`schema` is a pretrainer's. With no target, the task is None."""
-    file = TableFile(
-        source, options, [*as_list(options.target), *((schema and schema.names) or ())]
-    )
+    expected = [*as_list(options.target), *((schema and schema.names) or ())]
+    file = TableFile(source, options, expected)
     readers = extra_readers(file, options, ("weight", "offset", "groups"))
     targets = file.find_all(options.target, "--data.target")
     taken = [*targets, *(each.position for own in readers.values() for each in own.values())]
@@ -55,12 +55,9 @@ def read_training(
         raise ValueError(f"--model.categorical_features names {strays[0]!r}, which is no input.")
     found = columns.survey(file, targets + features * (schema is None))
     if schema is None:
-        readers["X"] = {
-            file.names[file.find(file.names[at], "the model")]: _reader(
-                file, at, *found[at], declared
-            )
-            for at in features
-        }
+        for at in features:
+            file.find(file.names[at], "the model")  # Raises if the name is used twice.
+        readers["X"] = {file.names[at]: _reader(file, at, *found[at], declared) for at in features}
     else:
         readers["X"] = model_readers(file, schema, features)
         if clash := [name for name, each in readers["X"].items() if each.position not in features]:
@@ -94,13 +91,12 @@ def read_training(
             arrays["y"][name], label_texts[name] = _labels(arrays["y"][name], kind, file)
     readers.pop("numbers", None)
     inputs = {reader.position: name for name, reader in readers["X"].items()}
-    return TrainingTable(
-        as_rows(arrays), task, [inputs[at] for at in declared], label_texts, file, readers, numbers
-    )
+    categories = [inputs[at] for at in declared]
+    return TrainingTable(as_rows(arrays), task, categories, label_texts, file, readers, numbers)
 
 
 def read_like(table: TrainingTable, source: Source, options: DataOptions) -> Rows:
-    """A validation file, with the kinds of the training file."""
+    """Read a validation file, with the column kinds of the training file."""
     file = TableFile(source, options, table.file.names if table.file.has_header else ())
     readers = {
         role: {
@@ -158,14 +154,9 @@ def model_readers(file: TableFile, schema: Schema, free: list[int]) -> dict[str,
             f"The model was fitted on an array of {len(schema.kinds)} columns without names, but "
             f"{file.label} has {len(free)} to offer. Leave others out with --data.ignore."
         )
-    return {
-        name: Reader(
-            at,
-            "blank" if column in schema.blank else schema.kinds[column],
-            schema.levels[column] or None,
-        )
-        for column, (name, at) in enumerate(zip(names, positions, strict=True))
-    }
+    kinds = ["blank" if at in schema.blank else kind for at, kind in enumerate(schema.kinds)]
+    inputs = zip(names, positions, kinds, schema.levels, strict=True)
+    return {name: Reader(at, kind, levels or None) for name, at, kind, levels in inputs}
 
 
 def extra_readers(
@@ -182,7 +173,7 @@ def extra_readers(
 
 
 def labelled(arrays: Arrays, file: TableFile, options: DataOptions) -> Arrays:
-    """Rows of weight 0 need no target, since they are as if absent."""
+    """Drop rows of weight 0. Rows without a target are an error, unless `drop_unlabelled`."""
     counts = next(iter(arrays.get("weight", {}).values()), np.float64(1)) != 0
     for role in ("weight", "offset", "groups"):
         for name, values in arrays.get(role, {}).items():
@@ -260,17 +251,15 @@ def _refuse_numbers_as_labels(name: str, texts: np.ndarray, file: TableFile) -> 
 
 
 def _labels(texts: np.ndarray, kind: str, file: TableFile) -> tuple[np.ndarray, dict[str, str]]:
-    """Numbers and flags become what Python would hold, so the fingerprint is Python's too.
+    """Parse numeric and boolean labels, so that the model equals one fitted from Python.
 
-    Also gives the file's spelling of each class, by its canonical text.
+    Also returns each class as written in the file, keyed by its canonical text.
     """
     distinct = sorted(set(texts))
     codes = {text: columns.format_of(file, kind).as_code(text) for text in distinct}
     if kind not in ("number", "flag") or None in codes.values():
-        folded = [composed(text).casefold() for text in distinct]
-        if twins := [
-            text for text, own in zip(distinct, folded, strict=True) if folded.count(own) > 1
-        ]:
+        counts = Counter(map(folded, distinct))
+        if twins := [text for text in distinct if counts[folded(text)] > 1]:
             warnings.warn(f"The labels {show(twins)} are read as different classes.", stacklevel=1)
         return texts, {text: text for text in distinct}
     label_texts = {str(code): text for text, code in reversed(codes.items())}

@@ -64,15 +64,14 @@ class CrossValidation:
         return by_task(self.classes, self._mean(X, offset))
 
     def _mean(self, X: Any, offset: Any) -> np.ndarray:
-        """Added one after another, so that a row's bits do not depend on the array's shape."""
+        """Adds the models in order: the rounding of `np.mean` would depend on the array's shape."""
         first, *others = (responses(model, self.classes, X, offset) for model in self.models)
         return sum(others, first) / len(self.models)
 
     def __repr__(self) -> str:
         table = [["fold", *map(str, range(1, len(self.models) + 1)), "mean", "std"]]
         for name, values in self.scores.items():
-            table.append(
-                [name, *(f"{v:#.4g}".rstrip(".") for v in (*values, values.mean(), values.std()))]
-            )
+            numbers = *values, values.mean(), values.std()
+            table.append([name, *(f"{v:#.4g}".rstrip(".") for v in numbers)])
         padded = [[cell.rjust(max(map(len, column))) for cell in column] for column in table]
         return "\n".join("  ".join(row) for row in zip(*padded, strict=True))

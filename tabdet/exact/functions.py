@@ -17,16 +17,12 @@ from tabdet.exact import elementary, sums
 _UPSCALE = float(2**200)  # Moves denormal and huge numbers into the formulas' range.
 _LOG_UPSCALE = elementary.log(_UPSCALE)
 _ROOT_UPSCALE = float(2**100)
+_Slope = Callable[[Tensor, Tensor], Tensor]  # dy/dx, from x and y
 
 
 class _Pointwise(torch.autograd.Function):
     @staticmethod
-    def forward(
-        ctx: Any,
-        x: Tensor,
-        function: Callable[[Tensor], Tensor],
-        slope: Callable[[Tensor, Tensor], Tensor],
-    ) -> Tensor:
+    def forward(ctx: Any, x: Tensor, function: Callable[[Tensor], Tensor], slope: _Slope) -> Tensor:
         y = function(x)
         ctx.save_for_backward(x, y)
         ctx.slope = slope
@@ -136,8 +132,8 @@ def _with_limits(x: Tensor, y: Tensor, *, at_zero: float) -> Tensor:
 
 
 def first_order(backward: Callable[..., Any]) -> Callable[..., Any]:
-    """For a backward pass that has no gradient of its own. torch's `once_differentiable` lets
-    a Hessian or a gradient penalty pass, and be wrong."""
+    """Make a backward pass raise if it is itself differentiated. With torch's
+    `once_differentiable`, a Hessian or a gradient penalty could be silently wrong."""
 
     def checked(*arguments: Any) -> Any:
         if torch.is_grad_enabled():

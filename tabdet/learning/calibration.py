@@ -1,4 +1,4 @@
-"""Quantiles of standardised residuals. They assume no shape, and know nothing of the model."""
+"""Empirical quantiles of standardised residuals, for conformal prediction intervals."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ class Calibration(ResizableModule):
     """
 
     residuals: Tensor  # (targets, kept), ascending
-    ranks: Tensor  # (targets, kept): the weight, of mean 1, up to and including each
+    ranks: Tensor  # (targets, kept): cumulative weight, with weights scaled to a mean of 1
     own_weights: Tensor
     root_mean_square: Tensor  # (targets,)
 
@@ -33,9 +33,8 @@ class Calibration(ResizableModule):
     def learn(self, residuals: Tensor, weight: Tensor) -> None:
         """`residuals` is (rows, targets)."""
         n_rows = len(weight)
-        weight = sums.on_grid(
-            weight * (n_rows / sums.total(weight, 0).item()), 0, sums.sum_bits(n_rows)
-        )
+        weight = weight * (n_rows / sums.total(weight, 0).item())
+        weight = sums.on_grid(weight, 0, sums.sum_bits(n_rows))
         weight, by_weight = weight.sort(stable=True)  # Equal residuals must not keep row order.
         residuals = residuals[by_weight] + 0.0
         ordered, order = residuals.T.sort(stable=True)
@@ -55,7 +54,7 @@ class Calibration(ResizableModule):
         return min(level, 1 - level) * (self.n_rows + 1) >= 1 - _SLACK
 
     def forward(self, levels: Tensor) -> Tensor:
-        """Levels (..., n) in [0, 1] to (targets, n). Beyond the extremes they stay there."""
+        """Levels (..., n) in [0, 1] to (targets, n). Clamped to the residuals' range."""
         wanted = (levels * (self.ranks[:, -1:] + 1)).contiguous()
         upper = torch.searchsorted(self.ranks, wanted - _SLACK)
         first_ranks = self.ranks - self.own_weights + 1

@@ -19,6 +19,7 @@ from tabdet.parallel.row_sums import total_over_rows
 
 ROWS_PER_THREAD = 2**15
 _MOST_DOUBLINGS, _BISECTIONS = 100, 48
+Arrays = tuple[np.ndarray, ...]
 
 
 class Objective(ABC):
@@ -46,10 +47,9 @@ class Objective(ABC):
             below, above = is_too_high(low), ~is_too_high(high)
             if not (below | above).any():
                 break
-            low, high = (
-                torch.where(below, low + low, torch.where(above, high, low)),
-                torch.where(below, low, torch.where(above, high + high, high)),
-            )
+            new_low = torch.where(below, low + low, torch.where(above, high, low))
+            high = torch.where(below, low, torch.where(above, high + high, high))
+            low = new_low
         for _ in range(_BISECTIONS):
             middle = _halfway(low, high)
             too_high = is_too_high(middle)
@@ -64,11 +64,11 @@ class Objective(ABC):
 
     @property
     def typical_loss(self) -> float:
-        """Roughly what a miss of one unit of raw score costs."""
+        """The approximate loss of an error of 1 in the raw score."""
         return 1.0
 
     def on(self, rows: Tensor) -> Objective:
-        """The objective for these rows alone. Most know nothing of rows."""
+        """The objective for a subset of rows. Only objectives with per-row data override this."""
         return self
 
     @abstractmethod
@@ -122,46 +122,31 @@ def _zeros(length: int, device: torch.device) -> Tensor:
 
 
 def _halfway(low: Tensor, high: Tensor) -> Tensor:
-    """By the count of floats between them, so that a tiny answer gets as many digits as any."""
+    """The midpoint in float bit patterns, so that bisection is as precise near 0 as elsewhere."""
     ends = [torch.where(end < 0, -to_bits(end.abs()), to_bits(end.abs())) for end in (low, high)]
     middle = (ends[0] >> 1) + (ends[1] >> 1)
     return torch.where(middle < 0, -from_bits(middle.abs()), from_bits(middle.abs()))
 
 
 def run_over_rows(row_kernel: Callable[..., None], *tensors: Tensor) -> None:
-    arrays = [tensor.numpy() for tensor in tensors]
+    """Call `row_kernel(arrays, start, stop)` on threads. The first tensor is (outputs, rows)."""
+    arrays = tuple(tensor.numpy() for tensor in tensors)
     n_outputs, n_rows = arrays[0].shape
-    threads.over_ranges(partial(row_kernel, *arrays), n_rows, ROWS_PER_THREAD // n_outputs)
+    threads.over_ranges(partial(row_kernel, arrays), n_rows, ROWS_PER_THREAD // n_outputs)
 
 
 def _compile(objective: type[Pointwise]) -> tuple[Any, Any]:
     loss, derivatives = objective.loss, objective.derivatives
 
-    def add_losses(
-        shape: float,
-        raw: np.ndarray,
-        y: np.ndarray,
-        weight: np.ndarray,
-        sizes: np.ndarray,
-        out: np.ndarray,
-        start: int,
-        stop: int,
-    ) -> None:
+    def add_losses(shape: float, arrays: Arrays, start: int, stop: int) -> None:
+        raw, y, weight, sizes, out = arrays
         for k in range(len(raw)):
             size = sizes[k]
             for row in range(np.uint64(start), np.uint64(stop)):
                 out[row] += loss(raw[k, row], y[k, row], shape, size) * weight[row]
 
-    def fill_derivatives(
-        shape: float,
-        raw: np.ndarray,
-        y: np.ndarray,
-        weight: np.ndarray,
-        sizes: np.ndarray,
-        out: np.ndarray,
-        start: int,
-        stop: int,
-    ) -> None:
+    def fill_derivatives(shape: float, arrays: Arrays, start: int, stop: int) -> None:
+        raw, y, weight, sizes, out = arrays
         for k in range(len(raw)):
             size = sizes[k]
             for row in range(np.uint64(start), np.uint64(stop)):

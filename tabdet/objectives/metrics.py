@@ -70,9 +70,8 @@ def _log_loss(y: Tensor, predicted: Tensor, weight: Tensor) -> float:
 
 
 def _auc(y: Tensor, predicted: Tensor, weight: Tensor) -> float:
-    labels, scores, weight = workers.concatenate(
-        torch.stack([y[0], predicted[1], weight], 1).cpu()
-    ).T
+    own = torch.stack([y[0], predicted[1], weight], 1).cpu()
+    labels, scores, weight = workers.concatenate(own).T
     weight = sums.on_grid(weight, 0, sums.sum_bits(len(weight)))
     ordered, order = scores.contiguous().sort(stable=True)
     negatives = torch.cat([weight.new_zeros(1), (weight * (1 - labels))[order].cumsum(0)])
@@ -103,7 +102,7 @@ NAMES = [metric.name for metrics in _METRICS.values() for metric in metrics]
 def choose(
     stopping: Any, others: Sequence[Any], target: Target
 ) -> tuple[Metric | None, tuple[Metric, ...]]:
-    """The metric that decides, or None for the loss, and all that are to be recorded."""
+    """The early-stopping metric (None for the loss), and all metrics to record."""
     chosen = [_metric(each, "metrics", target) for each in others if each != stopping]
     deciding = None if stopping == "loss" else _metric(stopping, "stopping_metric", target)
     chosen += [deciding] if deciding else []

@@ -6,13 +6,7 @@ from torch import Tensor
 
 from tabdet.exact.compiler import formula
 from tabdet.exact.elementary import exp, log
-from tabdet.exact.primitives import (
-    Values,
-    absolute,
-    clamp,
-    indicator,
-    maximum,
-)
+from tabdet.exact.primitives import Values, absolute, clamp, indicator, maximum
 from tabdet.objectives.base import Pointwise
 from tabdet.parallel.row_sums import mean_over_rows, typical_size
 
@@ -53,7 +47,7 @@ class Pinball(Pointwise):
     """The loss whose minimum is a quantile.
 
     It has no curvature, so the Hessian is that of iteratively reweighted least squares,
-    |slope| / (|residual| + a typical residual), by which splits set far rows apart.
+    |slope| / (|residual| + a typical residual), which lets splits separate outliers.
     Both derivatives carry a factor that brings Hessians near 1, where the L2 penalty expects them.
     """
 
@@ -67,13 +61,11 @@ class Pinball(Pointwise):
         return (indicator(raw > y) - self.shape) * indicator(raw != y) * weight
 
     def sizes(self, raw: Tensor, y: Tensor, weight: Tensor | None) -> Tensor:
-        return (
-            super().sizes(raw, y, weight) if weight is None else typical_residual(raw - y, weight)
-        )
+        return super().sizes(raw, y, None) if weight is None else typical_residual(raw - y, weight)
 
 
 def typical_residual(residuals: Tensor, weight: Tensor) -> Tensor:
-    """(outputs,)."""
+    """(outputs,): a robust scale of the residuals."""
     return typical_size(residuals, weight, 1e-6) * 1.5
 
 

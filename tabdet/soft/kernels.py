@@ -1,4 +1,4 @@
-"""`reference` for the CPU. A tile of rows descends a tree as one, to the nodes that any reaches."""
+"""CPU kernels for `reference`. A tile of rows visits each node that any of its rows reaches."""
 
 from __future__ import annotations
 
@@ -14,31 +14,31 @@ from tabdet.exact.simd import SIMD_WIDTH, any_true, horizontal_sum, splat
 from tabdet.exact.sums import snap
 from tabdet.exact.tiles import add, from_tiles, get, put, to_tiles
 from tabdet.parallel import threads
-from tabdet.soft.gates import Gates, Grids, blend, divide, position, pull
+from tabdet.soft.gates import Gates, Grids, blend, divide, position, position_gradient
 from tabdet.soft.layout import Trees
 
 _BLOCK = 32  # tiles that stay in the cache for all trees
 _VISITS_PER_THREAD = 2**13
-_ROOT = 1  # Visit 0 stands for every child that no row reaches, and is worth 0.
+_ROOT = 1  # Visit 0 stands for every child that no row reaches, and has the value 0.
+_Arrays = tuple[np.ndarray, ...]
 
 
 class _Scratch(NamedTuple):
-    """By visit, for one tile in one tree."""
+    """Scratch space for one tile in one tree, indexed by visit (a node that the tile reaches)."""
 
     node: np.ndarray
     children: np.ndarray  # (visits, 2)
     reach: np.ndarray  # tiles
     at: np.ndarray
-    worth: np.ndarray
+    value: np.ndarray
     sums: np.ndarray  # a tile of two slots for each node of the tree, over a block's tiles
 
     @classmethod
     def new(cls, trees: Any) -> _Scratch:
         size = int(np.diff(trees.bounds).max(initial=0)) + 2
         indices = np.zeros(size, np.uint64), np.zeros((size, 2), np.uint64)
-        reals = torch.zeros(
-            5, size * SIMD_WIDTH, dtype=torch.float64, device="cpu"
-        ).numpy()  # aligned
+        # torch, unlike NumPy, aligns its memory to a cache line.
+        reals = torch.zeros(5, size * SIMD_WIDTH, dtype=torch.float64, device="cpu").numpy()
         return cls(*indices, reals[0], reals[1], reals[2], reals[3:].reshape(-1))
 
 
@@ -47,8 +47,8 @@ def add_scores(trees: Trees, gates: Gates, grid: float, X: Tensor, scores: Tenso
     present = to_tiles(X.new_ones(len(X), 1))
 
     def run(start: int, stop: int) -> None:
-        rows = (each[start:stop] for each in (tiles, present, out))
-        _scores_kernel(*arrays, grid, _Scratch.new(arrays[0]), *rows)
+        rows = tuple(each[start:stop] for each in (tiles, present, out))
+        _scores_kernel(*arrays, grid, _Scratch.new(arrays[0]), rows)
 
     threads.over_ranges(run, len(tiles), _VISITS_PER_THREAD // len(trees.left))
     from_tiles(out, scores)
@@ -68,8 +68,8 @@ def add_gradients(
     tiled = [to_tiles(each) for each in (X, present, upstream, row_grids[:, None], gradient)]
 
     def run(start: int, stop: int) -> np.ndarray:
-        own, rows = np.zeros(sums.shape), (each[start:stop] for each in tiled)
-        _gradients_kernel(*arrays, grids, _Scratch.new(arrays[0]), factors.numpy(), own, *rows)
+        own, rows = np.zeros(sums.shape), tuple(each[start:stop] for each in tiled)
+        _gradients_kernel(*arrays, grids, _Scratch.new(arrays[0]), (factors.numpy(), own), rows)
         return own
 
     for part in threads.over_ranges(run, len(tiled[0]), _VISITS_PER_THREAD // len(trees.left)):
@@ -86,15 +86,8 @@ def _as_arrays(tensors: Any) -> Any:
 
 
 @kernel
-def _scores_kernel(
-    trees: Any,
-    gates: Any,
-    grid: float,
-    scratch: _Scratch,
-    X: np.ndarray,
-    present: np.ndarray,
-    scores: np.ndarray,
-) -> None:
+def _scores_kernel(trees: Any, gates: Any, grid: float, scratch: _Scratch, rows: _Arrays) -> None:
+    X, present, scores = rows  # in tiles
     for first in range(0, len(X), _BLOCK):
         for tree in range(len(trees.output)):
             for t in range(first, min(first + _BLOCK, len(X))):
@@ -109,18 +102,10 @@ def _scores_kernel(
 
 @kernel
 def _gradients_kernel(
-    trees: Any,
-    gates: Any,
-    grids: Grids,
-    scratch: _Scratch,
-    factors: np.ndarray,
-    sums: np.ndarray,
-    X: np.ndarray,
-    present: np.ndarray,
-    upstream: np.ndarray,
-    row_grids: np.ndarray,
-    gradient: np.ndarray,
+    trees: Any, gates: Any, grids: Grids, scratch: _Scratch, by_node: _Arrays, rows: _Arrays
 ) -> None:
+    factors, sums = by_node
+    X, present, upstream, row_grids, gradient = rows  # in tiles
     for first in range(0, len(X), _BLOCK):
         for tree in range(len(trees.output)):
             root, end = np.int64(trees.bounds[tree]), np.int64(trees.bounds[tree + 1])
@@ -132,17 +117,17 @@ def _gradients_kernel(
                     slot, place = trees.slot[node], 2 * (np.int64(node) - root)
                     if trees.left[node] == node:
                         add(scratch.sums, place, snap(seed * reach, grids.leaves))
-                        put(scratch.worth, visit, where(reach > 0.0, gates.value[slot], 0.0))
+                        put(scratch.value, visit, where(reach > 0.0, gates.value[slot], 0.0))
                         continue
-                    left = get(scratch.worth, np.int64(scratch.children[visit, 0]))
-                    right = get(scratch.worth, np.int64(scratch.children[visit, 1]))
+                    left = get(scratch.value, np.int64(scratch.children[visit, 0]))
+                    right = get(scratch.value, np.int64(scratch.children[visit, 1]))
                     at = get(scratch.at, visit)
-                    pulls = pull(left, right, at, seed * reach)
-                    add(scratch.sums, place, snap(pulls, grids.splits))
-                    add(scratch.sums, place + 1, snap(pulls * at, grids.splits))
-                    put(scratch.worth, visit, where(reach > 0.0, blend(left, right, at), 0.0))
+                    d_at = position_gradient(left, right, at, seed * reach)
+                    add(scratch.sums, place, snap(d_at, grids.splits))
+                    add(scratch.sums, place + 1, snap(d_at * at, grids.splits))
+                    put(scratch.value, visit, where(reach > 0.0, blend(left, right, at), 0.0))
                     if len(factors):
-                        terms = snap(pulls * factors[slot], get(row_grids[t], 0))
+                        terms = snap(d_at * factors[slot], get(row_grids[t], 0))
                         add(gradient[t], np.int64(trees.feature[slot]), terms)
             for i in range(2 * (end - root)):
                 sums[root + (i >> 1), i & 1] += horizontal_sum(get(scratch.sums, i))
@@ -180,7 +165,7 @@ def _descend(
 
 @formula
 def _visit(scratch: _Scratch, parent: int, side: int, left: int, reach: Values, stop: int) -> int:
-    """Without a branch: a child that no row reaches is listed, and then written over."""
+    """Append a child's visit without branching: if no row reaches it, the next overwrites it."""
     is_reached = any_true(reach > 0.0)
     put(scratch.reach, stop, reach)
     scratch.node[np.uint64(stop)] = left + np.uint64(side)

@@ -11,7 +11,7 @@ from tabdet.trees.forest import Forest
 from tabdet.trees.growth import N_BINS
 
 _LARGEST_SCALE = 1e290
-_WINDOWS = 8  # A feature's density is taken over this share of its bins.
+_WINDOWS = 8  # A feature's local density is estimated over 1/8 of its bins.
 
 
 class Trees(NamedTuple):
@@ -33,7 +33,7 @@ class Layout(NamedTuple):
     leaves: Tensor
     order: Tensor  # the splits and then the leaves, as nodes of the member
     origin: Tensor  # (splits,): the hard threshold
-    scale: Tensor  # (splits,): the span of all rows, were they as dense as here; 0 stays hard
+    scale: Tensor  # (splits,): 1 / the rows' density at the threshold; 0 for a hard split
 
     @property
     def sizes(self) -> list[int]:
@@ -73,9 +73,8 @@ def _sides_by_rank(forest: Forest, splits: Tensor) -> Tensor:
     ranks = torch.arange(N_BINS - 1, dtype=torch.float64).repeat(len(edges), 1)
     bins = torch.cat([ranks[:, :1].long(), torch.searchsorted(edges, ranks) + 1], 1)
     bins = bins[forest.feature[splits]]
-    sides = (
-        forest.category_sets[forest.category_set[splits]].gather(1, bins >> 3) >> (bins & 7)
-    ) & 1
+    masks = forest.category_sets[forest.category_set[splits]]
+    sides = (masks.gather(1, bins >> 3) >> (bins & 7)) & 1
     return torch.cat([sides.new_zeros(1, N_BINS), sides]).to(torch.uint8)
 
 

@@ -56,8 +56,8 @@ def by_keys(table: Table, seed: int, n_members: int, share: float, stratify: boo
 
 
 def by_time(table: Table, times: Tensor, n_members: int, share: float, after: float) -> list[Fold]:
-    """Members that hold out the latest rows, then as many that train on all. Rows of one time stay
-    together, and only those later than `after` can be held out."""
+    """`n_members` folds that hold out the latest rows, then as many that train on all rows. Rows
+    with equal times stay together, and only those later than `after` can be held out."""
     if workers.count(len(table)) < _FEWEST_ROWS_TO_SPLIT:
         return whole(table, n_members)
     ordered = quantiles.sorted_sample(table, times)
@@ -94,15 +94,14 @@ def by_splitter(splitter: Any, table: Table, rows: Rows, n_members: int | None) 
         raise ValueError(f"n_members is {n_members}, but inner_cv gives {len(splits)} splits.")
     else:
         splits = splits[-n_members:]
-    return [
-        Fold(*(_mask(part, len(X)).split(shares)[workers.rank()] for part in s)) for s in splits
-    ]
+    rank = workers.rank()
+    return [Fold(*(_mask(part, len(X)).split(shares)[rank] for part in split)) for split in splits]
 
 
 def split_kept_rows(
     splitter: Any, X: Any, y: Any, groups: Any, keep: np.ndarray | None
 ) -> list[tuple[np.ndarray, np.ndarray]]:
-    """Positions among the rows of positive weight, which `X` and `y` are already cut to."""
+    """Run a splitter on the rows of positive weight. `X` and `y` already hold only those rows."""
     if keep is not None and groups is not None:
         groups = take_rows(groups, np.flatnonzero(keep))
     if keep is not None and isinstance(splitter, PredefinedSplit):
@@ -126,9 +125,8 @@ def _rank_in_stratum(units: Tensor, strata: Tensor) -> tuple[Tensor, Tensor]:
         sizes[:] = torch.from_numpy(by_worker.sum(0))
         return torch.from_numpy(rank + by_worker[: workers.rank()].sum(0)[own_strata])
 
-    return workers.among_equal_hashes(units, torch.stack([units, strata], 1), rank_range), sizes[
-        strata
-    ]
+    ranks = workers.among_equal_hashes(units, torch.stack([units, strata], 1), rank_range)
+    return ranks, sizes[strata]
 
 
 def _mask(positions: np.ndarray, n_rows: int) -> Tensor:

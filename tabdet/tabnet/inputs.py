@@ -1,4 +1,4 @@
-"""The constants with which a network reads its columns, from a sample of the training rows."""
+"""Input preprocessing constants (scales, quantiles, rare levels), learnt from training rows."""
 
 from __future__ import annotations
 
@@ -20,14 +20,8 @@ def default_constants(program: Program) -> Tensor:
     """For numbers that are roughly standardised already."""
     constants = torch.ones(program.n_constants, dtype=torch.float64)
     starts = torch.arange(N_PIECES, dtype=torch.float64) * (6 / N_PIECES) - 3.0
-    column = torch.cat(
-        [
-            constants.new_tensor([0.0, 1.0, 0.0, 1.0]),
-            starts,
-            torch.full_like(starts, N_PIECES / 6),
-            (starts < 0).double(),
-        ]
-    )
+    pieces = starts, torch.full_like(starts, N_PIECES / 6), (starts < 0).double()
+    column = torch.cat([constants.new_tensor([0.0, 1.0, 0.0, 1.0]), *pieces])
     constants[: len(program.numbers) * COLUMN_CONSTANTS] = column.repeat(len(program.numbers))
     constants[program.standardising :][: program.design.n_d] = 0.0
     return constants
@@ -49,9 +43,9 @@ def learn_constants(program: Program, sample: np.ndarray) -> Tensor:
 
 
 def _rare_count(counts: np.ndarray) -> int:
-    """The most rows that a rare level has.
+    """The largest row count at which a level counts as rare.
 
-    A row of its own lets a rare level be memorised. Pooled, they train the row for unseen levels.
+    Rare levels would overfit their own embeddings, so they share that of unseen levels.
     But where most levels are small, pooling them all would drop the column.
     """
     n_rows = counts.sum()

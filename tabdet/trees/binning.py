@@ -1,4 +1,4 @@
-"""Features to one byte a cell. Bin 0 holds what is missing."""
+"""Quantile binning of features into uint8. Bin 0 holds missing values."""
 
 from __future__ import annotations
 
@@ -15,11 +15,11 @@ from tabdet.table import quantiles
 from tabdet.trees.features import Features
 
 _CPU = torch.device("cpu")
-_BINS_FOR_A_PAIR = 63  # Pairs outnumber columns, and small nodes cost by the bin.
-_BINS_FOR_TIME = 25  # All the future falls in the last one, so it must be more than a moment.
+_BINS_FOR_A_PAIR = 63  # Pair features are many, and split search costs time for each bin.
+_BINS_FOR_TIME = 25  # Future rows all fall in the last bin, so it must span many rows.
 _CELLS_PER_THREAD = 2**15
 _CELLS_PER_CHUNK = 2**18  # of derived features, which are never all in memory
-_FLOATS_IN_A_LINE = 16
+_CACHE_LINE_FLOATS = 16
 _RUN = 16  # edges that are compared with a value at once
 _BLOCK = 512  # rows binned a column at a time, so that the column's edges stay in cache
 
@@ -128,9 +128,9 @@ def _bin_kernel(
             for run in range(_RUN):
                 run_ends[run] = own[min(run * _RUN, last_run) + _RUN - 1]
             ends, column = load_sixteen(run_ends, 0), np.uint64(columns[feature])
-            # No processor foresees such a stride, so each column fetches some rows of later ones.
-            ahead = columns[min(feature + 2 * _FLOATS_IN_A_LINE, len(columns) - 1)]
-            for row in range(feature % _FLOATS_IN_A_LINE, len(rows), _FLOATS_IN_A_LINE):
+            # Hardware prefetchers miss this stride, so prefetch some rows of later columns.
+            ahead = columns[min(feature + 2 * _CACHE_LINE_FLOATS, len(columns) - 1)]
+            for row in range(feature % _CACHE_LINE_FLOATS, len(rows), _CACHE_LINE_FLOATS):
                 prefetch(block[row], ahead)
             for i in rows:  # Short loops let the processor overlap many rows.
                 x[i] = block[i, column]

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from tabdet.resizable import ResizableModule
 
@@ -33,13 +33,7 @@ class Pair(NamedTuple):
 
 
 class Features(ResizableModule):
-    n_columns: Tensor
-    numbers: Tensor  # (numbers,): their columns
-    lookups: Tensor  # (lookups, 4): column, output, start in `lookup_values`, levels
-    lookup_values: Tensor
     held_out: Tensor | None  # (lookup values, buckets), float32: only for training
-    pairs: Tensor  # (pairs, 3): operation and two columns
-    pair_factors: Tensor  # (pairs, 2)
     _optional = ("held_out",)
 
     def __init__(
@@ -55,16 +49,15 @@ class Features(ResizableModule):
             rows.append([column, output, start, len(values) - 1])
             start += len(values)
         reals = torch.empty(0, dtype=torch.float64)
-        buffers = {
-            "n_columns": torch.tensor(n_columns),
-            "numbers": torch.tensor(numbers, dtype=torch.int64),
-            "lookups": torch.tensor(rows, dtype=torch.int64).view(-1, 4),
-            "lookup_values": torch.cat([reals, *(each.values for each in lookups)]),
-            "pairs": torch.tensor([[p.operation, *p.columns] for p in pairs]).long().view(-1, 3),
-            "pair_factors": reals.new_tensor([pair.factors for pair in pairs]).view(-1, 2),
-        }
-        for name, buffer in buffers.items():
-            self.register_buffer(name, buffer)
+        operands = torch.tensor([[p.operation, *p.columns] for p in pairs]).long().view(-1, 3)
+        factors = reals.new_tensor([pair.factors for pair in pairs]).view(-1, 2)
+        self.n_columns: Tensor = nn.Buffer(torch.tensor(n_columns))
+        self.numbers: Tensor = nn.Buffer(torch.tensor(numbers, dtype=torch.int64))  # their columns
+        # (lookups, 4): column, output, start in `lookup_values`, levels
+        self.lookups: Tensor = nn.Buffer(torch.tensor(rows, dtype=torch.int64).view(-1, 4))
+        self.lookup_values: Tensor = nn.Buffer(torch.cat([reals, *(at.values for at in lookups)]))
+        self.pairs: Tensor = nn.Buffer(operands)  # (pairs, 3): operation and two columns
+        self.pair_factors: Tensor = nn.Buffer(factors)  # (pairs, 2)
         self.register_buffer("held_out", _joined_held_out(lookups))
 
     @property
@@ -81,9 +74,8 @@ class Features(ResizableModule):
     def is_category(self) -> Tensor:
         """(features,): whether a feature is split into subsets."""
         ranks = self.lookups[:, 1] < 0
-        return torch.cat(
-            [ranks.new_zeros(len(self.numbers)), ranks, ranks.new_zeros(len(self.pairs))]
-        )
+        before, after = ranks.new_zeros(len(self.numbers)), ranks.new_zeros(len(self.pairs))
+        return torch.cat([before, ranks, after])
 
     @property
     def statistics(self) -> Tensor:
@@ -124,17 +116,16 @@ class Features(ResizableModule):
         return torch.cat([numbers, self(X)], 1) if self.n_derived else numbers
 
     def gradient(self, X: Tensor, upstream: Tensor) -> Tensor:
-        """Of X, given that of `all_of(X)`. A column takes its pairs' shares in their order."""
+        """The gradient of X, given that of `all_of(X)`. Pairs are added in a fixed order."""
         result = X.new_zeros(X.shape)
         result[:, self.numbers] = upstream[:, : len(self.numbers)]
-        pulls = upstream.T[upstream.shape[1] - len(self.pairs) :]
-        for (operation, *columns), factors, pull in zip(
-            self.pairs.tolist(), self.pair_factors, pulls, strict=True
-        ):
+        d_pairs = upstream.T[upstream.shape[1] - len(self.pairs) :]
+        pairs = zip(self.pairs.tolist(), self.pair_factors, d_pairs, strict=True)
+        for (operation, *columns), factors, d_pair in pairs:
             a, b = (X[:, columns] * factors).T
             slopes = {SUM: (1.0, 1.0), PRODUCT: (b, a), RATIO: (b.reciprocal(), -a / b / b)}
             for column, factor, slope in zip(columns, factors, slopes[operation], strict=True):
-                result[:, column] += torch.where(pull != 0, pull * factor * slope, 0.0)
+                result[:, column] += torch.where(d_pair != 0, d_pair * factor * slope, 0.0)
         return result
 
     def forward(self, X: Tensor) -> Tensor:
@@ -143,10 +134,9 @@ class Features(ResizableModule):
         looked_up = self.lookup_values[start + level_indices(X[:, column], n_levels)]
         operation, first, second = self.pairs.T
         a, b = X[:, first] * self.pair_factors[:, 0], X[:, second] * self.pair_factors[:, 1]
-        # The sign of a zero must not choose between the infinities.
-        paired = torch.where(
-            operation == SUM, a + b, torch.where(operation == PRODUCT, a * b, a / (b + 0.0))
-        )
+        # Adding 0.0 turns -0.0 into 0.0, so that both zeros give the same infinity.
+        product_or_ratio = torch.where(operation == PRODUCT, a * b, a / (b + 0.0))
+        paired = torch.where(operation == SUM, a + b, product_or_ratio)
         return torch.cat([looked_up, paired.clamp(-_LARGEST, _LARGEST)], 1)
 
 

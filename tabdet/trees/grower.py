@@ -1,8 +1,8 @@
 """Best-first growth in plain torch: the specification, and the grower for any device.
 
-Rows and histograms stay on the device. The host keeps the nodes, and in each wave has all those
-split that best-first growth would take if none of their children were better. A split that is
-overtaken in the end is left out, so the tree is that of one split at a time.
+Rows and histograms stay on the device. The host keeps the nodes. Each wave speculatively splits all
+leaves that best-first growth would choose if no new child had a higher gain. Splits that better
+ones displace are dropped at the end, so the tree is the same as with one split at a time.
 """
 
 from __future__ import annotations
@@ -34,11 +34,9 @@ class BinnedRows(NamedTuple):
 
 class TorchGrower:
     def __init__(self, data: BinnedRows) -> None:
-        self.data, self._n_bins = data, max(3, int(data.n_bins.max()))  # as a random cut makes
-        self._directions, self._is_category = (
-            data.direction.tolist(),
-            data.is_category.numpy(force=True),
-        )
+        self.data, self._n_bins = data, max(3, int(data.n_bins.max()))  # A random cut needs 3.
+        self._directions = data.direction.tolist()
+        self._is_category = data.is_category.numpy(force=True)
 
     def grow(self, derivatives: Tensor, trains: Tensor, growth: Growth, raw: Tensor) -> Tree:
         """Fit a tree to `derivatives` (2, rows) where `trains`, and add it to all of `raw`."""
@@ -48,28 +46,23 @@ class TorchGrower:
             cells = torch.stack([gradient, hessian + (1 << growth.count_shift)], 1)
         else:
             cells = torch.stack([gradient, hessian, torch.ones_like(hessian)], 1)
-        bagged = (
-            trains & rules.in_bag(data.keys, growth) if growth.row_threshold < 2**32 else trains
-        )
+        is_subsampled = growth.row_threshold < 2**32
+        bagged = trains & rules.in_bag(data.keys, growth) if is_subsampled else trains
 
         def histograms_of(slots: Tensor, n_slots: int) -> Tensor:
             own = fill_histograms(data.bins, cells, slots.where(bagged, -1), n_slots, self._n_bins)
             return workers.total(own)
 
         reached = torch.zeros(len(raw), dtype=torch.int64, device=device)  # each row's node
-        nodes, sides, newest = (
-            np.zeros(1, NODE),
-            np.empty((0, N_BINS), bool),
-            histograms_of(reached, 1),
-        )
+        nodes, sides = np.zeros(1, NODE), np.empty((0, N_BINS), bool)
+        newest = histograms_of(reached, 1)
         words = newest[0, 0].sum(0).tolist()
         whole = rules.unpack(words[0], words[1], words[-1], growth)
         rules.start_leaf(nodes, 0, whole, 0, growth.column_source)
         histograms: dict[int, Tensor] = {}
         while True:
-            found = find_splits(
-                nodes[len(sides) :], newest, self._is_category, data.direction, growth
-            )
+            new_nodes = nodes[len(sides) :]
+            found = find_splits(new_nodes, newest, self._is_category, data.direction, growth)
             histograms |= dict(enumerate(newest, len(sides)))
             sides, splits = np.concatenate([sides, found]), _best_first(nodes, growth.max_leaves)
             histograms = {node: histograms[node] for node in splits if not nodes["left"][node]}
@@ -81,7 +74,7 @@ class TorchGrower:
                 direction = self._directions[nodes["column"][parent]]
                 rules.add_children(nodes, parent, first + 2 * position, direction, growth)
             reached = self._route(reached, nodes, sides)
-            # Only the smaller child is counted. The larger is what that leaves of the parent.
+            # Histogram subtraction: build the smaller child's, and take it from the parent's.
             right_is_smaller = nodes["count"][first + 1 :: 2] < nodes["count"][first::2]
             slots = np.full(len(nodes), -1)
             slots[np.arange(first, len(nodes), 2) + right_is_smaller] = np.arange(len(wave))
@@ -131,10 +124,9 @@ def _best_first(nodes: np.ndarray, max_leaves: int) -> list[int]:
 
 
 def _final_leaves(nodes: np.ndarray, splits: list[int]) -> Tensor:
-    """(nodes,): their numbers in the tree. A split that was left out gives its children its own."""
+    """(nodes,): indices in the final tree. Children of a dropped split get their parent's."""
     numbers, ranks = np.zeros(len(nodes), np.int64), {split: i for i, split in enumerate(splits)}
     for parent in np.flatnonzero(nodes["left"]).tolist():
-        numbers[nodes["left"][parent] :][:2] = (
-            2 * ranks[parent] + np.array([1, 2]) if parent in ranks else numbers[parent]
-        )
+        children = numbers[nodes["left"][parent] :][:2]
+        children[:] = 2 * ranks[parent] + np.array([1, 2]) if parent in ranks else numbers[parent]
     return torch.from_numpy(numbers)

@@ -1,10 +1,10 @@
 """Exact SHAP values of a forest, by input column.
 
 The game is TreeSHAP's path-dependent one. A split follows the row if all columns of its feature
-are known, and otherwise sends it both ways in proportion to the training rows. So a leaf's worth
-is a product over the `terms` of its path, one for each set of columns: if the columns are known,
-how much of the row agrees with all the term's splits, and else the term's share of rows. That is
-1 or 0, unless the splits are soft.
+are known, and otherwise sends it both ways in proportion to the training rows. So a leaf's
+contribution is a product of `terms`, one for each set of columns on its path. If the columns are
+known, the factor is `agrees`: whether the row follows all of the term's splits (a fraction, for
+soft splits). If not, it is `shares`: the fraction of training rows that do.
 
 Columns that are in no pair multiply out as a polynomial in the number of known ones. The few that
 are in pairs are enumerated. Each row's sums run in a fixed order, on the CPU.
@@ -28,8 +28,17 @@ from tabdet.trees.predict_kernels import Nodes, child_for, span_of
 
 _BLOCK = 4096
 _MOST_OPENINGS = 2**21
-# With up to this many terms, rows that agree with the same ones share the leaf's results.
-_MOST_TERMS_TO_REMEMBER = 10
+# With up to this many terms, a leaf's results are cached by the pattern of `agrees`.
+_MOST_TERMS_TO_CACHE = 10
+
+
+class _Inputs(NamedTuple):
+    bins: np.ndarray  # (features, rows)
+    openings: np.ndarray  # (nodes, rows of the block), or empty for hard splits
+    nodes: Nodes
+    parent: np.ndarray  # (nodes,): -1 for a root
+    n_rows: np.ndarray  # (nodes,): training rows
+    sources: np.ndarray  # `Features.sources`
 
 
 class _Path(NamedTuple):
@@ -43,18 +52,17 @@ class _Path(NamedTuple):
     weights: np.ndarray  # (players,): Shapley's, by the number of others that are known
     polynomials: np.ndarray  # (3, players + 1)
     subsets: np.ndarray  # (2**paired players,)
-    results: np.ndarray  # (patterns + 1, players): the last is never remembered
+    results: np.ndarray  # (patterns + 1, players): the last is for patterns that are not cached
     is_ready: np.ndarray
 
 
 def expected_value(forest: Forest) -> Tensor:
-    """(outputs,)."""
+    """(outputs,): the mean raw score over the training rows, SHAP's base value."""
     n_outputs, tree = len(forest.start), forest._trees_of_nodes()
     terms = forest.value * forest.count / forest.count[forest.root][tree].clamp(min=1)
     totals = [sums.total(terms[forest.output[tree] == k], 0) for k in range(n_outputs)]
-    return forest.center + forest.unit * (
-        torch.stack(totals) * (1 / forest.n_members) + forest.start
-    )
+    raw = torch.stack(totals) * (1 / forest.n_members) + forest.start
+    return forest.center + forest.unit * raw
 
 
 def explain(
@@ -72,9 +80,8 @@ def explain(
     sources = forest.binner.features.sources.contiguous().numpy()
     structure = nodes, parent, forest.count.numpy(), sources
     out = np.zeros((len(forest.start), len(X), X.shape[1]))
-    most_terms = min(
-        len(sources), int(np.diff(nodes.root, append=len(parent)).max(initial=1)) // 2 + 1
-    )
+    most_nodes = int(np.diff(nodes.root, append=len(parent)).max(initial=1))
+    most_terms = min(len(sources), most_nodes // 2 + 1)
 
     def run(start: int, stop: int) -> None:
         path = _Path(
@@ -86,73 +93,52 @@ def explain(
             weights=np.empty(2 * most_terms),
             polynomials=np.empty((3, 2 * most_terms + 1)),
             subsets=np.empty(2**MOST_PAIRED_COLUMNS),
-            results=np.empty((2**_MOST_TERMS_TO_REMEMBER + 1, 2 * most_terms)),
-            is_ready=np.zeros(2**_MOST_TERMS_TO_REMEMBER + 1, bool),
+            results=np.empty((2**_MOST_TERMS_TO_CACHE + 1, 2 * most_terms)),
+            is_ready=np.zeros(2**_MOST_TERMS_TO_CACHE + 1, bool),
         )
         for first in range(start, stop, block):
             end = min(first + block, stop)
             openings = openings_of(X[first:end]).numpy() if openings_of else np.empty((0, 0))
-            _explain_kernel(bins, openings, *structure, path, out, first, end)
+            _explain_kernel(_Inputs(bins, openings, *structure), path, out, first, end)
 
     threads.over_ranges(run, len(X), 16)
-    return (
-        torch.from_numpy(out).permute(1, 2, 0) * (forest.unit * (1 / forest.n_members)) + 0.0
-    ).contiguous()
+    scale = forest.unit * (1 / forest.n_members)
+    return (torch.from_numpy(out).permute(1, 2, 0) * scale + 0.0).contiguous()
 
 
 @kernel
-def _explain_kernel(
-    bins: np.ndarray,
-    openings: np.ndarray,
-    nodes: Nodes,
-    parent: np.ndarray,
-    count: np.ndarray,
-    sources: np.ndarray,
-    path: _Path,
-    out: np.ndarray,
-    start: int,
-    stop: int,
-) -> None:
+def _explain_kernel(inputs: _Inputs, path: _Path, out: np.ndarray, start: int, stop: int) -> None:
+    nodes = inputs.nodes
     for tree in range(len(nodes.root)):
         root, end = span_of(nodes, tree)
         for leaf in range(root + 1, end):
             if nodes.left[leaf] != leaf:
                 continue
-            n_terms = _trace(bins, openings, nodes, parent, count, sources, path, leaf, start, stop)
-            n_paired, n_players = _seat_players(path, n_terms)
-            n_slots = 1 << n_terms if n_terms <= _MOST_TERMS_TO_REMEMBER else 0
+            n_terms = _trace(inputs, path, leaf, start, stop)
+            n_paired, n_players = _list_players(path, n_terms)
+            n_slots = 1 << n_terms if n_terms <= _MOST_TERMS_TO_CACHE else 0
             for slot in range(n_slots):
                 path.is_ready[slot] = False
             for row in range(start, stop):
-                slot, remembers = 0, n_slots > 0
+                slot, is_cacheable = 0, n_slots > 0
                 for term in range(n_terms):
                     agrees = path.pattern[term] = path.agrees[term, row - start]
                     slot = 2 * slot + (agrees > 0.0) if n_slots else 0
-                    remembers &= (agrees == 0.0) | (agrees == 1.0)
-                slot = slot if remembers else -1
+                    is_cacheable &= (agrees == 0.0) | (agrees == 1.0)
+                slot = slot if is_cacheable else -1
                 results = path.results[slot]
                 if not path.is_ready[slot]:
-                    _share_out(path, n_terms, n_paired, n_players, results)
-                    path.is_ready[slot] = remembers
+                    _leaf_shapley(path, n_terms, n_paired, n_players, results)
+                    path.is_ready[slot] = is_cacheable
                 values = out[nodes.output[tree], row]
                 for player in range(n_players):
                     values[path.players[player]] += results[player] * nodes.value[leaf]
 
 
 @routine
-def _trace(
-    bins: np.ndarray,
-    openings: np.ndarray,
-    nodes: Nodes,
-    parent: np.ndarray,
-    count: np.ndarray,
-    sources: np.ndarray,
-    path: _Path,
-    node: int,
-    start: int,
-    stop: int,
-) -> int:
+def _trace(inputs: _Inputs, path: _Path, node: int, start: int, stop: int) -> int:
     """Fill in the terms of the path up from a leaf, and count them."""
+    bins, openings, nodes, parent, count, sources = inputs
     n_terms = 0
     while parent[node] >= 0:
         split = parent[node]
@@ -176,7 +162,7 @@ def _trace(
 
 
 @routine
-def _seat_players(path: _Path, n_terms: int) -> tuple[int, int]:
+def _list_players(path: _Path, n_terms: int) -> tuple[int, int]:
     """List the path's columns and Shapley's weights. Returns how many are in pairs, and in all."""
     n_players = n_paired = 0
     for in_pairs in (True, False):
@@ -205,7 +191,7 @@ def _position(players: np.ndarray, n_players: int, column: int) -> int:
 
 
 @routine
-def _share_out(
+def _leaf_shapley(
     path: _Path, n_terms: int, n_paired: int, n_players: int, results: np.ndarray
 ) -> None:
     """Each player's Shapley value in the game of one leaf of value 1, for `path.pattern`."""
@@ -253,11 +239,10 @@ def _multiply_out(
         if term != skipped and path.terms[term, 0] >= n_paired:
             degree += 1
             product[degree] = 0.0
+            share, agrees = path.shares[term], path.pattern[term]
             for power in range(degree, 0, -1):
-                product[power] = (
-                    product[power] * path.shares[term] + product[power - 1] * path.pattern[term]
-                )
-            product[0] *= path.shares[term]
+                product[power] = product[power] * share + product[power - 1] * agrees
+            product[0] *= share
 
 
 @routine
