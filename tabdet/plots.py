@@ -146,7 +146,7 @@ def calibration(model: Any, X: Any, y: Any, *, offset: Any = None, ax: Axes | No
     Bars are two standard errors.
     """
     truth, fitted = _truth(model, X, y), model._target
-    if fitted.task == "regression":
+    if fitted.is_regression:
         levels = np.array([0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95])
         ends = model.predict_quantiles(X, [*(1 - levels) / 2, *(1 + levels) / 2], offset=offset)
         low, high = np.split(ends.reshape(*truth.shape, -1), 2, 2)

@@ -8,6 +8,7 @@ from dataclasses import dataclass, fields
 from typing import Any
 
 from tabdet.settings import BOOLEAN, CHECKED_LATER, Rule, check, integer, one_of, setting
+from tabdet.table.target import CLASSIFICATION, REGRESSION
 
 _CHARACTER = Rule(lambda value: isinstance(value, str) and len(value) == 1, "one character")
 _TEXT = Rule(lambda value: isinstance(value, str), "text")
@@ -25,7 +26,7 @@ class DataOptions:
     target: Any = setting(None, CHECKED_LATER, "The column to predict, or several, as a,b.")
     task: Any = setting(
         "auto",
-        one_of("auto", "classification", "regression"),
+        one_of("auto", CLASSIFICATION, REGRESSION),
         "classification or regression. By default, text or up to 20 whole numbers are classes.",
     )
     ignore: Any = setting(None, CHECKED_LATER, "Columns to leave out, as a,b.")

@@ -93,7 +93,7 @@ def test(arguments: Sequence[str]) -> None:
         readers = tables.extra_readers(file, job.options, ("weight", "offset"))
         positions = file.find_all(job.options.target, "--data.target")
         levels = [task.class_texts() for task in target.each_task]
-        levels = [[]] * target.n_outputs if target.task == "regression" else levels
+        levels = [[]] * target.n_outputs if target.is_regression else levels
         if len(positions) != len(levels):
             raise ValueError(f"The model has {len(levels)} target(s), not {len(positions)}.")
         readers["y"] = {
@@ -168,9 +168,9 @@ def _inherit(options: DataOptions, record: dict[str, Any]) -> DataOptions:
 
 def _output(job: _Job, arrays: tables.Arrays, coverage: float | None) -> dict[str, np.ndarray]:
     rows, target = tables.as_rows(arrays), job.fitted.target
-    n_targets = target.n_outputs if target.task == "regression" else len(target.tasks) or 1
+    n_targets = target.n_outputs if target.is_regression else len(target.tasks) or 1
     names = job.record.get("roles", {}).get("y") or list(map(str, range(n_targets)))
-    if target.task == "regression":
+    if target.is_regression:
         parts = _values(job.model, rows, coverage)
     else:
         probabilities = job.model.predict_proba(rows.X, offset=rows.offset)

@@ -11,6 +11,7 @@ from tabdet.cli.columns import NOUNS
 from tabdet.cli.tables import TrainingTable
 from tabdet.table.cells import canonical_text, show
 from tabdet.table.columns import Columns
+from tabdet.table.target import CLASSIFICATION, REGRESSION
 
 _ROLES = {"y": "target", "weight": "weights", "offset": "offset", "groups": "groups"}
 
@@ -58,12 +59,12 @@ def training_table(table: TrainingTable, is_inferred: bool) -> str:
 
 
 def _task(table: TrainingTable, is_inferred: bool) -> str:
-    kind = "regression" if table.task == "regression" else "classification"
+    kind = REGRESSION if table.task == REGRESSION else CLASSIFICATION
     lines = [f"Task: {kind}" + (" (inferred; --data.task overrides it)" if is_inferred else "")]
     y = Columns(table.rows.y, "y")
     for position, name in enumerate(table.readers["y"]):
         values = y.read(position).values
-        if kind == "regression":
+        if kind == REGRESSION:
             lines.append(f"  {name}: {_brief(values.min())} to {_brief(values.max())}")
             continue
         counts = Counter(map(canonical_text, values)).most_common()

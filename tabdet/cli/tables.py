@@ -20,6 +20,7 @@ from tabdet.table.cells import show
 from tabdet.table.columns import Frame
 from tabdet.table.schema import Schema
 from tabdet.table.table import Rows
+from tabdet.table.target import CLASSIFICATION, MULTITASK, REGRESSION
 
 _MOST_CLASSES_TO_INFER = 20
 Arrays = dict[str, dict[str, np.ndarray]]
@@ -72,7 +73,7 @@ def read_training(
             )
     readers["y"] = {file.names[at]: Reader(at, "category") for at in targets}
     has_numbers = all(found[at][0] == "number" for at in targets)
-    if options.task == "regression" or (options.task == "auto" and has_numbers):
+    if options.task == REGRESSION or (options.task == "auto" and has_numbers):
         advice = "If the column holds classes, pass --data.task classification."
         readers["numbers"] = {file.names[at]: Reader(at, "number", None, advice) for at in targets}
     arrays = columns.read_whole(file, readers)
@@ -81,7 +82,7 @@ def read_training(
     arrays = labelled(arrays | {"row": {"": np.arange(1, n_rows + 1)}}, file, options)
     numbers = arrays.pop("row")[""]
     task, label_texts = _task(options.task, arrays), {}
-    if task == "regression":
+    if task == REGRESSION:
         arrays["y"], readers["y"] = arrays["numbers"], readers["numbers"]
     elif task is not None:
         for name, at in zip(arrays["y"], targets, strict=True):
@@ -235,10 +236,10 @@ def _task(choice: str, arrays: Arrays) -> str | None:
     if choice == "auto" and "numbers" in arrays:
         distinct = map(np.unique, arrays["numbers"].values())
         are_classes = all(len(v) <= _MOST_CLASSES_TO_INFER and not (v % 1).any() for v in distinct)
-        choice = "classification" if are_classes else "regression"
-    if choice == "regression":
+        choice = CLASSIFICATION if are_classes else REGRESSION
+    if choice == REGRESSION:
         return choice
-    return "classification" if len(arrays["y"]) == 1 else "multitask"
+    return CLASSIFICATION if len(arrays["y"]) == 1 else MULTITASK
 
 
 def _refuse_numbers_as_labels(name: str, texts: np.ndarray, file: TableFile) -> None:

@@ -65,7 +65,7 @@ def cross_validate(
     read_offset(offset, n_rows, keep)
     target, encoded = Target.infer(y, final._task, n_rows, keep)
     rows = Rows(X, y, weight, offset, groups)
-    classifies = target.task == "classification"
+    classifies = target.is_classification
     times = None if final.time_column is None else partial(times_seen_by, estimator, X, y, keep)
     splits = splits_for(cv, rows, encoded, keep, classifies, random_state, times)
     classes: Any = [task.classes for task in target.tasks] or target.classes

@@ -65,7 +65,7 @@ def split(
         chosen = folds.by_time(table, table.values[:, time].double(), n_members, share, after)
     else:
         tasks = [] if encoding.target is None else encoding.target.each_task
-        stratify = [each.task for each in tasks] == ["classification"]
+        stratify = len(tasks) == 1 and tasks[0].is_classification
         chosen = folds.by_keys(table, seed_of(settings), n_members, share, stratify)
         _check_copies(table, chosen[0])
     if chosen[0].valid is None:
@@ -79,7 +79,7 @@ def check_eval_sets(data: Data, encoding: Encoding) -> None:
     schema, target = encoding.schema, encoding.target
     labels = [f"column {_name(schema, at)!r}" for at in range(len(schema.kinds))]
     numbers = [at for at, kind in enumerate(schema.kinds) if kind == "number"]
-    has_numbers = target is not None and target.task == "regression"
+    has_numbers = target is not None and target.is_regression
 
     def sample(table: Table) -> np.ndarray:
         """(columns, rows)."""

@@ -15,7 +15,7 @@ def predictions(raw: Tensor, target: Target, link: str) -> Tensor:
     if target.tasks:
         parts = zip(raw.split([task.n_scores for task in target.tasks]), target.tasks, strict=True)
         return torch.cat([probabilities(own, task.n_outputs) for own, task in parts])
-    if target.task == "classification":
+    if target.is_classification:
         return probabilities(raw, target.n_outputs)
     return exp(raw) if link == "log" else raw
 

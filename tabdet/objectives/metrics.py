@@ -18,7 +18,7 @@ from tabdet.exact.primitives import maximum
 from tabdet.objectives.scale import root_mean_square
 from tabdet.parallel import workers
 from tabdet.parallel.row_sums import mean_over_rows, total_over_rows
-from tabdet.table.target import Target
+from tabdet.table.target import CLASSIFICATION, REGRESSION, Target
 
 
 class Metric(NamedTuple):
@@ -83,13 +83,13 @@ def _auc(y: Tensor, predicted: Tensor, weight: Tensor) -> float:
 
 
 _METRICS = {
-    "regression": [
+    REGRESSION: [
         Metric("rmse", _rmse, 1),
         Metric("mse", _mse, 1),
         Metric("mae", _mae, 1),
         Metric("rmsle", _rmsle, 1),
     ],
-    "classification": [
+    CLASSIFICATION: [
         Metric("log_loss", _log_loss, 1),
         Metric("accuracy", _accuracy, -1),
         Metric("balanced_accuracy", _balanced_accuracy, -1),
@@ -139,7 +139,7 @@ def _from_function(function: Any, target: Target) -> Metric:
     def score(y: Tensor, predicted: Tensor, weight: Tensor) -> float:
         y, predicted = workers.concatenate(y.T).T, workers.concatenate(predicted.T).T
         weight = workers.concatenate(weight)
-        if target.task == "classification":
+        if target.is_classification:
             return float(function(y[0].long(), predicted.T, weight))
         return float(function(*(t[0] if target.flat else t.T for t in (y, predicted)), weight))
 

@@ -104,7 +104,7 @@ class Problem:
     def reach(self) -> float:
         """How far from the start a scaled raw score may need to go."""
         table, far = self.data.table, 0.0
-        if self.link == "identity" and self.target and self.target.task == "regression":
+        if self.link == "identity" and self.target and self.target.is_regression:
             y = table.target if table.offset is None else table.target - table.offset
             ends = torch.stack([workers.highest(y), -workers.highest(-y)])
             far = (self.scale.standardise(ends) - self.start).abs().amax().item()

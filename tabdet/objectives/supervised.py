@@ -93,7 +93,7 @@ def _custom(
     loss: Any, target: Target, data: Data, offset: Tensor | None, n_outputs: int, kept: Scale | None
 ) -> tuple[Objective, Scale, Tensor]:
     """Also gives the start. The function is given true raw scores, so the scale has no centre."""
-    table, classifies, groups = data.table, target.task == "classification", None
+    table, classifies, groups = data.table, target.is_classification, None
     if couples_rows(loss):
         groups = _whole_groups(data)
     scale = Scale.identity(n_outputs)

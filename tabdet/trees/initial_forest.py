@@ -66,7 +66,7 @@ def read_directions(monotonic_cst: Any, schema: Schema, problem: Problem) -> Ten
         if direction and levels:
             raise ValueError(f"monotonic_cst constrains {name!r}, but categories have no order.")
     target = problem.target
-    if any(directions) and target and target.task == "classification" and target.n_outputs > 2:
+    if any(directions) and target and target.is_classification and target.n_outputs > 2:
         raise ValueError(
             "monotonic_cst cannot hold for the probabilities of three or more classes."
         )
