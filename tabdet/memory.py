@@ -19,8 +19,8 @@ def require_memory(n_bytes: int, purpose: str, advice: str) -> None:
     """Refuse at once what would end in swapping or a kill."""
     if n_bytes > installed_memory():
         raise ValueError(
-            f"{purpose} would take {n_bytes / 1e9:,.1f} GB, but this machine or container has "
-            f"{installed_memory() / 1e9:,.1f} GB. {advice}"
+            f"{purpose} would take {n_bytes / 1e9:,.1f} GB, but this machine has "
+            f"{installed_memory() / 1e9:,.1f} GB for this process. {advice}"
         )
 
 

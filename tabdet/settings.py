@@ -15,6 +15,7 @@ from typing import Any, Literal, NamedTuple, TypeVar
 import numpy as np
 
 Auto = Literal["auto"]
+Plain = str | int | float | None
 CHECKPOINT_INTERVAL = 60.0
 
 

@@ -6,6 +6,7 @@ import inspect
 import textwrap
 from collections.abc import Callable
 from dataclasses import dataclass, fields
+from itertools import chain
 from os import PathLike
 from typing import Any, ClassVar, Self, TypeVar
 
@@ -34,6 +35,7 @@ from tabdet.table.columns import open_table
 
 Estimator = TypeVar("Estimator", bound=type)
 
+_WORKER_OPTIONS = {"devices", "num_nodes", "strategy"}
 N_JOBS = Rule(
     lambda value: value is None or (integer(-(2**16)).accepts(value) and value != 0),
     "None or an integer other than 0",
@@ -54,6 +56,8 @@ class TableEstimator(BaseEstimator):
 
     _family: ClassVar[Family]
     _task: ClassVar[str | None] = None
+    _trainer_options: ClassVar[dict[str, Any]] = {}  # see `run_with`
+    _notes: ClassVar[dict[str, Any]] = {}
     __setattr__ = object.__setattr__  # Unlike other settings, an estimator's can be changed.
 
     device: str = setting(
@@ -124,13 +128,12 @@ class TableEstimator(BaseEstimator):
         extras = {"sample_weight": sample_weight, "groups": groups, "offset": offset}
         data = TableDataModule(X, y, **extras, eval_set=eval_set, sharded=sharded)
         module = module_for(self._family)(self._task, **self._module_arguments(data))
-        module._notes = getattr(self, "_notes", None)
+        module._notes = self._notes
         devices = placement.local_devices(self._training_device(X), self.n_workers)
+        is_cuda = devices[0].type == "cuda"
         options = {
             "accelerator": devices[0].type,
-            "devices": [each.index for each in devices]
-            if devices[0].type == "cuda"
-            else len(devices),
+            "devices": [each.index for each in devices] if is_cuda else len(devices),
             "num_nodes": self.n_workers // len(devices),
             "checkpoint_dir": self.checkpoint_dir,
             "checkpoint_interval": self.checkpoint_interval,
@@ -140,7 +143,7 @@ class TableEstimator(BaseEstimator):
             "logger": self.logger or False,
             "enable_progress_bar": self.verbose > 0,
         }
-        Trainer(**options | getattr(self, "_trainer_options", {})).fit(module, datamodule=data)
+        Trainer(**options | self._trainer_options).fit(module, datamodule=data)
         self._fitted: Fitted = module.fitted
         return self
 
@@ -197,8 +200,8 @@ class TableEstimator(BaseEstimator):
 
     def __sklearn_clone__(self) -> Self:
         twin = super().__sklearn_clone__()
-        if hasattr(self, "_trainer_options"):  # The command line's --trainer.*, for every fold.
-            twin._trainer_options = self._trainer_options
+        if self._trainer_options or self._notes:  # The command line's --trainer.*, for every fold.
+            run_with(twin, self._trainer_options, **self._notes)
         return twin
 
     def __sklearn_is_fitted__(self) -> bool:
@@ -232,16 +235,11 @@ class TableEstimator(BaseEstimator):
         if self.device != "auto":
             return torch.device(self.device)
         # Workers might choose differently, and a user's function may count on the CPU.
-        has_workers = self.n_workers > 1 or {"devices", "num_nodes", "strategy"} & set(
-            getattr(self, "_trainer_options", ())
-        )
+        has_workers = self.n_workers > 1 or _WORKER_OPTIONS & set(self._trainer_options)
         settings = values_of(self, self._settings_type).values()
-        parts = [
-            part
-            for each in settings
-            for part in (each if isinstance(each, list | tuple) else [each])
-        ]
-        if X is None or has_workers or any(map(callable, parts)) or not placement.has_gpu():
+        listed = (each if isinstance(each, list | tuple) else [each] for each in settings)
+        has_functions = any(map(callable, chain(*listed)))
+        if X is None or has_workers or has_functions or not placement.has_gpu():
             return torch.device("cpu")
         n_rows, n_columns = open_table(X).shape
         with threads.limited_to(threads.from_n_jobs(self.n_jobs)):

@@ -8,6 +8,7 @@ rounds or batches. The stages before and after it take their steps within `setup
 from __future__ import annotations
 
 import warnings
+from collections.abc import Mapping
 from dataclasses import replace
 from enum import IntEnum
 from typing import Any, ClassVar, Self
@@ -27,7 +28,7 @@ from tabdet.learning.fitted import Fitted
 from tabdet.learning.gradient import GradientLearner
 from tabdet.learning.prepare import Hardware, Recipe, prepare
 from tabdet.parallel import threads
-from tabdet.settings import one_of, require, values_of
+from tabdet.settings import Plain, one_of, require, values_of
 from tabdet.training.checkpoint import Checkpoints, is_at_limit
 from tabdet.training.data import TableDataModule
 from tabdet.training.progress import OneBar
@@ -66,7 +67,7 @@ class LearnerModule(pl.LightningModule):
     _fit: Fit | None = None
     _snapshot: tuple[int, Fitted] | None = None  # the last one, with its step
     _is_within_step = False
-    _notes: dict[str, Any] | None = None  # a caller's additions to `Fitted.origin`
+    _notes: Mapping[str, Any] = {}  # a caller's additions to `Fitted.origin`
 
     def __init_subclass__(cls, family: Family | None = None, **arguments: Any) -> None:
         super().__init_subclass__(**arguments)
@@ -123,7 +124,8 @@ class LearnerModule(pl.LightningModule):
         if stage != "fit" or not isinstance(data, TableDataModule):
             name = type(self).__name__
             raise ValueError(f"Train a {name} with Trainer.fit and a TableDataModule.")
-        vars(self).pop("fitted", None)
+        if hasattr(self, "fitted"):
+            del self.fitted, self.model
         hardware = self._hardware._replace(device=trainer.strategy.root_device)
         setup = prepare(self._recipe, data.rows, data.eval_sets, hardware)
         self._fit = fit = Fit(setup, is_resumable=self._checkpoints is not None)
@@ -139,14 +141,14 @@ class LearnerModule(pl.LightningModule):
         if isinstance(main, GradientLearner):
             self.weights, main.backward = main.weights, self.manual_backward
             main.step_optimizer = lambda: self.optimizers().step()  # type: ignore[union-attr]
-        resolved = {f"resolved/{n}": value for n, value in setup.as_reported(main.settings).items()}
-        self._log_settings(
-            {"task": self._recipe.task, **values_of(self._recipe.settings), **resolved}
-        )
+        given = {"task": self._recipe.task} | values_of(self._recipe.settings)
+        resolved = setup.as_reported(main.settings)
+        self._log_settings(given | {f"resolved/{name}": each for name, each in resolved.items()})
         if main.n_steps:
             internals.count_steps_from(trainer, main.n_steps, main.n_steps // main.steps_per_epoch)
-            if main.is_done or is_at_limit(trainer, main):  # Lightning will skip its loop.
+            if main.is_done or is_at_limit(trainer, main):
                 self._finish()
+                trainer.should_stop = True  # Lightning then skips its loop and `on_train_end`.
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         if self._fit is not None and isinstance(self._fit.main, GradientLearner):
@@ -159,6 +161,7 @@ class LearnerModule(pl.LightningModule):
         if self._agree_on(_Request.STEP) == _Request.STEP:
             return None
         self._finish(is_agreed=True)
+        self.trainer.should_stop = True
         return -1
 
     def training_step(self, batch: int, batch_idx: int) -> None:
@@ -219,7 +222,7 @@ class LearnerModule(pl.LightningModule):
             self._agree_on(_Request.STOP)
         if self._checkpoints is not None:
             self._checkpoints.before_stop()
-        main.is_stopped = self.trainer.should_stop = True
+        main.is_stopped = True
         while not fit.is_done:
             self._step()
         if self._checkpoints is not None:
@@ -251,7 +254,7 @@ class LearnerModule(pl.LightningModule):
         return own
 
     def _with_notes(self, fitted: Fitted) -> Fitted:
-        return replace(fitted, origin=fitted.origin | (self._notes or {}))
+        return replace(fitted, origin={**fitted.origin, **self._notes})
 
     def _show(self, learner: Any, is_last: bool = False) -> None:
         if isinstance(bar := self.trainer.progress_bar_callback, OneBar):
@@ -259,17 +262,12 @@ class LearnerModule(pl.LightningModule):
             bar.show(f"{self.title} on {device}", learner, is_last)
 
     def _log_settings(self, values: dict[str, Any]) -> None:
+        plain = {n: v if isinstance(v, Plain) else repr(v) for n, v in values.items()}
         for logger in self.loggers if self.trainer.is_global_zero else ():
-            plain = {
-                n: v if isinstance(v, str | int | float | None) else repr(v)
-                for n, v in values.items()
-            }
             try:
                 logger.log_hyperparams(plain)
             except Exception as error:  # Such as a server's limit. It must not cost the model.
-                warnings.warn(
-                    f"{type(logger).__name__} refused the settings: {error}", stacklevel=1
-                )
+                warnings.warn(f"{type(logger).__name__} lost the settings: {error}", stacklevel=1)
 
 
 class _StepCounter(torch.optim.Optimizer):

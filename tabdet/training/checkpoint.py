@@ -48,12 +48,16 @@ class Checkpoints:
         limits = [trainer.max_epochs, trainer.max_steps]
         limits += [stoppers, trainer.check_val_every_n_epoch] if stoppers else []  # type: ignore[list-item]
         self._path = self._folder / run_name(fit.setup, limits) / _FILE  # Only rank 0's counts.
-        saved = self._read() if trainer.is_global_zero else None
+        saved = self._read(fit) if trainer.is_global_zero else None
         saved = saved if group is None else group.gather(saved)[0]
         if saved is not None:
             fit.load_state_dict(saved["fit"])
             for stopper, state in zip(self._stoppers, saved["stoppers"], strict=False):
                 stopper.best_score, stopper.wait_count = state
+        if saved is not None and trainer.is_global_zero:
+            last: Any = fit.current
+            where = "its end" if saved["is_final"] else f"step {last.n_steps} of the {last.stage}"
+            print(f"tabdet: resuming the fit at {where}, from {self._path}.", file=sys.stderr)
         self._written_at, self._next_write = fit.n_steps, time.monotonic() + self._interval
         if trainer.is_global_zero and not (saved and saved["is_final"]):
             self._fit = fit
@@ -79,15 +83,15 @@ class Checkpoints:
             self._warn_of_disk(error)
 
     def before_stop(self) -> None:
-        """A callback that stops a fit may be gone next time, and a time limit starts anew. So
-        such a stop is not saved, nor is anything after it."""
+        """A stop is saved only if the next attempt would make it too. A user's callback may be
+        gone by then, and a time limit starts anew, so there checkpoints end before the stop."""
         trainer, main = self._trainer, self._fit and self._fit.main
         has_fired = trainer.should_stop and any(_has_fired(s, trainer) for s in self._stoppers)
         if main and not (main.is_done or is_at_limit(trainer, main) or has_fired):
             self.close()
 
     def after_error(self) -> None:
-        """At an epoch's end, `EarlyStopping` may not have seen that epoch yet."""
+        """Write, unless it is an epoch's end that an `EarlyStopping` may not have seen yet."""
         main = self._fit and self._fit.main
         is_unsure = main and not main.is_stopped and main.n_steps % main.steps_per_epoch == 0
         if not (is_unsure and self._stoppers):
@@ -97,7 +101,7 @@ class Checkpoints:
         self.write()
         self._fit = None
 
-    def _read(self) -> Any:
+    def _read(self, fit: Fit) -> Any:
         try:
             self._path.parent.mkdir(parents=True, exist_ok=True)
             check_writable(self._path)
@@ -107,21 +111,18 @@ class Checkpoints:
             self._warn_of_disk(error)
         remove_leftovers(self._path.parent)
         if not self._path.exists():
-            self._tell_of_other_runs()
+            self._tell_of_other_runs(fit)
             return None
         try:
             with zipfile.ZipFile(self._path) as archive:  # torch does not check its own checksums.
                 if archive.testzip() is not None:
                     raise zipfile.BadZipFile
-            saved = torch.load(self._path, map_location="cpu", weights_only=True)
-            where = "its end" if saved["is_final"] else f"step {saved['step']}"
+            return torch.load(self._path, map_location="cpu", weights_only=True)
         except Exception:  # Damaged bytes can raise anything.
             warnings.warn(f"{self._path} is damaged, so the fit starts afresh.", stacklevel=1)
             return None
-        print(f"tabdet: resuming the fit at {where}, from {self._path}.", file=sys.stderr)
-        return saved
 
-    def _tell_of_other_runs(self) -> None:
+    def _tell_of_other_runs(self, fit: Fit) -> None:
         family, release, _ = self._path.parent.name.rsplit("-", 2)
         runs = sorted(path.parent for path in self._folder.glob(f"*/{_FILE}"))
         alike = [run for run in runs if run.name.startswith(f"{family}-")]
@@ -136,7 +137,7 @@ class Checkpoints:
             )
         if alike:
             warnings.warn(message, stacklevel=1)
-        elif runs:  # Nothing is amiss: a pretrainer shares its folder, for one.
+        elif runs and fit.setup.recipe.pretrained is None:  # Its pretraining may have run here.
             print(f"tabdet: {message}", file=sys.stderr)
 
     def _warn_of_disk(self, error: OSError) -> None:

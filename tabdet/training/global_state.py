@@ -13,6 +13,7 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 import torch
+from lightning.pytorch.utilities.warnings import PossibleUserWarning
 
 T = TypeVar("T")
 
@@ -104,8 +105,6 @@ def _restoring_environment(*names: str) -> Iterator[None]:
 @contextmanager
 def _ignoring_lightning_hints() -> Iterator[None]:
     """Not `catch_warnings`, which would also undo what other threads do meanwhile."""
-    from lightning.pytorch.utilities.warnings import PossibleUserWarning
-
     before = list(warnings.filters)
     warnings.filterwarnings("ignore", category=PossibleUserWarning)
     warnings.filterwarnings("ignore", message=".*LeafSpec", category=FutureWarning)

@@ -6,6 +6,7 @@ import signal
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from signal import SIGINT, SIGTERM
 from typing import Any
 
 
@@ -16,30 +17,32 @@ class Signals:
     """
 
     def __init__(self, has_checkpoints: bool) -> None:
-        self._numbers = [signal.SIGTERM, *[signal.SIGINT] * has_checkpoints]
-        self._handlers: dict[int, Any] = {}
-        self._is_stepping = False
+        self._has_checkpoints, self._is_stepping = has_checkpoints, False
         self.pending: int | None = None
 
     @contextmanager
     def handled(self) -> Iterator[None]:
         with restoring_handlers() as self._handlers:
-            for number in self._numbers:
-                if callable(own := self._handlers.get(number)) or own == signal.SIG_DFL:
-                    signal.signal(number, self._receive)
+            if SIGTERM in self._handlers:
+                signal.signal(SIGTERM, self._receive)
+            if self._has_checkpoints and callable(self._handlers.get(SIGINT)):
+                signal.signal(SIGINT, self._receive)
             yield
         self.between_steps()
 
     def between_steps(self) -> None:
-        self._is_stepping, number, self.pending = True, self.pending, None
-        if number is not None and callable(handler := self._handlers[number]):
-            handler(number, None)
-            number = number if number == signal.SIGTERM else None
-        if number is not None:
-            raise SystemExit(128 + number)
+        self._is_stepping = True
+        if self.pending == SIGTERM:  # It stays pending, in case something swallows this exit.
+            raise SystemExit(128 + SIGTERM)
+        if self.pending == SIGINT:
+            self.pending = None
+            self._handlers[SIGINT](SIGINT, None)
 
     def _receive(self, number: int, frame: Any) -> None:
-        is_urgent, self.pending = self.pending is not None or not self._is_stepping, number
+        is_urgent = self.pending is not None or not self._is_stepping
+        self.pending = number
+        if number == SIGTERM and callable(self._handlers[SIGTERM]):  # the program's own
+            self._handlers[SIGTERM](number, frame)
         if is_urgent:
             self.between_steps()
 
@@ -48,8 +51,8 @@ class Signals:
 def restoring_handlers() -> Iterator[dict[int, Any]]:
     """Lightning ignores Ctrl-C after the first, and does not always undo that."""
     is_main = threading.current_thread() is threading.main_thread()
-    numbers = [signal.SIGINT, signal.SIGTERM] if is_main else []
-    handlers = {int(n): own for n in numbers if (own := signal.getsignal(n)) is not None}
+    found: dict[int, Any] = {n: signal.getsignal(n) for n in (SIGINT, SIGTERM) if is_main}
+    handlers = {number: handler for number, handler in found.items() if handler is not None}
     try:
         yield handlers
     finally:

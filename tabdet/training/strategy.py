@@ -17,13 +17,14 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
+from lightning.pytorch.accelerators import CPUAccelerator, CUDAAccelerator
 from lightning.pytorch.strategies import SingleDeviceStrategy
 
 from tabdet.learning.prepare import Recipe
 from tabdet.parallel import launcher
 from tabdet.parallel.process_group import ProcessGroup
 from tabdet.parallel.rendezvous import LOOPBACK, Rendezvous, serve_store
-from tabdet.settings import values_of
+from tabdet.settings import Plain, values_of
 from tabdet.training.data import TableDataModule
 
 _fit_numbers = itertools.count()
@@ -111,13 +112,42 @@ class Workers(SingleDeviceStrategy):
 _shared_store = cache(serve_store)
 
 
+def with_strategy(arguments: dict[str, Any]) -> dict[str, Any]:
+    """Several devices or machines mean tabdet's own strategy, unless another is named."""
+    strategy = arguments.get("strategy", "auto")
+    if strategy == "auto":
+        accelerator, n_nodes = arguments["accelerator"], arguments.get("num_nodes", 1)
+        if accelerator == "auto":  # Lightning might pick MPS, which has no float64.
+            accelerator = "cuda" if torch.cuda.is_available() else "cpu"
+        devices = _devices(accelerator, arguments["devices"])
+        if len(devices) * n_nodes <= 1:
+            return arguments | {"accelerator": accelerator}
+        strategy = Workers(devices, n_nodes)
+    if not isinstance(strategy, Workers):
+        return arguments
+    device = strategy.root_device
+    one = 1 if device.index is None else [device.index]
+    own = {"strategy": strategy, "accelerator": device.type, "devices": one, "num_nodes": 1}
+    return arguments | own
+
+
+def _devices(accelerator: Any, devices: Any) -> list[torch.device]:
+    devices = 1 if devices == "auto" else devices
+    if accelerator == "cpu":
+        return [torch.device("cpu")] * CPUAccelerator.parse_devices(devices)
+    if accelerator not in ("cuda", "gpu") or not torch.cuda.is_available():
+        return []
+    indices = CUDAAccelerator.parse_devices(devices)
+    return [torch.device("cuda", index) for index in indices or ()]
+
+
 def check_same_arguments(
     group: ProcessGroup, recipe: Recipe, data: TableDataModule, has_checkpoints: bool
 ) -> None:
     """Workers that were started apart may have been told different things."""
-    plain, tables = str | int | float | None, {"the training rows": data.rows, **data.eval_sets}
-    own = {n: v if isinstance(v, plain) else "..." for n, v in values_of(recipe.settings).items()}
-    own |= {
+    tables = {"the training rows": data.rows, **data.eval_sets}
+    own: dict[str, Any] = {
+        **{n: v if isinstance(v, Plain) else "..." for n, v in values_of(recipe.settings).items()},
         "warm_start": recipe.warm_start and recipe.warm_start.fingerprint,
         "pretrainer": recipe.pretrained and recipe.pretrained.fingerprint,
         "eval_set or columns given": str({n: [p is None for p in r] for n, r in tables.items()}),

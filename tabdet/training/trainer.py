@@ -13,7 +13,6 @@ from typing import Any
 
 import lightning.pytorch as pl
 import torch
-from lightning.pytorch.accelerators import CPUAccelerator, CUDAAccelerator
 from lightning.pytorch.callbacks import Checkpoint, ProgressBar, Timer
 from lightning.pytorch.plugins.environments import LightningEnvironment
 from lightning.pytorch.strategies import ParallelStrategy
@@ -30,7 +29,7 @@ from tabdet.training.checkpoint import Checkpoints
 from tabdet.training.data import TableDataModule
 from tabdet.training.progress import OneBar, announcing_compilation
 from tabdet.training.signals import Signals, restoring_handlers
-from tabdet.training.strategy import Workers, check_same_arguments
+from tabdet.training.strategy import Workers, check_same_arguments, with_strategy
 
 DEFAULTS: dict[str, Any] = {
     "accelerator": "cpu",
@@ -81,14 +80,12 @@ class Trainer(pl.Trainer):
         # Without this, a fit inside a SLURM or MPI job would take that job's tasks for its own.
         arguments.setdefault("plugins", [LightningEnvironment()])
         self._checkpoint_dir, self._checkpoint_interval = checkpoint_dir, checkpoint_interval
-        # MPS has no float64, so it is lent the native passes of a fit that runs on the CPU.
-        self._float32_device = (
-            torch.device("mps") if arguments.get("accelerator") == "mps" else None
-        )
-        if self._float32_device:
-            arguments["accelerator"] = "cpu"
+        # MPS has no float64. The fit runs on the CPU, and only a network's native passes on MPS.
+        self._float32_device = None
+        if arguments.get("accelerator") == "mps":
+            self._float32_device, arguments["accelerator"] = torch.device("mps"), "cpu"
         with global_state.quiet_and_deterministic():
-            super().__init__(callbacks=callbacks, **_with_strategy(DEFAULTS | arguments))
+            super().__init__(callbacks=callbacks, **with_strategy(DEFAULTS | arguments))
 
     def fit(self, model: pl.LightningModule, *args: Any, **kwargs: Any) -> None:
         if isinstance(model, LearnerModule):
@@ -108,18 +105,11 @@ class Trainer(pl.Trainer):
                 'For a module of your own, several devices need a strategy such as "ddp", and '
                 "checkpoints need Lightning's ModelCheckpoint."
             )
-        with self._running(model) as n_threads, ExitStack() as scope:
-            scope.enter_context(workers.joined(None))
-            data = kwargs.get("datamodule") or next(iter(args), None)
-            is_one_of_many = os.environ.get("WORLD_SIZE", "1") != "1"
-            if (
-                getattr(data, "sharded", False)
-                and is_one_of_many
-                and not isinstance(self.strategy, Workers)
-            ):
-                raise ValueError(
-                    "sharded=True needs n_workers, or devices, to count all processes."
-                )
+        data = kwargs.get("datamodule") or next(iter(args), None)
+        is_a_shard = getattr(data, "sharded", False) and os.environ.get("WORLD_SIZE", "1") != "1"
+        if is_a_shard and not isinstance(self.strategy, Workers):
+            raise ValueError("sharded=True needs n_workers, or devices, to count all processes.")
+        with self._running(model) as n_threads, workers.joined(None), ExitStack() as scope:
             group = None
             if isinstance(self.strategy, Workers):
                 group, share = scope.enter_context(self._in_group(model, data, n_threads))
@@ -139,23 +129,20 @@ class Trainer(pl.Trainer):
     @contextmanager
     def _serving(self, module: Any, group: ProcessGroup | None) -> Iterator[None]:
         """Lends one of tabdet's modules its workers, checkpoints and signal handlers."""
-        folder = self._checkpoint_dir
-        checkpoints = (
-            None if folder is None else Checkpoints(self, folder, self._checkpoint_interval)
-        )
+        folder, interval = self._checkpoint_dir, self._checkpoint_interval
+        checkpoints = None if folder is None else Checkpoints(self, folder, interval)
         module._hardware = Hardware(self.strategy.root_device, group, self._float32_device)
         module._checkpoints, module._signals = checkpoints, Signals(checkpoints is not None)
-        try:
-            with module._signals.handled():
-                try:
-                    yield
-                except BaseException:
-                    if checkpoints is not None and not module._is_within_step:
-                        checkpoints.after_error()
-                    raise
-        finally:
-            module._hardware = Hardware()
-            module._checkpoints = module._signals = module._fit = None
+        with module._signals.handled():
+            try:
+                yield
+            except BaseException:
+                if checkpoints is not None and not module._is_within_step:
+                    checkpoints.after_error()
+                raise
+            finally:
+                module._hardware = Hardware()
+                module._checkpoints = module._signals = module._fit = None
 
     @contextmanager
     def _in_group(self, model: Any, data: Any, n_threads: int) -> Iterator[tuple[Any, Any]]:
@@ -182,13 +169,12 @@ class Trainer(pl.Trainer):
             n_threads = self._n_threads or max(1, threads.available(torch_threads) // n_local)
             scope.enter_context(threads.limited_to(n_threads))
             # Between its operations torch's idle threads spin, on cores that the kernels need.
-            on_kernels = isinstance(model, LearnerModule) and model.runs_on_kernels(
-                self.strategy.root_device
-            )
+            device = self.strategy.root_device
+            on_kernels = isinstance(model, LearnerModule) and model.runs_on_kernels(device)
             scope.callback(torch.set_num_threads, torch_threads)
             torch.set_num_threads(1 if on_kernels or threads.is_forked() else n_threads)
-            if self.strategy.root_device.type == "cuda":  # Lightning leaves it the current one.
-                scope.enter_context(torch.cuda.device(self.strategy.root_device))
+            if device.type == "cuda":  # Lightning leaves it the current one.
+                scope.enter_context(torch.cuda.device(device))
             if isinstance(self.progress_bar_callback, ProgressBar) and self.is_global_zero:
                 scope.enter_context(announcing_compilation())
             scope.enter_context(torch.inference_mode(False))
@@ -248,37 +234,3 @@ def _train_as_worker(
     """What a worker that the fit has launched runs."""
     options = {"n_jobs": n_jobs, "checkpoint_dir": checkpoint_dir, "enable_progress_bar": False}
     Trainer(strategy=Workers([device], group=group), **options).fit(module, datamodule=data)
-
-
-def _with_strategy(arguments: dict[str, Any]) -> dict[str, Any]:
-    """Several devices or machines mean tabdet's own strategy, unless another is named."""
-    strategy = arguments.get("strategy", "auto")
-    if strategy == "auto":
-        accelerator, n_nodes = arguments["accelerator"], arguments.get("num_nodes", 1)
-        if accelerator == "auto":  # Lightning might pick MPS, which has no float64.
-            accelerator = "cuda" if torch.cuda.is_available() else "cpu"
-        devices = _devices(accelerator, arguments["devices"])
-        if len(devices) * n_nodes <= 1:
-            return arguments | {"accelerator": accelerator}
-        strategy = Workers(devices, n_nodes)
-    if not isinstance(strategy, Workers):
-        return arguments
-    device = strategy.root_device
-    one = 1 if device.index is None else [device.index]
-    return arguments | {
-        "strategy": strategy,
-        "accelerator": device.type,
-        "devices": one,
-        "num_nodes": 1,
-    }
-
-
-def _devices(accelerator: Any, devices: Any) -> list[torch.device]:
-    if accelerator == "cpu":
-        return [torch.device("cpu")] * (
-            1 if devices == "auto" else CPUAccelerator.parse_devices(devices)
-        )
-    if accelerator not in ("cuda", "gpu") or not torch.cuda.is_available():
-        return []
-    indices = CUDAAccelerator.parse_devices(1 if devices == "auto" else devices)
-    return [torch.device("cuda", index) for index in indices or ()]

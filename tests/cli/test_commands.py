@@ -150,6 +150,43 @@ def test_cv_is_cross_validate(run, frame):
     assert str(tabdet.cross_validate(model, X, frame["churn"], cv=3, scoring="roc_auc")) in out
 
 
+@pytest.mark.parametrize("name", ["oof.csv", "oof.parquet"])
+def test_cv_writes_the_out_of_fold_predictions(run, frame, name):
+    frame.loc[3, "churn"] = None
+    frame.to_csv("train.csv", index=False)
+    options = "--data.path train.csv --data.target churn --data.drop_unlabelled true --folds 3"
+    assert name in run(f"cv {BOOST} {options} --output {name}").out
+    found, kept = (pd.read_csv if "csv" in name else pd.read_parquet)(name), frame.drop(index=3)
+    model, X = tabdet.BoostClassifier(**TREES, verbose=0), kept.drop(columns="churn")
+    expected = tabdet.cross_validate(model, X, kept["churn"], cv=3)
+    assert list(found) == ["row", "fold", "prediction", "probability_no", "probability_yes"]
+    assert found["row"].tolist() == (kept.index + 1).tolist()
+    assert found["prediction"].tolist() == expected.oof_predictions.tolist()
+    np.testing.assert_allclose(found.iloc[:, 3:], expected.oof_probabilities, rtol=1e-12)
+    assert all((found["fold"][test] == n).all() for n, (_, test) in enumerate(expected.splits, 1))
+
+
+def test_cv_writes_each_target_and_overwrites_no_model_or_input(run, frame):
+    cv = f"cv {BOOST} --data.path train.csv --data.target size,visits --data.task regression"
+    frame.fillna({"size": 0}).to_csv("train.csv", index=False)
+    run(f"{cv} --folds 2 --output oof.tsv")
+    columns = ["row", "fold", "size_prediction", "visits_prediction"]
+    assert list(pd.read_csv("oof.tsv", sep="\t")) == columns
+    Path("m.tabdet").write_text("a model")
+    assert "so not m.tabdet" in run(f"{cv} --folds 2 --output m.tabdet").err
+    assert Path("m.tabdet").read_text() == "a model"
+    assert "also an input" in run(f"{cv} --output train.csv", fails=True).err
+
+
+def test_a_model_checkpoint_serves_like_the_model_file(run, frame):
+    saver = "--trainer.callbacks+ ModelCheckpoint --trainer.callbacks.dirpath saved"
+    fingerprint = run(f"{FIT} {saver}").fingerprint
+    (path,) = Path("saved").iterdir()
+    for command in ("predict", "test"):
+        assert run(f"{command} {path} train.csv").out == run(f"{command} m.tabdet train.csv").out
+    assert fingerprint in run(f"inspect {path}").out
+
+
 def test_the_kept_config_trains_the_same_model(run, frame):
     first = run(f"{FIT} --model.random_state null --trainer.max_steps 5").fingerprint
     Path("again.yaml").write_text(run("inspect m.tabdet --print_config").out)

@@ -1,11 +1,13 @@
 """However a fit is broken off, the next one ends at the unbroken run's model."""
 
+import errno
 import multiprocessing
 import os
 import random
 import shutil
 import signal
 import time
+import warnings
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import partial
@@ -21,6 +23,7 @@ import tabdet
 from tabdet.verify import checks
 from tests import cases
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*only checkpoints of other runs")
 LONGER = {
     "boost-quantile": {"n_estimators": 40, "patience": 4},
     "boost-features": {"n_estimators": 12},
@@ -201,6 +204,61 @@ def test_a_checkpoint_of_an_earlier_release_is_named_and_left_whole(tmp_path, no
         model = cases.fit("boost-binary", checkpoint_dir=tmp_path / "runs")
     assert checks.identify(model) == checks.recorded()["boost-binary"]
     assert path.read_bytes() == content and torch.load(path, weights_only=True)["step"] == 3
+
+
+def test_damage_anywhere_in_a_checkpoint_never_gives_another_model(tmp_path):
+    fit = partial(cases.fit, "boost-binary", checkpoint_dir=tmp_path)
+    with pytest.raises(Crash):
+        fit(callbacks=[Counter(4, crash)])
+    (path,) = tmp_path.glob("*/*")
+    content, n_noticed = path.read_bytes(), 0
+    for start in range(0, len(content), len(content) // 25):
+        damaged = bytes(byte ^ 1 for byte in content[start : start + 40])
+        path.write_bytes(content[:start] + damaged + content[start + 40 :])
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            assert checks.identify(fit()) == checks.recorded()["boost-binary"]
+        n_noticed += any("is damaged" in str(each.message) for each in caught)
+    assert n_noticed > 15  # The rest hit padding.
+
+
+@pytest.mark.parametrize("failing", ["write_bytes", "touch"])
+def test_a_full_disk_does_not_cost_the_model(failing, tmp_path, monkeypatch):
+    def full(*args, **kwargs):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(Path, failing, full)
+    with pytest.warns(UserWarning, match=f"{tmp_path.name}.*No space left") as caught:
+        model = cases.fit("boost-regressor", checkpoint_dir=tmp_path, checkpoint_interval=0)
+    assert checks.identify(model) == checks.recorded()["boost-regressor"]
+    assert sum("No space" in str(each.message) for each in caught) == 1
+    assert not list(tmp_path.glob("*/*"))
+
+
+def test_a_fit_says_that_it_resumes_or_finds_only_other_runs(tmp_path, capsys, no_warnings):
+    fit = partial(cases.fit, "boost-binary", checkpoint_dir=tmp_path)
+    with pytest.raises(Crash):
+        fit(callbacks=[Counter(4, crash)])
+    assert capsys.readouterr().err == ""
+    fit()
+    assert "resuming the fit at step 4 of the training" in capsys.readouterr().err
+    fit()
+    assert "resuming the fit at its end" in capsys.readouterr().err
+    (path,) = tmp_path.glob("*/*")
+    content = path.read_bytes()
+    with pytest.warns(UserWarning, match="only checkpoints of other runs"):
+        fit(learning_rate=0.123)
+    cases.fit("tabnet-multiclass", checkpoint_dir=tmp_path)
+    assert "only checkpoints of other runs" in capsys.readouterr().err
+    assert path.read_bytes() == content
+
+
+def test_only_the_globals_that_a_loss_reads_are_part_of_the_run(tmp_path):
+    def loss_with(**names):
+        source = "lambda raw, y: -raw.softmax(1).log().gather(1, y[:, None])[:, 0] * factor"
+        return eval(source, {"factor": 1.0, "__name__": "__main__"} | names)
+
+    assert names_of([loss_with(), loss_with(log=[1]), loss_with(log=[1, 2])], tmp_path) == 1
+    assert names_of([loss_with(factor=2.0)], tmp_path) == 2
 
 
 def names_of(losses, tmp_path):
