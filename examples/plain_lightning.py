@@ -1,6 +1,5 @@
 """Pretrain and fine-tune with Lightning alone: a Trainer, a module and a DataModule."""
 
-import torch
 from lightning.pytorch.callbacks import EarlyStopping
 from sklearn.datasets import load_breast_cancer
 
@@ -15,8 +14,6 @@ module = tabdet.TabNetModule("classification", pretrained=encoder.fitted)
 data = tabdet.TableDataModule(X[:150], y[:150], eval_set=(X[150:250], y[150:250]))
 tabdet.Trainer(callbacks=[EarlyStopping("valid_loss", patience=10)]).fit(module, data)
 
-network = module.fitted.module  # an nn.Module from rows to the log odds of class 1
-with torch.no_grad():
-    predicted = network(torch.from_numpy(X[450:]))[:, 0] > 0
-print(f"fingerprint {module.fitted.fingerprint}")
-print(f"accuracy {(predicted.numpy() == y[450:]).mean():.3f}")
+model = module.to_estimator()  # a TabNetClassifier, which can predict, explain and be saved
+print(f"fingerprint {model.fingerprint_}")
+print(f"accuracy {model.score(X[450:], y[450:]):.3f}")

@@ -47,8 +47,7 @@ def test_predictions_follow_n_jobs(method, monkeypatch):
     seen, over_ranges, outside = set(), threads.over_ranges, threads.available()
 
     def spy(task, length, grain):
-        if "_add_by_kernel" in task.__qualname__:
-            seen.add(threads.available())
+        seen.add(threads.available())
         return over_ranges(task, length, grain)
 
     monkeypatch.setattr(threads, "over_ranges", spy)

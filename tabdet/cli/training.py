@@ -23,6 +23,7 @@ from tabdet.estimators.base import fitted_of, run_with
 from tabdet.objectives.losses import LOSSES
 from tabdet.parallel.process_group import WorkerError
 from tabdet.settings import check
+from tabdet.table.columns import Frame
 from tabdet.table.target import CLASSIFICATION, REGRESSION, Target
 from tabdet.training.trainer import Trainer
 
@@ -73,10 +74,13 @@ def cv(arguments: Sequence[str]) -> None:
     if output is not None:
         _check_output(cli)
     table, model = _prepare(cli)
+    rows = table.rows
+    if table.task == REGRESSION and isinstance(rows.y, Frame):  # Scorers need an array.
+        rows = rows._replace(y=np.column_stack(list(rows.y.arrays.values())))
     with _lightning_refusals():
         result = tabdet.cross_validate(
             model,
-            **table.rows._asdict(),
+            **rows._asdict(),
             cv=cli.config["folds"],
             scoring=as_list(cli.config["scoring"]) or None,
             random_state=cli.config["seed"],

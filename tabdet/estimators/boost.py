@@ -32,7 +32,7 @@ class _Boost(TreeModel):
         stages = self._forest.stages(rows.values)
         # The limit on threads must hold for each stage, but not for the caller's code in between.
         take = threads.limited_to(runtime.n_threads)(lambda: next(stages, None))
-        return (fitted.from_raw(raw, rows.offset) for raw in iter(take, None))
+        return (fitted.from_raw(raw, rows.offset, runtime) for raw in iter(take, None))
 
     def _suits_gpu(self, n_rows: int, n_columns: int, n_threads: int) -> bool:
         return suits_gpu(n_rows, n_columns, n_threads)

@@ -114,13 +114,14 @@ class Fitted:
 
     def predictions(self, rows: Inputs | Table, on: Runtime) -> Tensor:
         """(rows, targets or classes)."""
-        return self.from_raw(self.apply(nn.Module.__call__, rows.values, on), rows.offset)
+        return self.from_raw(self.apply(nn.Module.__call__, rows.values, on), rows.offset, on)
 
-    def from_raw(self, raw: Tensor, offset: Tensor | None) -> Tensor:
+    def from_raw(self, raw: Tensor, offset: Tensor | None, on: Runtime) -> Tensor:
         if offset is not None:
             links.check_offset(offset, raw.shape[1])
             raw = raw + offset
-        return links.predictions(raw.T, self.target, self.link).T.contiguous()
+        with threads.limited_to(on.n_threads):
+            return links.predictions(raw.T, self.target, self.link).T.contiguous()
 
     def moments(self, rows: Inputs | Table, on: Runtime) -> tuple[Tensor, Tensor]:
         """A regressor's predictions and standard deviations, both (rows, targets)."""

@@ -108,6 +108,7 @@ def _ignoring_lightning_hints() -> Iterator[None]:
     before = list(warnings.filters)
     warnings.filterwarnings("ignore", category=PossibleUserWarning)
     warnings.filterwarnings("ignore", message=".*LeafSpec", category=FutureWarning)
+    warnings.filterwarnings("ignore", message="Using ModelCheckpoint with manual optimization")
     added = [each for each in warnings.filters if each not in before]
     try:
         yield

@@ -172,6 +172,9 @@ def test_cv_writes_each_target_and_overwrites_no_model_or_input(run, frame):
     run(f"{cv} --folds 2 --output oof.tsv")
     columns = ["row", "fold", "size_prediction", "visits_prediction"]
     assert list(pd.read_csv("oof.tsv", sep="\t")) == columns
+    tasks = "--model TabNet --model.max_epochs 1 --data.path train.csv --data.target churn,flag"
+    run(f"cv {tasks} --folds 2 --output oof.csv")
+    assert {"churn_probability_yes", "flag_prediction"} < set(pd.read_csv("oof.csv"))
     Path("m.tabdet").write_text("a model")
     assert "so not m.tabdet" in run(f"{cv} --folds 2 --output m.tabdet").err
     assert Path("m.tabdet").read_text() == "a model"
