@@ -63,8 +63,11 @@ def kernel(function: Callable[..., Any]) -> Any:
 
 @cache
 def _source_digest(module: str) -> str:
-    """A hash of a module's source and of the tabdet modules that it takes names from."""
+    """A hash of a module's source and of all tabdet modules that it imports, at any depth."""
     path = _SOURCE_ROOT.joinpath(*module.split(".")).with_suffix(".py")
-    source = path.read_text(encoding="utf-8") if path.is_file() else ""
-    imported = re.findall(r"^from (tabdet[\w.]*) import", source, re.MULTILINE)
-    return hashlib.sha256("".join([source, *map(_source_digest, imported)]).encode()).hexdigest()
+    parts = [path.read_text(encoding="utf-8") if path.is_file() else ""]
+    for origin, names in re.findall(r"^from (tabdet\S*) import (\([^)]*|.*)", parts[0], re.M):
+        # Any of the names may be a module too. One that is not has no file, and so no source.
+        modules = [f"{origin}.{name}" for name in re.findall(r"(\w+)(?: as \w+)?", names)]
+        parts += map(_source_digest, [origin, *modules])
+    return hashlib.sha256("".join(parts).encode()).hexdigest()
