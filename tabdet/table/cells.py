@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import datetime as dt
 import math
+import re
 from collections.abc import Collection, Sequence
 from decimal import Decimal
 from functools import lru_cache
@@ -12,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+NUMERAL = re.compile(r"\s*[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]{1,3})?\s*")
 _TICKS_PER_SECOND = {
     unit: 1000**power for power, unit in enumerate(("s", "ms", "us", "ns", "ps", "fs", "as"))
 }
@@ -64,6 +66,11 @@ def canonical_text(cell: Any) -> str:
     if kind == "duration":
         return canonical_text(seconds(np.array([numpy_time(cell)]))[0]) + "s"
     return str(cell)
+
+
+def as_number(text: str) -> str | None:
+    """The canonical text of the number written in `text`, if any. "inf" and "nan" are words."""
+    return canonical_text(Decimal(text)) if len(text) < 400 and NUMERAL.fullmatch(text) else None
 
 
 def numpy_time(cell: Any) -> Any:

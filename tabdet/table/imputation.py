@@ -11,7 +11,7 @@ from typing import Any
 import narwhals as nw
 import numpy as np
 
-from tabdet.table.cells import canonical_text
+from tabdet.table.cells import as_number
 from tabdet.table.columns import Column, open_table
 from tabdet.table.schema import Schema
 
@@ -64,17 +64,10 @@ def _levels(column: Column, levels: tuple[str, ...], codes: list[float], example
     firsts = np.unique(indices, return_index=True)[1]
     by_text = dict(zip(texts, column.values[firsts], strict=True))
     for text in {levels[int(code)] for code in codes} - set(by_text):
-        is_number = column.kinds <= {"number"} and _is_number(text)
+        is_number = column.kinds <= {"number"} and as_number(text) == text
         by_text[text] = _number(Decimal(text), example) if is_number else text
     cells = [by_text[levels[int(code)]] for code in codes]
     return [cell.item() if isinstance(cell, np.number | np.bool_) else cell for cell in cells]
-
-
-def _is_number(text: str) -> bool:
-    try:
-        return canonical_text(Decimal(text)) == text
-    except (ArithmeticError, ValueError):
-        return False
 
 
 def _number(value: Any, example: Any) -> Any:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+import warnings
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -12,12 +14,15 @@ from typing import Any
 import numpy as np
 
 from tabdet.parallel import workers
-from tabdet.table.category_warnings import warn_about_text, warn_about_unseen
-from tabdet.table.cells import show
+from tabdet.table.cells import NUMERAL, as_number, show
 from tabdet.table.columns import Column, Columns, open_table
 
 MAX_COLUMNS, MAX_LEVELS = 100_000, 1_000_000
 _PLURAL = {"number": "numbers", "category": "text", "datetime": "dates", "duration": "durations"}
+_TEXT_OF_KIND = {
+    "datetime": re.compile(r"-?\d+-\d\d-\d\d(T[\d:.]+)?"),
+    "duration": re.compile(r"-?\d[\d.e-]*s"),
+}
 
 
 @dataclass(frozen=True)
@@ -90,7 +95,7 @@ class Schema:
                 )
             levels[position] = tuple(sorted(distinct))
             if position not in declared:
-                warn_about_text(column.label, levels[position], sum(n for _, n in shares))
+                _warn_about_text(column.label, levels[position], sum(n for _, n in shares))
             values[:, position] = column.spread(_index(texts, levels[position])[codes])
         return cls(table.names, kinds, tuple(levels), blank), values
 
@@ -147,12 +152,7 @@ class Schema:
         return self.positions_in(X).index(source)
 
     def to_json(self) -> dict[str, Any]:
-        return {
-            "names": None if self.names is None else list(self.names),
-            "kinds": list(self.kinds),
-            "levels": [list(levels) for levels in self.levels],
-            "blank": list(self.blank),
-        }
+        return dict(vars(self))
 
     @classmethod
     def from_json(cls, state: dict[str, Any]) -> Schema:
@@ -181,7 +181,7 @@ class Schema:
             texts, codes = column.factorize()
             index = _index(texts, levels)
             if unseen := [texts[code] for code in np.flatnonzero(np.isnan(index))]:
-                warn_about_unseen(column, unseen, levels, len(unseen) == len(texts))
+                _warn_about_unseen(column, unseen, levels, len(unseen) == len(texts))
             return column.spread(index[codes])
         if column.kinds == {kind}:
             return column.numbers()
@@ -257,3 +257,48 @@ def find_position(entry: Any, argument: str, names: tuple[str, ...] | None, n_co
         f"{argument} holds {entry!r}, which is neither a position from 0 to "
         f"{n_columns - 1} nor a column name of X{'' if names else ' (it has no names)'}."
     )
+
+
+def _warn_about_text(label: str, levels: Sequence[str], n_values: int) -> None:
+    """Warn if an undeclared text column looks like numbers or like identifiers."""
+    words = [level for level in levels if not NUMERAL.fullmatch(level)]
+    n_numerals = len(levels) - len(words)
+    if words and n_numerals >= max(10, 4 * len(words)):
+        finding = f"numbers with a few stray words ({show(words)}). Replace those with NaN"
+    elif not words and n_numerals > 20:
+        finding = f"numbers stored as text ({show(levels)}). Convert it to numbers"
+    elif n_values >= 30 and 10 * len(levels) >= 9 * n_values:
+        finding = (
+            f"identifiers, {len(levels)} distinct among {n_values} values ({show(levels)}). "
+            "Drop or convert it"
+        )
+    else:
+        return
+    warnings.warn(
+        f"Reading {label} as categories, but it seems to hold {finding}, or list the column in "
+        "categorical_features to keep it as it is.",
+        stacklevel=2,
+    )
+
+
+def _warn_about_unseen(
+    column: Column, unseen: Sequence[str], levels: Sequence[str], none_match: bool
+) -> None:
+    """Warn if values are unseen because the column changed type, not because they are new."""
+    # Such as 7 for the level "007", while 100 still matches.
+    was_text = column.kinds == {"number"} and not set(unseen).isdisjoint(map(as_number, levels))
+    has_new_kind = none_match and set(map(_kind_of, unseen)).isdisjoint(map(_kind_of, levels))
+    if not (was_text or has_new_kind):
+        return
+    warnings.warn(
+        f"Reading values in {column.label} as unseen categories: {show(sorted(unseen))}. The "
+        f"column seems to have changed type since fit, when it held {show(levels)}.",
+        stacklevel=2,
+    )
+
+
+def _kind_of(text: str) -> str:
+    """The kind of value that has this canonical text."""
+    if as_number(text) == text:
+        return "number"
+    return next((kind for kind, form in _TEXT_OF_KIND.items() if form.fullmatch(text)), "category")

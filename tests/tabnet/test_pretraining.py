@@ -153,3 +153,10 @@ def test_categories_keep_their_order():
     frame = pl.from_pandas(frame).with_columns(pl.col("stage").cast(pl.String).cast(pl.Enum(order)))
     filled = pretrained().impute(frame)["stage"]
     assert filled.dtype == pl.Enum(order) and not filled.null_count()
+
+
+@pytest.mark.parametrize("word", ["inf", "-inf", "nan", "007"])
+def test_a_level_that_python_could_parse_as_a_number_is_imputed_as_text(word):
+    X = np.array([[word, n] for n in range(60)], object)
+    model = tabdet.TabNetPretrainer(**SMALL | {"max_epochs": 1}).fit(X)
+    assert model.impute(np.array([[None, 3]], object)).tolist() == [[word, 3]]
