@@ -12,14 +12,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tabdet.exact.compiler import kernel, use_kernels
-from tabdet.exact.primitives import from_bits, to_bits
+from tabdet.exact.compiler import formula, kernel, use_kernels
+from tabdet.exact.primitives import Values, from_bits, to_bits
 from tabdet.parallel import threads
 from tabdet.parallel.row_sums import total_over_rows
 
 ROWS_PER_THREAD = 2**15
 _MOST_DOUBLINGS, _BISECTIONS = 100, 48
 Arrays = tuple[np.ndarray, ...]
+Derivatives = tuple[Values, Values]  # the gradient and the Hessian
 
 
 class Objective(ABC):
@@ -81,13 +82,13 @@ class Objective(ABC):
 
 
 class Pointwise(Objective):
-    """A loss that adds up over outputs, given by two formulas of (raw, y, shape, size).
+    """A loss that adds up over outputs, given by two static methods of (raw, y, shape, size).
 
-    `size` may differ by output and by round.
+    Each is compiled as a `formula`. `size` may differ by output and by round.
     """
 
-    loss: ClassVar[Callable[..., Any]]
-    derivatives: ClassVar[Callable[..., Any]]
+    loss: Callable[..., Values]
+    derivatives: Callable[..., Derivatives]
     _kernels: ClassVar[tuple[Callable[..., None], Callable[..., None]]]
 
     def __init_subclass__(cls) -> None:
@@ -102,7 +103,7 @@ class Pointwise(Objective):
         if use_kernels(raw.device):
             run_over_rows(partial(self._kernels[0], self.shape), raw, y, weight, sizes, out)
         else:
-            for terms in type(self).loss(raw, y, self.shape, sizes[:, None]) * weight:
+            for terms in self.loss(raw, y, self.shape, sizes[:, None]) * weight:
                 out += terms
         return out
 
@@ -111,7 +112,7 @@ class Pointwise(Objective):
         if use_kernels(raw.device):
             run_over_rows(partial(self._kernels[1], self.shape), raw, y, weight, sizes, out)
         else:
-            gradient, hessian = type(self).derivatives(raw, y, self.shape, sizes[:, None])
+            gradient, hessian = self.derivatives(raw, y, self.shape, sizes[:, None])
             out[0], out[1] = gradient * weight, hessian * weight
 
 
@@ -136,7 +137,7 @@ def run_over_rows(row_kernel: Callable[..., None], *tensors: Tensor) -> None:
 
 
 def _compile(objective: type[Pointwise]) -> tuple[Any, Any]:
-    loss, derivatives = objective.loss, objective.derivatives
+    loss, derivatives = formula(objective.loss), formula(objective.derivatives)
 
     def add_losses(shape: float, arrays: Arrays, start: int, stop: int) -> None:
         raw, y, weight, sizes, out = arrays

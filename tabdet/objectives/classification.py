@@ -6,11 +6,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tabdet.exact.compiler import formula, kernel, routine, use_kernels
+from tabdet.exact.compiler import kernel, routine, use_kernels
 from tabdet.exact.elementary import ROUNDER, exp, log, sigmoid, softplus
 from tabdet.exact.primitives import Values, maximum
 from tabdet.exact.sums import snap
-from tabdet.objectives.base import Arrays, Objective, Pointwise, run_over_rows
+from tabdet.objectives.base import Arrays, Derivatives, Objective, Pointwise, run_over_rows
 from tabdet.parallel.row_sums import mean_over_rows, scalar_total_over_rows
 
 MAX_CLASSES = 2**10
@@ -29,24 +29,19 @@ def log_loss(n_classes: int) -> Objective:
     return BinaryLogLoss() if n_classes == 2 else MulticlassLogLoss(n_classes)
 
 
-@formula
-def _binary_loss(raw: Values, y: Values, shape: float, size: Values) -> Values:
-    return softplus(raw * (1.0 - (y + y)))
-
-
-@formula
-def _binary_derivatives(
-    raw: Values, y: Values, shape: float, size: Values
-) -> tuple[Values, Values]:
-    p = sigmoid(raw)
-    return p - y, p * (1.0 - p)
-
-
 class BinaryLogLoss(Pointwise):
     """One raw score: the log odds of the second class."""
 
-    loss, derivatives = _binary_loss, _binary_derivatives
     max_step = 10.0
+
+    @staticmethod
+    def loss(raw: Values, y: Values, shape: float, size: Values) -> Values:
+        return softplus(raw * (1.0 - (y + y)))
+
+    @staticmethod
+    def derivatives(raw: Values, y: Values, shape: float, size: Values) -> Derivatives:
+        p = sigmoid(raw)
+        return p - y, p * (1.0 - p)
 
     def start(self, y: Tensor, weight: Tensor, offset: Tensor | None = None) -> Tensor:
         if offset is None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -28,37 +28,33 @@ class Composite(Objective):
         return Composite([part._replace(objective=part.objective.on(rows)) for part in self._parts])
 
     def start(self, y: Tensor, weight: Tensor, offset: Tensor | None = None) -> Tensor:
-        offsets = [None] * len(self._parts) if offset is None else self._by_part(offset)
-        parts = zip(self._targets(y, weight), offsets, strict=True)
-        return torch.cat([part.start(y, weight, own) for (part, y, weight), own in parts])
+        parts = self._by_part(offset, y, weight)
+        return torch.cat([part.start(y, weight, own) for part, own, y, weight in parts])
 
     def losses(self, raw: Tensor, y: Tensor, weight: Tensor) -> Tensor:
-        parts = zip(self._by_part(raw), self._targets(y, weight), strict=True)
-        losses = [part.losses(own, y, weight) for own, (part, y, weight) in parts]
+        losses = [part.losses(*own) for part, *own in self._by_part(raw, y, weight)]
         return sum(losses[1:], losses[0])
 
     def slopes(self, raw: Tensor, y: Tensor, weight: Tensor) -> Tensor:
-        parts = zip(self._by_part(raw), self._targets(y, weight), strict=True)
-        return torch.cat([part.slopes(own, y, weight) for own, (part, y, weight) in parts])
+        return torch.cat([part.slopes(*own) for part, *own in self._by_part(raw, y, weight)])
 
     def fill_derivatives(self, raw: Tensor, y: Tensor, weight: Tensor, out: Tensor) -> None:
-        parts = zip(self._by_part(raw), self._targets(y, weight), strict=True)
         derivatives = []
-        for own, (part, labels, weights) in parts:
-            derivatives.append(out.new_empty(2, *own.shape))
-            part.fill_derivatives(own, labels, weights, derivatives[-1])
+        for part, scores, labels, weights in self._by_part(raw, y, weight):
+            derivatives.append(out.new_empty(2, *scores.shape))
+            part.fill_derivatives(scores, labels, weights, derivatives[-1])
         out[:] = torch.cat(derivatives, 1)
 
-    def _by_part(self, raw: Tensor) -> Sequence[Tensor]:
-        return raw.split([part.n_scores for part in self._parts])
-
-    def _targets(self, y: Tensor, weight: Tensor) -> Iterator[tuple[Objective, Tensor, Tensor]]:
-        columns = y.split([part.n_targets for part in self._parts])
-        for part, own in zip(self._parts, columns, strict=True):
+    def _by_part(self, raw: Tensor | None, y: Tensor, weight: Tensor) -> Iterator[tuple[Any, ...]]:
+        """Each part's objective, with its own raw scores, targets and row weights."""
+        sizes = [part.n_scores for part in self._parts]
+        scores = [None] * len(sizes) if raw is None else raw.split(sizes)
+        targets = y.split([part.n_targets for part in self._parts])
+        for part, own, labels in zip(self._parts, scores, targets, strict=True):
             if part.class_weights is None:
-                yield part.objective, own, weight
+                yield part.objective, own, labels, weight
                 continue
-            known = own == own
-            labels = torch.where(known, own, 0.0)
+            known = labels == labels
+            labels = torch.where(known, labels, 0.0)
             factors = part.class_weights.to(y.device)[labels[0].long()] * known[0]
-            yield part.objective, labels, weight * factors
+            yield part.objective, own, labels, weight * factors

@@ -7,9 +7,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from tabdet.exact.compiler import formula
 from tabdet.exact.primitives import Values, where
-from tabdet.objectives.base import Pointwise
+from tabdet.objectives.base import Derivatives, Pointwise
 from tabdet.objectives.classification import MulticlassLogLoss
 from tabdet.objectives.composite import Composite, Part
 
@@ -22,23 +21,14 @@ def reconstruction(n_numbers: int, n_labels: Sequence[int]) -> Composite:
     return Composite(parts)
 
 
-@formula
-def _residual(raw: Values, y: Values) -> Values:
-    return where(y == y, raw - y, 0.0)
-
-
-@formula
-def _loss(raw: Values, y: Values, shape: float, size: Values) -> Values:
-    return _residual(raw, y) * _residual(raw, y) * 0.5
-
-
-@formula
-def _derivatives(raw: Values, y: Values, shape: float, size: Values) -> tuple[Values, Values]:
-    return _residual(raw, y), 1.0
-
-
 class _Numbers(Pointwise):
-    loss, derivatives = _loss, _derivatives
+    @staticmethod
+    def loss(raw: Values, y: Values, shape: float, size: Values) -> Values:
+        return where(y == y, (raw - y) * (raw - y) * 0.5, 0.0)
+
+    @staticmethod
+    def derivatives(raw: Values, y: Values, shape: float, size: Values) -> Derivatives:
+        return where(y == y, raw - y, 0.0), 1.0
 
     def start(self, y: Tensor, weight: Tensor, offset: Tensor | None = None) -> Tensor:
         return torch.zeros(len(y), dtype=torch.float64)
