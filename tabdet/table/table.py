@@ -69,7 +69,7 @@ class Table:
         return self._originals()
 
     def forget_keys(self) -> None:
-        """Free their memory until the next use."""
+        """Free the memory of `keys` and `originals`. The next use computes them again."""
         for each in (self._keys, self._originals):
             getattr(each, "cache_clear", int)()
 
@@ -108,11 +108,10 @@ class Encoding:
         return self.offset_columns.widen_schema(self.schema)
 
     def read(self, rows: Rows, owner: str, *, allow_extra: bool = True) -> Table:
-        n_rows, weight, keep = _weigh(rows)
-        rows = _with_offset_apart(rows, self.offset_columns, keep)
+        rows, n_rows, keep = _begin(rows, self.offset_columns)
         values = self.schema.encode(rows.X, keep, owner=owner, allow_extra=allow_extra)
         y = None if self.target is None else self.target.encode(rows.y, n_rows, keep)
-        return _assemble(self.schema, values, y, weight, rows, n_rows, keep)
+        return _assemble(self.schema, values, y, rows, keep)
 
     def read_eval_sets(self, named: dict[str, Rows]) -> dict[str, Table]:
         tables = {}
@@ -137,16 +136,14 @@ def learn_encoding(
     offset_columns: OffsetColumns = OffsetColumns(),  # noqa: B008  # It is frozen.
 ) -> tuple[Encoding, Table]:
     """A `task` of None leaves `y` unread. `categorical_features` does not count offset columns."""
-    n_rows, weight, keep = _weigh(rows)
-    rows = _with_offset_apart(rows, offset_columns, keep)
+    rows, n_rows, keep = _begin(rows, offset_columns)
     if pretrained_schema is None:
         schema, values = Schema.infer(rows.X, keep, categorical_features)
     else:
         schema = pretrained_schema.inherited_by(rows.X, categorical_features)
         values = schema.encode(rows.X, keep, owner="the pretrainer", allow_extra=False)
     target, y = (None, None) if task is None else Target.infer(rows.y, task, n_rows, keep)
-    table = _assemble(schema, values, y, weight, rows, n_rows, keep)
-    return Encoding(schema, target, offset_columns), table
+    return Encoding(schema, target, offset_columns), _assemble(schema, values, y, rows, keep)
 
 
 def named_eval_sets(eval_set: Any) -> dict[str, Rows]:
@@ -171,35 +168,28 @@ def _is_one_set(item: Any) -> bool:
     )
 
 
-def _with_offset_apart(rows: Rows, columns: OffsetColumns, keep: np.ndarray | None) -> Rows:
-    """Move the offset columns from X to `offset`. An explicit offset takes precedence."""
-    if not columns.positions:
-        return rows
-    offset = columns.read(rows.X, keep) if rows.offset is None else rows.offset
-    return rows._replace(X=columns.remove(rows.X), offset=offset)
+def _begin(rows: Rows, columns: OffsetColumns) -> tuple[Rows, int, np.ndarray | None]:
+    """Read the weights, and move any offset columns from X to `offset`, unless that is given.
 
-
-def _weigh(rows: Rows) -> tuple[int, np.ndarray | None, np.ndarray | None]:
-    """The number of rows, their weights, and a mask of positive weights if any is 0."""
+    Also returns the number of rows, and a mask of the positive weights if any is 0.
+    """
     n_rows = count_rows(rows.X)
     if not workers.count(n_rows):
         raise ValueError("No worker holds any row of X.")
     weight = read_weights(rows.sample_weight, n_rows)
-    if weight is None or weight.all():
-        return n_rows, weight, None
-    return n_rows, weight[weight > 0], weight > 0
+    keep = None if weight is None or weight.all() else weight > 0
+    reads_offset = columns.positions and rows.offset is None
+    offset = columns.read(rows.X, keep) if reads_offset else rows.offset
+    return Rows(columns.remove(rows.X), rows.y, weight, offset, rows.groups), n_rows, keep
 
 
 def _assemble(
-    schema: Schema,
-    values: np.ndarray,
-    y: np.ndarray | None,
-    weight: np.ndarray | None,
-    rows: Rows,
-    n_given: int,
-    keep: np.ndarray | None,
+    schema: Schema, values: np.ndarray, y: np.ndarray | None, rows: Rows, keep: np.ndarray | None
 ) -> Table:
+    """`values` and `y` hold only the rows in `keep`, and `rows` all of them."""
     X, n_rows = torch.from_numpy(values), len(values)
+    n_given = n_rows if keep is None else len(keep)
+    weight = rows.sample_weight if keep is None else rows.sample_weight[keep]
     target = _tensor(np.empty((n_rows, 0)) if y is None else y)
     given = _tensor(np.ones(n_rows) if weight is None else weight)
     extras = read_offset(rows.offset, n_given, keep), read_groups(rows.groups, n_given, keep)

@@ -81,13 +81,8 @@ class Target:
         return [canonical_text(label) for label in self.classes]
 
     def to_json(self) -> dict[str, Any]:
-        return {
-            "task": self.task,
-            "classes": None if self.classes is None else labels.to_json(self.classes),
-            "n_outputs": self.n_outputs,
-            "flat": self.flat,
-            "tasks": [task.to_json() for task in self.tasks],
-        }
+        classes = None if self.classes is None else labels.to_json(self.classes)
+        return vars(self) | {"classes": classes, "tasks": [task.to_json() for task in self.tasks]}
 
     @classmethod
     def from_json(cls, state: dict[str, Any]) -> Target:
