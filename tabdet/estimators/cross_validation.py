@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
 from statistics import fmean
 from typing import Any
@@ -14,15 +15,57 @@ from sklearn.pipeline import Pipeline
 from tqdm.auto import tqdm
 
 from tabdet.estimators.base import N_JOBS, TableEstimator
-from tabdet.estimators.cv_result import CrossValidation
 from tabdet.estimators.cv_splits import Split, splits_for, times_seen_by
-from tabdet.estimators.fold_views import fold_views, responses, scoring_labels
+from tabdet.estimators.fold_views import Classes, fold_views, responses, scoring_labels
 from tabdet.parallel import threads
 from tabdet.scorers import log_likelihood, neg_crps
+from tabdet.settings import require
 from tabdet.table.columns import count_rows, take_rows
+from tabdet.table.labels import by_task, most_probable
 from tabdet.table.rows import read_groups, read_offset, read_weights
 from tabdet.table.table import Rows
 from tabdet.table.target import Target
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class CrossValidation:
+    """Prints as a table of scores.
+
+    A row that several folds test has their mean prediction. One that none tests has NaN, or
+    None for its label.
+    """
+
+    scores: dict[str, np.ndarray]  # by scorer, a value for each fold
+    oof_predictions: np.ndarray  # as from `predict`, each row by a model that did not train on it
+    oof_probabilities: Any  # as from `predict_proba`; None for regression
+    classes: Classes
+    models: list[Any]
+    splits: list[Split]  # each fold's training and test positions
+
+    def predict(self, X: Any, *, offset: Any = None) -> np.ndarray:
+        """The fold models' mean prediction, or the class of their highest mean probability."""
+        mean = self._mean(X, offset)
+        return mean if self.classes is None else most_probable(self.classes, mean)
+
+    def predict_proba(self, X: Any, *, offset: Any = None) -> Any:
+        if self.classes is None:
+            raise AttributeError(
+                "predict_proba needs classifiers, and these models are regressors."
+            )
+        return by_task(self.classes, self._mean(X, offset))
+
+    def _mean(self, X: Any, offset: Any) -> np.ndarray:
+        """Adds the models in order: the rounding of `np.mean` would depend on the array's shape."""
+        first, *others = (responses(model, self.classes, X, offset) for model in self.models)
+        return sum(others, first) / len(self.models)
+
+    def __repr__(self) -> str:
+        table = [["fold", *map(str, range(1, len(self.models) + 1)), "mean", "std"]]
+        for name, values in self.scores.items():
+            numbers = *values, values.mean(), values.std()
+            table.append([name, *(f"{v:#.4g}".rstrip(".") for v in numbers)])
+        padded = [[cell.rjust(max(map(len, column))) for cell in column] for column in table]
+        return "\n".join("  ".join(row) for row in zip(*padded, strict=True))
 
 
 def cross_validate(
@@ -56,8 +99,7 @@ def cross_validate(
         random_state: the seed of the folds, when `cv` is a number.
     """
     prefix, final = _final_step(estimator)
-    if not N_JOBS.accepts(n_jobs):
-        raise ValueError(f"n_jobs must be {N_JOBS.wording}, not {n_jobs!r}.")
+    require("n_jobs", n_jobs, N_JOBS)
     n_rows = count_rows(X)
     weight = read_weights(sample_weight, n_rows)
     keep = np.ones(n_rows, bool) if weight is None else weight > 0
@@ -94,8 +136,27 @@ def cross_validate(
         desc="Cross-validation", total=len(splits), unit="fold", disable=not final.verbose
     ) as bar:
         finished = threads.side_by_side(run_fold, splits, threads.from_n_jobs(n_jobs) or 1)
+    return _gather(finished, splits, n_rows, classes)
+
+
+def _gather(
+    finished: Sequence[Any], splits: list[Split], n_rows: int, classes: Classes
+) -> CrossValidation:
+    """From each fold's model, scores and predictions."""
     models, scores, predictions = zip(*finished, strict=True)
-    return CrossValidation.gather(models, scores, predictions, splits, n_rows, classes)
+    total, count = np.zeros((n_rows, *predictions[0].shape[1:])), np.zeros(n_rows)
+    for (_, test), predicted in zip(splits, predictions, strict=True):
+        np.add.at(total, test, predicted)
+        np.add.at(count, test, 1)
+    mean = (total.T / np.where(count > 0, count, np.nan)).T
+    by_scorer = {name: np.array([fold[name] for fold in scores]) for name in scores[0]}
+    if classes is None:
+        return CrossValidation(by_scorer, mean, None, None, list(models), splits)
+    labels = most_probable(classes, total)
+    if not count.all():
+        labels = labels.astype(object)
+        labels[count == 0] = None
+    return CrossValidation(by_scorer, labels, by_task(classes, mean), classes, list(models), splits)
 
 
 def _final_step(estimator: Any) -> tuple[str, Any]:
@@ -113,12 +174,10 @@ def _final_step(estimator: Any) -> tuple[str, Any]:
 
 
 def _scorers(scoring: Any, classes: np.ndarray | None) -> dict[str, Callable[..., float]]:
-    if scoring is None:
-        scoring = (
-            ["r2", "neg_root_mean_squared_error"]
-            if classes is None
-            else ["accuracy", "neg_log_loss"]
-        )
+    if scoring is None and classes is None:
+        scoring = ["r2", "neg_root_mean_squared_error"]
+    elif scoring is None:
+        scoring = ["accuracy", "neg_log_loss"]
     if isinstance(scoring, str) or callable(scoring):
         scoring = [scoring]
     if not isinstance(scoring, Mapping):
@@ -139,11 +198,10 @@ def _scorers(scoring: Any, classes: np.ndarray | None) -> dict[str, Callable[...
 
 
 def _fit_fold(model: Any, prefix: str, rows: Rows) -> Any:
-    extras = {prefix + name: getattr(rows, name) for name in ("sample_weight", "offset", "groups")}
+    given = {name: getattr(rows, name) for name in ("sample_weight", "offset", "groups")}
+    extras = {prefix + name: value for name, value in given.items() if value is not None}
     final = _final_step(model)[1]
     verbose, final.verbose = final.verbose, 0  # One bar counts the folds instead.
-    model.fit(
-        rows.X, rows.y, **{name: value for name, value in extras.items() if value is not None}
-    )
+    model.fit(rows.X, rows.y, **extras)
     final.verbose = verbose
     return model
