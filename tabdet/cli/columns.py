@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -82,6 +82,11 @@ class Reader:
         return code or (text if is_typed else composed(text))
 
 
+# Both are keyed by role, such as "X", and then by column name.
+Readers = dict[str, dict[str, Reader]]
+Arrays = dict[str, dict[str, np.ndarray]]
+
+
 def format_of(file: TableFile, kind: str | None) -> CellFormat:
     """The format of a column's cells. The options do not apply to Parquet's typed columns."""
     return file.cell_format if file.kinds is None or kind == "category" else _PARQUET_FORMAT
@@ -98,12 +103,10 @@ def survey(file: TableFile, positions: Sequence[int]) -> dict[int, tuple[str, bo
     return {at: (kind_from(own), len(own) <= 1) for at, own in looks.items()}
 
 
-def read_chunks(
-    file: TableFile, readers: Mapping[str, Mapping[str, Reader]]
-) -> Iterator[dict[str, dict[str, np.ndarray]]]:
-    """Readers and the arrays they yield are keyed by role, such as "X", then by column name."""
+def read_chunks(file: TableFile, readers: Readers) -> Iterator[Arrays]:
+    """After the last chunk, it warns of categories that the model never saw."""
     for chunk in file.chunks():
-        arrays: dict[str, dict[str, np.ndarray]] = {role: {} for role in readers}
+        arrays: Arrays = {role: {} for role in readers}
         faults = []
         for role, own in readers.items():
             for name, reader in own.items():
@@ -117,26 +120,21 @@ def read_chunks(
             more = [f"{len(faults) - 5} more column(s) have such cells."] * (len(faults) > 5)
             raise ValueError("\n".join(faults[:5] + more))
         yield arrays
-
-
-def read_whole(
-    file: TableFile, readers: Mapping[str, Mapping[str, Reader]]
-) -> dict[str, dict[str, np.ndarray]]:
-    chunks = list(read_chunks(file, readers))
-    return {
-        role: {name: np.concatenate([chunk[role].pop(name) for chunk in chunks]) for name in own}
-        for role, own in readers.items()
-    }
-
-
-def warn_of_unseen(file: TableFile, readers: Mapping[str, Reader]) -> None:
-    for name, reader in readers.items():
+    for name, reader in readers["X"].items():
         if reader.n_unseen:
             warnings.warn(
                 f"In {reader.n_unseen} row(s) of {file.label}, {name!r} has a category that the "
                 f"model never saw ({show(reader.unseen)}). It is read as missing.",
                 stacklevel=1,
             )
+
+
+def read_whole(file: TableFile, readers: Readers) -> Arrays:
+    chunks = list(read_chunks(file, readers))
+    return {
+        role: {name: np.concatenate([chunk[role].pop(name) for chunk in chunks]) for name in own}
+        for role, own in readers.items()
+    }
 
 
 def _describe(file: TableFile, reader: Reader, row: int, misfit: Misfit) -> str:

@@ -18,8 +18,8 @@ from tabdet.cli.parsing import Parser, described
 from tabdet.estimators.base import fitted_of
 from tabdet.table.cells import show
 
-# These stop a fit early. Lightning's other options are refused, or leave the model as it is.
-_LIMITS = "max_epochs", "max_steps", "max_time", "limit_train_batches", "fast_dev_run", "callbacks"
+# These and callbacks stop a fit early. Lightning's other options are refused, or change no bit.
+_LIMITS = "max_epochs", "max_steps", "max_time", "limit_train_batches", "fast_dev_run"
 _STARTS = {"pretrainer": "pretrainer", "warm_start": "model that the fit continued"}
 
 
@@ -38,7 +38,7 @@ def inspect(arguments: Sequence[str]) -> None:
     if config.prints_config:
         if not (record := fitted_of(model).origin.get("command_line")):
             raise ValueError(f"{config.model} was trained in Python, so it holds no config.")
-        settings = record["config"]["model"]  # With the seed that was drawn.
+        settings = record["config"]["model"]  # Its seed may be null, so fill in the one used.
         settings.get("init_args", settings)["random_state"] = model.settings_["random_state"]
         print(yaml.safe_dump(record["config"], sort_keys=False, allow_unicode=True), end="")
     elif config.other is None:
@@ -63,25 +63,16 @@ def _sections(model: Any) -> Iterator[str]:
         facts.append(("file", record["config"]["data"]["path"]))
         facts += [("target", name) for name in record["roles"]["y"]]
     for task in target.each_task if target else ():
-        facts += (
-            [("classes", show(list(map(str, task.classes)), 10))]
-            if task.classes is not None
-            else []
-        )
+        if task.classes is not None:
+            facts.append(("classes", show(list(map(str, task.classes)), 10)))
     yield f"{type(model).__name__}\n{reports.aligned(facts)}"
     if fitted.scores:
         yield f"Validation\n{reports.scores(fitted.scores)}"
     rows, importances = [("column", "read as", "importance", "")], model.feature_importances_
     for at, (kind, levels) in enumerate(zip(schema.kinds, schema.levels, strict=True)):
         name, share = schema.names[at] if schema.names else str(at), importances[at]
-        rows.append(
-            (
-                name,
-                NOUNS[kind],
-                f"{share:.3f}",
-                f"{len(levels):,}: {show(levels, 3)}" * bool(levels),
-            )
-        )
+        examples = f"{len(levels):,}: {show(levels, 3)}" if levels else ""
+        rows.append((name, NOUNS[kind], f"{share:.3f}", examples))
     yield f"Columns\n{reports.aligned(rows)}"
     given = model.get_params(deep=False)
     settings = [
@@ -102,9 +93,7 @@ def _comparison(path: str, first: Any, other_path: str, second: Any) -> str:
             "A callback, a trainer's limit or an edit of the module may have changed one.",
             "If not, run `tabdet verify` on both machines.",
         ]
-    return f"{heading}\n\nThe fingerprints differ because of\n" + "\n".join(
-        f"  {r}" for r in reasons
-    )
+    return "\n  ".join([f"{heading}\n\nThe fingerprints differ because of", *reasons])
 
 
 def _differences(first: Any, second: Any) -> Iterator[str]:
@@ -123,7 +112,7 @@ def _differences(first: Any, second: Any) -> Iterator[str]:
                     yield f"how {name!r} was read: {kinds[0]} against {kinds[1]}"
                 elif schemas[0].levels[at] != schemas[1].levels[at]:
                     yield f"the categories of {name!r}"
-    # What "auto" became follows from the rest, so it is no cause.
+    # A setting that both left at "auto" only reflects another difference, so it is not listed.
     asked = [model.get_params(deep=False) for model in (first, second)]
     for name, value in sorted(first.settings_.items()):
         other = second.settings_.get(name, value)
@@ -135,9 +124,7 @@ def _facts(model: Any) -> dict[str, Any]:
     fitted = fitted_of(model)
     origin, target, spread = fitted.origin, fitted.encoding.target, fitted.uncertainty
     trainer = origin.get("command_line", {}).get("config", {}).get("trainer", {})
-    trainer = trainer | {
-        "callbacks": re.findall(r"'class_path': '.*?(\w+)'", str(trainer.get("callbacks")))
-    }
+    callbacks = re.findall(r"'class_path': '.*?(\w+)'", str(trainer.get("callbacks")))
     return {
         "the kind of model": type(model).__name__,
         "the release": origin["versions"]["tabdet"],
@@ -148,6 +135,7 @@ def _facts(model: Any) -> dict[str, Any]:
         **{f"the {noun}": origin[name] and origin[name][:16] for name, noun in _STARTS.items()},
         "calibration on fresh rows": bool(spread and spread.is_conformal),
         **{f"--trainer.{name}": trainer.get(name) for name in _LIMITS},
+        "--trainer.callbacks": callbacks,
     }
 
 

@@ -40,12 +40,9 @@ class _LightningParser(Parser, LightningArgumentParser):
     unlisted = ("trainer", "model", "print_")
 
     def dump(self, *args: Any, **kwargs: Any) -> str:
-        """Configs name a family alone, so they outlast any move of its class."""
-        return (
-            super()
-            .dump(*args, **kwargs)
-            .replace(f"class_path: {families.__name__}.", "class_path: ")
-        )
+        """Write a family's name without its module, so that configs work if the class moves."""
+        text = super().dump(*args, **kwargs)
+        return text.replace(f"class_path: {families.__name__}.", "class_path: ")
 
 
 class TrainingCLI(WithoutInstantiators, LightningCLI):
@@ -120,13 +117,10 @@ class TrainingCLI(WithoutInstantiators, LightningCLI):
                 error = error.__cause__
             raise ValueError(" ".join(str(error).splitlines()[:2])) from None
         self.data = DataOptions.of(self.config_init["data"].as_dict())
-        self.family, self.settings = (
-            type(self.config_init["model"]),
-            self.config_init["model"].settings,
-        )
-        usual = {
-            n: p.default for n, p in inspect.signature(pl.Trainer).parameters.items()
-        } | _DEFAULTS
+        self.family = type(self.config_init["model"])
+        self.settings = self.config_init["model"].settings
+        parameters = inspect.signature(pl.Trainer).parameters
+        usual = {name: each.default for name, each in parameters.items()} | _DEFAULTS
         self.trainer_options = {
             name: value
             for name, value in vars(self.config_init["trainer"]).items()
@@ -135,7 +129,7 @@ class TrainingCLI(WithoutInstantiators, LightningCLI):
 
 
 def _answer_model_questions(command: str, arguments: list[str], parser: Any) -> None:
-    """jsonargparse would answer these at great length."""
+    """Handle --model.help and unknown families or settings, more briefly than jsonargparse."""
     words = [part for each in arguments for part in each.split("=", 1 if each[:2] == "--" else 0)]
     values = dict(zip(words, [*words[1:], ""], strict=False))
     chosen = values.get("--model.help") or values.get("--model") or ""

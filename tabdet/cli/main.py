@@ -45,11 +45,13 @@ _MISTAKES = ValueError, OSError, FloatingPointError, MemoryError
 def main(arguments: Sequence[str] | None = None) -> int:
     arguments = list(sys.argv[1:] if arguments is None else arguments)
     command = _parser().parse_args(arguments[:1] or ["--help"]).command
+    module, _ = COMMANDS[command]
     with warnings.catch_warnings():
         warnings.showwarning = _show_warning
         try:
-            module = _import(COMMANDS[command][0])
-            status = getattr(module, command)(arguments[1:])
+            if module == "training":
+                import_module("tabdet.training")  # It imports Lightning without side effects.
+            status = getattr(import_module(f"tabdet.cli.{module}"), command)(arguments[1:])
             sys.stdout.flush()
         except BrokenPipeError:  # The reader, such as `head`, has seen enough.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -85,12 +87,6 @@ def _parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"tabdet {tabdet.__version__}")
     return parser
-
-
-def _import(module: str) -> Any:
-    if module == "training":
-        import_module("tabdet.training")  # It imports Lightning without side effects.
-    return import_module(f"tabdet.cli.{module}")
 
 
 def _show_warning(

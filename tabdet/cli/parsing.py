@@ -54,7 +54,7 @@ class Parser(ArgumentParser):
         return self.parse_args(words)
 
     def error(self, message: str, ex: Exception | None = None) -> NoReturn:
-        if not self.exit_on_error:  # jsonargparse is trying a value out.
+        if not self.exit_on_error:  # jsonargparse is testing a value against a type.
             super().error(message, ex)
         known = [name for action in self._actions for name in action.option_strings]
         typed = [name for name in re.findall(r"--[\w.-]+", message) if name not in known]
@@ -77,15 +77,11 @@ def described(command: str, usage: str, epilog: str | None = None) -> dict[str, 
 
 def listing(rows: Iterable[tuple[str, str]]) -> str:
     """Names on the left, and their wrapped descriptions on the right."""
-    lines = []
+    indent, lines = " " * _COLUMN, []
     for name, description in rows:
+        head = f"  {name}\n{indent}" if len(name) > _COLUMN - 4 else f"  {name}".ljust(_COLUMN)
         wrapped = textwrap.wrap(description, _WIDTH - _COLUMN, break_on_hyphens=False)
-        if len(name) > _COLUMN - 4:
-            lines.append(f"  {name}")
-            name = ""
-        for line in wrapped:
-            lines.append(f"  {name:{_COLUMN - 2}}{line}")
-            name = ""
+        lines.append(head + f"\n{indent}".join(wrapped))
     return "\n".join(lines)
 
 

@@ -12,7 +12,7 @@ import numpy as np
 
 import tabdet
 from tabdet.cli import columns, reports, tables, writing
-from tabdet.cli.columns import Reader
+from tabdet.cli.columns import Arrays, Reader, Readers
 from tabdet.cli.options import (
     CELL_FORMAT,
     LAYOUT,
@@ -43,7 +43,7 @@ class _Job(NamedTuple):
     options: DataOptions
     file: TableFile
 
-    def with_inputs(self, readers: dict[str, dict[str, Reader]]) -> dict[str, dict[str, Reader]]:
+    def with_inputs(self, readers: Readers) -> Readers:
         taken = {each.position for own in readers.values() for each in own.values()}
         taken |= set(self.file.find_all(self.options.ignore, "--data.ignore"))
         free = [at for at in self.file.possible_inputs if at not in taken]
@@ -72,14 +72,10 @@ def predict(arguments: Sequence[str]) -> None:
         job.file.writes_every_row = True
         readers = tables.extra_readers(job.file, job.options, ("offset",))
         kept = job.file.find_all(config.keep, "--keep")
-        readers = job.with_inputs(
-            readers | {"kept": {job.file.names[at]: Reader(at, "text") for at in kept}}
-        )
-        chunks = columns.read_chunks(job.file, readers)
-        n_rows = writing.write(
-            (_output(job, each, config.coverage) for each in chunks), config.output
-        )
-        columns.warn_of_unseen(job.file, readers["X"])
+        readers["kept"] = {job.file.names[at]: Reader(at, "text") for at in kept}
+        chunks = columns.read_chunks(job.file, job.with_inputs(readers))
+        outputs = (_output(job, each, config.coverage) for each in chunks)
+        n_rows = writing.write(outputs, config.output)
     if config.output is not None:
         print(f"Wrote {n_rows:,} rows to {config.output}")
 
@@ -100,11 +96,7 @@ def test(arguments: Sequence[str]) -> None:
             file.names[at]: Reader(at, "category" if own else "number", own or None)
             for at, own in zip(positions, levels, strict=True)
         }
-        readers = job.with_inputs(readers)
-        arrays = columns.read_whole(file, readers)
-        tables.refuse_new_classes(file, readers["y"])
-        columns.warn_of_unseen(file, readers["X"])
-        rows = tables.as_rows(tables.labelled(arrays, file, job.options))
+        rows = tables.read_for_scoring(file, job.with_inputs(readers), job.options)
     table = fitted.read(rows, "the model")
     predictions = fitted.predictions(table, runtime_of(model)).T
     is_varied = bool((table.target.amax(0) > table.target.amin(0)).all())
@@ -166,7 +158,7 @@ def _inherit(options: DataOptions, record: dict[str, Any]) -> DataOptions:
     )
 
 
-def _output(job: _Job, arrays: tables.Arrays, coverage: float | None) -> dict[str, np.ndarray]:
+def _output(job: _Job, arrays: Arrays, coverage: float | None) -> dict[str, np.ndarray]:
     rows, target = tables.as_rows(arrays), job.fitted.target
     n_targets = target.n_outputs if target.is_regression else len(target.tasks) or 1
     names = job.record.get("roles", {}).get("y") or list(map(str, range(n_targets)))
@@ -186,8 +178,7 @@ def _values(model: Any, rows: Any, coverage: float | None) -> list[dict[str, np.
     parts = [{"prediction": own} for own in predictions.T]
     if coverage is not None or fitted_of(model).uncertainty is not None:
         ends = model.predict_interval(rows.X, coverage or 0.9, offset=rows.offset)
-        for own, (lower, upper) in zip(
-            parts, ends.reshape(-1, len(parts), 2).transpose(1, 2, 0), strict=True
-        ):
+        by_target = ends.reshape(-1, len(parts), 2).transpose(1, 2, 0)
+        for own, (lower, upper) in zip(parts, by_target, strict=True):
             own |= {"lower": lower, "upper": upper}
     return parts

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import warnings
 from collections import Counter
-from collections.abc import Mapping
 from dataclasses import replace
 from shlex import quote
 from typing import Any, NamedTuple
@@ -12,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tabdet.cli import columns
-from tabdet.cli.columns import Reader
+from tabdet.cli.columns import Arrays, Reader, Readers
 from tabdet.cli.options import DataOptions, as_list
 from tabdet.cli.source import Source
 from tabdet.cli.table_file import TableFile, folded, numbered
@@ -23,7 +22,6 @@ from tabdet.table.table import Rows
 from tabdet.table.target import CLASSIFICATION, MULTITASK, REGRESSION
 
 _MOST_CLASSES_TO_INFER = 20
-Arrays = dict[str, dict[str, np.ndarray]]
 
 
 class TrainingTable(NamedTuple):
@@ -32,7 +30,7 @@ class TrainingTable(NamedTuple):
     declared: list[str]  # the columns that categorical_features names
     label_texts: dict[str, dict[str, str]]  # for each target, each class as written in the file
     file: TableFile
-    readers: dict[str, dict[str, Reader]]
+    readers: Readers
     row_numbers: np.ndarray  # among the file's data rows, from 1; some may have been dropped
 
 
@@ -77,9 +75,8 @@ def read_training(
         advice = "If the column holds classes, pass --data.task classification."
         readers["numbers"] = {file.names[at]: Reader(at, "number", None, advice) for at in targets}
     arrays = columns.read_whole(file, readers)
-    columns.warn_of_unseen(file, readers["X"])
     n_rows = len(next(iter(arrays["X"].values())))
-    arrays = labelled(arrays | {"row": {"": np.arange(1, n_rows + 1)}}, file, options)
+    arrays = _labelled(arrays | {"row": {"": np.arange(1, n_rows + 1)}}, file, options)
     numbers = arrays.pop("row")[""]
     task, label_texts = _task(options.task, arrays), {}
     if task == REGRESSION:
@@ -112,10 +109,19 @@ def read_like(table: TrainingTable, source: Source, options: DataOptions) -> Row
             readers["X"][name] = replace(each, levels=levels, n_unseen=0)
     for name, label_texts in table.label_texts.items():
         readers["y"][name] = replace(readers["y"][name], kind="category", levels=list(label_texts))
+    return read_for_scoring(file, readers, options)
+
+
+def read_for_scoring(file: TableFile, readers: Readers, options: DataOptions) -> Rows:
+    """The labelled rows of a file, whose classes must all be known from training."""
     arrays = columns.read_whole(file, readers)
-    refuse_new_classes(file, readers["y"])
-    columns.warn_of_unseen(file, readers["X"])
-    return as_rows(labelled(arrays, file, options))
+    for name, reader in readers["y"].items():
+        if reader.n_unseen:
+            raise ValueError(
+                f"{name!r} in {file.label} has classes that training did not: "
+                f"{show(reader.unseen)}. The classes are {show(reader.levels or (), 10)}."
+            )
+    return as_rows(_labelled(arrays, file, options))
 
 
 def file_for_model(source: Source, options: DataOptions, schema: Schema, record: Any) -> TableFile:
@@ -160,9 +166,7 @@ def model_readers(file: TableFile, schema: Schema, free: list[int]) -> dict[str,
     return {name: Reader(at, kind, levels or None) for name, at, kind, levels in inputs}
 
 
-def extra_readers(
-    file: TableFile, options: DataOptions, roles: tuple[str, ...]
-) -> dict[str, dict[str, Reader]]:
+def extra_readers(file: TableFile, options: DataOptions, roles: tuple[str, ...]) -> Readers:
     readers = {}
     for role in roles:
         positions = file.find_all(getattr(options, role), f"--data.{role}")
@@ -173,7 +177,7 @@ def extra_readers(
     return readers
 
 
-def labelled(arrays: Arrays, file: TableFile, options: DataOptions) -> Arrays:
+def _labelled(arrays: Arrays, file: TableFile, options: DataOptions) -> Arrays:
     """Drop rows of weight 0. Rows without a target are an error, unless `drop_unlabelled`."""
     counts = next(iter(arrays.get("weight", {}).values()), np.float64(1)) != 0
     for role in ("weight", "offset", "groups"):
@@ -197,15 +201,6 @@ def labelled(arrays: Arrays, file: TableFile, options: DataOptions) -> Arrays:
     if not np.any(counts):
         raise ValueError(f"No row of {file.label} has both a target and a weight above 0.")
     return {role: {name: a[counts] for name, a in own.items()} for role, own in arrays.items()}
-
-
-def refuse_new_classes(file: TableFile, readers: Mapping[str, Reader]) -> None:
-    for name, reader in readers.items():
-        if reader.n_unseen:
-            raise ValueError(
-                f"{name!r} in {file.label} has classes that training did not: "
-                f"{show(reader.unseen)}. The classes are {show(reader.levels or (), 10)}."
-            )
 
 
 def as_rows(arrays: Arrays) -> Rows:
