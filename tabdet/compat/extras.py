@@ -37,7 +37,7 @@ class Callback:
 
 @dataclass
 class ClassificationSMOTE:
-    """Asks for `mixing=p`."""
+    """Becomes tabdet's setting `mixing=p`."""
 
     device_name: str | None = None
     p: float = 0.8
@@ -47,7 +47,7 @@ class ClassificationSMOTE:
 
 
 class RegressionSMOTE(ClassificationSMOTE):
-    """Asks for `mixing=p`."""
+    """Becomes tabdet's setting `mixing=p`."""
 
 
 class History(dict[str, list[float]]):

@@ -97,7 +97,7 @@ class _Model(BaseEstimator):
     @property
     def best_cost(self) -> float:
         """The score that decided the stop: the last metric on the last set."""
-        metric = self._model.stopping_metric if hasattr(self._model, "stopping_metric") else "loss"
+        metric = getattr(self._model, "stopping_metric", "loss")
         scores = self._model.validation_scores_ or {"loss": self.history["loss"][-1]}
         return scores[getattr(metric, "__name__", metric)]
 
@@ -112,7 +112,7 @@ class _Model(BaseEstimator):
         return self.estimator_
 
     def _settings(self, max_epochs: int, patience: int, batch_size: int | None) -> dict[str, Any]:
-        """Those that all four models share."""
+        """The tabdet settings that all four models derive in the same way."""
         if batch_size is None and (self.scheduler_params or {}).get("is_batch_level"):
             batch_size = 1024  # The script has counted its steps with pytorch-tabnet's default.
         given = {name: getattr(self, name) for name in _SAME_NAMES} | {
@@ -137,8 +137,7 @@ class _Model(BaseEstimator):
     def _fit(self, settings: dict[str, Any], callbacks: Any, warm_start: bool, **data: Any) -> Self:
         model, earlier = getattr(tabdet, self._kind)(**settings), vars(self).get("estimator_")
         if warm_start and earlier is not None:
-            kept = {name: earlier.settings_[name] for name in Design._fields}
-            kept |= {"categorical_features": earlier.categorical_features, "warm_start": True}
+            kept = _architecture(earlier) | {"warm_start": True}
             model = copy.copy(earlier).set_params(**model.get_params(deep=False) | kept)
         if callbacks:
             import_module("tabdet.training")  # It imports Lightning without side effects.
@@ -201,12 +200,8 @@ class _Supervised(_Model):
                 "augmentations must be tabdet.compat's ClassificationSMOTE or RegressionSMOTE."
             )
         shape = {name: getattr(augmentations, name, None) for name in ("alpha", "beta")}
-        self._note_meaningless(
-            _LOADER_ARGUMENTS | {"compute_importance"},
-            loader,
-            virtual_batch_size=virtual_batch_size,
-            **shape,
-        )
+        allowed = _LOADER_ARGUMENTS | {"compute_importance"}
+        self._note_meaningless(allowed, loader, virtual_batch_size=virtual_batch_size, **shape)
         weight = translation.sample_weight(weights, None if is_regressor(self) else y_train)
         sets = translation.named_sets(eval_set or [], eval_name)
         metrics = list(map(translation.metric, eval_metric or [self._usual_metric(y_train)]))
@@ -223,36 +218,42 @@ class _Supervised(_Model):
         data = {"X": X_train, "y": y_train, "sample_weight": weight, "eval_set": sets}
         return self._fit(settings, callbacks, warm_start and from_unsupervised is None, **data)
 
+    def predict(self, X: Any) -> Any:
+        return self._model.predict(X)
+
     def _usual_metric(self, y: Any) -> str:
-        raise NotImplementedError
+        return "mse" if is_regressor(self) else "logloss"
+
+
+def _architecture(model: Any) -> dict[str, Any]:
+    """The settings that a fit must share with the fitted model that it starts from."""
+    design = {name: model.settings_[name] for name in Design._fields}
+    return design | {"categorical_features": model.categorical_features}
 
 
 def _on_pretrainer(settings: dict[str, Any], pretrainer: Any) -> dict[str, Any]:
-    """Its architecture wins, as scripts expect, where tabdet's own estimators would refuse."""
-    theirs = {name: pretrainer.settings_[name] for name in Design._fields}
-    theirs["categorical_features"] = pretrainer.categorical_features
-    for name in [
-        name for name in theirs if str(settings.get(name, theirs[name])) != str(theirs[name])
-    ]:
-        warnings.warn(
-            f"{name} is {settings[name]!r}, but the pretrainer's {theirs[name]!r} is used.",
-            stacklevel=3,
-        )
+    """In a conflict the pretrainer's architecture wins, as in pytorch-tabnet, with a warning."""
+    theirs = _architecture(pretrainer)
+    for name, value in theirs.items():
+        if str(settings.get(name, value)) != str(value):
+            message = f"{name} is {settings[name]!r}, but the pretrainer's {value!r} is used."
+            warnings.warn(message, stacklevel=3)
     return settings | theirs | {"pretrainer": pretrainer}
 
 
-class TabNetClassifier(ClassifierMixin, _Supervised):
-    _kind = "TabNetClassifier"
+class _Classifier(_Supervised):
+    """With several tasks, probabilities and classes are lists, with an entry for each."""
 
-    def predict(self, X: Any) -> np.ndarray:
-        return self._model.predict(X)
-
-    def predict_proba(self, X: Any) -> np.ndarray:
+    def predict_proba(self, X: Any) -> Any:
         return self._model.predict_proba(X)
 
     @property
-    def classes_(self) -> np.ndarray:
+    def classes_(self) -> Any:
         return self._model.classes_
+
+
+class TabNetClassifier(ClassifierMixin, _Classifier):
+    _kind = "TabNetClassifier"
 
     @property
     def target_mapper(self) -> dict[Any, int]:
@@ -266,7 +267,7 @@ class TabNetClassifier(ClassifierMixin, _Supervised):
         return "auc" if len(set(np.ravel(y).tolist())) == 2 else "accuracy"
 
 
-class TabNetMultiTaskClassifier(_Supervised):
+class TabNetMultiTaskClassifier(_Classifier):
     _kind = "TabNetMultiTaskClassifier"
 
     def predict(self, X: Any) -> list[np.ndarray]:
@@ -274,25 +275,9 @@ class TabNetMultiTaskClassifier(_Supervised):
         tasks = zip(self.classes_, self.predict_proba(X), strict=True)
         return [classes[own.argmax(1)] for classes, own in tasks]
 
-    def predict_proba(self, X: Any) -> list[np.ndarray]:
-        return self._model.predict_proba(X)
-
-    @property
-    def classes_(self) -> list[np.ndarray]:
-        return self._model.classes_
-
-    def _usual_metric(self, y: Any) -> str:
-        return "logloss"
-
 
 class TabNetRegressor(RegressorMixin, _Supervised):
     _kind = "TabNetRegressor"
-
-    def predict(self, X: Any) -> np.ndarray:
-        return self._model.predict(X)
-
-    def _usual_metric(self, y: Any) -> str:
-        return "mse"
 
 
 class TabNetPretrainer(_Model):

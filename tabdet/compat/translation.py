@@ -13,30 +13,18 @@ import torch
 from sklearn.utils.class_weight import compute_sample_weight
 from torch import Tensor
 
-_NO_NORMALISATION = "there is no batch normalisation"
-_NO_LOADER = "the table stays on the device"
-_ONE_DECODER = "the decoder is one linear layer"
-_FROM_DATA = "it is read from the data"
-_FIXED = "it is fixed"
-MEANINGLESS = {
-    "virtual_batch_size": _NO_NORMALISATION,
-    "momentum": _NO_NORMALISATION,
-    "num_workers": _NO_LOADER,
-    "pin_memory": _NO_LOADER,
-    "drop_last": "the last batch is filled up",
-    "compute_importance": "importances are always computed",
-    "cat_dims": _FROM_DATA,
-    "input_dim": _FROM_DATA,
-    "output_dim": _FROM_DATA,
-    "n_shared_decoder": _ONE_DECODER,
-    "n_indep_decoder": _ONE_DECODER,
-    "epsilon": _FIXED,
-    "eps": _FIXED,
-    "alpha": _FIXED,
-    "beta": _FIXED,
-    "the pretrainer's lambda_sparse": "pretraining has no sparsity penalty",
-    "the pretrainer's loss_fn": _FIXED,
+# Why tabdet ignores some of pytorch-tabnet's arguments.
+_IGNORED = {
+    "there is no batch normalisation": ["virtual_batch_size", "momentum"],
+    "the table stays on the device": ["num_workers", "pin_memory"],
+    "the last batch is filled up": ["drop_last"],
+    "importances are always computed": ["compute_importance"],
+    "it is read from the data": ["cat_dims", "input_dim", "output_dim"],
+    "the decoder is one linear layer": ["n_shared_decoder", "n_indep_decoder"],
+    "pretraining has no sparsity penalty": ["the pretrainer's lambda_sparse"],
+    "it is fixed": ["epsilon", "eps", "alpha", "beta", "the pretrainer's loss_fn"],
 }
+MEANINGLESS = {name: reason for reason, names in _IGNORED.items() for name in names}
 _EXACT_OPTIMISERS = {torch.optim.Adam: ("adam", 0.0), torch.optim.AdamW: ("adamw", 0.01)}
 _already_named: set[str] = set()
 
