@@ -38,17 +38,20 @@ class SharedMemory:
     @classmethod
     def shared_by_all(cls, rank: int, gather: Callable[[Any], list[Any]]) -> SharedMemory | None:
         """None unless every worker can open the files of all others."""
-        with ExitStack() as scope:
-            own = _create(scope)
-            try:
-                paths, files = gather(own), []
-                with suppress(OSError):
-                    files = [scope.enter_context(open(path, "r+b")) for path in paths]
-                is_shared = all(gather(bool(files)))
-            finally:
-                if own:
-                    os.unlink(own)  # The memory lasts while it is open, so nothing is left.
-            return cls(rank, files, scope.pop_all()) if is_shared else None
+        path, folder = "", "/dev/shm" if os.path.isdir("/dev/shm") else None
+        prefix = f"tabdet-{os.urandom(8).hex()}"
+        # Leaving `named` deletes the file's name. Its memory lasts while a worker has it open.
+        with ExitStack() as scope, ExitStack() as named:
+            with suppress(OSError, AttributeError):  # macOS and Windows lack posix_fallocate.
+                own = named.enter_context(tempfile.NamedTemporaryFile(prefix=prefix, dir=folder))
+                os.posix_fallocate(own.fileno(), 0, _HEADER + 2 * CAPACITY)  # fails on a full disk
+                path = own.name
+            paths, is_ready = gather(path), False
+            with suppress(OSError):
+                files = [scope.enter_context(open(each, "r+b")) for each in paths]
+                fcntl.flock(files[rank], fcntl.LOCK_EX)
+                is_ready = True
+            return cls(rank, files, scope.pop_all()) if all(gather(is_ready)) else None
 
     def close(self) -> None:
         self._scope.close()
@@ -79,24 +82,6 @@ class SharedMemory:
             if is_lost and not barrier.reaches(counter, self._n_posted, 1):
                 raise RuntimeError(f"Worker {rank} has not posted its part.")
             time.sleep(min(waited / 10, 0.05))
-
-
-def _create(scope: ExitStack) -> str:
-    """The path of a new locked file, or "" where there is no shared memory to be had."""
-    if sys.platform == "win32":
-        return ""
-    path = ""
-    try:
-        folder = "/dev/shm" if os.path.isdir("/dev/shm") else None
-        descriptor, path = tempfile.mkstemp(prefix=f"tabdet-{os.urandom(8).hex()}", dir=folder)
-        file = scope.enter_context(os.fdopen(descriptor, "wb", 0))
-        fcntl.flock(file, fcntl.LOCK_EX)
-        os.posix_fallocate(descriptor, 0, _HEADER + 2 * CAPACITY)  # Fail now if the disk is full.
-    except (OSError, AttributeError):
-        if path:
-            os.unlink(path)
-        return ""
-    return path
 
 
 def _is_unlocked(file: Any) -> bool:

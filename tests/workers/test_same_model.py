@@ -77,7 +77,7 @@ def group(tmp_path):
 def test_plain_torch_kernels(name, group, monkeypatch):
     """And gloo alone, as between machines."""
     monkeypatch.setenv("TABDET_KERNELS", "torch")
-    monkeypatch.setattr("tabdet.parallel.shared_memory._create", lambda scope: "")
+    monkeypatch.delattr("os.posix_fallocate", raising=False)  # as on macOS and Windows
 
     def make(rank):
         model, X, y, weight = cases.case(name)
