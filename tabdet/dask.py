@@ -8,6 +8,7 @@ import uuid
 from collections import defaultdict
 from concurrent.futures import CancelledError
 from contextlib import closing, suppress
+from functools import partial
 from numbers import Real
 from typing import Any
 from urllib.parse import urlsplit
@@ -70,16 +71,12 @@ def fit(
         try:
             port = client.run(_open_store, name, workers=addresses[:1])[addresses[0]]
             place = Rendezvous(len(addresses), urlsplit(addresses[0]).hostname or "", port, name)
-            tasks = [
-                client.submit(
-                    _train,
-                    _Opaque((template, place, rank, empty)),
-                    shards[address],
-                    workers=[address],
-                    pure=False,
-                )
-                for rank, address in enumerate(addresses)
-            ]
+            tasks = []
+            for rank, address in enumerate(addresses):
+                table_names, futures = zip(*shards[address], strict=True)
+                # Dask searches a task's arguments for other tasks, but not those of a partial.
+                train = partial(_train, template, place, rank, empty, table_names)
+                tasks.append(client.submit(train, list(futures), workers=[address], pure=False))
             estimator._fitted = _outcome(client, tasks, addresses)
         finally:
             if alive := sorted(set(addresses) & set(client.nthreads())):
@@ -105,9 +102,8 @@ def predict(
     if isinstance(offset, Real):
         offset, options = None, options | {"offset": offset}
     sample = _call(estimator, method, _blank_row(estimator), None if offset is None else 0, options)
-    model = dask.delayed(
-        estimator, traverse=False, name=f"model-{estimator.fingerprint_}-{uuid.uuid4().hex}"
-    )
+    key = f"model-{estimator.fingerprint_}-{uuid.uuid4().hex}"
+    model = dask.delayed(estimator, traverse=False, name=key)
     lengths = X.chunks[0] if hasattr(X, "chunks") else itertools.repeat(np.nan)
     blocks = [
         dask.array.from_delayed(
@@ -120,13 +116,6 @@ def predict(
     return dask.array.concatenate(blocks, allow_unknown_chunksizes=True)
 
 
-class _Opaque:
-    """Keeps Dask from searching a value for tasks."""
-
-    def __init__(self, value: Any) -> None:
-        self.value = value
-
-
 def _partitions(rows: Rows) -> list[Any]:
     """A delayed `Rows` for each partition, which brings its parts together on one worker."""
     columns: list[list[Any]] = []
@@ -135,15 +124,10 @@ def _partitions(rows: Rows) -> list[Any]:
             raise ValueError(
                 f"{name} must be a Dask array, frame or series, not a {type(part).__name__}."
             )
-        if hasattr(part, "chunks") and part.ndim == 2 and part.numblocks[1] > 1:
-            part = part.rechunk({1: -1})
-        blocks = (
-            None
-            if part is None
-            else np.ravel(part.to_delayed())
-            if hasattr(part, "chunks")
-            else part.to_delayed()
-        )
+        if hasattr(part, "chunks"):  # an array, which may be cut between columns too
+            blocks = (part.rechunk({1: -1}) if part.ndim == 2 else part).to_delayed().ravel()
+        else:
+            blocks = None if part is None else part.to_delayed()
         if columns and blocks is not None and len(blocks) != len(columns[0]):
             raise ValueError(f"{name} has {len(blocks)} partitions, but X has {len(columns[0])}.")
         columns.append([None] * len(columns[0]) if blocks is None else list(blocks))
@@ -151,13 +135,12 @@ def _partitions(rows: Rows) -> list[Any]:
 
 
 def _checked(*parts: Any) -> Rows:
-    """Lengths that only agreed in total would pair rows wrongly."""
-    lengths = {
-        name: p.shape[0] for name, p in zip(Rows._fields, parts, strict=True) if p is not None
-    }
+    """One partition's rows. Lengths that only agreed in total would pair rows wrongly."""
+    rows = Rows(*parts)
+    lengths = {name: part.shape[0] for name, part in rows._asdict().items() if part is not None}
     if len(set(lengths.values())) > 1:
         raise ValueError(f"The partitions do not match: one has these numbers of rows: {lengths}.")
-    return Rows(*parts)
+    return rows
 
 
 def _no_rows(part: Any) -> Any:
@@ -176,7 +159,7 @@ def _by_worker(client: Any, parts: dict[Any, list[Any]]) -> dict[str, list[tuple
     holders, shards = client.who_has(futures), defaultdict(list)
     for name, own in parts.items():
         for future in own:
-            shards[min(holders[future.key])].append((_Opaque(name), future))
+            shards[min(holders[future.key])].append((name, future))
     return shards
 
 
@@ -192,10 +175,12 @@ def _end_fit(name: str) -> None:
         _process_groups.pop(key).is_abandoned = True
 
 
-def _train(job: _Opaque, parts: list[tuple[_Opaque, Rows]]) -> Any:
+def _train(
+    template: Any, place: Rendezvous, rank: int, empty: Any, names: Any, parts: list[Rows]
+) -> Any:
+    """`names` gives the table of each of the `parts`, and `empty` each table without rows."""
     from tabdet.training.strategy import Workers
 
-    template, place, rank, empty = job.value
     worker = distributed.get_worker()
     model = copy.copy(template).set_params(n_jobs=template.n_jobs or worker.state.nthreads)
     if rank:
@@ -203,7 +188,9 @@ def _train(job: _Opaque, parts: list[tuple[_Opaque, Rows]]) -> Any:
     with closing(place.join(rank, urlsplit(worker.address).hostname)) as group:
         _process_groups[place.name, rank] = group
         tables = {
-            name: _joined([rows for own, rows in parts if own.value == name] or [blank])
+            name: _joined(
+                [rows for own, rows in zip(names, parts, strict=True) if own == name] or [blank]
+            )
             for name, blank in empty.items()
         }
         devices = local_devices(model._training_device(), 1)
@@ -218,7 +205,7 @@ def _joined(parts: list[Rows]) -> Rows:
         if blocks[0] is None or len(blocks) == 1:
             return blocks[0]
         if hasattr(blocks[0], "iloc"):
-            from dask.dataframe.dispatch import concat  # It unites the categories.
+            from dask.dataframe.dispatch import concat  # Unlike pandas', it merges categories.
 
             return concat(blocks, ignore_order=True)
         from dask.array.core import concatenate_lookup
