@@ -14,7 +14,7 @@ try:
 except ImportError as error:
     raise ImportError("tabdet.plots needs matplotlib: pip install matplotlib") from error
 from matplotlib.axes import Axes
-from matplotlib.ticker import FuncFormatter, MaxNLocator
+from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from tabdet.table.columns import count_rows
 
@@ -59,7 +59,7 @@ def importances(model: Any, top: int = 15, *, ax: Axes | None = None) -> Axes:
     ax = _axes(ax, 6, 1 + 0.25 * len(order))
     bars = ax.barh(np.arange(len(order)), shares[order], color=_BLUE, tick_label=names[order])
     ax.bar_label(bars, fmt="{:.1%}", padding=3, fontsize="small")
-    ax.xaxis.set_major_formatter(FuncFormatter(_percent))
+    ax.xaxis.set_major_formatter(PercentFormatter(1))
     ax.set_xlabel("share of attention" if hasattr(model, "masks") else "share of the splits' gain")
     ax.set_ylim(len(order) - 0.4, -0.6)
     ax.margins(x=0.12)
@@ -92,7 +92,7 @@ def masks(model: Any, X: Any, top: int = 20, *, ax: Any = None) -> np.ndarray:
         own.tick_params(left=False, labelleft=own is axes[0])
     axes[0].set_yticklabels(_names(model)[shown])
     axes[0].figure.colorbar(
-        image, ax=axes, label="share of attention", format=FuncFormatter(_percent), pad=0.02
+        image, ax=axes, label="share of attention", format=PercentFormatter(1), pad=0.02
     )
     return axes
 
@@ -168,7 +168,7 @@ def calibration(model: Any, X: Any, y: Any, *, offset: Any = None, ax: Axes | No
         ax.errorbar(claimed, observed, bars, color=colour, label=label, **style)
     ax.set(xlabel=names[0], ylabel=names[1], xlim=(-0.02, 1.02), ylim=(-0.02, 1.02), aspect="equal")
     for axis in (ax.xaxis, ax.yaxis):
-        axis.set_major_formatter(FuncFormatter(_percent))
+        axis.set_major_formatter(PercentFormatter(1))
     ax.legend(frameon=False, loc="upper left")
     return ax
 
@@ -182,10 +182,6 @@ def _reliability(probabilities: np.ndarray, labels: np.ndarray) -> tuple[Any, An
     numbers = (place * np.clip(len(labels) // 40, 2, 10)).astype(int)
     groups = [np.flatnonzero(numbers == number) for number in np.unique(numbers)]
     return tuple(np.array([(chances[g].mean(), hits[g].mean(), len(g)) for g in groups]).T)
-
-
-def _percent(share: float, position: int) -> str:
-    return f"{100 * share:g}%"
 
 
 def _truth(model: Any, X: Any, y: Any) -> np.ndarray:

@@ -14,7 +14,7 @@ from llvmlite import ir
 from numba import types
 from numba.extending import lower_builtin, models, register_model, type_callable
 
-from tabdet.exact.compiler import intrinsic
+from tabdet.exact.compiler import formula, intrinsic
 from tabdet.internals import cpu_features, llvm_utils
 
 # Two x86 vector registers wide, so that each broadcast scalar is used by two instructions.
@@ -112,7 +112,7 @@ def address_of(
 
 
 def _address(context: Any, builder: Any, signature: Any, values: Any, pointee: Any) -> Any:
-    """For a signature that begins (array, index)."""
+    """`address_of` in an intrinsic whose first arguments are (array, index)."""
     index = context.cast(builder, values[1], signature.args[1], types.intp)
     return address_of(context, builder, signature.args[0], values[0], index, pointee)
 
@@ -186,21 +186,17 @@ def element(typing: Any, vector: Any, index: Any) -> Any:
 
 
 @intrinsic
-def any_true(typing: Any, condition: Any) -> Any:
-    def codegen(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        mask = builder.bitcast(values[0], ir.IntType(condition.width))
-        return llvm_utils.is_not_null(builder, mask)
-
-    return types.boolean(condition), codegen
-
-
-@intrinsic
 def count_true(typing: Any, condition: Any) -> Any:
     def codegen(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         mask = builder.bitcast(values[0], ir.IntType(condition.width))
         return builder.ctpop(builder.zext(mask, ir.IntType(64)))
 
     return types.int64(condition), codegen
+
+
+@formula
+def any_true(condition: Any) -> bool:
+    return count_true(condition) != 0
 
 
 @intrinsic

@@ -70,9 +70,8 @@ def concatenate(rows: Tensor) -> Tensor:
     """Every worker's rows, in order of rank."""
     if alone():
         return rows
-    return torch.cat([torch.from_numpy(own) for own in gather(rows.numpy(force=True))]).to(
-        rows.device
-    )
+    parts = gather(rows.numpy(force=True))
+    return torch.cat([torch.from_numpy(own) for own in parts]).to(rows.device)
 
 
 def among_equal_hashes(

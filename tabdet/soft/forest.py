@@ -142,10 +142,8 @@ class SoftForest(ResizableModule):
 
     def _of_members(self, members: Sequence[int]) -> SoftForest:
         """See `Forest._of_members`."""
-        result, weights = (
-            SoftForest.from_forest(self._source._of_members(members)),
-            self._flat_weights(),
-        )
+        result = SoftForest.from_forest(self._source._of_members(members))
+        weights = self._flat_weights()
         result._set_flat_weights([weights[member] for member in members])
         return result
 

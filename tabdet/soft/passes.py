@@ -79,8 +79,7 @@ class MemberPass:
         return steepness / units[feature], units
 
     def _all_reduce(self, own: Tensor) -> Tensor:
-        with workers.joined(self._group):
-            return workers.total(own)
+        return self._group.reduce(own) if self._group else own
 
 
 class Run(torch.autograd.Function):

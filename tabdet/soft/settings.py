@@ -74,9 +74,7 @@ def update_factors(layout: Layout, weights: Tensor) -> UpdateFactors:
     size = sums.total(values.abs(), 0).item() / len(values) + 1e-30
 
     def by_part(*factors: float) -> Tensor:
-        return torch.cat(
-            [values.new_full((n,), f) for n, f in zip(layout.sizes, factors, strict=True)]
-        )
+        return values.new_tensor(factors).repeat_interleave(values.new_tensor(layout.sizes).long())
 
     rates = by_part(*_RATES[:2], _RATES[2] * size)
     return UpdateFactors(rates, by_part(0.0, 0.0, 1 / (_RATES[2] * size)), torch.zeros_like(rates))

@@ -104,7 +104,7 @@ class _Recording:
 class _Graph:
     def __init__(self, function: Callable[..., Tensor], inputs: Sequence[Tensor]) -> None:
         self._inputs, self._graph = inputs, torch.cuda.CUDAGraph()
-        # torch's own stream may be another device's, and stays the current one after a failure.
+        # torch's default capture stream may be on another device, and stays current on failure.
         stream = torch.cuda.Stream(inputs[0].device)
         capture = torch.cuda.graph(self._graph, stream=stream, capture_error_mode="thread_local")
         with _capturing, torch.cuda.stream(stream), capture:

@@ -15,7 +15,7 @@ from tabdet.exact.compiler import use_kernels
 from tabdet.exact.primitives import maximum
 from tabdet.objectives.scale import Scale
 from tabdet.parallel.process_group import ProcessGroup
-from tabdet.settings import check
+from tabdet.settings import check, one_of, require
 from tabdet.tabnet import inputs, native
 from tabdet.tabnet import weights as layout
 from tabdet.tabnet.formulas import Dropout
@@ -64,8 +64,7 @@ class TabNet(nn.Module):
         super().__init__()
         given = Architecture(**architecture)
         check(given)
-        if arithmetic not in ("exact", "native"):
-            raise ValueError(f"arithmetic must be 'exact' or 'native', not {arithmetic!r}.")
+        require("arithmetic", arithmetic, one_of("exact", "native"))
         self.arithmetic, self.link = arithmetic, link
         self._program = Program([int(n) for n in n_levels], n_outputs, given.design())
         self.weights = nn.ParameterList(

@@ -15,7 +15,6 @@ from torch import Tensor
 
 from tabdet.exact.functions import first_order
 from tabdet.exact.sums import product_bits, rounder
-from tabdet.parallel import workers
 from tabdet.parallel.process_group import ProcessGroup, share_of
 from tabdet.tabnet import reference
 from tabdet.tabnet.formulas import Dropout
@@ -72,20 +71,17 @@ class SharedPass(Pass):
         results = weights.new_zeros(len(self.batch.slots), len(weights), self.batch.X.shape[1])
         if self._part:
             results[..., self._own] = self._part.forward(weights, keeps_tape)
-        with workers.joined(self._group):
-            return workers.total(results)
+        return self._group.reduce(results)
 
     def propagate(self, gradient: Tensor) -> Tensor:
         peaks = gradient.new_zeros(gradient.shape[1], len(self.program.layers), 2)
         if self._part:
             peaks = self._part.propagate(gradient[..., self._own].contiguous())
-        with workers.joined(self._group):
-            return workers.largest(peaks)
+        return self._group.reduce(peaks, takes_maximum=True)
 
     def weight_gradient(self, grids: Tensor) -> Tensor:
         nothing = grids.new_zeros(len(grids), self.program.n_weights)
-        with workers.joined(self._group):
-            return workers.total(self._part.weight_gradient(grids) if self._part else nothing)
+        return self._group.reduce(self._part.weight_gradient(grids) if self._part else nothing)
 
 
 class Run(torch.autograd.Function):

@@ -30,7 +30,7 @@ def run(device: str = "cpu") -> Iterator[tuple[str, dict[str, str]]]:
     for name in models.MODELS:
         model, X, y, weight = models.case(name, device=device)
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-            model.fit(X, y, sample_weight=weight)  # It is short on purpose.
+            model.fit(X, y, sample_weight=weight)  # Too few rounds to converge, on purpose.
         yield name, identify(model)
 
 
