@@ -97,14 +97,6 @@ def as_estimator(recipe: Recipe, fitted: Fitted) -> Any:
     return estimator
 
 
-def recipe_of(estimator: Any) -> tuple[Recipe, Fitted]:
-    """The inverse of `as_estimator`."""
-    family, task = estimator._family, estimator._task
-    kind, encoder = family.tasks[task][0], getattr(estimator, "pretrainer", None)
-    settings, pretrained = kind(**values_of(estimator, kind)), getattr(encoder, "_fitted", None)
-    return Recipe(family, task, settings, None, pretrained), estimator._fitted
-
-
 def _within_checkpoint(content: bytes) -> bytes:
     """torch's files are zip archives with an entry for each tensor. Unpickling the rest instead
     would fail on any object that a user's callback has saved."""

@@ -105,9 +105,7 @@ class Settings:
     """What every model family takes."""
 
     random_state: int | None = setting(
-        0,
-        integer(0).or_one_of(None),
-        "The seed. None draws one, which the fitted model records.",
+        0, integer(0).or_one_of(None), "The seed. None draws one, which the fitted model records."
     )
     n_members: int | Auto = setting(
         "auto",
@@ -133,9 +131,7 @@ class Settings:
         "returns to its best state. None trains to the end and keeps the last state.",
     )
     categorical_features: Any = setting(
-        None,
-        CHECKED_LATER,
-        "Names, positions or a mask of further columns to read as categories.",
+        None, CHECKED_LATER, "Names, positions or a mask of further columns to read as categories."
     )
 
     def __setattr__(self, name: str, value: Any) -> None:

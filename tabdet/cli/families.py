@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import inspect
 from dataclasses import Field, fields
+from inspect import Parameter, Signature
 from typing import Any, ClassVar
 
 from tabdet import families as registry
@@ -23,23 +23,6 @@ class _Choice:
 
     estimators: ClassVar[dict[str | None, type]]  # by task
     settings: dict[str, Any]
-
-    def __init_subclass__(cls, family: Any = None) -> None:
-        if family is None:
-            return
-        cls.__doc__, cls.estimators = family.summary, {t: family.estimator(t) for t in family.tasks}
-
-        def __init__(self: _Choice, **settings: Any) -> None:
-            self.settings = settings
-
-        keyword = inspect.Parameter.KEYWORD_ONLY
-        parameters = [inspect.Parameter("self", inspect.Parameter.POSITIONAL_OR_KEYWORD)]
-        for name, each in cls.fields().items():
-            parameters.append(
-                inspect.Parameter(name, keyword, default=_as_yaml(each.default), annotation=Any)
-            )
-        vars(__init__)["__signature__"] = inspect.Signature(parameters)
-        cls.__init__ = __init__  # type: ignore[method-assign, assignment]
 
     @classmethod
     def fields(cls) -> dict[str, Field[Any]]:
@@ -64,9 +47,20 @@ class Family(_Choice):
 
 def _choice(family: Any) -> Any:
     """jsonargparse chooses among the subclasses of `Family`, which it imports from here."""
-    base = _Choice if None in family.tasks else Family
-    globals()[family.name] = type(family.name, (base,), {"__module__": __name__}, family=family)
-    return globals()[family.name]
+
+    def __init__(self: _Choice, **settings: Any) -> None:
+        self.settings = settings
+
+    estimators = {task: family.estimator(task) for task in family.tasks}
+    members = {"__init__": __init__, "__doc__": family.summary, "estimators": estimators}
+    choice: Any = type(family.name, (_Choice if None in estimators else Family,), members)
+    parameters = [Parameter("self", Parameter.POSITIONAL_OR_KEYWORD)] + [
+        Parameter(name, Parameter.KEYWORD_ONLY, default=_as_yaml(each.default), annotation=Any)
+        for name, each in choice.fields().items()
+    ]
+    choice.__init__.__signature__ = Signature(parameters)
+    globals()[family.name] = choice
+    return choice
 
 
 FAMILIES = {name: _choice(family) for name, family in registry.FAMILIES.items()}
@@ -75,10 +69,8 @@ Pretrainer = FAMILIES.pop("Pretrainer")
 
 def build(family: type[_Choice], task: str | None, settings: dict[str, Any]) -> Any:
     if task not in family.estimators:
-        several = "predicts one column of classes. For several, use TabNet"
-        raise ValueError(
-            f"{family.__name__} {several if task == MULTITASK else f'is not for {task}'}."
-        )
+        advice = " For several columns of classes, use TabNet." * (task == MULTITASK)
+        raise ValueError(f"{family.__name__} is not for {task}.{advice}")
     kind = family.estimators[task]
     own, known = {each.name for each in fields(kind)}, family.fields()
     for name in [name for name in settings if name not in own]:

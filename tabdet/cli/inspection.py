@@ -10,12 +10,11 @@ from typing import Any
 import yaml
 
 import tabdet
-from tabdet import model_files
 from tabdet.cli import reports
 from tabdet.cli.columns import NOUNS
 from tabdet.cli.options import as_typed
 from tabdet.cli.parsing import Parser, described
-from tabdet.estimators.base import fitted_of
+from tabdet.estimators.base import TableEstimator, fitted_of
 from tabdet.table.cells import show
 
 # These and callbacks stop a fit early. Lightning's other options are refused, or change no bit.
@@ -142,6 +141,7 @@ def _facts(model: Any) -> dict[str, Any]:
 def _outside_the_promise(model: Any) -> Iterator[str]:
     if model.settings_.get("arithmetic") == "native":
         yield 'arithmetic="native", which differs between machines'
-    for each in fields(model_files.recipe_of(model)[0].settings):
-        if each.name not in model.settings_:
+    running = {each.name for each in fields(TableEstimator)} | {"pretrainer"}
+    for each in fields(model):
+        if each.name not in (*model.settings_, *running):
             yield f"perhaps {each.name}, which was an object that no model file holds"

@@ -213,11 +213,13 @@ class TableEstimator(BaseEstimator):
         return tags
 
     @property
-    def _settings_type(self) -> type:
-        return self._family.tasks[self._task][0]
+    def _settings(self) -> Any:
+        """The arguments that steer learning, apart from those that say how a fit runs."""
+        kind = self._family.tasks[self._task][0]
+        return kind(**values_of(self, kind))
 
     def _module_arguments(self, data: Any) -> dict[str, Any]:
-        return {"warm_start": self._fit_to_continue(), **values_of(self, self._settings_type)}
+        return {"warm_start": self._fit_to_continue(), **values_of(self._settings)}
 
     def _fit_to_continue(self) -> Fitted | None:
         return getattr(self, "_fitted", None) if self.warm_start else None
@@ -236,7 +238,7 @@ class TableEstimator(BaseEstimator):
             return torch.device(self.device)
         # Workers might choose differently, and a user's function may count on the CPU.
         has_workers = self.n_workers > 1 or _WORKER_OPTIONS & set(self._trainer_options)
-        settings = values_of(self, self._settings_type).values()
+        settings = values_of(self._settings).values()
         listed = (each if isinstance(each, list | tuple) else [each] for each in settings)
         has_functions = any(map(callable, chain(*listed)))
         if X is None or has_workers or has_functions or not placement.has_gpu():

@@ -47,8 +47,7 @@ class _Network(ClassNamePrefixFeaturesOutMixin, TransformerMixin, TableEstimator
         return self._apply(X, TabNet.represent).numpy()
 
     def _suits_gpu(self, n_rows: int, n_columns: int, n_threads: int) -> bool:
-        settings = self._settings_type(**values_of(self, self._settings_type))
-        return suits_gpu(settings, n_rows, n_columns, n_threads)
+        return suits_gpu(self._settings, n_rows, n_columns, n_threads)
 
     @property
     def _n_features_out(self) -> int:
@@ -112,28 +111,26 @@ class _TabNet(_Network, Supervised):
     )
 
     def _module_arguments(self, data: Any) -> dict[str, Any]:
-        pretrainer, earlier = self.pretrainer, self._fit_to_continue()
-        settings = values_of(self, self._settings_type)
+        pretrainer, earlier, settings = self.pretrainer, self._fit_to_continue(), self._settings
         if pretrainer is not None and pretrainer.__sklearn_is_fitted__():
             _warn_if_changed(pretrainer)
         elif pretrainer is not None and earlier is None:
             if self.checkpoint_dir is None:  # With one, the trainer must see and refuse None.
-                settings = values_of(seeded(self._settings_type(**settings)))
-            offsets = OffsetColumns.find(settings["offset_column"], data.rows.X)
+                settings = seeded(settings)
+            offsets = OffsetColumns.find(settings.offset_column, data.rows.X)
             rows = data.rows._replace(X=offsets.remove(data.rows.X))
-            pretrainer = self._following(pretrainer, settings["random_state"])
+            pretrainer = self._with_own_settings(pretrainer, settings.random_state)
             for name in [name for name in BY_POSITION if hasattr(pretrainer, name)]:
                 setattr(pretrainer, name, offsets.narrow(name, getattr(pretrainer, name)))
-            self._rehearse(data, rows, settings, pretrainer)
+            self._dry_run(data, rows, settings, pretrainer)
             pretrainer.fit(rows.X, sample_weight=rows.sample_weight, groups=rows.groups)
-        return {
-            "pretrained": getattr(pretrainer, "_fitted", None),
-            "warm_start": earlier,
-            **settings,
-        }
+        pretrained = getattr(pretrainer, "_fitted", None)
+        return {"pretrained": pretrained, "warm_start": earlier, **values_of(settings)}
 
-    def _following(self, pretrainer: TabNetPretrainer, seed: int | None) -> TabNetPretrainer:
-        """A copy that follows this estimator where its own settings are at their defaults."""
+    def _with_own_settings(
+        self, pretrainer: TabNetPretrainer, seed: int | None
+    ) -> TabNetPretrainer:
+        """A copy that takes this estimator's settings wherever its own are at their defaults."""
         shared = [each.name for each in fields(Architecture)]
         shared += ["categorical_features", "validation_fraction", "inner_cv"]
         shared += ["device", "n_jobs", "n_workers", "verbose"]
@@ -147,28 +144,21 @@ class _TabNet(_Network, Supervised):
         check(twin)
         return twin
 
-    def _rehearse(
-        self, data: Any, rows: Rows, settings: dict[str, Any], pretrainer: TabNetPretrainer
-    ) -> None:
+    def _dry_run(self, data: Any, rows: Rows, settings: Any, pretrainer: TabNetPretrainer) -> None:
         """Set the fine-tuning up on an untrained encoder, so mistakes show before pretraining."""
-        recipe = Recipe(
-            PRETRAINING, None, PretrainSettings(**values_of(pretrainer, PretrainSettings))
-        )
+        recipe = Recipe(PRETRAINING, None, pretrainer._settings)
         setup = prepare(recipe, rows._replace(y=None, offset=None), {}, Hardware())
         network = PRETRAINING.learner(setup).result()
         untrained = Fitted(setup.encoding, network, {}, {}, [], torch.empty(0), None, {}, {})
-        recipe = Recipe(TABNET, self._task, self._settings_type(**settings), pretrained=untrained)
+        recipe = Recipe(TABNET, self._task, settings, pretrained=untrained)
         TABNET.learner(prepare(recipe, data.rows, data.eval_sets, Hardware()))
 
 
 def _warn_if_changed(pretrainer: TabNetPretrainer) -> None:
     used = pretrainer.settings_
     for name, value in values_of(pretrainer, PretrainSettings).items():
-        if (
-            isinstance(value, int | float | str)
-            and value != "auto"
-            and used.get(name) not in (None, value)
-        ):
+        is_given = isinstance(value, int | float | str) and value != "auto"
+        if is_given and used.get(name) not in (None, value):
             warnings.warn(
                 f"The pretrainer's {name} is {value!r}, but it was fitted with {used[name]!r} and "
                 "is used as it is. To try other settings, pass an unfitted pretrainer.",

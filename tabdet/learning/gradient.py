@@ -49,7 +49,7 @@ class Trainable(Protocol):
 
     data: TrainingData
     weights: nn.ParameterList  # one for each member
-    update_factors: Sequence[UpdateFactors]
+    update_factors: list[UpdateFactors]
 
     def forward(self, active: list[int], step: int) -> tuple[Tensor, Tensor]:
         """The active members' outputs for a step's batch, and the loss's gradient for those."""

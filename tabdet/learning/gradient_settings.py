@@ -3,20 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from torch import Tensor
 
-from tabdet.settings import (
-    FUNCTION,
-    Auto,
-    Rule,
-    Settings,
-    integer,
-    number,
-    one_of,
-    setting,
-)
+from tabdet.settings import FUNCTION, Auto, Rule, Settings, integer, number, one_of, setting
 
 
 @dataclass(kw_only=True, eq=False)
@@ -63,9 +54,6 @@ class GradientSettings(Settings):
     def epochs_for(self, n_steps: int, n_rows: int) -> int:
         """Rounded up. `batch_size` must be resolved."""
         return -(-n_steps // -(-n_rows // int(self.batch_size)))
-
-
-AnyGradientSettings = TypeVar("AnyGradientSettings", bound=GradientSettings)
 
 
 class UpdateFactors(NamedTuple):

@@ -39,13 +39,15 @@ class Chain(Generic[T]):
         self._finished: list[dict[str, Any]] = []
         self.current: Learner | None = None
         self.is_done, self.n_steps = False, 0
+        self.is_whole = True  # not within a step, nor after one that failed
 
     def step(self) -> None:
+        self.is_whole = False
         if self.current is None or self.current.is_done:
             self._start_next()
         else:
             self.current.step()
-        self.n_steps += 1
+        self.is_whole, self.n_steps = True, self.n_steps + 1
 
     def state_dict(self) -> dict[str, Any]:
         assert self._is_resumable

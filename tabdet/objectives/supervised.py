@@ -29,10 +29,8 @@ def build(target: Any, data: Data, settings: Any, earlier: Any = None) -> tuple[
     else:
         problem = _one_task(target, data, settings, loss, offset, earlier)
     deciding, reported = metrics.choose(settings.stopping_metric, settings.metrics or (), target)
-    usual, has_spread = metrics.usual(target, loss.metrics), loss.has_spread
-    return replace(
-        problem, metric=deciding, reported=reported, usual=usual, has_spread=has_spread
-    ), settings
+    problem = replace(problem, metric=deciding, reported=reported, has_spread=loss.has_spread)
+    return replace(problem, usual=metrics.usual(target, loss.metrics)), settings
 
 
 def _one_task(
@@ -114,11 +112,8 @@ def _custom(
     if kept is not None and kept.center.any():
         raise ValueError("warm_start cannot continue a built-in loss with a function.")
     scale = kept or Scale(scale.center, own.unit)
-    return (
-        replace(own, keys=objective.keys, groups=groups, unit=scale.unit),
-        scale,
-        start / scale.unit,
-    )
+    objective = replace(own, keys=objective.keys, groups=groups, unit=scale.unit)
+    return objective, scale, start / scale.unit
 
 
 def _whole_groups(data: Data) -> Tensor:

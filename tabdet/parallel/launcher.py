@@ -46,7 +46,7 @@ def running(jobs: Sequence[Job]) -> Iterator[None]:
             )
         # Killing a worker that is stuck ends the waits for its pipes.
         seconds = max(timeout().total_seconds(), _SECONDS_TO_START)
-        deadline = threading.Timer(seconds, _terminate, [list(workers.values())])
+        deadline = threading.Timer(seconds, lambda: [w.terminate() for w in workers.values()])
         deadline.start()
         try:
             for job in jobs:
@@ -89,11 +89,6 @@ def _receive(worker: subprocess.Popen[bytes]) -> Any:
         return pickle.load(worker.stdout)
     except (EOFError, pickle.UnpicklingError):
         return None
-
-
-def _terminate(workers: list[subprocess.Popen[bytes]]) -> None:
-    for worker in workers:
-        worker.terminate()
 
 
 def _wait(worker: subprocess.Popen[bytes]) -> None:

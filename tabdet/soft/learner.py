@@ -10,7 +10,6 @@ from torch import Tensor, nn
 
 from tabdet.learning.family import Family
 from tabdet.learning.gradient import GradientLearner, TrainingData, check_loss_takes_batches
-from tabdet.learning.gradient_settings import UpdateFactors
 from tabdet.learning.learner import Stages
 from tabdet.learning.prepare import Setup
 from tabdet.objectives import supervised
@@ -65,8 +64,8 @@ class _TrainableForest:
         X = features.all_of(data.problem.data.joined("values"))  # (all rows, features)
         for feature, rows, values in training_statistics(features, data.problem.data):
             X[rows, feature] = values
-        factors = map(defaults.update_factors, forest._layouts, forest._flat_weights())
-        self.update_factors: Sequence[UpdateFactors] = list(factors)
+        layouts, members = forest._layouts, forest._flat_weights()
+        self.update_factors = list(map(defaults.update_factors, layouts, members))
         self._X, self._forest = X.to(data.device), forest.to(data.device)
         self.weights = nn.ParameterList(each.detach() for each in forest._flat_weights())
         for layout, weights in zip(forest._layouts, self.weights, strict=True):

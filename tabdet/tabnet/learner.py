@@ -7,12 +7,10 @@ from typing import Any
 from tabdet.exact import rng
 from tabdet.learning.family import Family
 from tabdet.learning.gradient import GradientLearner, TrainingData, check_loss_takes_batches
-from tabdet.learning.gradient_settings import UpdateFactors
 from tabdet.learning.prepare import Setup
 from tabdet.memory import require_memory
 from tabdet.objectives import supervised
 from tabdet.objectives.problem import Problem
-from tabdet.objectives.reconstruction import reconstruction
 from tabdet.objectives.scale import Scale
 from tabdet.settings import seed_of
 from tabdet.table import quantiles
@@ -24,7 +22,7 @@ from tabdet.tabnet.program import Program
 from tabdet.tabnet.settings import NetworkSettings
 from tabdet.tabnet.trainable import Regularisation, TrainableNetwork
 
-_ROWS_TO_STANDARDISE = 5000
+_SAMPLED_ROWS = 5000  # on which a pretrained encoder's outputs are standardised
 # Of the corrupted cells. Blanks teach the network to fill gaps, and swaps to doubt what it sees.
 _BLANKING = 0.5
 
@@ -46,15 +44,14 @@ def build_learner(setup: Setup) -> GradientLearner:
         network.center[:], network.unit[:] = problem.scale
         network._start_outputs_at(problem.start)
         if encoder is not None:
-            rows = data.table.sample(
-                rng.stream(seed_of(settings), "standardise"), _ROWS_TO_STANDARDISE
-            )
-            network._adopt(encoder, data.table.values[rows])
+            source = rng.stream(seed_of(settings), "standardise")
+            network._adopt(encoder, data.table.values[data.table.sample(source, _SAMPLED_ROWS)])
     caution = 0.0 if encoder is None else defaults.scarcity(n_rows)
     factors = weights.update_factors(network._program, caution=caution)
-    rates = float(settings.dropout), float(settings.resampling)
-    regularisation = Regularisation(*rates, mixing=settings.mixing, sparsity=settings.lambda_sparse)
-    return _learner(network, setup, problem, settings, factors, regularisation)
+    regularisation = Regularisation(
+        factors, float(settings.resampling), mixing=settings.mixing, sparsity=settings.lambda_sparse
+    )
+    return _learner(network, setup, problem, settings, regularisation)
 
 
 def build_pretrainer(setup: Setup) -> GradientLearner:
@@ -64,7 +61,7 @@ def build_pretrainer(setup: Setup) -> GradientLearner:
     settings, n_scores = _with_architecture(settings, earlier), pretext.n_scores(n_levels)
     network = earlier or _new_network(setup, settings, n_scores)
     y = pretext.targets(network, data.joined("values").double())
-    objective = reconstruction(n_levels.count(0), pretext.n_labels(n_levels))
+    objective = pretext.reconstruction_loss(n_levels.count(0), pretext.n_labels(n_levels))
     start = objective.start(y[:, : len(data.table)].contiguous(), data.table.weight)
     if earlier is None:
         network._start_outputs_at(start)
@@ -72,9 +69,9 @@ def build_pretrainer(setup: Setup) -> GradientLearner:
     factors = weights.update_factors(network._program, pretrains=True)
     source = rng.stream(seed_of(settings), "fixed corruption")
     noise = rng.draw(source, data.joined("keys")).to(setup.hardware.device)
-    rates = float(settings.dropout), settings.pretraining_ratio, _BLANKING
-    regularisation = Regularisation(*rates, validation_noise=noise)
-    return _learner(network, setup, problem, settings, factors, regularisation)
+    ratio = settings.pretraining_ratio
+    regularisation = Regularisation(factors, ratio, _BLANKING, validation_noise=noise)
+    return _learner(network, setup, problem, settings, regularisation)
 
 
 def _with_architecture(settings: Any, earlier: TabNet | None, encoder: TabNet | None = None) -> Any:
@@ -104,16 +101,10 @@ def _new_network(
 
 
 def _learner(
-    network: TabNet,
-    setup: Setup,
-    problem: Problem,
-    settings: NetworkSettings,
-    factors: UpdateFactors,
-    regularisation: Regularisation,
+    network: TabNet, setup: Setup, problem: Problem, settings: Any, regularisation: Regularisation
 ) -> GradientLearner:
-    network.arithmetic = settings.arithmetic
     data = TrainingData(problem, settings, setup.hardware.device)
-    trainable = TrainableNetwork(network, data, setup.hardware, factors, regularisation)
+    trainable = TrainableNetwork(network, data, setup.hardware, regularisation)
     is_trained = setup.recipe.warm_start is not None
     return GradientLearner(trainable, [each.detach() for each in network.weights if is_trained])
 

@@ -11,7 +11,10 @@ import torch
 from torch import Tensor
 
 from tabdet.exact.elementary import inverse_sqrt
-from tabdet.exact.primitives import maximum
+from tabdet.exact.primitives import Values, maximum, where
+from tabdet.objectives.base import Derivatives, Pointwise
+from tabdet.objectives.classification import MulticlassLogLoss
+from tabdet.objectives.composite import Composite, Part
 from tabdet.tabnet import program as ops
 from tabdet.tabnet import reference
 from tabdet.tabnet.network import TabNet
@@ -74,3 +77,24 @@ def _unscaled(z: Tensor, constants: Tensor) -> Tensor:
     clipped = torch.where(inverse_std > 0, z / inverse_std + table[ops.MEAN], 0.0)
     stretch = inverse_sqrt(maximum(1.0 - clipped * clipped * (1 / 9), 1e-12))
     return table[ops.MEDIAN] + clipped * stretch * table[ops.SPREAD]
+
+
+def reconstruction_loss(n_numbers: int, n_labels: Sequence[int]) -> Composite:
+    """Squared error on the numbers, then log loss on each category. NaN targets do not count."""
+    parts = [Part(_Numbers(), n_numbers, n_numbers, None)] if n_numbers else []
+    for n in n_labels:
+        parts.append(Part(MulticlassLogLoss(n), n, 1, torch.ones(n, dtype=torch.float64)))
+    return Composite(parts)
+
+
+class _Numbers(Pointwise):
+    @staticmethod
+    def loss(raw: Values, y: Values, shape: float, size: Values) -> Values:
+        return where(y == y, (raw - y) * (raw - y) * 0.5, 0.0)
+
+    @staticmethod
+    def derivatives(raw: Values, y: Values, shape: float, size: Values) -> Derivatives:
+        return where(y == y, raw - y, 0.0), 1.0
+
+    def start(self, y: Tensor, weight: Tensor, offset: Tensor | None = None) -> Tensor:
+        return torch.zeros(len(y), dtype=torch.float64)

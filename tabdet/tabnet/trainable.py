@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -23,7 +23,7 @@ _ROWS_FOR_IMPORTANCES = 5000
 
 
 class Regularisation(NamedTuple):
-    dropout: float
+    update_factors: UpdateFactors
     resampling: float
     blanking: float = 0.0
     mixing: float = 0.0
@@ -36,19 +36,16 @@ class TrainableNetwork:
     """See `Trainable`."""
 
     def __init__(
-        self,
-        network: TabNet,
-        data: TrainingData,
-        hardware: Hardware,
-        factors: UpdateFactors,
-        regularisation: Regularisation,
+        self, network: TabNet, data: TrainingData, on: Hardware, regularisation: Regularisation
     ) -> None:
-        self.data, (device, self._group, network._float32_device) = data, hardware
+        self.data, (device, self._group, network._float32_device) = data, on
+        settings: Any = data.settings
+        network.arithmetic, self._dropout = settings.arithmetic, float(settings.dropout)
         if self._group is not None and network.arithmetic == "native":
             raise ValueError('arithmetic="native" trains on one worker: its sums are not exact.')
         self._network, self._start = network.train().to(device), data.problem.start
         self.weights, self._regularisation = network.weights, regularisation
-        self.update_factors: Sequence[UpdateFactors] = [factors] * len(self.weights)
+        self.update_factors = [regularisation.update_factors] * len(self.weights)
         self._graphs = Graphs() if device.type == "cuda" else None
         self._groups = torch.tensor(network._program.mask_entries, device=device)
         self._is_category = torch.tensor(network._program.n_levels, device=device) > 0
@@ -63,7 +60,7 @@ class TrainableNetwork:
             [(program.outputs, len(self._start)), (program.entropy, 1)],
             {member: self.weights[member] for member in active},
             noise,
-            self._regularisation.dropout,
+            self._dropout,
             self._group,
             self._graphs,
         )

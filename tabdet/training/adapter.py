@@ -22,7 +22,7 @@ from tabdet import internals, model_files
 from tabdet.exact.compiler import use_kernels
 from tabdet.fitting import Fit
 from tabdet.learning.early_stopping import logged_scores
-from tabdet.learning.ensemble import EnsembleLearner
+from tabdet.learning.ensemble import MAIN_STAGE, EnsembleLearner
 from tabdet.learning.family import Family
 from tabdet.learning.fitted import Fitted
 from tabdet.learning.gradient import GradientLearner
@@ -66,7 +66,6 @@ class LearnerModule(pl.LightningModule):
     _signals: Signals | None = None
     _fit: Fit | None = None
     _snapshot: tuple[int, Fitted] | None = None  # the last one, with its step
-    _is_within_step = False
     _notes: Mapping[str, Any] = {}  # a caller's additions to `Fitted.origin`
 
     def __init_subclass__(cls, family: Family | None = None, **arguments: Any) -> None:
@@ -107,17 +106,23 @@ class LearnerModule(pl.LightningModule):
         else:
             with fsspec.open(str(checkpoint_path), expand=False) as file:
                 content = file.read()
-        recipe, fitted = model_files.recipe_of(model_files.from_bytes(content, checkpoint_path))
-        if recipe.family is not cls._family:
-            raise ValueError(f"{checkpoint_path} is of {recipe.family.name}, not {cls.__name__}.")
-        saved = {"task": recipe.task, "pretrained": recipe.pretrained, **values_of(recipe.settings)}
+        model = model_files.from_bytes(content, checkpoint_path)
+        if model._family is not cls._family:
+            raise ValueError(f"{checkpoint_path} is of {model._family.name}, not {cls.__name__}.")
+        pretrained = getattr(getattr(model, "pretrainer", None), "_fitted", None)
+        saved = {"task": model._task, "pretrained": pretrained, **values_of(model._settings)}
         module = cls.__new__(cls)  # A subclass may take other arguments.
         LearnerModule.__init__(module, **saved | settings)
-        module.fitted, module.model = fitted, fitted.module
+        module.fitted, module.model = model._fitted, model.module_
         return module
 
     def runs_on_kernels(self, device: torch.device) -> bool:
         return use_kernels(device) and getattr(self._recipe.settings, "arithmetic", 0) != "native"
+
+    @property
+    def headline(self) -> dict[str, float]:
+        """The latest score for a progress bar."""
+        return self._fit.main.headline if self._fit and self._fit.main else {}
 
     def setup(self, stage: str) -> None:
         data, trainer = self.trainer.datamodule, self.trainer  # type: ignore[attr-defined]
@@ -129,7 +134,7 @@ class LearnerModule(pl.LightningModule):
         hardware = self._hardware._replace(device=trainer.strategy.root_device)
         setup = prepare(self._recipe, data.rows, data.eval_sets, hardware)
         self._fit = fit = Fit(setup, is_resumable=self._checkpoints is not None)
-        self._snapshot, self._is_within_step = None, False
+        self._snapshot = None
         if self._checkpoints is not None:
             self._checkpoints.resume(fit)
         while fit.main is None:
@@ -137,7 +142,6 @@ class LearnerModule(pl.LightningModule):
         main = fit.main
         self.settings, self.most_steps = main.settings, main.most_steps
         self.steps_per_epoch, self._history = main.steps_per_epoch, main.history
-        self.headline = main.headline
         if isinstance(main, GradientLearner):
             self.weights, main.backward = main.weights, self.manual_backward
             main.step_optimizer = lambda: self.optimizers().step()  # type: ignore[union-attr]
@@ -166,7 +170,6 @@ class LearnerModule(pl.LightningModule):
 
     def training_step(self, batch: int, batch_idx: int) -> None:
         self._step()
-        self.headline = self._main.headline
         if not isinstance(self._main, GradientLearner):
             self.optimizers().step()  # type: ignore[union-attr]
         if self._main.is_done:
@@ -184,7 +187,7 @@ class LearnerModule(pl.LightningModule):
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         """A `ModelCheckpoint` holds the model that the fit would give if it stopped here."""
         fitted = getattr(self, "fitted", None)
-        if self._fit and self._fit.main and self._fit.main.n_steps and not self._is_within_step:
+        if self._fit and self._fit.main and self._fit.main.n_steps and self._fit.is_whole:
             fitted = self._model_so_far()
         if fitted is not None:
             content = model_files.to_bytes(model_files.as_estimator(self._recipe, fitted))
@@ -208,9 +211,7 @@ class LearnerModule(pl.LightningModule):
             checkpoints.write()
         if signals is not None:
             signals.between_steps()
-        self._is_within_step = True
         fit.step()
-        self._is_within_step = False
         if fit.current is not None:
             self._show(fit.current)
 
@@ -259,7 +260,11 @@ class LearnerModule(pl.LightningModule):
     def _show(self, learner: Any, is_last: bool = False) -> None:
         if isinstance(bar := self.trainer.progress_bar_callback, OneBar):
             device = self._hardware.float32_device or self.trainer.strategy.root_device
-            bar.show(f"{self.title} on {device}", learner, is_last)
+            stage = "" if learner.stage == MAIN_STAGE else f" ({learner.stage})"
+            title = f"{self.title} on {device}{stage}"
+            bar.show(title, learner.n_steps, learner.most_steps, learner.headline)
+            if is_last:
+                bar.finish()
 
     def _log_settings(self, values: dict[str, Any]) -> None:
         plain = {n: v if isinstance(v, Plain) else repr(v) for n, v in values.items()}

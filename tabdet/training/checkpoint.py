@@ -67,7 +67,7 @@ class Checkpoints:
         return time.monotonic() >= self._next_write
 
     def write(self) -> None:
-        if (fit := self._fit) is None or fit.n_steps == self._written_at:
+        if (fit := self._fit) is None or not fit.is_whole or fit.n_steps == self._written_at:
             return
         self._written_at, self._next_write = fit.n_steps, time.monotonic() + self._interval
         state = {"step": fit.main.n_steps if fit.main else 0, "is_final": fit.is_done}

@@ -56,7 +56,7 @@ class TableDataModule(pl.LightningDataModule):
         share.eval_sets = {n: _share(rows, rank, n_workers) for n, rows in self.eval_sets.items()}
         return share
 
-    def sketch(self) -> str:
+    def excerpt(self) -> str:
         """The sizes and some rows of the tables, which tell different ones apart."""
         parts: list[Any] = []
         for rows in (self.rows, *self.eval_sets.values()):
@@ -88,11 +88,8 @@ def _share(rows: Rows, rank: int, n_workers: int) -> Rows:
     def cut(part: Any) -> Any:
         if isinstance(part, list | tuple):  # An empty list would forget its columns.
             part = Columns(part, "X").copy()
-        # A slice of an array is a view, which costs no memory.
-        return (
-            part[own]
-            if isinstance(part, np.ndarray)
-            else take_rows(part, np.arange(own.start, own.stop))
-        )
+        if isinstance(part, np.ndarray):  # A slice of an array is a view, which costs no memory.
+            return part[own]
+        return take_rows(part, np.arange(own.start, own.stop))
 
     return Rows(*map(cut, rows))

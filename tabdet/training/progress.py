@@ -13,8 +13,6 @@ from lightning.pytorch.callbacks import ProgressBar
 from numba.core import event
 from tqdm.auto import tqdm
 
-from tabdet.learning.ensemble import MAIN_STAGE
-
 
 class OneBar(ProgressBar):
     """Counts steps. With early stopping, the time left is an upper limit."""
@@ -30,45 +28,39 @@ class OneBar(ProgressBar):
     def disable(self) -> None:
         self._enabled = False
 
-    def show(self, title: str, learner: Any, is_last: bool = False) -> None:
-        """For tabdet's modules, which call this after each step of every stage."""
-        title += "" if learner.stage == MAIN_STAGE else f" ({learner.stage})"
+    def show(self, title: str, n_done: int, total: float, scores: dict[str, Any]) -> None:
         if self._bar is None:
-            self._open(title, learner.most_steps, learner.n_steps)
-        bar, total = self._bar, learner.n_steps if is_last else learner.most_steps
-        if title != self._title or learner.n_steps < bar.n or is_last:  # The bar starts over.
-            self._title = title
-            bar.set_description(title, refresh=False)
-            bar.reset(total)
-        bar.set_postfix(learner.headline, refresh=False)
-        bar.update(learner.n_steps - bar.n)
-        if is_last:
-            bar.start_t = self._started  # The last line gives the time of the whole fit.
-            self.on_exception()
+            options: Any = {"unit": "step", "dynamic_ncols": True, "disable": not self._enabled}
+            self._bar = tqdm(desc=title, total=total, initial=n_done, **options)
+            self._started = time.time()
+        elif title != self._title or n_done < self._bar.n:  # Another stage has begun.
+            self._bar.set_description(title, refresh=False)
+            self._bar.reset(total)
+        self._title = title
+        self._bar.set_postfix(scores, refresh=False)
+        self._bar.update(n_done - self._bar.n)
+
+    def finish(self) -> None:
+        """An early stop is a finish too. The last line gives the time of the whole fit."""
+        self._bar.total, self._bar.start_t = self._bar.n, self._started
+        self.on_exception()
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._follows_batches = self._bar is None  # as for a user's own module
-        total = trainer.estimated_stepping_batches
-        total = total if 0 < total < inf else inf
+        self._follows_batches = self._bar is None  # tabdet's modules call `show` themselves.
+        limit = trainer.estimated_stepping_batches
+        limit = limit if limit > 0 else inf
         if self._follows_batches:
-            self._open(f"Training on {pl_module.device}", total, trainer.global_step)
-        elif total < self._bar.total:
-            self._bar.total = total
+            self.show(f"Training on {pl_module.device}", trainer.global_step, limit, {})
+        else:
+            self._bar.total = min(limit, self._bar.total)
 
     def on_train_batch_end(self, trainer: Trainer, *args: Any, **kwargs: Any) -> None:
         if self._follows_batches:
-            self._bar.set_postfix(trainer.progress_bar_metrics, refresh=False)
-            self._bar.update()
+            self.show(self._title, self._bar.n + 1, inf, trainer.progress_bar_metrics)
 
     def on_train_end(self, *args: Any) -> None:
         if self._follows_batches:
-            self._bar.total = self._bar.n  # An early stop is a finish too.
-            self.on_exception()
-
-    def _open(self, title: str, total: float, initial: int) -> None:
-        self._title, self._started = title, time.time()
-        options: Any = {"unit": "step", "dynamic_ncols": True, "disable": not self._enabled}
-        self._bar = tqdm(desc=title, total=total, initial=initial, **options)
+            self.finish()
 
     def on_exception(self, *args: Any) -> None:
         if self._bar is not None:

@@ -34,10 +34,7 @@ class Workers(SingleDeviceStrategy):
     """`devices` are one machine's. A worker that was started for a fit is given its `group`."""
 
     def __init__(
-        self,
-        devices: Sequence[torch.device],
-        n_nodes: int = 1,
-        group: ProcessGroup | None = None,
+        self, devices: Sequence[torch.device], n_nodes: int = 1, group: ProcessGroup | None = None
     ) -> None:
         self._devices, self._size, self._group = devices, len(devices) * n_nodes, group
         self._is_under_torchrun = (
@@ -65,7 +62,7 @@ class Workers(SingleDeviceStrategy):
         return 1 if self._is_under_torchrun else len(self._devices)
 
     @contextmanager
-    def assembled(
+    def launched(
         self, data: TableDataModule, shards_rows: bool, train: Callable[..., None]
     ) -> Iterator[tuple[ProcessGroup, TableDataModule]]:
         """Gives the group and this worker's data. Others call `train(device, data, group)`."""
@@ -82,7 +79,7 @@ class Workers(SingleDeviceStrategy):
         shares = [data.share(rank, self._size) if splits else data for rank in range(first, stop)]
         with ExitStack() as scope:
             rendezvous = self._rendezvous(scope)
-            sketch = None if rendezvous.port is None or data.sharded else data.sketch()
+            excerpt = None if rendezvous.port is None or data.sharded else data.excerpt()
             jobs = [
                 launcher.Job(rendezvous, rank, partial(train, device, share))
                 for rank, device, share in zip(
@@ -92,7 +89,7 @@ class Workers(SingleDeviceStrategy):
             scope.enter_context(launcher.running(jobs))
             del jobs, shares[1:]
             group = scope.enter_context(closing(rendezvous.join(first)))
-            _check_same_table(group, sketch)
+            _check_same_table(group, excerpt)
             yield group, shares[0]
 
     def _rendezvous(self, scope: ExitStack) -> Rendezvous:
@@ -158,9 +155,9 @@ def check_same_arguments(
         raise ValueError(f"All workers need the same arguments, but they differ in {differing[0]}.")
 
 
-def _check_same_table(group: ProcessGroup, sketch: Any) -> None:
+def _check_same_table(group: ProcessGroup, excerpt: Any) -> None:
     """Processes that were started apart might each have read their own part of the rows."""
-    if len(set(group.gather(sketch)) - {None}) > 1:
+    if len(set(group.gather(excerpt)) - {None}) > 1:
         raise ValueError(
             "The workers were given different tables. Give each the whole table in the same "
             "order, or pass sharded=True if each holds its own rows."

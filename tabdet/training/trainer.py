@@ -137,7 +137,7 @@ class Trainer(pl.Trainer):
             try:
                 yield
             except BaseException:
-                if checkpoints is not None and not module._is_within_step:
+                if checkpoints is not None:
                     checkpoints.after_error()
                 raise
             finally:
@@ -155,7 +155,7 @@ class Trainer(pl.Trainer):
         if self.progress_bar_callback and not self.is_global_zero:
             self.progress_bar_callback.disable()
         train = partial(_train_as_worker, model, n_threads, self._checkpoint_dir)
-        with self.strategy.assembled(data, model.shards_rows, train) as (group, share):
+        with self.strategy.launched(data, model.shards_rows, train) as (group, share):
             check_same_arguments(group, model._recipe, data, self._checkpoint_dir is not None)
             with workers.joined(group if model.shards_rows else None):
                 yield group, share
@@ -186,34 +186,26 @@ class Trainer(pl.Trainer):
 
     def _refuse_what_changes_bits(self, model: LearnerModule, checkpoint: Any) -> None:
         """Lightning itself refuses gradient clipping and accumulation for these modules."""
+        settings, resumes = model._recipe.settings, self._checkpoint_dir is not None
         if self.precision != "32-true":
             raise ValueError(
                 f"precision={self.precision!r} is not supported: tabdet's models choose their own "
                 'number formats. For a float32 network, pass arithmetic="native".'
             )
-        if self._float32_device and getattr(model._recipe.settings, "arithmetic", None) != "native":
-            raise ValueError(
-                'MPS has no float64, so it trains only a TabNet with arithmetic="native".'
-            )
+        if self._float32_device and getattr(settings, "arithmetic", None) != "native":
+            raise ValueError('MPS has no float64: it trains only a TabNet of arithmetic="native".')
         if isinstance(self.strategy, ParallelStrategy):
-            raise ValueError(
-                "Lightning's strategies average floats: pass devices, and no strategy."
-            )
-        if self._checkpoint_dir is not None and model._recipe.settings.random_state is None:
+            raise ValueError("Lightning's strategies average floats: pass devices and no strategy.")
+        if resumes and settings.random_state is None:
             raise ValueError("checkpoint_dir needs a random_state, or each fit would be a new run.")
-        counts_batches = self.limit_train_batches != 1.0 or self.val_check_interval != 1.0
-        if self._checkpoint_dir is not None and counts_batches:
-            raise ValueError(
-                "checkpoint_dir cannot go with limit_train_batches or val_check_interval."
-            )
+        if resumes and (self.limit_train_batches != 1.0 or self.val_check_interval != 1.0):
+            raise ValueError("checkpoint_dir takes no limit_train_batches or val_check_interval.")
         if 0 in (self.max_epochs, self.max_steps, self.limit_train_batches):
             raise ValueError("The trainer's limits allow no step, so there would be no model.")
         if self.global_step:
             raise ValueError("This Trainer has counted the steps of another fit: make a new one.")
         if self.min_epochs or self.min_steps:
-            raise ValueError(
-                "min_epochs and min_steps are not supported: set the model's patience."
-            )
+            raise ValueError("min_epochs and min_steps are not supported: set patience instead.")
         if checkpoint is not None:
             raise ValueError("tabdet's models resume from a checkpoint_dir, not from a ckpt_path.")
         for callback in self.callbacks:  # type: ignore[attr-defined]

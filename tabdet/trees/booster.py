@@ -25,10 +25,9 @@ from tabdet.trees.binning import by_row, fill_bins
 from tabdet.trees.categories import training_statistics
 from tabdet.trees.forest import Forest
 from tabdet.trees.grower import BinnedRows, TorchGrower
-from tabdet.trees.growth import Growth, Tree, in_bag
+from tabdet.trees.growth import Growth, Tree, from_state, in_bag, to_state
 from tabdet.trees.kernel_grower import KernelGrower
 from tabdet.trees.settings import BoostSettings
-from tabdet.trees.tree_state import pack, unpack
 
 _LEAF_BITS = 44  # of the farthest target's distance; the rest lets a thousand leaves add up
 _HIGHEST_TWIN_RATE = 0.3
@@ -143,13 +142,13 @@ class Booster(EnsembleLearner):
         return model.n_rounds
 
     def state_dict(self) -> dict[str, Any]:
-        trees = [pack([tree for trees in own for tree in trees]) for own in self._rounds]
+        trees = [to_state([tree for trees in own for tree in trees]) for own in self._rounds]
         return super().state_dict() | {"trees": trees}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state)
         n_outputs, n_earlier = self._raw.shape[1], len(self._forest.root)
-        for own, trees in zip(self._rounds, map(unpack, state["trees"]), strict=True):
+        for own, trees in zip(self._rounds, map(from_state, state["trees"]), strict=True):
             own += [trees[i : i + n_outputs] for i in range(0, len(trees), n_outputs)]
         both = list(zip(self._rounds, self.members, strict=True))
         self._add_to_raw(self._with_rounds([own[: m.n_best] for own, m in both]), n_earlier)
@@ -161,7 +160,8 @@ class Booster(EnsembleLearner):
 
     def _with_rounds(self, rounds: list[list[list[Tree]]]) -> Forest:
         """`rounds` is by member."""
-        forest = copy.deepcopy(self._forest)
+        # deepcopy is many times slower at tensors than clone, so it is handed their copies.
+        forest = copy.deepcopy(self._forest, {id(b): b.clone() for b in self._forest.buffers()})
         order = sorted((i, member) for member, own in enumerate(rounds) for i in range(len(own)))
         forest._append([(member, rounds[member][i]) for i, member in order])
         return forest

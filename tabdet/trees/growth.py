@@ -8,7 +8,8 @@ A wide cell has three. `fixed_point.py` chooses between them.
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -253,3 +254,24 @@ def add_children(
     if direction:
         nodes[left + int(direction < 0)]["highest"] = middle
         nodes[left + int(direction > 0)]["lowest"] = middle
+
+
+def to_state(trees: Sequence[Tree]) -> dict[str, Any]:
+    """As tensors and plain values, which a checkpoint can hold without pickled code."""
+    nodes = np.frombuffer(b"".join(tree.nodes.data for tree in trees), np.uint8)
+    sets = [np.empty((0, N_BINS // 8), np.uint8), *(tree.right_sets for tree in trees)]
+    return {
+        "nodes": torch.from_numpy(nodes.copy()),
+        "sets": torch.from_numpy(np.concatenate(sets)),
+        "sizes": [(len(tree.nodes), len(tree.right_sets)) for tree in trees],
+        "growth": [tuple(tree.growth) for tree in trees],
+    }
+
+
+def from_state(state: dict[str, Any]) -> list[Tree]:
+    nodes = np.frombuffer(state["nodes"].numpy().tobytes(), NODE)
+    sets, trees = state["sets"].numpy(), []
+    for (n_nodes, n_sets), growth in zip(state["sizes"], state["growth"], strict=True):
+        trees.append(Tree(nodes[:n_nodes], sets[:n_sets], Growth(*growth)))
+        nodes, sets = nodes[n_nodes:], sets[n_sets:]
+    return trees

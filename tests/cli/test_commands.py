@@ -271,7 +271,7 @@ def test_inspect_shows_the_model_and_notices_the_release(run, frame, monkeypatch
     out = run("inspect m.tabdet").out
     for part in (first, "200 rows", f"torch {torch.__version__}", "town", "n_estimators"):
         assert part in out
-    monkeypatch.setattr(tabdet, "__version__", "9.9")
+    monkeypatch.setattr("tabdet.learning.prepare.__version__", "9.9")
     run(f"{FIT} --model.random_state 1 --output later.tabdet")
     assert "against 9.9" in run("inspect m.tabdet later.tabdet").out
 

@@ -4,9 +4,9 @@ import torch
 from torch.nn import functional
 
 from tabdet.objectives.classification import log_loss, probabilities
-from tabdet.objectives.reconstruction import reconstruction
 from tabdet.objectives.regression import Gamma, Huber, Pinball, Poisson, SquaredError, Tweedie
 from tabdet.objectives.scale import Scale
+from tabdet.tabnet.pretext import reconstruction_loss
 
 N = 700
 GENERATOR = torch.Generator().manual_seed(0)
@@ -53,7 +53,7 @@ LOSSES = {
         lambda raw, y: torch.maximum(0.8 * (y - raw), 0.2 * (raw - y))[0],
     ),
     "reconstruction": (
-        reconstruction(2, [3]),
+        reconstruction_loss(2, [3]),
         normal(5),
         torch.cat([normal(2), classes(3)]).where(normal(3) > -2, torch.nan),
         lambda raw, y: (

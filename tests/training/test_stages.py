@@ -9,10 +9,8 @@ import torch
 from lightning.pytorch import Callback
 
 import tabdet
-from tabdet.families import FAMILIES
 from tabdet.fitting import Fit
 from tabdet.learning.prepare import Hardware, Recipe, prepare
-from tabdet.settings import values_of
 from tabdet.table.table import Rows
 from tabdet.trees.booster import Booster
 from tabdet.verify import checks
@@ -119,9 +117,7 @@ def test_limits_count_only_the_main_stage(rounds):
 
 def new_fit(name):
     model, X, y, weight = cases.case(name)
-    family = FAMILIES[type(model).__name__.removesuffix("Regressor")]
-    kind = family.tasks["regression"][0]
-    recipe = Recipe(family, "regression", kind(**values_of(model, kind)))
+    recipe = Recipe(model._family, "regression", model._settings)
     return Fit(prepare(recipe, Rows(X, y, weight), {}, Hardware()), is_resumable=True)
 
 
