@@ -20,7 +20,7 @@ from workloads import Workload
 import tabdet
 from tabdet.parallel import threads
 from tabdet.tabnet.program import LINEAR
-from tabdet.trees.growth import NARROW, Growth
+from tabdet.trees.growth_rules import NARROW, Growth
 from tabdet.trees.row_kernels import accumulate
 
 _FIRST_FIT = """

@@ -95,9 +95,9 @@ def backend(kind: str, store: Any, rank: int, size: int, wait: timedelta, host: 
     return group(store, rank, size, options)
 
 
-def count_steps_from(trainer: Any, step: int, epoch: int) -> None:
+def count_steps_from(trainer: Any, step: int, steps_per_epoch: int) -> None:
     """Set a Lightning trainer's counters, so that limits and loggers go on from an earlier run."""
-    loop = trainer.fit_loop
+    loop, epoch = trainer.fit_loop, step // steps_per_epoch
     for tracker in (loop.epoch_progress.current, loop.epoch_progress.total):
         tracker.ready = tracker.started = tracker.processed = tracker.completed = epoch
     loop.epoch_loop.manual_optimization.optim_step_progress.total.completed = step

@@ -70,8 +70,8 @@ def from_bytes(content: bytes, path: Any) -> Any:
         is_newer = version > FORMAT
     except StopIteration:
         raise ValueError(
-            f"{path} is not a tabdet model file, nor a checkpoint that holds one. A checkpoint_dir "
-            "only resumes a fit, and a ModelCheckpoint of tabdet 0.1 has only weights."
+            f"{path} is not a tabdet model file, nor a checkpoint that holds one. Those in a "
+            "checkpoint_dir, from before the first step or from tabdet 0.1 do not."
         ) from None
     except Exception as error:  # Damaged bytes can raise anything.
         raise ValueError(
@@ -89,7 +89,7 @@ def from_bytes(content: bytes, path: Any) -> Any:
 
 def as_estimator(recipe: Recipe, fitted: Fitted) -> Any:
     parameters, source = values_of(recipe.settings), recipe.family.pretraining
-    if recipe.pretrained is not None and source is not None:
+    if source and recipe.pretrained and recipe.pretrained.encoding.target is None:
         parameters["pretrainer"] = encoder = source.estimator(None)(**recipe.pretrained.settings)
         encoder._fitted = recipe.pretrained
     estimator = recipe.family.estimator(recipe.task)(**parameters)

@@ -15,7 +15,7 @@ from tabdet.exact.compiler import formula
 from tabdet.exact.primitives import indicator
 from tabdet.families import FAMILIES
 from tabdet.learning.family import Family
-from tabdet.learning.gradient import GradientLearner, TrainingData
+from tabdet.learning.gradient_descent import GradientLearner, TrainingData
 from tabdet.learning.gradient_settings import GradientSettings, UpdateFactors
 from tabdet.objectives import losses, supervised
 from tabdet.objectives.base import Pointwise

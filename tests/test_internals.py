@@ -90,7 +90,7 @@ def test_lightning_count_steps_from():
     class Module(pl.LightningModule):
         def setup(self, stage):
             self.automatic_optimization, self.seen = False, []
-            internals.count_steps_from(self.trainer, step=6, epoch=3)
+            internals.count_steps_from(self.trainer, step=6, steps_per_epoch=2)
 
         def configure_optimizers(self):
             return torch.optim.SGD([torch.zeros(1)])

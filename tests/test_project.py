@@ -22,7 +22,7 @@ LAYERS = [
     ["__init__"],  # `import tabdet` reaches everything below
     ["estimators"],
     ["training", "scorers", "nn"],
-    ["model_files", "fitting"],
+    ["model_files", "stages"],
     ["families"],
     ["soft"],
     ["trees", "tabnet"],

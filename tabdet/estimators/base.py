@@ -143,6 +143,7 @@ class TableEstimator(BaseEstimator):
             "logger": self.logger or False,
             "enable_progress_bar": self.verbose > 0,
         }
+        # The module's `setup` encodes X and builds the learner, whose steps the trainer then takes.
         Trainer(**options | self._trainer_options).fit(module, datamodule=data)
         self._fitted: Fitted = module.fitted
         return self

@@ -33,14 +33,14 @@ class Watched(NamedTuple):
     objective: Objective
 
 
-class Progress:
+class EarlyStopper:
     """One member's scores and early stopping. It counts rounds or epochs."""
 
     def __init__(
         self, problem: Problem, watched: Mapping[str, Watched], patience: int | None, limit: int
     ) -> None:
         self.watched, self._problem, self._limit = watched, problem, limit
-        self._patience = patience if patience and problem.data.decider else inf
+        self._patience = patience if patience and problem.data.stop_set else inf
         self.n_done = self.n_best = 0
         self.is_constant = False
         self.best_score = inf  # lower is better
@@ -63,7 +63,7 @@ class Progress:
 
     def recall_best(self, raw_of: Callable[[Tensor], Tensor]) -> None:
         """After `restore`, compute the raw scores of the best state again."""
-        if self.best_scores and (name := self._problem.data.decider):
+        if self.best_scores and (name := self._problem.data.stop_set):
             self.best_raw = raw_of(self.watched[name].rows).contiguous()
 
     def recall_last(self, raw_of: Callable[[Tensor], Tensor]) -> None:
@@ -85,13 +85,13 @@ class Progress:
         for name, watched in self.watched.items():
             self.raw[name] = raw_of(watched.rows).contiguous()
             score = self._score(name, self.raw[name], self.scores)
-            deciding = score if name == self._problem.data.decider else deciding
+            deciding = score if name == self._problem.data.stop_set else deciding
         if isnan(deciding):
-            raise FloatingPointError(f"stopping_metric is NaN on {self._problem.data.decider!r}.")
+            raise FloatingPointError(f"stopping_metric is NaN on {self._problem.data.stop_set!r}.")
         self.n_done += 1
         if deciding < self.best_score or self._patience == inf or self.best_score == inf:
             self.n_best, self.best_score, self.best_scores = self.n_done, deciding, {**self.scores}
-            self.best_raw = self.raw.get(self._problem.data.decider or "", self.best_raw)
+            self.best_raw = self.raw.get(self._problem.data.stop_set or "", self.best_raw)
         return self.n_best == self.n_done
 
     @property
@@ -101,7 +101,7 @@ class Progress:
 
     def loses_to_start(self) -> bool:
         """Whether the kept state validates worse than the best constant."""
-        name = self._problem.data.decider
+        name = self._problem.data.stop_set
         if name is None or not self.best_scores:
             return False
         return self._score(name, self._start_on(name), {}) < self.best_score
@@ -120,14 +120,14 @@ class Progress:
     def return_to_start(self) -> None:
         """Keep the best constant instead."""
         self.n_best, self.is_constant = 0, True
-        if self.watched and (name := self._problem.data.decider):
+        if self.watched and (name := self._problem.data.stop_set):
             self.rescore(self._start_on(name))
 
     def rescore(self, raw: Tensor) -> None:
         """After a change to the kept state, which now has these scores on the deciding rows."""
-        assert self._problem.data.decider is not None
+        assert self._problem.data.stop_set is not None
         self.best_raw, self.best_scores = raw, {**self.best_scores}
-        self.best_score = self._score(self._problem.data.decider, raw, self.best_scores)
+        self.best_score = self._score(self._problem.data.stop_set, raw, self.best_scores)
 
     def metrics_of(self, raw: Tensor, name: str, metrics: Sequence[Metric]) -> dict[str, float]:
         """For raw scores of the watched rows that have this name."""
@@ -154,7 +154,7 @@ class Progress:
         return values[problem.metric.name] * problem.metric.sign if problem.metric else score
 
 
-class Twin(Progress):
+class Twin(EarlyStopper):
     """For forecasts: a member that trains on all rows, and stops where its leader does.
 
     The leader holds out the latest rows, and must record first. If the target's mean shifts within
@@ -162,7 +162,7 @@ class Twin(Progress):
     goes on until its own predictions for them are no longer biased.
     """
 
-    def __init__(self, problem: Problem, leader: Progress, catches_up: bool) -> None:
+    def __init__(self, problem: Problem, leader: EarlyStopper, catches_up: bool) -> None:
         super().__init__(problem, {}, None, leader._limit)
         self._leader, self._catches_up = leader, catches_up
 
@@ -174,9 +174,8 @@ class Twin(Progress):
     def record(self, raw_of: Callable[[Tensor], Tensor]) -> bool:
         leader, kept_last = self._leader, self.n_best == self.n_done
         self.n_done += 1
-        if leader.n_best == self.n_done or (
-            self._catches_up and kept_last and leader.misses_level(raw_of)
-        ):
+        is_catching_up = self._catches_up and kept_last
+        if leader.n_best == self.n_done or (is_catching_up and leader.misses_level(raw_of)):
             self.n_best = self.n_done
         return self.n_best == self.n_done
 
@@ -184,17 +183,17 @@ class Twin(Progress):
         """A twin has no validation rows: its leader scores the start."""
 
 
-def progress_of_members(
+def for_members(
     problem: Problem,
     limits: Sequence[int],
     patience: Any,
     device: torch.device,
-    only_decider: bool = False,
+    only_stop_set: bool = False,
     twins_catch_up: bool = False,
-) -> list[Progress]:
-    """A `Progress` for each member, which may add up to its limit of rounds or epochs."""
+) -> list[EarlyStopper]:
+    """An `EarlyStopper` for each member, which may add up to its limit of rounds or epochs."""
     data = problem.data
-    if only_decider:
+    if only_stop_set:
         problem = replace(problem, reported=(problem.metric,) if problem.metric else ())
     weight, truth = data.joined("weight"), data.joined("target").T
 
@@ -205,22 +204,22 @@ def progress_of_members(
 
     shared, start = {}, len(data.table)
     for name, table in data.eval_sets.items():
-        if name == data.decider or not only_decider:
+        if name == data.stop_set or not only_stop_set:
             shared[name] = watch(torch.arange(start, start + len(table)))
         start += len(table)
     members = []
     for fold, limit in zip(data.folds[: data.n_members], limits, strict=False):
         own = {}
-        if not only_decider:
+        if not only_stop_set:
             size = len(data.table) if problem.couples_rows else _WATCHED_TRAINING_ROWS
             own["train"] = watch(data.table.sample(rng.stream(0, "watched"), size, fold.train))
         if fold.valid is not None:
             own["valid"] = watch(fold.valid.nonzero()[:, 0])
-        members.append(Progress(problem, own | shared, patience, limit))
+        members.append(EarlyStopper(problem, own | shared, patience, limit))
     return members + [Twin(problem, leader, twins_catch_up) for leader in members if data.refits]
 
 
-def copied(members: Sequence[Progress]) -> list[Progress]:
+def copied(members: Sequence[EarlyStopper]) -> list[EarlyStopper]:
     """Copies that can record and change without touching the originals."""
     copies = {member: copy.copy(member) for member in members}
     for twin in copies.values():
@@ -229,13 +228,13 @@ def copied(members: Sequence[Progress]) -> list[Progress]:
     return list(copies.values())
 
 
-def mean_scores(members: Sequence[Progress]) -> dict[str, float]:
+def mean_scores(members: Sequence[EarlyStopper]) -> dict[str, float]:
     return _means([member.scores for member in members if member.scores])
 
 
-def final_scores(problem: Problem, members: Sequence[Progress]) -> dict[str, float]:
+def final_scores(problem: Problem, members: Sequence[EarlyStopper]) -> dict[str, float]:
     """The members' mean loss and metrics on the deciding rows, each at the state that it keeps."""
-    name, found = problem.data.decider, []
+    name, found = problem.data.stop_set, []
     if name is None:
         return {}
     for member in [member for member in members if member.best_scores]:
@@ -245,7 +244,7 @@ def final_scores(problem: Problem, members: Sequence[Progress]) -> dict[str, flo
     return _means(found)
 
 
-def logged_scores(problem: Problem, members: Sequence[Progress]) -> dict[str, float]:
+def logged_scores(problem: Problem, members: Sequence[EarlyStopper]) -> dict[str, float]:
     """For loggers: the members' latest mean metrics on each validation set. They decide nothing."""
     recorded = [metric.name for metric in problem.reported]
     wanted = [m for m in problem.usual if m.name not in (*_NOT_LOGGED, *recorded)]

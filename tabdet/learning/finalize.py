@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from tabdet.exact.elementary import log
 from tabdet.learning.early_stopping import final_scores
-from tabdet.learning.ensemble import EnsembleLearner
+from tabdet.learning.ensemble_learner import EnsembleLearner
 from tabdet.learning.fitted import Fitted
 from tabdet.learning.prepare import Setup
 from tabdet.parallel.row_sums import total_over_rows
@@ -65,7 +65,7 @@ def _fall_back_to_constant(learner: EnsembleLearner, may_change: bool, warn: War
 
 def _warn_if_cut_short(learner: EnsembleLearner, warn: Warn) -> None:
     data, limit = learner.problem.data, learner.limit_setting
-    losses = learner.history.get(f"{data.decider}_loss", [])
+    losses = learner.history.get(f"{data.stop_set}_loss", [])
     if len(losses) < 2 or not any(each.is_cut_short for each in learner.members[: data.n_members]):
         return
     before = min(losses[: len(losses) * 9 // 10])
@@ -87,6 +87,6 @@ def _shift_to_total(learner: EnsembleLearner, model: nn.Module) -> Tensor:
     observed, predicted = (total_over_rows(x, table.weight) for x in (table.target, predictions))
     shift = log((observed / predicted).clamp(1e-100, 1e100))
     for member in learner.members:
-        if data.decider is not None and member.best_scores:
+        if data.stop_set is not None and member.best_scores:
             member.rescore(member.best_raw + shift[:, None].to(member.best_raw.device))
     return shift

@@ -23,7 +23,7 @@ class Learner(Protocol):
     def result(self) -> Any: ...
 
 
-# A generator that yields learners and returns a T. It is resumed once the last one is done.
+# A generator that yields learners and returns a T. It goes on when the learner is done.
 Stages = Generator[Learner, None, T]
 
 

@@ -54,7 +54,7 @@ class Setup:
 
     @property
     def stops_early(self) -> bool:
-        return self.data.decider is not None and self.settings.patience is not None
+        return self.data.stop_set is not None and self.settings.patience is not None
 
     @property
     def has_new_rows(self) -> bool:

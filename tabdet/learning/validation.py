@@ -102,13 +102,13 @@ def check_eval_sets(data: Data, encoding: Encoding) -> None:
 
 def dates_validated_at_random(data: Data, schema: Schema) -> list[int]:
     """The columns of dates in which most validation rows are no later than the training rows."""
-    if data.decider is None or data.refits:
+    if data.stop_set is None or data.refits:
         return []
     fold, found = data.folds[-1], []
     for column in [at for at, kind in enumerate(schema.kinds) if kind == "datetime"]:
         dates = data.table.values[:, column]
         valid = (
-            data.eval_sets[data.decider].values[:, column] if data.eval_sets else dates[fold.valid]
+            data.eval_sets[data.stop_set].values[:, column] if data.eval_sets else dates[fold.valid]
         )
         latest = workers.highest(dates[fold.train & (dates == dates), None])
         if 2 * workers.count(int((valid > latest).sum())) < workers.count(len(valid)):
@@ -177,7 +177,7 @@ def _warn_of_copies_in_eval_set(data: Data, schema: Schema) -> None:
     }
     trains = torch.arange(len(training) + len(other)) < len(training)
     units = copies.units(joined, row_keys(joined), list(map(bool, schema.levels)))
-    _warn_of_copies(units, trains, ~trains, f"the rows of eval_set {data.decider!r}")
+    _warn_of_copies(units, trains, ~trains, f"the rows of eval_set {data.stop_set!r}")
 
 
 def _warn_of_copies(units: Tensor, train: Tensor, valid: Tensor, what: str) -> None:

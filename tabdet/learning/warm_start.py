@@ -14,7 +14,7 @@ from tabdet.table.cells import show
 from tabdet.table.ranges import n_beyond
 from tabdet.table.table import Table
 
-# Rows of the same kind lie beyond the extremes of n others 2 times in n + 1.
+# Without drift, a new row lies outside the range of n others with probability 2 / (n + 1).
 _SHARE_BEYOND, _ROWS_BEYOND = 0.02, 20
 
 

@@ -44,7 +44,7 @@ class Data:
         return [self.table, *self.eval_sets.values()]
 
     @property
-    def decider(self) -> str | None:
+    def stop_set(self) -> str | None:
         """The name of the rows on which members stop early."""
         if self.eval_sets:
             return list(self.eval_sets)[-1]
@@ -79,7 +79,7 @@ class Problem:
     @property
     def deciding_score(self) -> str:
         """Its name in the history."""
-        return f"{self.data.decider or 'train'}_{self.metric.name if self.metric else 'loss'}"
+        return f"{self.data.stop_set or 'train'}_{self.metric.name if self.metric else 'loss'}"
 
     def predictions(self, scaled: Tensor) -> Tensor:
         assert self.target is not None

@@ -9,13 +9,13 @@ from __future__ import annotations
 import os
 import pickle
 import shutil
-import subprocess
 import sys
 import threading
 import traceback
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
+from subprocess import PIPE, Popen, TimeoutExpired
 from typing import Any, NamedTuple
 
 import cloudpickle
@@ -35,18 +35,16 @@ class Job(NamedTuple):
 @contextmanager
 def running(jobs: Sequence[Job]) -> Iterator[None]:
     """Where a worker's failure is why the block fails, that failure is raised instead."""
-    workers: dict[int, subprocess.Popen[bytes]] = {}
+    workers: dict[int, Popen[bytes]] = {}
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(each or "." for each in sys.path)}
     command = [sys.executable, "-P", "-c", f"from {__name__} import serve; serve()"]
     try:
         for job in jobs:  # In a session of its own, a worker leaves Ctrl-C to its parent.
-            pipes: Any = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-            workers[job.rank] = subprocess.Popen(
-                command, env=environment, start_new_session=True, **pipes
-            )
+            pipes: Any = {"stdin": PIPE, "stdout": PIPE}
+            workers[job.rank] = Popen(command, env=environment, start_new_session=True, **pipes)
         # Killing a worker that is stuck ends the waits for its pipes.
         seconds = max(timeout().total_seconds(), _SECONDS_TO_START)
-        deadline = threading.Timer(seconds, lambda: [w.terminate() for w in workers.values()])
+        deadline = threading.Timer(seconds, lambda: [*map(Popen.terminate, workers.values())])
         deadline.start()
         try:
             for job in jobs:
@@ -70,7 +68,7 @@ def running(jobs: Sequence[Job]) -> Iterator[None]:
                 pass
 
 
-def _send(job: Job, worker: subprocess.Popen[bytes]) -> None:
+def _send(job: Job, worker: Popen[bytes]) -> None:
     assert worker.stdin is not None
     try:
         cloudpickle.dump(job, worker.stdin, protocol=5)
@@ -83,7 +81,7 @@ def _send(job: Job, worker: subprocess.Popen[bytes]) -> None:
         ) from error
 
 
-def _receive(worker: subprocess.Popen[bytes]) -> Any:
+def _receive(worker: Popen[bytes]) -> Any:
     assert worker.stdout is not None
     try:
         return pickle.load(worker.stdout)
@@ -91,19 +89,19 @@ def _receive(worker: subprocess.Popen[bytes]) -> Any:
         return None
 
 
-def _wait(worker: subprocess.Popen[bytes]) -> None:
-    with suppress(subprocess.TimeoutExpired):
+def _wait(worker: Popen[bytes]) -> None:
+    with suppress(TimeoutExpired):
         worker.wait(_SECONDS_TO_END)
 
 
-def _death(rank: int, worker: subprocess.Popen[bytes]) -> WorkerError:
+def _death(rank: int, worker: Popen[bytes]) -> WorkerError:
     status = worker.wait()
     how = f"was killed by signal {-status}" if status < 0 else f"ended with status {status}"
     advice = ", as happens when memory runs out" if status == -9 else ""
     return WorkerError(f"Worker {rank} {how}{advice}.")
 
 
-def _cause(workers: dict[int, subprocess.Popen[bytes]]) -> BaseException | None:
+def _cause(workers: dict[int, Popen[bytes]]) -> BaseException | None:
     """The first failure that is not just the loss of another worker."""
     for rank, worker in workers.items():
         _wait(worker)

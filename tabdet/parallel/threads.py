@@ -7,7 +7,6 @@ unsafe either after a fork or when two fits overlap.
 from __future__ import annotations
 
 import os
-from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
 from contextlib import contextmanager
@@ -125,13 +124,13 @@ def each(
 def side_by_side(task: Callable[[Item], Result], items: Sequence[Item], size: int) -> list[Result]:
     """Run up to `size` tasks at once. If one fails, the rest end before its error is raised."""
     results: list[Any] = [None] * len(items)
-    waiting = deque(range(len(items)))
+    waiting = iter(range(len(items)))  # Taking from it is atomic.
     failures: list[bool] = []
 
     def run(rank: int) -> None:
         token = _failures.set((*_failures.get(), failures))
         try:
-            while not failures and (index := _take(waiting)) is not None:
+            while not failures and (index := next(waiting, None)) is not None:
                 results[index] = task(items[index])
         except CancelledError:
             if not failures:
@@ -147,10 +146,3 @@ def stop_if_abandoned() -> None:
     """Long tasks call this often, since only the main thread ever sees Ctrl-C."""
     if any(_failures.get()):
         raise CancelledError
-
-
-def _take(waiting: deque[int]) -> int | None:
-    try:
-        return waiting.popleft()
-    except IndexError:
-        return None

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from tabdet.trees.forest import Forest
-from tabdet.trees.growth import N_BINS
+from tabdet.trees.growth_rules import N_BINS
 
 _LARGEST_SCALE = 1e290
 _WINDOWS = 8  # A feature's local density is estimated over 1/8 of its bins.

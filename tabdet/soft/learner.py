@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from tabdet.learning.family import Family
-from tabdet.learning.gradient import GradientLearner, TrainingData, check_loss_takes_batches
+from tabdet.learning.gradient_descent import GradientLearner, TrainingData, check_loss_takes_batches
 from tabdet.learning.learner import Stages
 from tabdet.learning.prepare import Setup
 from tabdet.objectives import supervised
@@ -48,7 +48,7 @@ def _boost(
     boosting = defaults.for_boosting(settings, len(problem.data.table), len(problem.start))
     unconstrained = torch.zeros(len(n_levels), dtype=torch.float64)
     trials = Trials(problem, n_levels, boosting, unconstrained, device)
-    forest, boosting = yield from trials.choose(stops_early=problem.data.decider is not None)
+    forest, boosting = yield from trials.choose(stops_early=problem.data.stop_set is not None)
     yield (booster := Booster(forest, problem, boosting, unconstrained, device, stage="trees"))
     soft = SoftForest.from_forest(booster.result(), gate_width=0)
     return soft, defaults.with_trees_of(boosting, settings)

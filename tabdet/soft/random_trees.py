@@ -15,7 +15,7 @@ from tabdet.trees import categories
 from tabdet.trees.binning import Binner
 from tabdet.trees.features import Features
 from tabdet.trees.forest import Forest
-from tabdet.trees.growth import N_BINS
+from tabdet.trees.growth_rules import N_BINS
 
 
 def random_forest(

@@ -6,7 +6,7 @@ from typing import Any
 
 from tabdet.exact import rng
 from tabdet.learning.family import Family
-from tabdet.learning.gradient import GradientLearner, TrainingData, check_loss_takes_batches
+from tabdet.learning.gradient_descent import GradientLearner, TrainingData, check_loss_takes_batches
 from tabdet.learning.prepare import Setup
 from tabdet.memory import require_memory
 from tabdet.objectives import supervised
@@ -23,8 +23,7 @@ from tabdet.tabnet.settings import NetworkSettings
 from tabdet.tabnet.trainable import Regularisation, TrainableNetwork
 
 _SAMPLED_ROWS = 5000  # on which a pretrained encoder's outputs are standardised
-# Of the corrupted cells. Blanks teach the network to fill gaps, and swaps to doubt what it sees.
-_BLANKING = 0.5
+_BLANKING = 0.5  # the share of corrupted cells that are blanked; the others are swapped
 
 
 def build_learner(setup: Setup) -> GradientLearner:
@@ -46,8 +45,8 @@ def build_learner(setup: Setup) -> GradientLearner:
         if encoder is not None:
             source = rng.stream(seed_of(settings), "standardise")
             network._adopt(encoder, data.table.values[data.table.sample(source, _SAMPLED_ROWS)])
-    caution = 0.0 if encoder is None else defaults.scarcity(n_rows)
-    factors = weights.update_factors(network._program, caution=caution)
+    anchoring = 0.0 if encoder is None else defaults.scarcity(n_rows)
+    factors = weights.update_factors(network._program, anchoring=anchoring)
     regularisation = Regularisation(
         factors, float(settings.resampling), mixing=settings.mixing, sparsity=settings.lambda_sparse
     )

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from tabdet.exact import rng, sums
-from tabdet.learning.gradient import TrainingData
+from tabdet.learning.gradient_descent import TrainingData
 from tabdet.learning.gradient_settings import UpdateFactors
 from tabdet.learning.prepare import Hardware
 from tabdet.parallel.row_sums import scalar_total_over_rows

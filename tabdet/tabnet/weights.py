@@ -12,18 +12,18 @@ from tabdet.tabnet.program import Program
 
 
 def update_factors(
-    program: Program, *, caution: float = 0.0, pretrains: bool = False
+    program: Program, *, anchoring: float = 0.0, pretrains: bool = False
 ) -> UpdateFactors:
-    """`caution` (0 to 1) pulls an encoder towards its pretrained weights, for few labels."""
+    """`anchoring` (0 to 1) pulls an encoder towards its pretrained weights, for few labels."""
     rates = torch.ones(program.n_weights, dtype=torch.float64)
     decays, pulls = torch.zeros_like(rates), torch.zeros_like(rates)
     for name, layer in program.layers.items():
         decays[layer.start : layer.bias] = 1.0 if layer.has_bias else 0.3
         if name == "numbers":  # A column's pieces and missing flag overfit first.
             decays[layer.start : layer.bias].view(layer.shape)[..., 1:] *= 0.3
-            slowing = 0.9 if pretrains else 0.97 * caution
+            slowing = 0.9 if pretrains else 0.97 * anchoring
             rates[layer.start : layer.bias].view(layer.shape)[..., 1:] *= 1 - slowing
-    pulls[: program.layers["head"].start] = 0.007 * caution * caution
+    pulls[: program.layers["head"].start] = 0.007 * anchoring * anchoring
     return UpdateFactors(rates, decays, pulls)
 
 

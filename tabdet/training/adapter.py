@@ -2,11 +2,12 @@
 
 Lightning's batches are the steps of the main learner, so `max_steps`, epochs and callbacks count
 rounds or batches. The stages before and after it take their steps within `setup` and
-`on_train_end`. Every step goes through `_step`, which shows, interrupts and checkpoints it.
+`on_train_end`. Before any step, `_between_steps` writes checkpoints and acts on signals.
 """
 
 from __future__ import annotations
 
+import io
 import warnings
 from collections.abc import Mapping
 from dataclasses import replace
@@ -20,19 +21,22 @@ from torch import nn
 
 from tabdet import internals, model_files
 from tabdet.exact.compiler import use_kernels
-from tabdet.fitting import Fit
 from tabdet.learning.early_stopping import logged_scores
-from tabdet.learning.ensemble import MAIN_STAGE, EnsembleLearner
+from tabdet.learning.ensemble_learner import MAIN_STAGE, EnsembleLearner
 from tabdet.learning.family import Family
 from tabdet.learning.fitted import Fitted
-from tabdet.learning.gradient import GradientLearner
+from tabdet.learning.gradient_descent import GradientLearner
 from tabdet.learning.prepare import Hardware, Recipe, prepare
 from tabdet.parallel import threads
 from tabdet.settings import Plain, one_of, require, values_of
+from tabdet.stages import Fit
 from tabdet.training.checkpoint import Checkpoints, is_at_limit
 from tabdet.training.data import TableDataModule
 from tabdet.training.progress import OneBar
 from tabdet.training.signals import Signals
+
+_DURING_A_FIT = "_hardware", "_checkpoints", "_signals", "_fit", "_snapshot"
+_LOADER_OPTIONS = "hparams_file", "strict", "weights_only"  # Lightning's; none applies here.
 
 
 class _Request(IntEnum):
@@ -58,15 +62,15 @@ class LearnerModule(pl.LightningModule):
     shards_rows: ClassVar[bool]
     _family: ClassVar[Family]
     fitted: Fitted
-    model: nn.Module
+    model: nn.Module | None
     weights: nn.ParameterList | None  # those that gradient descent is training
-    # tabdet's Trainer sets these while it runs.
+    _notes: Mapping[str, Any] = {}  # a caller's additions to `Fitted.origin`
+    # These last only as long as a fit. tabdet's Trainer sets the first three.
     _hardware = Hardware()
     _checkpoints: Checkpoints | None = None
     _signals: Signals | None = None
     _fit: Fit | None = None
-    _snapshot: tuple[int, Fitted] | None = None  # the last one, with its step
-    _notes: Mapping[str, Any] = {}  # a caller's additions to `Fitted.origin`
+    _snapshot: tuple[int, Fitted] | None = None  # the latest, with its step
 
     def __init_subclass__(cls, family: Family | None = None, **arguments: Any) -> None:
         super().__init_subclass__(**arguments)
@@ -90,17 +94,16 @@ class LearnerModule(pl.LightningModule):
         self._recipe = Recipe(family, task, given, warm_start, pretrained)
 
     def to_estimator(self) -> Any:
-        """The scikit-learn estimator that holds the trained model."""
-        if not hasattr(self, "fitted"):
+        """The scikit-learn estimator that holds the model; during a fit, the model so far."""
+        if (fitted := self._latest_model()) is None:
             raise ValueError("This module has no model yet: train it with Trainer.fit.")
-        return model_files.as_estimator(self._recipe, self.fitted)
+        return model_files.as_estimator(self._recipe, fitted)
 
     @classmethod
     def load_from_checkpoint(  # type: ignore[override]
-        cls, checkpoint_path: Any, map_location: Any = None, strict: Any = None, **settings: Any
+        cls, checkpoint_path: Any, map_location: Any = None, **arguments: Any
     ) -> Self:
         """A trained module from a `ModelCheckpoint` file. Its model is always on the CPU."""
-        settings.pop("weights_only", None)  # It always is.
         if hasattr(checkpoint_path, "read"):
             content = checkpoint_path.read()
         else:
@@ -111,10 +114,17 @@ class LearnerModule(pl.LightningModule):
             raise ValueError(f"{checkpoint_path} is of {model._family.name}, not {cls.__name__}.")
         pretrained = getattr(getattr(model, "pretrainer", None), "_fitted", None)
         saved = {"task": model._task, "pretrained": pretrained, **values_of(model._settings)}
-        module = cls.__new__(cls)  # A subclass may take other arguments.
-        LearnerModule.__init__(module, **saved | settings)
+        if cls.__init__ is not LearnerModule.__init__:  # A subclass uses `save_hyperparameters`.
+            saved = torch.load(io.BytesIO(content), "cpu", weights_only=True)
+            saved = saved.get(cls.CHECKPOINT_HYPER_PARAMS_KEY, {})
+        module = cls(**saved | {n: v for n, v in arguments.items() if n not in _LOADER_OPTIONS})
         module.fitted, module.model = model._fitted, model.module_
         return module
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy that is made during a fit holds the model so far, and nothing of the fit."""
+        state = {n: v for n, v in super().__getstate__().items() if n not in _DURING_A_FIT}
+        return state | ({"fitted": fitted} if (fitted := self._latest_model()) else {})
 
     def runs_on_kernels(self, device: torch.device) -> bool:
         return use_kernels(device) and getattr(self._recipe.settings, "arithmetic", 0) != "native"
@@ -129,15 +139,15 @@ class LearnerModule(pl.LightningModule):
         if stage != "fit" or not isinstance(data, TableDataModule):
             name = type(self).__name__
             raise ValueError(f"Train a {name} with Trainer.fit and a TableDataModule.")
-        if hasattr(self, "fitted"):
-            del self.fitted, self.model
+        vars(self).pop("fitted", None)
+        self.model, self._snapshot, self._has_stopped = None, None, False
         hardware = self._hardware._replace(device=trainer.strategy.root_device)
         setup = prepare(self._recipe, data.rows, data.eval_sets, hardware)
         self._fit = fit = Fit(setup, is_resumable=self._checkpoints is not None)
-        self._snapshot = None
         if self._checkpoints is not None:
             self._checkpoints.resume(fit)
         while fit.main is None:
+            self._between_steps()
             self._step()
         main = fit.main
         self.settings, self.most_steps = main.settings, main.most_steps
@@ -148,32 +158,34 @@ class LearnerModule(pl.LightningModule):
         given = {"task": self._recipe.task} | values_of(self._recipe.settings)
         resolved = setup.as_reported(main.settings)
         self._log_settings(given | {f"resolved/{name}": each for name, each in resolved.items()})
-        if main.n_steps:
-            internals.count_steps_from(trainer, main.n_steps, main.n_steps // main.steps_per_epoch)
-            if main.is_done or is_at_limit(trainer, main):
-                self._finish()
-                trainer.should_stop = True  # Lightning then skips its loop and `on_train_end`.
+        self._show(main)
+        if not self._is_over:  # Or else Lightning would skip its loop, and `on_train_end` with it.
+            internals.count_steps_from(trainer, main.n_steps, main.steps_per_epoch)
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
-        if self._fit is not None and isinstance(self._fit.main, GradientLearner):
-            return self._fit.main.optimizer
+        if isinstance(self._main, GradientLearner):
+            return self._main.optimizer
         # Lightning counts steps, for loggers and checkpoints, only through an optimiser.
         rate = getattr(self.settings, "learning_rate", 0.0)
         return _StepCounter([torch.zeros(1)], {"lr": rate, "weight_decay": 0})
 
+    def on_train_start(self) -> None:
+        if self._is_over:  # as when a finished run is resumed
+            internals.count_steps_from(self.trainer, self._main.n_steps, self.steps_per_epoch)
+            self.trainer.should_stop = True
+
     def on_train_batch_start(self, batch: int, batch_idx: int) -> int | None:
+        self._between_steps()
         if self._agree_on(_Request.STEP) == _Request.STEP:
             return None
-        self._finish(is_agreed=True)
-        self.trainer.should_stop = True
+        self._has_stopped = self.trainer.should_stop = True
         return -1
 
     def training_step(self, batch: int, batch_idx: int) -> None:
         self._step()
         if not isinstance(self._main, GradientLearner):
             self.optimizers().step()  # type: ignore[union-attr]
-        if self._main.is_done:
-            self.trainer.should_stop = True
+        self.trainer.should_stop |= self._main.is_done
 
     def validation_step(self, batch: int, batch_idx: int) -> None:
         """Only reports. What decides anything is computed while training, with exact sums."""
@@ -186,45 +198,22 @@ class LearnerModule(pl.LightningModule):
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         """A `ModelCheckpoint` holds the model that the fit would give if it stopped here."""
-        fitted = getattr(self, "fitted", None)
-        if self._fit and self._fit.main and self._fit.main.n_steps and self._fit.is_whole:
-            fitted = self._model_so_far()
-        if fitted is not None:
+        if (fitted := self._latest_model()) is not None:
             content = model_files.to_bytes(model_files.as_estimator(self._recipe, fitted))
             checkpoint["tabdet"] = torch.frombuffer(bytearray(content), dtype=torch.uint8)
-            checkpoint["state_dict"] = fitted.module.state_dict(prefix="model.")
+            checkpoint["state_dict"] |= fitted.module.state_dict(prefix="model.")
 
     def on_train_end(self) -> None:
-        if self._fit is not None:
-            self._finish()
-
-    @property
-    def _main(self) -> EnsembleLearner:
-        assert self._fit is not None and self._fit.main is not None
-        return self._fit.main
-
-    def _step(self) -> None:
-        fit, checkpoints, signals = self._fit, self._checkpoints, self._signals
-        assert fit is not None
-        threads.stop_if_abandoned()
-        if checkpoints is not None and (checkpoints.is_due or (signals and signals.pending)):
-            checkpoints.write()
-        if signals is not None:
-            signals.between_steps()
-        fit.step()
-        if fit.current is not None:
-            self._show(fit.current)
-
-    def _finish(self, is_agreed: bool = False) -> None:
         """Stop the main learner, and take the steps that follow it."""
         fit, main = self._fit, self._main
         assert fit is not None
-        if not is_agreed:
+        if not self._has_stopped:
             self._agree_on(_Request.STOP)
         if self._checkpoints is not None:
             self._checkpoints.before_stop()
-        main.is_stopped = True
+        main.is_stopped = self._has_stopped = True
         while not fit.is_done:
+            self._between_steps()
             self._step()
         if self._checkpoints is not None:
             self._checkpoints.close()
@@ -234,16 +223,44 @@ class LearnerModule(pl.LightningModule):
         if self.loggers:
             self._log_settings({"fingerprint": self.fitted.fingerprint})
 
-    def _model_so_far(self, is_agreed: bool = False) -> Fitted:
+    @property
+    def _main(self) -> EnsembleLearner:
+        assert self._fit is not None and self._fit.main is not None
+        return self._fit.main
+
+    @property
+    def _is_over(self) -> bool:
+        return self._main.is_done or is_at_limit(self.trainer, self._main)
+
+    def _between_steps(self) -> None:
+        checkpoints, signals = self._checkpoints, self._signals
+        threads.stop_if_abandoned()
+        if checkpoints is not None and (checkpoints.is_due or (signals and signals.pending)):
+            checkpoints.write()
+        if signals is not None:
+            signals.between_steps()
+
+    def _step(self) -> None:
         assert self._fit is not None
-        if self._snapshot is None or self._snapshot[0] != self._main.n_steps:
+        self._fit.step()
+        if self._fit.current is not None:
+            self._show(self._fit.current)
+
+    def _latest_model(self, is_agreed: bool = False) -> Fitted | None:
+        """The last snapshot has to do after a step that failed, or once other workers have left."""
+        fit, (step, fitted) = self._fit, self._snapshot or (0, None)
+        if fit is None or fit.main is None:
+            return vars(self).get("fitted")
+        have_left = self._has_stopped and self._hardware.group is not None
+        if fit.main.n_steps != step and fit.is_whole and not have_left:
             if not is_agreed:
                 self._agree_on(_Request.SNAPSHOT)
-            self._snapshot = self._main.n_steps, self._with_notes(self._fit.snapshot())
-        return self._snapshot[1]
+            fitted = self._with_notes(fit.snapshot())
+            self._snapshot = fit.main.n_steps, fitted
+        return fitted
 
     def _agree_on(self, own: _Request) -> _Request:
-        """Only some workers have callbacks and limits. The others must join in what those need."""
+        """Scores and snapshots are collectives, but only some workers have callbacks that ask."""
         while (group := self._hardware.group) is not None:
             agreed = _Request(int(group.reduce(torch.tensor([own]), takes_maximum=True)))
             if agreed == own or agreed == _Request.STOP:
@@ -251,7 +268,7 @@ class LearnerModule(pl.LightningModule):
             if agreed == _Request.SCORES:
                 logged_scores(self._main.problem, self._main.members)
             else:
-                self._model_so_far(is_agreed=True)
+                self._latest_model(is_agreed=True)
         return own
 
     def _with_notes(self, fitted: Fitted) -> Fitted:

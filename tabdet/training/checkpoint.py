@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import errno
 import io
-import pickle
 import sys
 import time
 import warnings
@@ -18,11 +17,12 @@ from typing import Any
 
 import lightning.pytorch as pl
 import torch
+from torch.serialization import get_unsafe_globals_in_checkpoint
 
 from tabdet.atomic import check_writable, remove_leftovers, replacing
-from tabdet.fitting import Fit
 from tabdet.internals import checks_at_epoch_end
-from tabdet.learning.ensemble import EnsembleLearner
+from tabdet.learning.ensemble_learner import EnsembleLearner
+from tabdet.stages import Fit
 from tabdet.training.run_name import run_name
 
 _FILE = "last.ckpt"
@@ -47,7 +47,7 @@ class Checkpoints:
         ]
         limits = [trainer.max_epochs, trainer.max_steps]
         limits += [stoppers, trainer.check_val_every_n_epoch] if stoppers else []  # type: ignore[list-item]
-        self._path = self._folder / run_name(fit.setup, limits) / _FILE  # Only rank 0's counts.
+        self._path = self._folder / run_name(fit.setup, limits) / _FILE  # Only rank 0 uses it.
         saved = self._read(fit) if trainer.is_global_zero else None
         saved = saved if group is None else group.gather(saved)[0]
         if saved is not None:
@@ -74,7 +74,12 @@ class Checkpoints:
         stoppers = [(each.best_score, each.wait_count) for each in self._stoppers]
         torch.save(state | {"fit": fit.state_dict(), "stoppers": stoppers}, content := io.BytesIO())
         if state["step"] and not self._is_checked:  # Better to learn of it now than after a crash.
-            self._is_checked = _check_loadable(content.getvalue())
+            if get_unsafe_globals_in_checkpoint(io.BytesIO(content.getvalue())):
+                raise ValueError(
+                    "checkpoint_dir needs an optimiser and a scheduler whose state_dict holds only "
+                    "tensors and plain values."
+                )
+            self._is_checked = True
         try:
             self._path.parent.mkdir(parents=True, exist_ok=True)
             with replacing(self._path) as temporary:
@@ -83,15 +88,15 @@ class Checkpoints:
             self._warn_of_disk(error)
 
     def before_stop(self) -> None:
-        """A stop is saved only if the next attempt would make it too. A user's callback may be
-        gone by then, and a time limit starts anew, so there checkpoints end before the stop."""
+        """The stop is saved only if a rerun would stop here too. After a user's callback or a time
+        limit, the last checkpoint is the state before the stop."""
         trainer, main = self._trainer, self._fit and self._fit.main
         has_fired = trainer.should_stop and any(_has_fired(s, trainer) for s in self._stoppers)
         if main and not (main.is_done or is_at_limit(trainer, main) or has_fired):
             self.close()
 
     def after_error(self) -> None:
-        """Write, unless it is an epoch's end that an `EarlyStopping` may not have seen yet."""
+        """Write, but not at an epoch's end if resuming there would skip `EarlyStopping`'s check."""
         main = self._fit and self._fit.main
         is_unsure = main and not main.is_stopped and main.n_steps % main.steps_per_epoch == 0
         if not (is_unsure and self._stoppers):
@@ -163,13 +168,3 @@ def _has_fired(stopper: Any, trainer: pl.Trainer) -> bool:
         for sign, bound in bounds
         if score is not None and bound is not None
     )
-
-
-def _check_loadable(content: bytes) -> bool:
-    try:
-        return bool(torch.load(io.BytesIO(content), map_location="cpu", weights_only=True))
-    except pickle.UnpicklingError as error:
-        raise ValueError(
-            "checkpoint_dir needs an optimiser and a scheduler whose state_dict holds only tensors "
-            "and plain values."
-        ) from error

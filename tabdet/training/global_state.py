@@ -45,7 +45,7 @@ class _Shared(Generic[T]):
 def quiet_and_deterministic() -> Iterator[int]:
     """Gives the number of threads that torch had before."""
     with ExitStack() as undo:
-        undo.enter_context(_restoring_environment("CUBLAS_WORKSPACE_CONFIG", "CUDA_DEVICE_ORDER"))
+        _restore_later(undo, "CUBLAS_WORKSPACE_CONFIG", "CUDA_DEVICE_ORDER")
         os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
         undo.callback(
             torch.use_deterministic_algorithms,
@@ -63,14 +63,14 @@ def quiet_and_deterministic() -> Iterator[int]:
         for logger in map(logging.getLogger, ("lightning.pytorch", "lightning.fabric")):
             undo.callback(logger.setLevel, logger.level)
             logger.setLevel(max(logger.level, logging.WARNING))  # Banners and tips are INFO.
-        undo.enter_context(_ignoring_lightning_hints())
+        _ignore_lightning_hints(undo)
         yield torch.get_num_threads()
 
 
 @_Shared
 def restoring_generators() -> Iterator[None]:
     with ExitStack() as undo:
-        undo.enter_context(_restoring_environment("PL_GLOBAL_SEED", "PL_SEED_WORKERS"))
+        _restore_later(undo, "PL_GLOBAL_SEED", "PL_SEED_WORKERS")
         undo.callback(random.setstate, random.getstate())
         undo.callback(np.random.set_state, np.random.get_state())
         undo.callback(torch.set_rng_state, torch.get_rng_state())
@@ -80,7 +80,7 @@ def restoring_generators() -> Iterator[None]:
 
 
 def seed_generators(seed: int) -> None:
-    """`seed_everything` would also replace the seed that waits for CUDA to start, for good."""
+    """`seed_everything` would also overwrite CUDA's queued seed, which cannot be restored."""
     os.environ.update(PL_GLOBAL_SEED=str(seed), PL_SEED_WORKERS="1")
     random.seed(seed)
     np.random.seed(seed)
@@ -89,29 +89,22 @@ def seed_generators(seed: int) -> None:
         torch.cuda.manual_seed_all(seed)
 
 
-@contextmanager
-def _restoring_environment(*names: str) -> Iterator[None]:
-    before = {name: os.environ.get(name) for name in names}
-    try:
-        yield
-    finally:
-        for name, value in before.items():
-            if value is None:
-                os.environ.pop(name, None)
-            else:
-                os.environ[name] = value
+def _restore_later(undo: ExitStack, *variables: str) -> None:
+    for name in variables:
+        undo.callback(os.environ.update, {name: os.environ[name]} if name in os.environ else {})
+        undo.callback(os.environ.pop, name, None)
 
 
-@contextmanager
-def _ignoring_lightning_hints() -> Iterator[None]:
+def _ignore_lightning_hints(undo: ExitStack) -> None:
     """Not `catch_warnings`, which would also undo what other threads do meanwhile."""
     before = list(warnings.filters)
     warnings.filterwarnings("ignore", category=PossibleUserWarning)
     warnings.filterwarnings("ignore", message=".*LeafSpec", category=FutureWarning)
     warnings.filterwarnings("ignore", message="Using ModelCheckpoint with manual optimization")
     added = [each for each in warnings.filters if each not in before]
-    try:
-        yield
-    finally:
+
+    def remove_added() -> None:
         filters: Any = warnings.filters
         filters[:] = [each for each in filters if each not in added]
+
+    undo.callback(remove_added)

@@ -31,10 +31,11 @@ class OneBar(ProgressBar):
     def show(self, title: str, n_done: int, total: float, scores: dict[str, Any]) -> None:
         if self._bar is None:
             options: Any = {"unit": "step", "dynamic_ncols": True, "disable": not self._enabled}
-            self._bar = tqdm(desc=title, total=total, initial=n_done, **options)
             self._started = time.time()
+            self._bar = tqdm(desc=title, total=total, initial=n_done, **options)
         elif title != self._title or n_done < self._bar.n:  # Another stage has begun.
             self._bar.set_description(title, refresh=False)
+            self._bar.initial = 0
             self._bar.reset(total)
         self._title = title
         self._bar.set_postfix(scores, refresh=False)

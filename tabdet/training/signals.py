@@ -13,7 +13,8 @@ from typing import Any
 class Signals:
     """Holds a signal back until a step has ended, so that a checkpoint can be written first.
 
-    Ctrl-C only waits if `has_checkpoints`. Nothing waits before the first step, or a second time.
+    Ctrl-C only waits if `has_checkpoints`. A signal before the first step, or a second
+    signal, acts at once.
     """
 
     def __init__(self, has_checkpoints: bool) -> None:
@@ -40,7 +41,7 @@ class Signals:
 
     def _receive(self, number: int, frame: Any) -> None:
         is_urgent = self.pending is not None or not self._is_stepping
-        self.pending = number
+        self.pending = SIGTERM if self.pending == SIGTERM else number
         if number == SIGTERM and callable(self._handlers[SIGTERM]):  # the program's own
             self._handlers[SIGTERM](number, frame)
         if is_urgent:

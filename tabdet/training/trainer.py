@@ -115,24 +115,25 @@ class Trainer(pl.Trainer):
                 group, share = scope.enter_context(self._in_group(model, data, n_threads))
                 args, kwargs = (), {"datamodule": share}
             is_ours = isinstance(model, LearnerModule)
-            scope.enter_context(self._serving(model, group) if is_ours else restoring_handlers())
+            scope.enter_context(self._attached(model, group) if is_ours else restoring_handlers())
             try:
                 super().fit(model, *args, **kwargs)
             except SIGTERMException:  # Lightning's own would exit with status 0.
                 raise SystemExit(128 + signal.SIGTERM) from None
             except (SystemExit, ValueError) as error:
-                # Lightning turns Ctrl-C into an exit, or off the main thread trips over it.
+                # Lightning turns Ctrl-C into an exit, or off the main thread into a ValueError.
                 if isinstance(error.__context__, KeyboardInterrupt):
                     raise error.__context__ from None
                 raise
 
     @contextmanager
-    def _serving(self, module: Any, group: ProcessGroup | None) -> Iterator[None]:
-        """Lends one of tabdet's modules its workers, checkpoints and signal handlers."""
+    def _attached(self, module: Any, group: ProcessGroup | None) -> Iterator[None]:
+        """Gives one of tabdet's modules the workers, checkpoints and signals of this fit."""
         folder, interval = self._checkpoint_dir, self._checkpoint_interval
         checkpoints = None if folder is None else Checkpoints(self, folder, interval)
         module._hardware = Hardware(self.strategy.root_device, group, self._float32_device)
-        module._checkpoints, module._signals = checkpoints, Signals(checkpoints is not None)
+        saves = checkpoints is not None or bool(self.checkpoint_callbacks)
+        module._checkpoints, module._signals = checkpoints, Signals(saves)
         with module._signals.handled():
             try:
                 yield
@@ -142,7 +143,7 @@ class Trainer(pl.Trainer):
                 raise
             finally:
                 module._hardware = Hardware()
-                module._checkpoints = module._signals = module._fit = None
+                module._checkpoints = module._signals = module._fit = module._snapshot = None
 
     @contextmanager
     def _in_group(self, model: Any, data: Any, n_threads: int) -> Iterator[tuple[Any, Any]]:
@@ -213,6 +214,10 @@ class Trainer(pl.Trainer):
                 raise ValueError(
                     f"{type(callback).__name__} is not supported: its averages differ between "
                     "machines. TabNet and soft forests keep an exact average of their own."
+                )
+            if "'train_time_interval': datetime" in callback.state_key:
+                warnings.warn(
+                    "Use every_n_epochs: train_time_interval saves no file.", stacklevel=3
                 )
             if isinstance(callback, Timer) and callback.time_remaining() is not None:
                 warnings.warn(

@@ -106,7 +106,7 @@ class Trials(Generic[Boost]):
     def _rank_pairs(self) -> Stages[list[Pair]]:
         """Pairs of important unconstrained columns, by their gain in a run that has them all.
 
-        No setting but the seed has a say, so `n_pairs` alone decides which pairs a model gets.
+        The ranking depends only on the data and the seed, so `n_pairs` alone picks the pairs.
         """
         free = [
             column

@@ -14,7 +14,7 @@ from tabdet.exact import rng
 from tabdet.exact.compiler import use_kernels
 from tabdet.exact.sums import rounder
 from tabdet.learning import early_stopping
-from tabdet.learning.ensemble import MAIN_STAGE, EnsembleLearner
+from tabdet.learning.ensemble_learner import MAIN_STAGE, EnsembleLearner
 from tabdet.memory import empty, require_memory
 from tabdet.objectives.problem import Problem
 from tabdet.parallel import threads, workers
@@ -25,11 +25,11 @@ from tabdet.trees.binning import by_row, fill_bins
 from tabdet.trees.categories import training_statistics
 from tabdet.trees.forest import Forest
 from tabdet.trees.grower import BinnedRows, TorchGrower
-from tabdet.trees.growth import Growth, Tree, from_state, in_bag, to_state
+from tabdet.trees.growth_rules import Growth, Tree, from_state, in_bag, to_state
 from tabdet.trees.kernel_grower import KernelGrower
 from tabdet.trees.settings import BoostSettings
 
-_LEAF_BITS = 44  # of the farthest target's distance; the rest lets a thousand leaves add up
+_LEAF_BITS = 44  # relative to the largest residual, so that 1,000 leaves add up exactly
 _HIGHEST_TWIN_RATE = 0.3
 
 
@@ -87,9 +87,9 @@ class Booster(EnsembleLearner):
         self._add_to_raw(forest, 0)
         self._earlier_rounds = forest.n_rounds or [0] * len(folds)
         limits = [int(settings.n_estimators) - n_rounds for n_rounds in self._earlier_rounds]
-        only_decider = stage != MAIN_STAGE  # Other stages keep no history for the user.
-        members = early_stopping.progress_of_members(
-            problem, limits, settings.patience, device, only_decider, twins_catch_up=True
+        only_stop_set = stage != MAIN_STAGE  # Other stages keep no history for the user.
+        members = early_stopping.for_members(
+            problem, limits, settings.patience, device, only_stop_set, twins_catch_up=True
         )
         super().__init__(problem, settings, members, max(limits))
         for member in range(len(forest.n_rounds)):
@@ -128,7 +128,7 @@ class Booster(EnsembleLearner):
         """The forest with each member's new rounds, up to its best."""
         rounds = [own[: m.n_best] for own, m in zip(self._rounds, self.members, strict=True)]
         for own, grown, n_earlier in zip(rounds, self._rounds, self._earlier_rounds, strict=True):
-            if not own and not n_earlier:  # A forest knows a member only by its trees.
+            if not own and not n_earlier:  # A member needs a tree, so it gets one of zeros.
                 own += [list(map(leaves.without_effect, trees)) for trees in grown[:1]]
         forest = self._with_rounds(rounds)
         if len(forest.root):
@@ -196,7 +196,7 @@ class Booster(EnsembleLearner):
             return tree
         weight = self._weight * self._trains[member]
         if self._objective.leaf_rule == "backtracking" and self.settings.subsample != 1:
-            weight = weight * in_bag(self._data[0].keys, tree.growth)  # whose step it is
+            weight = weight * in_bag(self._data[0].keys, tree.growth)  # the rows that grew it
         rows = leaves.Rows(reached, self._raw[member], self._y, weight, output, grown_at)
         directions = self._data[0].direction.tolist() if self._is_constrained else None
         return leaves.refit_and_add(tree, rows, self._objective, directions)
@@ -212,7 +212,7 @@ class Booster(EnsembleLearner):
         name = member, self._earlier_rounds[member] + len(self._rounds[member]), output
         rate = float(settings.learning_rate)
         if isinstance(self.members[member], early_stopping.Twin):
-            # It has more rows than the member that it stops with, and no gap to later ones.
+            # It gets only its leader's number of rounds, but has more rows to learn from.
             rate = max(rate, min(2 * rate, _HIGHEST_TWIN_RATE))
         integers = fixed_point.choose(derivatives, self._n_rows, self._l2)
         return Growth(

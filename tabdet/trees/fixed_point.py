@@ -13,7 +13,7 @@ from tabdet.exact.compiler import kernel, use_kernels
 from tabdet.exact.elementary import power_of_two
 from tabdet.exact.sums import exponent_above
 from tabdet.parallel import threads, workers
-from tabdet.trees.growth import NARROW, WIDE
+from tabdet.trees.growth_rules import NARROW, WIDE
 
 _SUM_BITS = 51  # Such a sum converts to a float64 by bit operations.
 _TINY = 1e-20

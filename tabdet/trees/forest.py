@@ -15,7 +15,7 @@ from tabdet.internals import buffers_of
 from tabdet.parallel import threads
 from tabdet.resizable import ResizableModule
 from tabdet.trees.binning import Binner
-from tabdet.trees.growth import N_BINS, Growth, Tree, leaf_value, states_of
+from tabdet.trees.growth_rules import N_BINS, Growth, Tree, leaf_value, states_of
 from tabdet.trees.predict_kernels import Nodes, Scratch, add_leaf_values
 
 _PLAIN_NODE_BUFFERS = "missing_right", "threshold", "value", "gain"

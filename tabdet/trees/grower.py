@@ -15,8 +15,8 @@ import torch
 from torch import Tensor
 
 from tabdet.parallel import workers
-from tabdet.trees import growth as rules
-from tabdet.trees.growth import N_BINS, NARROW, NODE, Growth, Tree
+from tabdet.trees import growth_rules as rules
+from tabdet.trees.growth_rules import N_BINS, NARROW, NODE, Growth, Tree
 from tabdet.trees.histograms import fill_histograms
 from tabdet.trees.splits import find_splits
 

@@ -19,10 +19,10 @@ from torch import Tensor
 from tabdet.exact.compiler import formula, kernel, macro, routine
 from tabdet.parallel import barrier, threads, workers
 from tabdet.parallel.barrier import meet
-from tabdet.trees import growth as rules
+from tabdet.trees import growth_rules as rules
 from tabdet.trees import waves
 from tabdet.trees.grower import BinnedRows
-from tabdet.trees.growth import N_BINS, NARROW, NODE, Growth, Tree, can_split, sums_of
+from tabdet.trees.growth_rules import N_BINS, NARROW, NODE, Growth, Tree, can_split, sums_of
 from tabdet.trees.partition import WORD, in_words, list_rows, split_at_threshold, split_by_set
 from tabdet.trees.row_kernels import accumulate, add_or_take_out, draw_rows
 from tabdet.trees.split_kernels import Scratch, fill_right_set, improve_split, read_cell

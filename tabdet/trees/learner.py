@@ -19,6 +19,7 @@ from tabdet.trees.initial_forest import read_directions
 
 
 def build_learner(setup: Setup) -> Stages[Booster]:
+    """Yields the trials' boosters to be run first, and returns the main one."""
     forest, schema, device = setup.earlier_module(), setup.encoding.schema, setup.hardware.device
     problem, settings = supervised.build(setup.encoding.target, setup.data, setup.settings, forest)
     done = [0] if forest is None else forest.n_rounds

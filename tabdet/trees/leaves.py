@@ -12,7 +12,7 @@ from tabdet.exact import sums
 from tabdet.exact.elementary import power_of_two
 from tabdet.objectives.base import Objective
 from tabdet.parallel import workers
-from tabdet.trees.growth import Tree, leaf_value, states_of, step_unit, to_integer
+from tabdet.trees.growth_rules import Tree, leaf_value, states_of, step_unit, to_integer
 
 _SIGN = 2**23  # of a residual's key, which has the leading 24 bits of its float32
 _MOST_BACKTRACKS = 12

@@ -10,7 +10,7 @@ import numpy as np
 from tabdet.exact.compiler import formula, routine
 from tabdet.exact.primitives import Values
 from tabdet.exact.simd import load_pair, pair, prefetch, store
-from tabdet.trees.growth import NARROW, Growth, in_bag, quantise
+from tabdet.trees.growth_rules import NARROW, Growth, in_bag, quantise
 from tabdet.trees.partition import WORD
 
 _ROWS_AHEAD = 16

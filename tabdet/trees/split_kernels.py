@@ -9,8 +9,8 @@ import numpy as np
 from tabdet.exact.compiler import formula, routine
 from tabdet.exact.primitives import maximum
 from tabdet.exact.simd import SIMD_WIDTH, any_true, element, load, load_pair, splat, store
-from tabdet.trees import growth as rules
-from tabdet.trees.growth import N_BINS, WIDE, Growth, Sums, minus, sums_of, unpack
+from tabdet.trees import growth_rules as rules
+from tabdet.trees.growth_rules import N_BINS, WIDE, Growth, Sums, minus, sums_of, unpack
 
 # The rows of `Scratch.integers`, and the last row of `Scratch.reals`.
 _FIRST_WORDS, _SECOND_WORDS, _THIRD_WORDS, _OCCUPIED, _ORDER, _ORDERED = range(6)

@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tabdet.trees import growth as rules
-from tabdet.trees.growth import N_BINS, Growth, Sums
+from tabdet.trees import growth_rules as rules
+from tabdet.trees.growth_rules import N_BINS, Growth, Sums
 
 
 def find_splits(

@@ -1,10 +1,9 @@
-"""How far off a regressor tends to be for a row, learnt from rows that it did not train on."""
+"""A regressor's spread: the expected size of a row's error, learnt from held-out rows."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -14,8 +13,8 @@ from tabdet.exact import rng, sums
 from tabdet.exact.elementary import exp, log, sqrt
 from tabdet.exact.primitives import clamp
 from tabdet.learning import count_quantiles
-from tabdet.learning.early_stopping import Progress
-from tabdet.learning.ensemble import EnsembleLearner
+from tabdet.learning.early_stopping import EarlyStopper
+from tabdet.learning.ensemble_learner import EnsembleLearner
 from tabdet.learning.fitted import Fitted
 from tabdet.learning.learner import Stages
 from tabdet.learning.uncertainty import Uncertainty
@@ -62,16 +61,11 @@ class _LocalBooster(Booster):
             super().step()
 
 
-class _HeldOut(NamedTuple):
-    table: Table  # whose targets are residuals, and whose last columns are the predictions
-    second_residuals: Tensor  # (rows, targets): of another member that held the row out, or NaN
-
-
 def learn(learner: EnsembleLearner, fitted: Fitted) -> Stages[Uncertainty | None]:
     """From each member's best predictions for its validation rows; None if there are none."""
     problem, seed = learner.problem, seed_of(learner.settings)
     members = learner.members[: problem.data.n_members]
-    if not (problem.has_spread and problem.data.decider and all(m.best_scores for m in members)):
+    if not (problem.has_spread and problem.data.stop_set and all(m.best_scores for m in members)):
         return None
     table, second_residuals = _held_out(problem, members, fitted.module, seed)
     is_count = problem.variance_power == 1 and all(
@@ -110,11 +104,13 @@ def learn(learner: EnsembleLearner, fitted: Fitted) -> Stages[Uncertainty | None
 
 
 def _held_out(
-    problem: Problem, members: Sequence[Progress], model: nn.Module, seed: int
-) -> _HeldOut:
+    problem: Problem, members: Sequence[EarlyStopper], model: nn.Module, seed: int
+) -> tuple[Table, Tensor]:
+    """A table whose targets are residuals and whose last columns are the predictions; and the
+    residuals (rows, targets) of a second member that held the row out, or NaN."""
     data = problem.data
     predictions = [problem.predictions(member.best_raw).T.cpu() for member in members]
-    table = data.eval_sets.get(data.decider or "", data.table)
+    table = data.eval_sets.get(data.stop_set or "", data.table)
     first, second = torch.full((2, *table.target.shape), torch.nan, dtype=torch.float64)
     if data.eval_sets or data.refits:  # No member saw these rows, so they judge the members' mean.
         rows = slice(None) if data.eval_sets else data.folds[0].valid
@@ -144,9 +140,7 @@ def _held_out(
     weight = weight.clamp(max=sums.total(weight, 0).item() * max(2 / len(weight), _MOST_SHARE))
     if len(np.unique(units.numpy())) < 2 * _N_MEMBERS:
         units = keys
-    return _HeldOut(
-        Table(values, first, weight, None, None, None, lambda: keys, lambda: units), second
-    )
+    return Table(values, first, weight, None, None, None, lambda: keys, lambda: units), second
 
 
 def _at_level_of(model: nn.Module, problem: Problem, rows: Tensor, means: Tensor) -> Tensor:
@@ -170,9 +164,9 @@ def _booster(sizes: Table, n_levels: Sequence[int], seed: int) -> Booster | None
 
 
 def _power(standardised: Tensor, logs: Tensor, n_members: int) -> Tensor:
-    """(targets,): the power of the spreads at which quiet and noisy rows get equal residuals.
+    """(targets,): the exponent of the spreads that equalises low- and high-spread residuals.
 
-    Trees that stop early understate differences, and averaging members helps quiet rows most.
+    Trees that stop early understate differences, and averaging members helps low-spread rows most.
     """
     n_rows, sizes, centers = len(logs), [], []
     is_noisy = logs > sums.total(logs, 0) * (1 / n_rows)

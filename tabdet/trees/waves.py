@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tabdet.exact.compiler import routine
-from tabdet.trees.growth import NODE, Growth, add_children, can_split
+from tabdet.trees.growth_rules import NODE, Growth, add_children, can_split
 
 # The search's bookkeeping for a node, beside its NODE record.
 STATUS = np.dtype(

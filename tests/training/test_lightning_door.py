@@ -1,5 +1,8 @@
 """What `Trainer.fit` and a `ModelCheckpoint` leave behind is a whole model."""
 
+import copy
+import datetime
+import signal
 from pathlib import Path
 
 import numpy as np
@@ -98,6 +101,80 @@ def test_a_loaded_encoder_is_fine_tuned_and_a_loaded_model_goes_on(tmp_path):
     train(further, "regression")
     model.set_params(warm_start=True, verbose=0).fit(X, SIGNAL)
     assert model.fingerprint_ == further.fitted.fingerprint
+
+
+@pytest.mark.parametrize("n_workers", [1, 2])
+def test_ctrl_c_within_a_step_is_saved_on_exception(n_workers, tmp_path):
+    class Interrupt(Callback):
+        def on_before_optimizer_step(self, trainer, *_):
+            if trainer.global_step == 2:
+                signal.raise_signal(signal.SIGINT)
+
+    saver = ModelCheckpoint(tmp_path, save_last=True, save_on_exception=True)
+    with pytest.raises(KeyboardInterrupt):
+        cases.fit("tabnet-regressor", callbacks=[saver, Interrupt()], n_workers=n_workers)
+    expected = cases.fit("tabnet-regressor", callbacks=StopAt(3))
+    assert tabdet.load(tmp_path / "last.ckpt").fingerprint_ == expected.fingerprint_
+
+
+def test_an_error_within_a_step_keeps_the_last_saved_model(tmp_path):
+    class Fail(Callback):
+        def on_before_optimizer_step(self, trainer, *_):
+            if trainer.current_epoch:
+                self.saved = tabdet.load(tmp_path / "last.ckpt").fingerprint_
+                raise ZeroDivisionError
+
+    saver, fail = ModelCheckpoint(tmp_path, save_last=True, save_on_exception=True), Fail()
+    with pytest.raises(ZeroDivisionError):
+        cases.fit("tabnet-regressor", callbacks=[saver, fail])
+    assert tabdet.load(tmp_path / "last.ckpt").fingerprint_ == fail.saved
+
+
+@pytest.mark.parametrize("name", ["boost-regressor", "tabnet-regressor"])
+def test_a_callback_can_keep_the_model_so_far(name):
+    class Keeper(Callback):
+        def on_train_batch_end(self, trainer, module, *_):
+            if trainer.global_step == 3:
+                self.kept = [module.to_estimator(), copy.deepcopy(module).to_estimator()]
+
+    assert (
+        checks.identify(cases.fit(name, callbacks=(keeper := Keeper()))) == checks.recorded()[name]
+    )
+    expected = cases.fit(name, callbacks=StopAt(3)).fingerprint_
+    assert [each.fingerprint_ for each in keeper.kept] == [expected] * 2
+
+
+class Stumps(tabdet.BoostModule):
+    def __init__(self, n_trees):
+        super().__init__("regression", n_estimators=n_trees, max_depth=1)
+        self.save_hyperparameters()
+
+    def on_train_end(self):
+        super().on_train_end()
+        self.last_step = self.global_step
+
+
+@pytest.mark.parametrize(("limit", "last_step"), [({}, 7), ({"max_steps": 4}, 4)])
+def test_a_subclass_keeps_its_arguments_and_its_hooks(limit, last_step, tmp_path):
+    for attempt in "12":  # The second finds the run finished.
+        saver, module = ModelCheckpoint(tmp_path / attempt, save_last=True), Stumps(7)
+        train(module, "regression", checkpoint_dir=tmp_path, callbacks=saver, **limit)
+        loaded = Stumps.load_from_checkpoint(saver.last_model_path, hparams_file=None, strict=True)
+        assert module.last_step == last_step and loaded.hparams.n_trees == 7
+        assert loaded.fitted.fingerprint == module.fitted.fingerprint
+
+
+def test_fine_tuning_from_a_supervised_network():
+    train(first := tabdet.TabNetModule("classification", max_epochs=1), "classification")
+    module = tabdet.TabNetModule("regression", pretrained=first.fitted, max_epochs=1)
+    train(module, "regression")
+    assert module.to_estimator().fingerprint_ == module.fitted.fingerprint
+
+
+def test_a_checkpoint_by_time_is_warned_about(tmp_path):
+    saver = ModelCheckpoint(tmp_path, train_time_interval=datetime.timedelta(seconds=1))
+    with pytest.warns(UserWarning, match="train_time_interval"):
+        cases.fit("boost-binary", callbacks=saver)
 
 
 class Explosive:

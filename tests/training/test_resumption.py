@@ -149,6 +149,16 @@ def test_a_stock_optimiser_and_scheduler(tmp_path):
     assert last.steps[0] == 9
 
 
+def test_a_scheduler_that_could_not_be_loaded_is_refused_at_once(tmp_path):
+    def scheduler(optimizer):
+        own = torch.optim.lr_scheduler.StepLR(optimizer, 1)
+        own.note = Fraction(1, 3)
+        return own
+
+    with pytest.raises(ValueError, match="only tensors and plain values"):
+        cases.fit("tabnet-regressor", scheduler=scheduler, checkpoint_dir=tmp_path)
+
+
 @pytest.mark.parametrize("limit", [{"max_epochs": 3}, {"max_steps": 25}, {}])
 @pytest.mark.parametrize("step", [10, 13])
 def test_the_trainers_limits_count_from_the_first_attempt(limit, step, tmp_path):

@@ -9,8 +9,8 @@ import torch
 from lightning.pytorch import Callback
 
 import tabdet
-from tabdet.fitting import Fit
 from tabdet.learning.prepare import Hardware, Recipe, prepare
+from tabdet.stages import Fit
 from tabdet.table.table import Rows
 from tabdet.trees.booster import Booster
 from tabdet.verify import checks
@@ -83,6 +83,20 @@ def test_the_bar_names_the_stage(name, stage, capfd):
     assert "on cpu: 100%" in shown.split("\r")[-1]
 
 
+def test_a_resumed_fit_has_one_bar(tmp_path, capfd):
+    class Crash(Callback):
+        def on_train_batch_end(self, trainer, *_):
+            assert trainer.global_step != 4
+
+    with pytest.raises(AssertionError):
+        cases.fit("boost-binary", checkpoint_dir=tmp_path, callbacks=Crash())
+    for first in ("4/6", "6/6"):
+        cases.fit("boost-binary", checkpoint_dir=tmp_path, verbose=1)
+        notice, bar = capfd.readouterr().err.removesuffix("\n").split("\n")
+        assert "resuming" in notice and first in bar.split("\r")[1]
+        assert "6/6" in bar.split("\r")[-1] and "-" not in bar
+
+
 def test_sigterm_reaches_the_programs_own_handler_and_is_never_lost(rounds):
     seen = []
     before = signal.signal(signal.SIGTERM, lambda *_: seen.append(rounds["spread"]))
@@ -145,7 +159,7 @@ def test_a_fit_needs_no_lightning():
     script = """
 import sys
 from tabdet.families import FAMILIES
-from tabdet.fitting import Fit
+from tabdet.stages import Fit
 from tabdet.learning.prepare import Hardware, Recipe, prepare
 from tabdet.table.table import Rows
 from tabdet.trees.settings import BoostRegressorSettings

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import tabdet
 from tabdet.trees import fixed_point
-from tabdet.trees.growth import NARROW, WIDE
+from tabdet.trees.growth_rules import NARROW, WIDE
 
 EXPONENTS = st.dictionaries(st.integers(90, 160), st.integers(1, 2**34), min_size=1, max_size=4)
 

@@ -13,7 +13,7 @@ from tabdet.exact import rng
 from tabdet.exact.sums import rounder
 from tabdet.parallel import threads
 from tabdet.trees import fixed_point, kernel_grower
-from tabdet.trees import growth as rules
+from tabdet.trees import growth_rules as rules
 from tabdet.trees.grower import BinnedRows, TorchGrower
 from tabdet.trees.histograms import in_torch
 from tabdet.trees.kernel_grower import KernelGrower

@@ -11,9 +11,9 @@ from torch import Tensor, nn
 
 from tabdet.learning import early_stopping
 from tabdet.learning.batches import Batches
-from tabdet.learning.ensemble import EnsembleLearner
+from tabdet.learning.ensemble_learner import EnsembleLearner
 from tabdet.learning.gradient_settings import GradientSettings, UpdateFactors
-from tabdet.learning.optimization import Optimization
+from tabdet.learning.optimizer import Optimization
 from tabdet.objectives.base import Objective
 from tabdet.objectives.custom import couples_rows
 from tabdet.objectives.problem import Problem
@@ -73,9 +73,7 @@ class GradientLearner(EnsembleLearner):
         problem, settings, n_epochs = data.problem, data.settings, int(data.settings.max_epochs)
         self.steps_per_epoch = data.batches.per_epoch
         limits = [n_epochs] * len(self.weights)
-        members = early_stopping.progress_of_members(
-            problem, limits, settings.patience, data.device
-        )
+        members = early_stopping.for_members(problem, limits, settings.patience, data.device)
         super().__init__(problem, settings, members, n_epochs * self.steps_per_epoch)
         self._best = [weights.detach().clone() for weights in incumbents or self.weights]
         for member, weights in enumerate(incumbents):
@@ -128,8 +126,8 @@ class GradientLearner(EnsembleLearner):
             best = self._best[member].copy_(state["best"][member])
             self.members[member].recall_best(partial(self._raw_of, member, best))
         self._optimization.restore(state["optimization"])
-        for member, progress in enumerate(self.members):
-            progress.recall_last(partial(self._raw_of, member, self._optimization.average(member)))
+        for member, stopper in enumerate(self.members):
+            stopper.recall_last(partial(self._raw_of, member, self._optimization.average(member)))
 
     def _raw_of(self, member: int, weights: Tensor, rows: Tensor) -> Tensor:
         return self._trainable.data.with_offset(self._trainable.scores(member, weights, rows), rows)

@@ -9,21 +9,21 @@ from typing import Any, Self
 from torch import Tensor
 
 from tabdet.learning import early_stopping
-from tabdet.learning.early_stopping import Progress
+from tabdet.learning.early_stopping import EarlyStopper
 from tabdet.objectives.problem import Problem
 
 MAIN_STAGE = "training"
 
 
 class EnsembleLearner(ABC):
-    """Each member has a `Progress`, which scores it on its validation rows and stops it early."""
+    """Each member has an `EarlyStopper`, which scores it on its validation rows."""
 
     stage = MAIN_STAGE  # or what else a learner serves, such as "trials"
     steps_per_epoch = 1
     limit_setting = "max_epochs"  # the setting that limits rounds or epochs
 
     def __init__(
-        self, problem: Problem, settings: Any, members: list[Progress], most_steps: int
+        self, problem: Problem, settings: Any, members: list[EarlyStopper], most_steps: int
     ) -> None:
         """`settings` has no "auto" left."""
         self.problem, self.settings, self.members = problem, settings, members

@@ -9,7 +9,7 @@ from functools import partial
 
 from sklearn.exceptions import ConvergenceWarning
 
-from tabdet.learning.ensemble import EnsembleLearner
+from tabdet.learning.ensemble_learner import EnsembleLearner
 from tabdet.learning.finalize import Warn, finalize
 from tabdet.learning.fitted import Fitted
 from tabdet.learning.learner import Chain, Stages
