@@ -54,6 +54,7 @@ class SharedMemory:
             return cls(rank, files, scope.pop_all()) if all(gather(is_ready)) else None
 
     def close(self) -> None:
+        fcntl.flock(self._files[self._rank], fcntl.LOCK_UN)  # A memory map would hold on to it.
         self._scope.close()
 
     def reduce(self, values: np.ndarray, combine: np.ufunc, seconds: float) -> None:

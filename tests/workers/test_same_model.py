@@ -10,6 +10,7 @@ from lightning.pytorch.callbacks import EarlyStopping
 from sklearn.model_selection import GroupKFold, KFold
 
 from tabdet import exact
+from tabdet.parallel import shared_memory
 from tabdet.parallel.process_group import WorkerError
 from tabdet.parallel.rendezvous import Rendezvous
 from tabdet.training.strategy import Workers
@@ -181,6 +182,16 @@ def test_workers_that_were_told_different_things(name, group, tmp_path):
 
     with pytest.raises(ValueError, match=f"differ in {name}"):
         group(2, make)
+
+
+def test_a_worker_that_has_left_is_seen_to_be_gone_at_once(tmp_path):
+    with ThreadPoolExecutor(2) as pool:
+        first, second = pool.map(Rendezvous(2, str(tmp_path / "store")).join, range(2))
+    with closing(first):
+        lock = first._shared._files[1]
+        assert not shared_memory._is_unlocked(lock)
+        second.close()  # It is still referenced, as by a traceback.
+        assert shared_memory._is_unlocked(lock)
 
 
 def test_a_shard_needs_a_group(monkeypatch):
