@@ -2,10 +2,13 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test gpu lint benchmark
+.PHONY: demo quick test gpu lint benchmark
 
 demo: $(VENV)/installed
 	$(BIN)/python examples/demo.py
+
+quick: $(VENV)/installed
+	$(BIN)/python -m pytest -n 2 --dist loadgroup -m "not slow"
 
 test: $(VENV)/installed
 	$(BIN)/python -m pytest -n 2 --dist loadgroup

@@ -95,6 +95,7 @@ def test_a_callback_cannot_predict_with_the_last_fit():
 
 
 @pytest.mark.filterwarnings("ignore")
+@pytest.mark.slow
 def test_the_usual_script_gets_the_promise(monkeypatch):
     expected = next(usual_script(np.arange(900), 3))[0].estimator_.fingerprint_
     monkeypatch.setenv("TABDET_KERNELS", "torch")

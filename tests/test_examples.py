@@ -14,7 +14,7 @@ import tabdet
 from tabdet.cli.main import main
 from tests.processes import ROOT, run_python
 
-pytestmark = pytest.mark.usefixtures("one_thread")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("one_thread")]
 
 
 @pytest.fixture

@@ -53,6 +53,7 @@ class Expectile(Pointwise):
 
 
 @pytest.mark.parametrize("family", cases.FAMILIES)
+@pytest.mark.slow
 def test_a_new_loss_trains_every_family(family, monkeypatch, tmp_path):
     model = cases.quick(family, loss="expectile")
     with pytest.raises(ValueError, match=r"loss must be .* not 'expectile'"):
@@ -158,6 +159,7 @@ def test_a_new_family_gets_intervals_files_checkpoints_and_cross_validation(monk
     assert tabdet.cross_validate(model, X, Y, cv=2).scores["r2"].min() > 0.8
 
 
+@pytest.mark.slow
 def test_a_new_family_is_on_the_command_line(tmp_path):
     np.savetxt(tmp_path / "t.csv", np.c_[X, Y], delimiter=",", header="a,b,c,y", comments="")
     script = """

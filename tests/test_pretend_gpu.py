@@ -14,6 +14,8 @@ from tests.pretend_gpu import pretend_gpu
 from tests.soft.test_layer import boosted, scores_and_gradients
 from tests.training.test_resumption import Counter, Crash, crash
 
+pytestmark = pytest.mark.slow
+
 RECORDED = checks.recorded()
 
 

@@ -13,6 +13,7 @@ from tests import cases
 from tests.processes import run_python
 
 
+@pytest.mark.slow
 def test_a_forked_child_predicts_and_fits():
     script = """
 import multiprocessing, numpy as np, torch, tabdet
@@ -95,6 +96,7 @@ print(total_kernel(np.arange(5.0), 40), sum(total_kernel.stats.cache_hits.values
 """
 
 
+@pytest.mark.slow
 def test_a_damaged_kernel_cache_is_compiled_again_and_mended(tmp_path):
     def run():
         return run_python("-c", KERNEL, NUMBA_CACHE_DIR=str(tmp_path)).stdout.split()
@@ -109,6 +111,7 @@ def test_a_damaged_kernel_cache_is_compiled_again_and_mended(tmp_path):
     assert run() == ["10.0", "1"]
 
 
+@pytest.mark.slow
 def test_a_kernel_cache_that_cannot_be_written(tmp_path):
     full_disk = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))"
     result = run_python("-B", "-c", full_disk + KERNEL, NUMBA_CACHE_DIR=str(tmp_path))

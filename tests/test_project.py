@@ -40,6 +40,7 @@ MODULES = {
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.slow
 def test_code_in_the_manual_runs(page, tmp_path, monkeypatch, one_thread):
     monkeypatch.chdir(tmp_path)
     names = {}
@@ -106,6 +107,7 @@ def test_the_command_line_reads_no_private_attribute_of_a_model():
             assert set(re.findall(r"\.(_[a-z]\w*)", source)) <= allowed | defined, module
 
 
+@pytest.mark.slow
 def test_names_are_imported_on_first_use():
     script = """
 import sys, tabdet

@@ -46,6 +46,7 @@ def test_fit_says_what_it_did(run, frame):
         ("--data.target flag", "BoostClassifier"),
     ],
 )
+@pytest.mark.slow
 def test_the_task(options, kind, run, frame):
     frame.assign(few=frame["visits"] % 4).to_csv("train.csv", index=False)
     run(f"{FIT} {options}")
@@ -72,6 +73,7 @@ def test_weights_groups_offset_and_intervals(run, frame):
     assert tested["crps"] == pytest.approx(model.crps(X, y, offset=frame["years"]), 1e-4)
 
 
+@pytest.mark.slow
 def test_time_and_offset_columns(run, frame):
     frame = frame.assign(years=frame.index % 3 / 4)
     frame.to_csv("train.csv", index=False)
@@ -92,6 +94,7 @@ def test_time_and_offset_columns(run, frame):
     assert "years" in run("predict m.tabdet new.csv", fails=True).err
 
 
+@pytest.mark.slow
 def test_a_soft_forest(run, frame):
     options = "--model.n_estimators 4 --model.max_epochs 2 --model.gate_width 0.2"
     options += " --data.target visits"
@@ -121,6 +124,7 @@ def test_a_validation_file(run, frame):
     assert "classes that training did not: '5'" in run("test m.tabdet new.csv", fails=True).err
 
 
+@pytest.mark.slow
 def test_pretrain_then_fine_tune_on_several_targets(run, frame):
     X = frame.drop(columns=["churn", "flag"])
     X.to_parquet("unlabelled.parquet")
@@ -259,6 +263,7 @@ def test_formulas_stay_text(run, frame):
         ("--trainer.max_steps 2", "--trainer.max_steps: None against 2"),
     ],
 )
+@pytest.mark.slow
 def test_inspect_says_why_models_differ(change, reason, run, frame):
     frame[1:].to_csv("other.csv", index=False)
     frame.iloc[:, ::-1].to_csv("turned.csv", index=False)
@@ -349,6 +354,7 @@ def test_help_on_settings(run):
     assert "--model.pretraining_ratio" in run("pretrain --model.help").out
 
 
+@pytest.mark.slow
 def test_prediction_does_not_import_lightning(run, frame, tmp_path):
     run(FIT)
     script = """

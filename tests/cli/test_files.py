@@ -67,6 +67,7 @@ SAME = {
 
 
 @pytest.mark.parametrize("form", SAME)
+@pytest.mark.slow
 def test_same_result(form, run, frame):
     Path("saved.csv").write_bytes(SAME[form](frame).encode())
     assert_reads_as_clean(run, frame, "saved.csv")
@@ -125,6 +126,7 @@ ASKED = {
 
 
 @pytest.mark.parametrize("form", ASKED)
+@pytest.mark.slow
 def test_message_then_same_result(form, run, frame):
     make, parts, options = ASKED[form]
     Path("saved.csv").write_bytes(make(frame).encode())
@@ -227,6 +229,7 @@ def test_prediction_spells_as_training_did(run, frame):
         ("-1.0", "+1.0", float),
     ],
 )
+@pytest.mark.slow
 def test_labels_come_back_as_they_were_spelt(no, yes, value, run, frame):
     frame["churn"] = np.where(frame["churn"] == "yes", yes, no)
     frame.to_csv("train.csv", index=False)

@@ -4,6 +4,8 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 import tabdet
 from tabdet.verify.models import UNTRIED
 
+pytestmark = pytest.mark.slow
+
 TREES = {"n_estimators": 10, "n_members": 2, "verbose": 0}
 NETWORK = {"n_d": 8, "n_a": 4, "max_epochs": 6, "batch_size": 16, "n_members": 1, "verbose": 0}
 SOFT = TREES | UNTRIED | {"boosting_rate": 0.3, "max_epochs": 2, "n_members": 1}

@@ -27,6 +27,7 @@ def prints_of(result):
 
 
 @every_family
+@pytest.mark.slow
 def test_each_fold_is_a_fresh_fit_on_its_own_rows(name):
     model, X, y, weight = cases.case(name, warm_start=True)
     weight, before = weight + 1, model.fit(X, y).fingerprint_
@@ -45,6 +46,7 @@ def test_each_fold_is_a_fresh_fit_on_its_own_rows(name):
 
 
 @every_family
+@pytest.mark.slow
 def test_parallel_folds_and_containers_give_the_same_bits(name):
     model, X, y, _ = cases.case(name)
     serial = tabdet.cross_validate(model, X, y, cv=3)
@@ -72,6 +74,7 @@ def test_groups_reach_the_folds_and_their_early_stopping():
         assert fitted.fingerprint_ == alone.fingerprint_
 
 
+@pytest.mark.slow
 def test_rows_of_weight_zero_are_absent():
     model, X, y, weight = cases.case("boost-regressor")
     kept = weight > 0

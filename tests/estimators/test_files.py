@@ -29,6 +29,7 @@ def plain_parameters(model):
 
 
 @pytest.mark.parametrize("name", [name for name in cases.MODELS if name != "boost-own-loss"])
+@pytest.mark.slow
 def test_files_and_pickles_hold_the_whole_model(name, path):
     model = cases.fit(name, categorical_features=("flag",), random_state=np.int64(3))
     model.save(path)
@@ -124,6 +125,7 @@ def test_files_of_every_format_predict_the_same_bits(name, kernels):
     assert identify(tabdet.load(SAVED / name)) == expected
 
 
+@pytest.mark.slow
 def test_importing_is_light_and_predicting_needs_no_lightning():
     script = f"""
 import sys, tabdet
@@ -139,6 +141,7 @@ assert "lightning" not in sys.modules
 @pytest.mark.parametrize("name", json.loads((SAVED / "expected.json").read_text()))
 @pytest.mark.parametrize("has_new_rows", [False, True])
 @pytest.mark.filterwarnings("ignore")
+@pytest.mark.slow
 def test_files_of_every_format_can_be_warm_started(name, has_new_rows):
     model = tabdet.load(SAVED / name).set_params(warm_start=True)
     _, X, y, weight = cases.case(name.removesuffix(".tabdet").partition("-")[2])

@@ -56,6 +56,7 @@ def test_every_auto_is_resolved_and_reproduces_the_model(name, limit):
 @pytest.mark.parametrize(
     "name", ["boost-regressor", "boost-features", "boost-quantile", "boost-own-loss"]
 )
+@pytest.mark.slow
 def test_warm_started_boosting_equals_one_run(name):
     whole = cases.fit(name, n_estimators=13, patience=None)
     model, X, y, weight = cases.case(name, patience=None, warm_start=True)
@@ -80,6 +81,7 @@ def test_warm_start_continues_with_the_first_fits_columns_and_classes(name):
         model.set_params(n_members=4).fit(X, y)
 
 
+@pytest.mark.slow
 def test_tabnet_attends_to_the_columns_that_matter():
     X = cases.pseudo_random(3000, 8)
     model = tabdet.TabNetRegressor(n_d=8, n_a=8, n_members=1, max_epochs=30, verbose=0)
@@ -96,6 +98,7 @@ def test_native_arithmetic_trains_nearly_the_same_model():
     np.testing.assert_allclose(exact.predict_proba(X), native.predict_proba(X), atol=0.01)
 
 
+@pytest.mark.slow
 def test_pretraining_helps_when_labels_are_few():
     X, y = load_digits(return_X_y=True)
     shared = {"n_d": 32, "n_a": 8, "numeric_embedding": None, "n_members": 1, "verbose": 0}

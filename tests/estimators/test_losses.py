@@ -46,6 +46,7 @@ def by_level(statistic, y=SKEWED):
         ({"loss": lambda raw, y: (raw - y).abs()}, np.median, metrics.mean_absolute_error),
     ],
 )
+@pytest.mark.slow
 def test_each_loss_finds_its_statistic_and_reports_its_own_value(settings, statistic, score):
     model = tabdet.BoostRegressor(**SETTINGS | settings, patience=None)
     model.fit(X[:, :1], SKEWED, eval_set=(X[:500, :1], SKEWED[:500]))
@@ -238,6 +239,7 @@ def test_a_target_that_its_offset_explains_has_no_spread():
         lambda raw, y: raw - y * raw.log(),
     ],
 )
+@pytest.mark.slow
 def test_a_function_that_is_flat_or_undefined_below_zero(loss):
     y = 100.0 + 10 * LEVEL
     model = tabdet.BoostRegressor(**SETTINGS | {"n_estimators": 40}, loss=loss).fit(X, y)

@@ -19,6 +19,7 @@ WITH_OFFSET = X.assign(exposure=OFFSET)[["age", "exposure", "zone"]]
 
 
 @every_family
+@pytest.mark.slow
 def test_a_column_gives_the_model_of_the_argument(family, no_warnings, tmp_path):
     given = cases.quick(family, loss="poisson", categorical_features=[1])
     given.fit(
@@ -55,6 +56,7 @@ def test_shap_values_add_up_with_the_offset():
     np.testing.assert_allclose(np.exp(raw), model.predict(WITH_OFFSET))
 
 
+@pytest.mark.slow
 def test_searches_score_with_the_column(no_warnings):
     model = cases.quick("Boost", loss="poisson", offset_column="exposure")
     search = GridSearchCV(model, {"max_leaf_nodes": [2, 4]}, cv=2).fit(WITH_OFFSET, Y)
@@ -63,6 +65,7 @@ def test_searches_score_with_the_column(no_warnings):
 
 
 @every_family
+@pytest.mark.slow
 def test_a_missing_offset_is_warned_of(family, no_warnings):
     model = cases.quick(family, loss="poisson").fit(X, Y, offset=OFFSET)
     assert model.score(X, Y, offset=OFFSET) == r2_score(Y, model.predict(X, offset=OFFSET))

@@ -43,6 +43,7 @@ def test_unseen_categories_take_the_route_of_missing_ones(make):
 
 
 @pytest.mark.parametrize(("size", "offset"), [(1e-200, 0), (1e200, 0), (1, 1e9)])
+@pytest.mark.slow
 def test_any_magnitude_is_as_accurate_as_scale_one(make, size, offset):
     X = cases.pseudo_random(1000, 3)
     y = X[:, 0] + X[:, 1] ** 2

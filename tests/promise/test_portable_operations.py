@@ -62,6 +62,7 @@ class AnotherDevice(TorchDispatchMode):
 
 
 @pytest.mark.parametrize("name", cases.MODELS)
+@pytest.mark.slow
 def test_fit_and_predict(name, monkeypatch):
     monkeypatch.setenv("TABDET_KERNELS", "torch")
     with AnotherDevice() as device:

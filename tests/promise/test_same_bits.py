@@ -30,6 +30,7 @@ def test_both_kernels_give_the_recorded_model(name, kernels):
 
 
 @every_model
+@pytest.mark.slow
 def test_earlier_fit_and_global_state(name):
     model, X, y, weight = cases.case(name)
     model.fit(X[:200], y[:200])
@@ -43,6 +44,7 @@ def test_earlier_fit_and_global_state(name):
 
 
 @every_model
+@pytest.mark.slow
 def test_another_seed_gives_another_model(name):
     assert cases.fit(name, random_state=1).fingerprint_ != RECORDED[name]["fingerprint"]
 
@@ -56,6 +58,7 @@ def test_a_drawn_seed_is_recorded(name):
 
 
 @every_model
+@pytest.mark.slow
 def test_threads(name):
     # Enough rows for every kernel to be shared out.
     n_rows, size = (70_000, {"n_estimators": 2}) if "boost" in name else (3000, {"batch_size": 700})
@@ -99,6 +102,7 @@ def test_row_order_when_bins_come_from_a_sample():
         lambda X: X.rename(columns=str.upper),
     ],
 )
+@pytest.mark.slow
 def test_containers(name, convert):
     model, X, y, weight = cases.case(name)
     model.fit(convert(X), list(y), sample_weight=pd.Series(weight))
@@ -115,6 +119,7 @@ def test_numeric_containers(name):
 
 
 @every_model
+@pytest.mark.slow
 def test_other_rows_in_a_prediction(name, kernels):
     model, X = cases.fit(name), cases.table()[0]
     X.loc[5, "size"] = 1e300
@@ -123,6 +128,7 @@ def test_other_rows_in_a_prediction(name, kernels):
         assert cases.all_outputs(model, X[rows]).tobytes() == together[rows].tobytes()
 
 
+@pytest.mark.slow
 def test_fits_in_overlapping_threads():
     with ThreadPoolExecutor(3) as pool:
         found = pool.map(lambda name: identify(cases.fit(name, n_jobs=2)), cases.MODELS)
@@ -132,6 +138,7 @@ def test_fits_in_overlapping_threads():
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 @pytest.mark.parametrize("backend", ["loky", "multiprocessing"])
+@pytest.mark.slow
 def test_joblib_workers(backend):
     cases.fit("boost-multiclass", n_jobs=2)  # A forked child must cope with a used thread pool.
     names = ["boost-multiclass", "tabnet-regressor"]
@@ -142,6 +149,7 @@ def test_joblib_workers(backend):
 
 
 @pytest.mark.parametrize("kernel_choice", ["numba", "torch"])
+@pytest.mark.slow
 def test_plain_instruction_set_and_hash_seed(kernel_choice):
     result = run_python(
         *("-m", "tabdet", "verify"),
@@ -154,6 +162,7 @@ def test_plain_instruction_set_and_hash_seed(kernel_choice):
     assert result.stdout.count("same") == len(RECORDED)
 
 
+@pytest.mark.slow
 def test_install_with_nowhere_to_cache():
     # Root can write anywhere, so the folders are made to refuse in the place where numba asks.
     script = """

@@ -45,6 +45,7 @@ def scores_and_gradients(layer, X):
 
 
 @pytest.mark.parametrize("name", [name for name in cases.MODELS if name.startswith("boost")])
+@pytest.mark.slow
 def test_at_width_zero_the_scores_are_the_forests(name, kernels):
     forest, X = boosted(name)
     edges = forest.binner.edges[: len(forest.binner.features.numbers)]
@@ -93,6 +94,7 @@ def test_a_width_is_a_share_of_the_rows(size):
 
 
 @pytest.mark.parametrize("start", ["random", "boosted"])
+@pytest.mark.slow
 def test_gradients_equal_finite_differences(start, kernels):
     if start == "random":
         layer, X = random_trees(mixed_rows(), n_trees=2), mixed_rows()[:15]

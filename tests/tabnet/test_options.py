@@ -45,6 +45,7 @@ def classifier(**settings):
         ({"loss": lambda raw, y: (raw - y).abs()}, np.median),
     ],
 )
+@pytest.mark.slow
 def test_a_loss_estimates_its_statistic(settings, statistic):
     predicted = regressor(**settings).fit(X, SKEWED).predict(PROBES)
     for level in (0, 1):
@@ -212,6 +213,7 @@ def test_corruption_keeps_groups_together():
     assert cells.isnan().double().mean() == pytest.approx(0.075, abs=0.005)
 
 
+@pytest.mark.slow
 def test_native_arithmetic_scores_like_exact():
     y = X[:, 0] * X[:, 1] + X[:, 2]
     scores = [regressor(arithmetic=a).fit(X, y).score(X, y) for a in ("exact", "native")]

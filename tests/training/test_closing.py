@@ -55,6 +55,7 @@ def test_a_fit_that_has_converged_or_cannot_know_does_not():
 
 @every_family
 @pytest.mark.parametrize("loss", ["poisson", "gamma", "tweedie"])
+@pytest.mark.slow
 def test_predictions_under_a_log_link_add_up(loss, family):
     rng = np.random.default_rng(1)
     years, mean = rng.uniform(0.1, 1, 3000), np.exp(0.8 * X[:, 0] - 2)

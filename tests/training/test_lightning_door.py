@@ -71,6 +71,7 @@ class StopAt(Callback):
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 @pytest.mark.parametrize("n_workers", [1, 2])
 @pytest.mark.parametrize("name", ["boost-tweedie", "boost-forecast", "tabnet-regressor"])
+@pytest.mark.slow
 def test_a_checkpoint_is_the_model_of_a_fit_that_stopped_there(name, n_workers, tmp_path):
     saver = ModelCheckpoint(
         tmp_path, "{step}", every_n_train_steps=1, save_top_k=-1, save_last=True

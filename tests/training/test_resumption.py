@@ -60,6 +60,7 @@ def outcome(model):
 
 
 @pytest.mark.parametrize("name", LONGER)
+@pytest.mark.slow
 def test_after_every_step(name, tmp_path):
     whole = Counter()
     expected = outcome(cases.fit(name, callbacks=[whole], **LONGER[name]))
@@ -86,6 +87,7 @@ def test_after_every_step(name, tmp_path):
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 @pytest.mark.parametrize("name", ["boost-quantile", "tabnet-fine-tuned", "soft-features"])
+@pytest.mark.slow
 def test_twenty_kills_at_random_moments(name, tmp_path):
     """A checkpoint is written at every step, so many a kill lands within a write."""
     fit = partial(cases.fit, name, n_jobs=1, **LONGER[name])
@@ -124,6 +126,7 @@ def test_ctrl_c_within_a_step_waits_for_its_end(tmp_path):
     assert last.steps[0] == 6
 
 
+@pytest.mark.slow
 def test_with_other_workers_and_other_kernels(tmp_path, monkeypatch):
     with pytest.raises(Crash):
         cases.fit(
@@ -161,6 +164,7 @@ def test_a_scheduler_that_could_not_be_loaded_is_refused_at_once(tmp_path):
 
 @pytest.mark.parametrize("limit", [{"max_epochs": 3}, {"max_steps": 25}, {}])
 @pytest.mark.parametrize("step", [10, 13])
+@pytest.mark.slow
 def test_the_trainers_limits_count_from_the_first_attempt(limit, step, tmp_path):
     def fit(*callbacks, **options):
         stopper = [] if limit else [EarlyStopping("valid_loss", min_delta=9, patience=2)]
@@ -177,6 +181,7 @@ def test_the_trainers_limits_count_from_the_first_attempt(limit, step, tmp_path)
     assert fit()[1] == [limit.get("max_steps", 30)]
 
 
+@pytest.mark.slow
 def test_runs_never_load_each_others_state(tmp_path):
     model, X, y, _ = cases.case("boost-regressor", checkpoint_dir=tmp_path)
     found = tabdet.cross_validate(model, X, y, cv=3)

@@ -136,6 +136,7 @@ def new_fit(name):
 
 
 @pytest.mark.parametrize("name", ["boost-forecast", "soft-regressor", "tabnet-forecast"])
+@pytest.mark.slow
 def test_a_learner_can_be_swapped_for_a_new_one_at_any_step(name, tmp_path):
     fit, n_steps = new_fit(name), 0
     while not fit.is_done:
@@ -155,6 +156,7 @@ def test_settings_cannot_be_reassigned():
         new_fit("boost-forecast").setup.settings.patience = 3
 
 
+@pytest.mark.slow
 def test_a_fit_needs_no_lightning():
     script = """
 import sys

@@ -223,6 +223,7 @@ def test_loader_workers_of_a_users_own_module_are_seeded():
     assert len(set(first)) == 4 and first == collect(0) != collect(1)
 
 
+@pytest.mark.slow
 def test_fits_are_silent_and_leave_the_process_as_it_was(tmp_path):
     script = """
 import logging, os, pickle, random, signal, sys, warnings

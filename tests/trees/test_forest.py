@@ -103,6 +103,7 @@ def test_forest_is_a_plain_module():
 
 @pytest.mark.parametrize("loss", ["squared_error", "absolute_error", "poisson", "log_loss"])
 @pytest.mark.parametrize("splitter", ["best", "random"])
+@pytest.mark.slow
 def test_monotone_constraints_hold_against_the_data(loss, splitter):
     rng = np.random.default_rng(0)
     X = rng.normal(size=(1500, 4))
@@ -144,6 +145,7 @@ def test_impossible_constraints_are_refused(name, constraints, message):
 
 
 @pytest.mark.parametrize("name", ["boost-regressor", "boost-features"])
+@pytest.mark.slow
 def test_stages_equal_shorter_fits(name, kernels):
     model, X = cases.fit(name, patience=None), cases.table()[0]
     stages = list(getattr(model, "staged_predict_proba", model.staged_predict)(X))

@@ -105,6 +105,7 @@ def test_tree_equals_brute_force(grower, seed):
     np.testing.assert_allclose(grow(grower, data, derivatives, growth)[1], expected, atol=1e-6)
 
 
+@pytest.mark.slow
 def test_more_leaves_than_a_byte_can_number(monkeypatch):
     monkeypatch.setattr(kernel_grower, "_ROWS_IN_CACHE", 16)
     inputs = problem(0, 3000, 4, 30, categories=0.3, max_leaves=300, l2=0.0)

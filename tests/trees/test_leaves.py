@@ -47,6 +47,7 @@ def test_huge_targets_leave_the_others_their_accuracy(size, family):
 
 @trees
 @pytest.mark.parametrize("settings", ROBUST, ids=lambda settings: settings["loss"])
+@pytest.mark.slow
 def test_robust_losses_reach_a_far_group(settings, family):
     y = (10 + Y) * np.where(IS_FAR, 5000, 1)
     ratios = cases.quick(family, **settings).fit(X, y).predict(X) / y
@@ -84,6 +85,7 @@ FADING = {
 
 @pytest.mark.parametrize("family", cases.FAMILIES)
 @pytest.mark.parametrize("name", FADING)
+@pytest.mark.slow
 def test_an_own_loss_whose_curvature_fades(name, family):
     model = cases.quick(family, loss=FADING[name]).fit(X[:2000], Y[:2000] * 3000)
     assert model.score(X[2000:], Y[2000:] * 3000) > (0.5 if name == "Cauchy" else 0.85)

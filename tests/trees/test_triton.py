@@ -6,6 +6,8 @@ import torch
 from tabdet.trees import histograms
 from tests.processes import run_python
 
+pytestmark = pytest.mark.slow
+
 triton = pytest.importorskip("triton")
 
 INTERPRETED = """

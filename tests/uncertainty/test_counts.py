@@ -31,6 +31,7 @@ def test_quantiles_equal_those_of_scipy(dispersion, family):
 
 @pytest.mark.parametrize("family", cases.FAMILIES)
 @pytest.mark.parametrize(("size", "shape"), [(0.1, 1e6), (2, 1.5), (200, 20)])
+@pytest.mark.slow
 def test_samples_are_counts_like_the_targets(size, shape, family):
     rng = np.random.default_rng(1)
     y = rng.poisson(size * np.exp(0.5 * X[:, 0]) * rng.gamma(shape, 1 / shape, 8000))

@@ -66,6 +66,7 @@ def test_a_table_of_few_kinds_is_learnt_to_its_limit():
 
 
 @pytest.mark.parametrize("family", cases.FAMILIES)
+@pytest.mark.slow
 def test_an_oversampled_class_does_not_flatter_the_score(family):
     y = SCORE > 1.3
     rows = np.r_[np.flatnonzero(~y[:1200]), np.resize(np.flatnonzero(y[:1200]), 1000)]

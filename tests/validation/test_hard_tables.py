@@ -7,6 +7,8 @@ import tabdet
 from benchmarks import hard_tables
 from tests import cases
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("family", cases.FAMILIES)
 @pytest.mark.parametrize("name", hard_tables.GENERATORS)

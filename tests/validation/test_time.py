@@ -21,6 +21,7 @@ PAST, FUTURE = slice(2000), slice(2000, None)
 
 
 @every_family
+@pytest.mark.slow
 def test_the_latest_rows_give_the_scores_and_the_spread(family):
     model = cases.quick(family, time_column="day", validation_fraction=0.2).fit(X[PAST], Y[PAST])
     assert model.validation_scores_["rmse"] == pytest.approx(1.0, abs=0.1)
@@ -38,6 +39,7 @@ def test_the_model_trains_on_the_latest_rows_too(family):
 
 @every_family
 @pytest.mark.parametrize("slope", [0, 1])
+@pytest.mark.slow
 def test_a_change_of_level_within_the_validation_rows_is_learnt(slope, family):
     y = slope * X.price + 10 * (DAY >= 810) + np.random.default_rng(1).normal(size=2400)
     model = cases.quick(family, time_column="day", validation_fraction=0.2)
@@ -85,6 +87,7 @@ def test_times_that_order_nothing_are_refused(table, settings, message):
 
 
 @every_family
+@pytest.mark.slow
 def test_a_warm_start_validates_only_on_later_rows(family):
     model = cases.quick(family, time_column="day", warm_start=True).fit(X[:1900], Y[:1900])
     more = {"n_estimators": 300} if family == "Boost" else {}

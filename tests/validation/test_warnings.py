@@ -44,6 +44,7 @@ def test_later_rows_and_outliers_are_on_the_scale(no_warnings):
 
 
 @every_family
+@pytest.mark.slow
 def test_a_warm_start_on_a_wider_range(family, no_warnings):
     frame = pd.DataFrame(X, columns=list("abcd"))
     model = more_training(cases.quick(family).fit(frame[:450], Y[:450])).fit(frame, Y)

@@ -12,7 +12,7 @@ from tabdet.parallel.process_group import WorkerError
 from tabdet.verify import checks
 from tests import cases
 
-pytestmark = pytest.mark.xdist_group("dask")
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("dask")]
 
 
 @pytest.fixture(scope="module")

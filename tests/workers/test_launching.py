@@ -19,6 +19,8 @@ from tabdet.verify import checks
 from tests import cases
 from tests.processes import ROOT
 
+pytestmark = pytest.mark.slow
+
 RECORDED = checks.recorded()
 ENVIRONMENT = os.environ | {"PYTHONPATH": str(ROOT)}
 

@@ -17,6 +17,8 @@ from tabdet.training.strategy import Workers
 from tabdet.verify import checks
 from tests import cases
 
+pytestmark = pytest.mark.slow
+
 RECORDED = checks.recorded()
 BOOSTED = [name for name in cases.MODELS if name.startswith("boost")]
 
