@@ -57,6 +57,7 @@ def usual_script(order, n_epochs):
         yield model, valid
 
 
+@pytest.mark.slow
 def test_the_usual_script():
     fingerprints = []
     with pytest.warns(UserWarning) as said:
@@ -179,6 +180,7 @@ def test_own_metric_loss_optimiser_and_callback(weights):
 
 
 @pytest.mark.parametrize("loss", [None, torch.nn.L1Loss()])
+@pytest.mark.slow
 def test_regression(loss):
     y = np.column_stack([SIGNAL, X[:, 1]])
     model = compat.TabNetRegressor(**SMALL)
@@ -187,6 +189,7 @@ def test_regression(loss):
     assert model.best_cost == pytest.approx(error) and error < 0.3
 
 
+@pytest.mark.slow
 def test_several_tasks():
     y = np.column_stack([Y, X[:, 3]]).astype(int)
     model = compat.TabNetMultiTaskClassifier(**SMALL)

@@ -144,6 +144,7 @@ class Crash(Callback):
             raise KeyboardInterrupt
 
 
+@pytest.mark.slow
 def test_a_new_family_gets_intervals_files_checkpoints_and_cross_validation(monkeypatch, tmp_path):
     monkeypatch.setitem(FAMILIES, LINEAR.name, LINEAR)
     saver = ModelCheckpoint(tmp_path)

@@ -94,6 +94,7 @@ def test_imports_point_down_and_form_no_cycle():
         ("tabdet.trees.forest", "from tabdet.trees import booster", "cycle"),
     ],
 )
+@pytest.mark.slow
 def test_a_wrong_import_is_caught(module, line, message):
     with pytest.raises((AssertionError, graphlib.CycleError), match=message):
         check_imports(SOURCES | {module: f"{SOURCES[module]}\n{line}"})

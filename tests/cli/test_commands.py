@@ -53,6 +53,7 @@ def test_the_task(options, kind, run, frame):
     assert type(tabdet.load("m.tabdet")).__name__ == kind
 
 
+@pytest.mark.slow
 def test_weights_groups_offset_and_intervals(run, frame):
     frame = frame.assign(w=frame.index % 4, shop=frame.index % 9, years=frame.index % 3 / 4)
     frame.to_csv("train.csv", index=False)
@@ -155,6 +156,7 @@ def test_cv_is_cross_validate(run, frame):
 
 
 @pytest.mark.parametrize("name", ["oof.csv", "oof.parquet"])
+@pytest.mark.slow
 def test_cv_writes_the_out_of_fold_predictions(run, frame, name):
     frame.loc[3, "churn"] = None
     frame.to_csv("train.csv", index=False)
@@ -170,6 +172,7 @@ def test_cv_writes_the_out_of_fold_predictions(run, frame, name):
     assert all((found["fold"][test] == n).all() for n, (_, test) in enumerate(expected.splits, 1))
 
 
+@pytest.mark.slow
 def test_cv_writes_each_target_and_overwrites_no_model_or_input(run, frame):
     cv = f"cv {BOOST} --data.path train.csv --data.target size,visits --data.task regression"
     frame.fillna({"size": 0}).to_csv("train.csv", index=False)
@@ -326,6 +329,7 @@ def test_verify_names_what_differs(run, monkeypatch, tmp_path):
         ("verify --device cuda:99", "no such GPU"),
     ],
 )
+@pytest.mark.slow
 def test_a_mistake_is_a_short_message(line, message, run, frame):
     Path("m.tabdet").write_text("older")
     result = run(line, fails=True)

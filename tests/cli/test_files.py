@@ -144,6 +144,7 @@ def test_a_row_of_totals_is_refused(run):
 
 
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+@pytest.mark.slow
 def test_other_encodings(encoding, run, frame):
     Path("saved.csv").write_bytes(text(frame).encode(encoding))
     message = run(f"{FIT} --data.path saved.csv", fails=True).err
@@ -153,6 +154,7 @@ def test_other_encodings(encoding, run, frame):
 
 
 @pytest.mark.parametrize("name", ["a [1]*.parquet", "size=3/it''s.PARQUET", "t.csv.gz"])
+@pytest.mark.slow
 def test_formats_and_odd_paths(name, run, frame):
     frame = frame.astype({"ratio": "float32"}) if name != "t.csv.gz" else frame
     path = Path(name.replace("''", "'"))

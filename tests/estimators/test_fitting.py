@@ -38,6 +38,7 @@ def test_early_stopping_returns_to_the_best_state_on_the_last_set(name, limit):
 
 
 @every_family
+@pytest.mark.slow
 def test_inner_cv_keeps_the_future_out_of_training(name, limit):
     model = cases.case(name, n_members="auto", inner_cv=TimeSeriesSplit(3), patience=None)[0]
     time = np.arange(400.0)[:, None]
@@ -46,6 +47,7 @@ def test_inner_cv_keeps_the_future_out_of_training(name, limit):
 
 
 @every_family
+@pytest.mark.slow
 def test_every_auto_is_resolved_and_reproduces_the_model(name, limit):
     model, X, y, _ = cases.case(name, n_members="auto")
     used = model.fit(X, y).settings_

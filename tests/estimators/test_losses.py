@@ -78,6 +78,7 @@ def test_exposure_enters_as_an_offset():
 @pytest.mark.parametrize(
     "name", ["boost-binary", "boost-multiclass", "tabnet-regressor", "soft-features"]
 )
+@pytest.mark.slow
 def test_a_model_learns_only_what_its_offset_leaves(name):
     rng = np.random.default_rng(0)
     model, n_outputs = cases.case(name)[0], 3 if "multi" in name else 1
@@ -121,6 +122,7 @@ def supplied(raw, y):
         ),
     ],
 )
+@pytest.mark.slow
 def test_a_torch_function_trains_like_the_built_in_loss(kind, y, loss):
     make, weight = getattr(tabdet, "Boost" + kind), 1 + LEVEL
     models = [make(**cases.TREES, n_members=1, loss=each) for each in ("auto", loss)]
@@ -187,6 +189,7 @@ def worst_miss(y, prediction, weight):
         ("auc", lambda y, p, **w: metrics.roc_auc_score(y, p[:, 1], **w), max),
     ],
 )
+@pytest.mark.slow
 def test_the_chosen_metric_decides_the_stop(metric, oracle, best):
     kind, y = (
         (tabdet.BoostRegressor, SKEWED) if best is min else (tabdet.BoostClassifier, SKEWED > 3000)
@@ -211,6 +214,7 @@ def test_a_function_without_curvature_learns_in_any_unit(size):
 
 
 @pytest.mark.parametrize("loss", ["absolute_error", "huber"])
+@pytest.mark.slow
 def test_robust_losses_reach_targets_far_from_a_tight_majority(loss):
     y = 1000.0 * (LEVEL == 2) + X[:, 1] * 1e-3
     assert tabdet.BoostRegressor(**SETTINGS, loss=loss).fit(X, y).score(X, y) > 0.99

@@ -23,6 +23,7 @@ def make(request):
     return make
 
 
+@pytest.mark.slow
 def test_text_dates_and_booleans_are_learnt_from(make):
     X, _, _ = cases.table(1000)
     y = (
@@ -66,6 +67,7 @@ def test_columns_are_matched_by_name(make):
 
 
 @pytest.mark.parametrize("labels", [["no", "yes", "é"], [-5, 70, 0], [False, True, True]])
+@pytest.mark.slow
 def test_any_labels_and_a_class_of_one_row(make, labels):
     X = cases.pseudo_random(300, 2)
     y = np.array(labels)[np.append((X[1:, 0] > 0).astype(int), 2)[np.r_[-1, :299]]]
@@ -75,6 +77,7 @@ def test_any_labels_and_a_class_of_one_row(make, labels):
     np.testing.assert_allclose(model.predict_proba(X).sum(1), 1)
 
 
+@pytest.mark.slow
 def test_rows_of_weight_zero_are_absent(make):
     X, y, weight = cases.table()
     labels, kept = cases.labels(y, 2).astype(object), weight > 0
@@ -92,12 +95,14 @@ def test_weights_enter_the_loss(make):
 
 
 @pytest.mark.parametrize("n_rows", [1, 2, 5, 31])
+@pytest.mark.slow
 def test_a_handful_of_rows(make, n_rows):
     X = pd.DataFrame({"x": np.arange(n_rows), "same": 1.0, "empty": np.nan, "word": "a"})
     y = np.arange(n_rows) >= n_rows / 2
     assert make("Classifier").fit(X, y).score(X, y) > 0.79
 
 
+@pytest.mark.slow
 def test_a_constant_target_is_predicted_exactly(make):
     X, _, weight = cases.table()
     model = make("Regressor").fit(X, np.full(len(X), 0.1), sample_weight=weight)
@@ -105,6 +110,7 @@ def test_a_constant_target_is_predicted_exactly(make):
     assert set(make("Classifier").fit(X, ["only"] * len(X)).predict_proba(X).ravel()) == {1.0}
 
 
+@pytest.mark.slow
 def test_several_targets(make):
     X = cases.pseudo_random(500, 3)
     Y = np.stack([X[:, 0] * 1e6, X[:, 1] * 1e-6], 1)

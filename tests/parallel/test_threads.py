@@ -20,6 +20,7 @@ def pass_the_parcel(meeting, cells, rank, size, rounds):
             return
 
 
+@pytest.mark.slow
 def test_a_group_larger_than_the_machine_stays_in_step():
     meeting, cells = barrier.new_barrier(), np.arange(7) * 1000
     threads.run_together(lambda rank: pass_the_parcel(meeting, cells, rank, 7, 700), 7)

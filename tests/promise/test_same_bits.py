@@ -50,6 +50,7 @@ def test_another_seed_gives_another_model(name):
 
 
 @every_family
+@pytest.mark.slow
 def test_a_drawn_seed_is_recorded(name):
     first, second = cases.fit(name, random_state=None), cases.fit(name, random_state=None)
     assert first.fingerprint_ != second.fingerprint_
@@ -111,6 +112,7 @@ def test_containers(name, convert):
 
 
 @every_family
+@pytest.mark.slow
 def test_numeric_containers(name):
     model, _, y, _ = cases.case(name)
     X = np.round(cases.pseudo_random(400, 4) * 2)  # with zeros of both signs

@@ -24,6 +24,7 @@ def source_of(model):
     return tabdet.BoostRegressor(**own | {"learning_rate": used["boosting_rate"], "verbose": 0})
 
 
+@pytest.mark.slow
 def test_tuning_beats_the_source_forest_on_a_smooth_target():
     X, y = smooth(1500, 0)
     soft = tabdet.SoftForestRegressor(**ONE | {"n_estimators": 20, "max_epochs": 30}).fit(X, y)
@@ -33,6 +34,7 @@ def test_tuning_beats_the_source_forest_on_a_smooth_target():
 
 
 @pytest.mark.parametrize("max_subset_levels", [2, 32])
+@pytest.mark.slow
 def test_the_untouched_forest_is_kept_if_tuning_only_harms(max_subset_levels):
     model, X, y, _ = cases.case("soft-regressor", learning_rate=30.0, n_members=2)
     soft = model.set_params(max_subset_levels=max_subset_levels).fit(X, y)

@@ -119,6 +119,7 @@ def test_gradients_equal_finite_differences(start, kernels):
 
 @settings(max_examples=25)
 @given(st.integers(0, 70), st.integers(1, 6), st.sampled_from([0, 1e-3, 0.3, 5]), st.integers(0, 9))
+@pytest.mark.slow
 def test_kernels_equal_the_specification_in_any_order(n_rows, depth, width, seed):
     layer = random_trees(mixed_rows(), depth=depth, gate_width=width, random_state=seed)
     layer.widths.data[::3] = 0

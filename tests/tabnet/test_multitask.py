@@ -35,6 +35,7 @@ def test_each_task_keeps_its_labels_and_scores_are_their_mean():
     assert model.score(X[800:], Y[800:]) == pytest.approx(right.mean())
 
 
+@pytest.mark.slow
 def test_one_task_is_a_classifier():
     expected = tabdet.TabNetClassifier(**SMALL, validation_fraction=None).fit(X, Y["size"])
     (found,) = make(validation_fraction=None).fit(X, Y[["size"]]).predict_proba(X)

@@ -54,6 +54,7 @@ def test_a_loss_estimates_its_statistic(settings, statistic):
 
 
 @pytest.mark.parametrize("size", [1e-12, 1e12])
+@pytest.mark.slow
 def test_a_function_learns_in_any_unit(size):
     model = regressor(loss=lambda raw, y: (raw - y) ** 2, max_epochs=8)
     assert model.fit(X, X[:, 1] * size).score(X, X[:, 1] * size) > 0.97
@@ -169,6 +170,7 @@ def test_masks_follow_the_columns_of_a_mixed_table():
     assert set(frame.columns[model.feature_importances_.argsort()[:2]]) == {"day", "flag"}
 
 
+@pytest.mark.slow
 def test_masks_switch_columns_row_by_row():
     rows = np.random.default_rng(1).normal(size=(4000, 5))
     left = rows[:, 4] < 0

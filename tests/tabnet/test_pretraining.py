@@ -36,6 +36,7 @@ def pretrained():
     return tabdet.TabNetPretrainer(**SMALL).fit(PEOPLE)
 
 
+@pytest.mark.slow
 def test_gaps_are_filled_and_all_else_is_kept(tmp_path):
     pretrained().save(tmp_path / "encoder")
     given = GAPPY.set_axis(np.arange(2000)[::-1]).assign(note=None)
@@ -54,6 +55,7 @@ def test_gaps_are_filled_and_all_else_is_kept(tmp_path):
 
 
 @pytest.mark.parametrize("convert", [pl.from_pandas, pa.Table.from_pandas])
+@pytest.mark.slow
 def test_frames_keep_their_kind(convert):
     frame = GAPPY[:300].astype({"decade": "Int64"})
     filled = pretrained().impute(convert(frame))

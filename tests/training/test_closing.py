@@ -15,6 +15,7 @@ Y = X[:, 0] + X[:, 1] * X[:, 2] + 0.1 * RNG.normal(size=3000)
 
 @every_family
 @pytest.mark.parametrize("kind", ["Regressor", "Classifier"])
+@pytest.mark.slow
 def test_a_model_that_validates_worse_than_a_constant_becomes_it(kind, family):
     y, opposite = (Y, -Y) if kind == "Regressor" else (Y > 0.5, Y < -0.5)
     model = cases.quick(family, kind, n_members=1)
@@ -42,6 +43,7 @@ def test_a_fit_that_was_told_not_to_stop_only_warns():
         ("SoftForest", {"max_epochs": 3, "n_estimators": 5}),
     ],
 )
+@pytest.mark.slow
 def test_a_fit_that_is_cut_short_says_so(family, settings):
     with pytest.warns(ConvergenceWarning, match=f"limit of {next(iter(settings))} while"):
         cases.quick(family, **settings).fit(X, Y)
@@ -66,6 +68,7 @@ def test_predictions_under_a_log_link_add_up(loss, family):
 
 
 @every_family
+@pytest.mark.slow
 def test_a_score_is_the_same_in_the_history_and_for_callbacks(family):
     class Reader(pl.Callback):
         def __init__(self):

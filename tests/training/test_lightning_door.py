@@ -85,6 +85,7 @@ def test_a_checkpoint_is_the_model_of_a_fit_that_stopped_there(name, n_workers, 
         assert loaded.validation_scores_ == stopped.validation_scores_
 
 
+@pytest.mark.slow
 def test_a_loaded_encoder_is_fine_tuned_and_a_loaded_model_goes_on(tmp_path):
     train(encoder := tabdet.PretrainModule(max_epochs=1), None).save_checkpoint(tmp_path / "e")
     pretrained = tabdet.PretrainModule.load_from_checkpoint(tmp_path / "e").fitted
@@ -105,6 +106,7 @@ def test_a_loaded_encoder_is_fine_tuned_and_a_loaded_model_goes_on(tmp_path):
 
 
 @pytest.mark.parametrize("n_workers", [1, 2])
+@pytest.mark.slow
 def test_ctrl_c_within_a_step_is_saved_on_exception(n_workers, tmp_path):
     class Interrupt(Callback):
         def on_before_optimizer_step(self, trainer, *_):
@@ -132,6 +134,7 @@ def test_an_error_within_a_step_keeps_the_last_saved_model(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["boost-regressor", "tabnet-regressor"])
+@pytest.mark.slow
 def test_a_callback_can_keep_the_model_so_far(name):
     class Keeper(Callback):
         def on_train_batch_end(self, trainer, module, *_):
@@ -156,6 +159,7 @@ class Stumps(tabdet.BoostModule):
 
 
 @pytest.mark.parametrize(("limit", "last_step"), [({}, 7), ({"max_steps": 4}, 4)])
+@pytest.mark.slow
 def test_a_subclass_keeps_its_arguments_and_its_hooks(limit, last_step, tmp_path):
     for attempt in "12":  # The second finds the run finished.
         saver, module = ModelCheckpoint(tmp_path / attempt, save_last=True), Stumps(7)

@@ -221,6 +221,7 @@ def test_a_checkpoint_of_an_earlier_release_is_named_and_left_whole(tmp_path, no
     assert path.read_bytes() == content and torch.load(path, weights_only=True)["step"] == 3
 
 
+@pytest.mark.slow
 def test_damage_anywhere_in_a_checkpoint_never_gives_another_model(tmp_path):
     fit = partial(cases.fit, "boost-binary", checkpoint_dir=tmp_path)
     with pytest.raises(Crash):

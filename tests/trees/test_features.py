@@ -69,6 +69,7 @@ def test_thousands_of_levels_are_learnt_and_noise_is_not():
 
 
 @pytest.mark.parametrize("size", [1, 1e-200, 1e200])
+@pytest.mark.slow
 def test_trials_find_a_pair_that_trees_cannot_imitate(size):
     X = (cases.pseudo_random(2000, 10) * 10).round()
     y = X[:, 3] == X[:, 7]

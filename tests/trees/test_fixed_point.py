@@ -49,6 +49,7 @@ def test_cells_are_wide_only_where_hessians_would_be_lost():
     assert words({100: 10**7, 150: 10}) == words({127: 2**32}) == WIDE
 
 
+@pytest.mark.slow
 def test_rows_of_little_weight_are_learnt_beside_a_few_of_enormous_weight(kernels):
     rng = np.random.default_rng(0)
     X, is_heavy = rng.uniform(-1, 1, (40_000, 2)), np.arange(40_000) < 20

@@ -148,6 +148,7 @@ def test_category_split_is_the_best_subset(grower, seed):
     max_leaves=st.sampled_from([2, 12, 60]),
     rows_in_cache=st.sampled_from([16, 2**14]),  # Few make waves wide, and blocks many.
 )
+@pytest.mark.slow
 def test_kernels_equal_the_specification(n_threads, share, rows_in_cache, **shape):
     drawn = {
         "row_threshold": int(share * 2**32),

@@ -38,6 +38,7 @@ def test_a_leaf_has_the_least_pinball_loss_of_its_rows(seed, level, size):
 
 @trees
 @pytest.mark.parametrize("size", [1e6, 1e9])
+@pytest.mark.slow
 def test_huge_targets_leave_the_others_their_accuracy(size, family):
     rounds = {"n_estimators": 250, "max_leaf_nodes": 16, "max_features": 1}
     rate = {"learning_rate" if family == "Boost" else "boosting_rate": 0.2}
@@ -57,6 +58,7 @@ def test_robust_losses_reach_a_far_group(settings, family):
 
 
 @trees
+@pytest.mark.slow
 def test_the_median_of_a_target_that_is_mostly_zero(family):
     y = np.where(X[:, 0] > 0.9, 500 + 20 * Y, 0)
     predictions = cases.quick(family, loss="absolute_error").fit(X, y).predict(X)
@@ -65,6 +67,7 @@ def test_the_median_of_a_target_that_is_mostly_zero(family):
 
 
 @pytest.mark.parametrize("level", [0.05, 0.5, 0.9])
+@pytest.mark.slow
 def test_quantiles_are_as_good_as_those_of_scikit_learn(level):
     y, shared = np.exp(Y + RNG.normal(size=4000) / 2), {"loss": "quantile", "quantile": level}
     shared |= {"learning_rate": 0.1, "max_leaf_nodes": 8, "min_samples_leaf": 20}
@@ -92,6 +95,7 @@ def test_an_own_loss_whose_curvature_fades(name, family):
 
 
 @pytest.mark.parametrize("stumps", [{"max_depth": 1}, {"max_leaf_nodes": 2}])
+@pytest.mark.slow
 def test_stumps_are_additive_unless_pairs_are_asked_for(stumps):
     corners = [[a, b, 0, 0] for a in (-0.8, 0.8) for b in (-0.8, 0.8)]
 

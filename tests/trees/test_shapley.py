@@ -35,6 +35,7 @@ def worth(forest, bins, known):
 
 
 @pytest.mark.parametrize("name", ["boost-regressor", "boost-binary", "boost-features"])
+@pytest.mark.slow
 def test_values_equal_shapleys_definition(name):
     model = cases.fit(name, n_estimators=2, max_leaf_nodes=14, n_pairs=3)
     X, forest = cases.table()[0][:12], model.module_

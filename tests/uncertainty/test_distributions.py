@@ -39,6 +39,7 @@ def covered(model, X=X_NEW, y=Y_NEW, coverage=0.9):
 
 
 @pytest.mark.parametrize("learning_rate", [0.01, 0.3])
+@pytest.mark.slow
 def test_intervals_cover_in_the_quiet_and_the_noisy_half(learning_rate):
     model = tabdet.BoostRegressor(**SETTINGS | {"learning_rate": learning_rate}).fit(X, y)
     for half in (STD < 1, STD > 1):
@@ -47,6 +48,7 @@ def test_intervals_cover_in_the_quiet_and_the_noisy_half(learning_rate):
         assert 0.92 < ((Y_NEW[half] - mean) / std).std() < 1.08
 
 
+@pytest.mark.slow
 def test_an_eval_set_and_a_network_calibrate_too():
     model = tabdet.BoostRegressor(**SETTINGS).fit(X[:4000], y[:4000], eval_set=(X[4000:], y[4000:]))
     assert 0.87 < covered(model).mean() < 0.93
@@ -115,6 +117,7 @@ def test_scorers_work_in_scikit_learn():
 
 
 @pytest.mark.parametrize("family", distributions.NAMES)
+@pytest.mark.slow
 def test_each_family_has_the_asked_moments(family):
     mean, std = torch.tensor([[3.0, 40.0], [2.5, 9.0]], dtype=torch.float64)
     distribution = distributions.match(family, mean, std)

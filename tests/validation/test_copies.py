@@ -129,6 +129,7 @@ LISTS = {
 
 
 @pytest.mark.parametrize("name", LISTS)
+@pytest.mark.slow
 def test_a_target_that_follows_from_a_category_is_learnt(name, no_warnings):
     item = LISTS[name]
     table = pd.DataFrame({"item": pd.Categorical(item), "size": item % 3 * (name != "balanced")})
@@ -136,6 +137,7 @@ def test_a_target_that_follows_from_a_category_is_learnt(name, no_warnings):
     assert cases.quick("Boost").fit(table, SCORE[item]).score(table, SCORE[item]) > 0.9
 
 
+@pytest.mark.slow
 def test_many_repeats_are_warned_of_and_groups_decide(no_warnings):
     rows, model = LISTS["random"], cases.quick("Boost")
     with pytest.warns(UserWarning, match="1,500 rows are taken to be copies of 150"):

@@ -30,6 +30,7 @@ def test_the_latest_rows_give_the_scores_and_the_spread(family):
 
 
 @every_family
+@pytest.mark.slow
 def test_the_model_trains_on_the_latest_rows_too(family):
     y = Y + 3 * X.is_new  # No row before the validation rows is new.
     model = cases.quick(family, time_column="day", validation_fraction=0.2).fit(X[PAST], y[PAST])
@@ -64,6 +65,7 @@ def test_the_score_is_that_of_a_model_of_the_earlier_rows():
 
 
 @every_family
+@pytest.mark.slow
 def test_order_and_form_of_the_times_do_not_matter(family):
     model, order = cases.quick(family, time_column="day"), RNG.permutation(400)
     expected = model.fit(X[:400], Y[:400]).fingerprint_
@@ -110,6 +112,7 @@ def test_cross_validate_tests_only_on_later_rows(is_moved):
 
 
 @every_family
+@pytest.mark.slow
 def test_a_model_validated_at_random_warns_of_forecasts_once(family, no_warnings, tmp_path):
     model = cases.quick(family).fit(X[:600], Y[:600])
     model.predict(X[FUTURE]), model.predict_interval(X[300:605])

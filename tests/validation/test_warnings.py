@@ -24,6 +24,7 @@ def more_training(model):
     ("scaler", "table"),
     [(StandardScaler(), X * 30 + 200), (StandardScaler(), X / 1000), (MinMaxScaler(), X * 5)],
 )
+@pytest.mark.slow
 def test_an_eval_set_behind_a_scaler(scaler, table, family):
     pipeline = make_pipeline(scaler, cases.quick(family, patience=1))
     more = {f"{pipeline.steps[-1][0]}__eval_set": (table[600:], Y[600:])}
