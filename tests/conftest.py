@@ -12,7 +12,7 @@ settings.register_profile("seeded", derandomize=True, database=None, deadline=No
 settings.load_profile("seeded")
 
 
-@pytest.fixture(params=["numba", "torch"])
+@pytest.fixture(params=["numba", pytest.param("torch", marks=pytest.mark.slow)])
 def kernels(request, monkeypatch):
     monkeypatch.setenv("TABDET_KERNELS", request.param)
     return request.param
