@@ -14,7 +14,7 @@ from tabdet.exact.primitives import Values, to_float, wrapping_multiply
 
 def stream(seed: int, purpose: str, *steps: int) -> int:
     """The int64 that names one use of randomness, such as (seed, "subsample", round)."""
-    name = "/".join([purpose, *(str(int(number)) for number in (seed, *steps))])
+    name = "/".join([purpose, *map(str, map(int, (seed, *steps)))])
     return int.from_bytes(hashlib.sha256(name.encode()).digest()[:8], "little", signed=True)
 
 

@@ -149,8 +149,10 @@ class EarlyStopper:
         scores[f"{name}_loss"] = score * problem.loss_unit
         if isnan(score):
             raise FloatingPointError(f"The loss on {name!r} is NaN: training has diverged.")
+        if not problem.reported:
+            return score
         values = self.metrics_of(raw, name, problem.reported)
-        scores.update({f"{name}_{metric}": value for metric, value in values.items()})
+        scores |= {f"{name}_{metric}": value for metric, value in values.items()}
         return values[problem.metric.name] * problem.metric.sign if problem.metric else score
 
 

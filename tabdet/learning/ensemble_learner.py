@@ -53,7 +53,7 @@ class EnsembleLearner(ABC):
 
     @property
     def is_done(self) -> bool:
-        return self.is_stopped or not self.active
+        return self.is_stopped or not any(member.is_active for member in self.members)
 
     @property
     def headline(self) -> dict[str, float]:

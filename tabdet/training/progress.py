@@ -35,14 +35,15 @@ class OneBar(ProgressBar):
             self._bar = tqdm(desc=title, total=total, initial=n_done, **options)
         elif title != self._title or n_done < self._bar.n:  # Another stage has begun.
             self._bar.set_description(title, refresh=False)
-            self._bar.initial = 0
+            self._bar.initial, self._bar.postfix = 0, None
             self._bar.reset(total)
-        self._title = title
-        self._bar.set_postfix(scores, refresh=False)
-        self._bar.update(n_done - self._bar.n)
+        self._title, self._scores = title, scores
+        if self._bar.update(n_done - self._bar.n):  # Scores are formatted only when it redraws.
+            self._bar.set_postfix(scores)
 
     def finish(self) -> None:
         """An early stop is a finish too. The last line gives the time of the whole fit."""
+        self._bar.set_postfix(self._scores, refresh=False)
         self._bar.total, self._bar.start_t = self._bar.n, self._started
         self.on_exception()
 

@@ -58,7 +58,7 @@ class Booster(EnsembleLearner):
         table, folds = problem.data.table, problem.data.folds
         self._n_rows, self._is_constrained = workers.count(len(table)), bool(directions.any())
         _check_size(forest, problem, _most_leaves(settings, self._n_rows))
-        self._reach = problem.reach()
+        self._reach, self._on_kernels = problem.reach(), use_kernels(device)
         # Weights have a mean of 1. Where a few rows hold nearly all, the penalty suits the others.
         typical_weight = typical_size(table.weight[None], table.weight, 1e-300).item()
         self._l2 = settings.l2_regularization * min(1.0, 4 * typical_weight)
@@ -178,9 +178,7 @@ class Booster(EnsembleLearner):
         try:
             grower = self._idle_growers[version].pop()
         except IndexError:
-            grower = (KernelGrower if use_kernels(self._raw.device) else TorchGrower)(
-                self._data[version]
-            )
+            grower = (KernelGrower if self._on_kernels else TorchGrower)(self._data[version])
         if self._objective.leaf_rule == "newton":
             result = grower.grow(derivatives, trains, growth, raw), None
         else:
@@ -203,7 +201,7 @@ class Booster(EnsembleLearner):
 
     def _raw_of(self, member: int, rows: Tensor) -> Tensor:
         raw = self._raw[member]
-        if use_kernels(raw.device):  # NumPy is quicker at this than torch.
+        if self._on_kernels:  # NumPy is quicker at this than torch.
             return torch.from_numpy(raw.numpy().take(rows.numpy(), 1))
         return raw[:, rows]
 
