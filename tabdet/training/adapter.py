@@ -176,7 +176,7 @@ class LearnerModule(pl.LightningModule):
 
     def on_train_batch_start(self, batch: int, batch_idx: int) -> int | None:
         self._between_steps()
-        if self._agree_on(_Request.STEP) == _Request.STEP:
+        if self._agree_on(_Request.STOP if self._is_over else _Request.STEP) == _Request.STEP:
             return None
         self._has_stopped = self.trainer.should_stop = True
         return -1

@@ -169,6 +169,22 @@ def test_a_subclass_keeps_its_arguments_and_its_hooks(limit, last_step, tmp_path
         assert loaded.fitted.fingerprint == module.fitted.fingerprint
 
 
+def test_a_subclass_that_replaces_on_train_start_takes_no_step_beyond_the_limit(tmp_path):
+    class Own(tabdet.BoostModule):
+        def on_train_start(self):
+            pass
+
+    class Crash(Callback):
+        def on_train_batch_end(self, trainer, *_):
+            assert trainer.global_step != 4
+
+    module = Own("regression", n_estimators=9, validation_fraction=None)
+    with pytest.raises(AssertionError):
+        train(module, "regression", checkpoint_dir=tmp_path, max_steps=4, callbacks=Crash())
+    train(module, "regression", checkpoint_dir=tmp_path, max_steps=4)
+    assert module.fitted.n_iter == [4]
+
+
 def test_fine_tuning_from_a_supervised_network():
     train(first := tabdet.TabNetModule("classification", max_epochs=1), "classification")
     module = tabdet.TabNetModule("regression", pretrained=first.fitted, max_epochs=1)
