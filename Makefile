@@ -29,5 +29,5 @@ benchmark: $(VENV)/installed
 
 $(VENV)/installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --quiet torch==2.13.0 --editable ".[dev]"
+	$(BIN)/python -m pip install --quiet --no-compile torch==2.13.0 --editable ".[dev]"
 	touch $@

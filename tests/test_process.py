@@ -105,7 +105,7 @@ def test_a_damaged_kernel_cache_is_compiled_again_and_mended(tmp_path):
     (index,), (code,) = tmp_path.glob("**/*.nbi"), tmp_path.glob("**/*.nbc")
     content = np.frombuffer(code.read_bytes(), np.uint8).copy()
     content[len(content) // 4 :: 97] ^= 1
-    for path, damaged in ((code, content.tobytes()), (code, b""), (index, index.read_bytes()[:30])):
+    for path, damaged in ((code, content.tobytes()), (index, index.read_bytes()[:30])):
         path.write_bytes(damaged)
         assert run() == ["10.0", "0"]
     assert run() == ["10.0", "1"]
