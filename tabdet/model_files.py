@@ -36,6 +36,8 @@ from tabdet.version import __version__
 
 FORMAT = 2
 _KEY = "tabdet"
+_COUNTS = ".counts"
+_TEXT = "utf-8", "surrogatepass"
 _ZIP = b"PK\x03\x04"  # how torch's files start
 
 
@@ -124,10 +126,13 @@ def _describe(estimator: Any, prefix: str, tensors: dict[str, Tensor]) -> dict[s
         return description
     fitted: Fitted = estimator._fitted
     for name, tensor in (fitted.state_dict() | {"importances": fitted.importances}).items():
-        tensors[prefix + name] = tensor.detach().cpu().contiguous().clone()
+        own = _without_padding(name, tensor.detach().cpu())
+        tensors |= {prefix + key: each.contiguous().clone() for key, each in own.items()}
+    # Levels can be far larger than the 100 MB that a header may have.
+    schema = json.dumps(fitted.encoding.schema.to_json(), ensure_ascii=False)
+    tensors[f"{prefix}schema"] = torch.frombuffer(bytearray(schema, *_TEXT), dtype=torch.uint8)
     target = fitted.encoding.target
     return description | {
-        "schema": fitted.encoding.schema.to_json(),
         "offset_columns": fitted.encoding.offset_columns.to_json(),
         "target": None if target is None else target.to_json(),
         "structure": fitted.module.structure,
@@ -152,8 +157,10 @@ def _restore(description: dict[str, Any], prefix: str, tensors: dict[str, Tensor
             f"{description['class']} went back to the default. Its predictions are unchanged.",
             stacklevel=4,
         )
-    if "schema" not in description:
+    if "structure" not in description:
         return estimator
+    schema = description.get("schema")  # as in format 1
+    schema = schema or json.loads(tensors[f"{prefix}schema"].numpy().tobytes().decode(*_TEXT))
     module = estimator._family.module(**description["structure"])
     module.load_state_dict(_under(f"{prefix}module.", tensors))
     uncertainty = None
@@ -163,7 +170,7 @@ def _restore(description: dict[str, Any], prefix: str, tensors: dict[str, Tensor
     target = description["target"] and Target.from_json(description["target"])
     offsets = OffsetColumns.from_json(description.get("offset_columns", [[], None, 0]))
     estimator._fitted = Fitted(
-        Encoding(Schema.from_json(description["schema"]), target, offsets),
+        Encoding(Schema.from_json(schema), target, offsets),
         module.eval(),
         {name: _from_plain(value) for name, value in description["settings"].items()},
         description["history"],
@@ -177,7 +184,22 @@ def _restore(description: dict[str, Any], prefix: str, tensors: dict[str, Tensor
 
 
 def _under(prefix: str, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
-    return {name.removeprefix(prefix): t for name, t in tensors.items() if name.startswith(prefix)}
+    state = {name.removeprefix(prefix): t for name, t in tensors.items() if name.startswith(prefix)}
+    for name in [name.removesuffix(_COUNTS) for name in state if name.endswith(_COUNTS)]:
+        counts = state.pop(name + _COUNTS).long()
+        is_used = torch.arange(int(counts[-1])) < counts[:-1, None]
+        padded = torch.full(is_used.shape, torch.inf, dtype=torch.float64)
+        state[name] = padded.masked_scatter_(is_used, state[name])
+    return state
+
+
+def _without_padding(name: str, tensor: Tensor) -> dict[str, Tensor]:
+    """The bins' edges as one vector, and with it their number in each row and then the width."""
+    if not name.endswith("binner.edges"):
+        return {name: tensor}
+    is_used = tensor < torch.inf
+    counts = torch.cat([is_used.sum(1), torch.tensor([tensor.shape[1]])])
+    return {name: tensor[is_used], name + _COUNTS: counts.to(torch.uint8)}
 
 
 def _estimator_class(name: str) -> Any:

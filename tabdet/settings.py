@@ -133,6 +133,17 @@ class Settings:
     categorical_features: Any = setting(
         None, CHECKED_LATER, "Names, positions or a mask of further columns to read as categories."
     )
+    date_features: Any = setting(
+        "auto",
+        COLUMN.listed().or_one_of("auto", None),
+        "The date columns whose calendar parts and differences the model gets too. None has none.",
+    )
+    text_features: Any = setting(
+        "auto",
+        COLUMN.listed().or_one_of("auto", None),
+        'The columns that are read by their words and n-grams too. "auto" takes prose, and short '
+        "strings whose spelling tells of the target. None has none.",
+    )
 
     def __setattr__(self, name: str, value: Any) -> None:
         # Not `frozen=True`, which the estimators that inherit these fields could not undo.

@@ -1,4 +1,4 @@
-"""A whole fit as one learner: a family's stages, then its main training, then the spread."""
+"""A whole fit as one learner: derived columns, a family's stages and training, the spread."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ from tabdet.learning.fitted import Fitted
 from tabdet.learning.learner import Chain, Stages
 from tabdet.learning.prepare import Setup
 from tabdet.trees import spread
+from tabdet.trees.derivation_trials import with_derived_columns
 
 
 class Fit(Chain[Fitted]):
@@ -22,7 +23,7 @@ class Fit(Chain[Fitted]):
 
     def __init__(self, setup: Setup, *, is_resumable: bool = False) -> None:
         super().__init__(self._all_stages(), is_resumable=is_resumable)
-        self.setup = setup
+        self.setup = self.derived = setup  # the second with derived columns, once there is `main`
         self.main: EnsembleLearner | None = None  # once the stages before it are done
 
     def snapshot(self) -> Fitted:
@@ -30,7 +31,8 @@ class Fit(Chain[Fitted]):
         return Chain(self._last_stages(lambda message: None)).result()
 
     def _all_stages(self) -> Stages[Fitted]:
-        built = self.setup.recipe.family.learner(self.setup)
+        self.derived = setup = yield from with_derived_columns(self.setup)
+        built = setup.recipe.family.learner(setup)
         self.main = main = (yield from built) if isinstance(built, Generator) else built
         yield main
         return (yield from self._last_stages(partial(warnings.warn, category=ConvergenceWarning)))
@@ -38,5 +40,5 @@ class Fit(Chain[Fitted]):
     def _last_stages(self, warn: Warn) -> Stages[Fitted]:
         assert self.main is not None
         learner = self.main.stopped_copy()
-        fitted = finalize(self.setup, learner, warn)
+        fitted = finalize(self.derived, learner, warn)
         return replace(fitted, uncertainty=(yield from spread.learn(learner, fitted)))

@@ -10,6 +10,7 @@ from lightning.pytorch.callbacks import ModelCheckpoint
 from sklearn.linear_model import LinearRegression
 
 import tabdet
+from tabdet.derived.columns import Derived
 from tabdet.estimators.regressor import Regressor
 from tabdet.exact.compiler import formula
 from tabdet.exact.primitives import indicator
@@ -79,12 +80,12 @@ class LinearSettings(GradientSettings, RegressionLossSettings):
 class Linear(ResizableModule):
     def __init__(self):
         super().__init__()
-        self.structure = {}
+        self.structure, self.derived = {}, Derived()
         for name in ("slopes", "center"):
             self.register_buffer(name, torch.empty(0, dtype=torch.float64))
 
     def forward(self, X):
-        return X.double() @ self.slopes + self.center
+        return self.derived(X).double() @ self.slopes + self.center
 
 
 class TrainableLinear:

@@ -27,6 +27,7 @@ LAYERS = [
     ["soft"],
     ["trees", "tabnet"],
     ["learning"],
+    ["derived"],
     ["objectives"],
     ["table"],
     ["parallel"],

@@ -21,6 +21,7 @@ from tabdet.parallel import threads
 from tabdet.scorers import log_likelihood, neg_crps
 from tabdet.settings import require
 from tabdet.table.columns import count_rows, take_rows
+from tabdet.table.findings import expecting_unseen
 from tabdet.table.labels import by_task, most_probable
 from tabdet.table.rows import read_groups, read_offset, read_weights
 from tabdet.table.table import Rows
@@ -117,6 +118,7 @@ def cross_validate(
     codes[keep] = 0 if classes is None else encoded
     truths = [y if own is None else own[codes[:, task]] for task, own in enumerate(labels)]
 
+    @expecting_unseen()
     def run_fold(split: Split) -> tuple[Any, dict[str, float], np.ndarray]:
         model = _fit_fold(clone(estimator), prefix, Rows(*(take_rows(p, split[0]) for p in rows)))
         test = Rows(*(take_rows(part, split[1]) for part in rows))

@@ -93,7 +93,9 @@ class Regressor(RegressorMixin, Supervised):
         empty = Uncertainty(Forest("log"), fitted.target.n_outputs)
         uncertainty = copy.deepcopy(fitted.uncertainty or empty)
         is_poisson = fitted.settings.get("loss") == "poisson"
-        uncertainty.calibrate(table, fitted.predictions(table, runtime_of(self)), is_poisson)
+        predictions = fitted.predictions(table, runtime_of(self))
+        table = replace(table, values=fitted.derived(table.values))
+        uncertainty.calibrate(table, predictions, is_poisson)
         self._fitted = replace(fitted, uncertainty=uncertainty)
         return self
 

@@ -14,6 +14,7 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin, clon
 from tabdet.estimators.base import TableEstimator, documented
 from tabdet.estimators.regressor import Regressor
 from tabdet.estimators.supervised import Classifier, MultiTaskClassifier, Supervised
+from tabdet.learning.derivation import with_dates_and_text
 from tabdet.learning.fitted import Fitted
 from tabdet.learning.prepare import Hardware, Recipe, prepare
 from tabdet.settings import Rule, check, seeded, setting, values_of
@@ -132,7 +133,8 @@ class _TabNet(_Network, Supervised):
     ) -> TabNetPretrainer:
         """A copy that takes this estimator's settings wherever its own are at their defaults."""
         shared = [each.name for each in fields(Architecture)]
-        shared += ["categorical_features", "validation_fraction", "inner_cv"]
+        shared += ["categorical_features", "date_features", "text_features"]
+        shared += ["validation_fraction", "inner_cv"]
         shared += ["device", "n_jobs", "n_workers", "verbose"]
         shared += ["checkpoint_dir", "checkpoint_interval"]
         own = {name: getattr(self, name) for name in shared}
@@ -148,10 +150,12 @@ class _TabNet(_Network, Supervised):
         """Set the fine-tuning up on an untrained encoder, so mistakes show before pretraining."""
         recipe = Recipe(PRETRAINING, None, pretrainer._settings)
         setup = prepare(recipe, rows._replace(y=None, offset=None), {}, Hardware())
+        setup = with_dates_and_text(setup)
         network = PRETRAINING.learner(setup).result()
+        network.derived.assign(setup.data.n_columns, setup.derivations)
         untrained = Fitted(setup.encoding, network, {}, {}, [], torch.empty(0), None, {}, {})
         recipe = Recipe(TABNET, self._task, settings, pretrained=untrained)
-        TABNET.learner(prepare(recipe, data.rows, data.eval_sets, Hardware()))
+        TABNET.learner(with_dates_and_text(prepare(recipe, data.rows, data.eval_sets, Hardware())))
 
 
 def _warn_if_changed(pretrainer: TabNetPretrainer) -> None:

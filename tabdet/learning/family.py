@@ -27,6 +27,7 @@ class Family:
     fixed: tuple[str, ...] = ("n_members",)  # settings that a warm start may not change
     inherited: tuple[str, ...] = ("loss",)  # settings that a warm start keeps where "auto"
     shards_rows: bool = False  # or else every worker holds the whole table
+    takes_cycles: bool = False  # whether calendar parts come as sines and cosines too
     pretraining: Family | None = None  # the family whose models it can fine-tune
 
     def estimator(self, task: str | None) -> Any:

@@ -28,6 +28,7 @@ def finalize(setup: Setup, learner: EnsembleLearner, warn: Warn) -> Fitted:
     model = learner.result()
     if data.refits:  # The first half of the members only validated.
         model = model._of_members(range(data.n_members, len(data.folds)))
+    model.derived.assign(data.n_columns, setup.derivations)
     importances = learner.importances(model.eval())
     if problem.link == "log":
         origin = origin | {"center": model.center.tolist()}  # A warm start undoes the shift.

@@ -5,7 +5,8 @@ from __future__ import annotations
 import copy
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -13,6 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from tabdet.derived.columns import Derived
 from tabdet.exact.devices import check_device
 from tabdet.exact.fingerprint import digest
 from tabdet.learning.uncertainty import Uncertainty
@@ -74,6 +76,11 @@ class Fitted:
         return self.encoding.target
 
     @property
+    def derived(self) -> Derived:
+        assert isinstance(self.module.derived, Derived)
+        return self.module.derived
+
+    @property
     def link(self) -> str:
         return getattr(self.module, "link", "identity")
 
@@ -89,8 +96,11 @@ class Fitted:
         return self.uncertainty
 
     def encode(self, X: Any, owner: str) -> Tensor:
-        X = self.encoding.offset_columns.remove(X)
-        return torch.from_numpy(self.encoding.schema.encode(X, owner=owner))
+        """What the module takes: the encoded columns, and then those that are read from text."""
+        X, schema = self.encoding.offset_columns.remove(X), self.encoding.schema
+        expect_new = {*schema.open_ended, *(int(each.columns) for each in self.derived.of_text)}
+        values = torch.from_numpy(schema.encode(X, owner=owner, expect_new=expect_new))
+        return self.derived.with_text(values, partial(schema.texts, X))
 
     def inputs(self, X: Any, offset: Any, owner: str) -> Inputs:
         values, offset = self.encode(X, owner), self._offset_of(X, offset)
@@ -99,7 +109,9 @@ class Fitted:
 
     def read(self, rows: Rows, owner: str) -> Table:
         """Inputs with their targets and weights."""
-        return self.encoding.read(rows._replace(offset=self._offset_of(rows.X, rows.offset)), owner)
+        rows = rows._replace(offset=self._offset_of(rows.X, rows.offset))
+        table = self.encoding.read(rows, owner)
+        return replace(table, values=self.derived.with_text(table.values, table.texts))
 
     def apply(
         self, function: Callable[[Any, Tensor], Tensor], values: Tensor, on: Runtime
@@ -128,7 +140,7 @@ class Fitted:
         self._warn_of_forecasts(rows.values)
         predictions = self.predictions(rows, on)
         with threads.limited_to(on.n_threads):
-            spreads = self.spread(rows.values, predictions)
+            spreads = self.spread(self.derived(rows.values), predictions)
         return predictions, spreads * self.spread.calibration.root_mean_square
 
     def quantiles(self, rows: Inputs | Table, levels: Tensor, on: Runtime) -> Tensor:
@@ -137,7 +149,7 @@ class Fitted:
         predictions = self.predictions(rows, on)
         levels = levels.repeat(predictions.shape[1], 1, 1) if levels.ndim == 1 else levels
         with threads.limited_to(on.n_threads):
-            return self.spread.quantiles(rows.values, predictions, levels, self.link)
+            return self.spread.quantiles(self.derived(rows.values), predictions, levels, self.link)
 
     def _offset_of(self, X: Any, offset: Any) -> Any:
         """One that is given stands in for the `offset_column`. A number serves all rows."""

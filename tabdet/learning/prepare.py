@@ -11,7 +11,8 @@ import numba
 import numpy as np
 import torch
 
-from tabdet.learning import validation, warm_start
+from tabdet.derived.columns import Derivation
+from tabdet.learning import column_settings, validation, warm_start
 from tabdet.learning.family import Family
 from tabdet.learning.fitted import Fitted
 from tabdet.objectives.problem import Data
@@ -51,6 +52,36 @@ class Setup:
     encoding: Encoding
     data: Data
     origin: dict[str, Any]  # see `Fitted`
+    derivations: tuple[Derivation, ...] = ()  # of the columns that `data` has beside those of X
+
+    @property
+    def n_levels(self) -> tuple[int, ...]:
+        """For each column of `data`. Derived ones are numbers."""
+        return self.encoding.schema.n_levels + (0,) * len(self.data.added.sources)
+
+    @property
+    def constrained(self) -> list[int]:
+        """For each column of X, its entry of `monotonic_cst`."""
+        return column_settings.directions(
+            getattr(self.settings, "monotonic_cst", None), self.encoding.schema
+        )
+
+    @property
+    def is_additive(self) -> bool:
+        """Whoever asks for stumps wants a model without interactions."""
+        depth, leaves = (getattr(self.settings, n, None) for n in ("max_depth", "max_leaf_nodes"))
+        return depth == 1 or leaves == 2
+
+    @property
+    def inherited_derivations(self) -> list[Derivation]:
+        """Copies of those of the model to continue, or of the pretrainer."""
+        start = self.recipe.warm_start or self.recipe.pretrained
+        return [] if start is None else copy.deepcopy(start.derived.steps)
+
+    @property
+    def learns_statistics(self) -> bool:
+        """A warm start learns those of derived columns anew, unless it has fewer rows for that."""
+        return self.origin["n_rows"] >= self.origin["most_rows"]
 
     @property
     def stops_early(self) -> bool:
@@ -67,6 +98,7 @@ class Setup:
         if (earlier := self.recipe.warm_start) is None:
             return None
         module: Any = copy.deepcopy(earlier.module)
+        module.derived.assign(0, [])  # In training, the tables hold those columns.
         if "center" in earlier.origin:
             module.center.copy_(module.center.new_tensor(earlier.origin["center"]))
         members = [*range(self.data.n_members)] * 2
@@ -75,8 +107,12 @@ class Setup:
     def as_reported(self, resolved: Any) -> dict[str, Any]:
         """A learner's settings, with positions that count the columns of X again."""
         values = values_of(resolved)
-        if self.encoding.offset_columns.positions:
-            values |= {n: getattr(self.recipe.settings, n) for n in BY_POSITION if n in values}
+        offsets, names = self.encoding.offset_columns, self.encoding.schema.names
+        given = BY_POSITION if offsets.positions else ["categorical_features"]
+        values |= {name: getattr(self.recipe.settings, name) for name in given if name in values}
+        for name in ("date_features", "text_features"):
+            used = getattr(self.settings, name)
+            values[name] = [names[at] if names else offsets.position_in_x(at) for at in used]
         return values
 
 
@@ -95,6 +131,7 @@ def prepare(recipe: Recipe, rows: Rows, eval_sets: dict[str, Rows], hardware: Ha
     if (groups := getattr(settings, "grouped_features", None)) not in ("auto", None):
         positions = encoding.schema.find_groups(groups, offsets.remove(rows.X))
         settings = replace(settings, grouped_features=positions)
+    settings = column_settings.by_position(settings, encoding.schema, offsets.remove(rows.X))
     data = Data(table, encoding.read_eval_sets(eval_sets), [])
     seen = None if earlier is None else earlier.origin.get("ranges")
     settings, data = validation.split(settings, family.resolve_folds, encoding, data, rows, seen)
@@ -126,7 +163,8 @@ def _origin(recipe: Recipe, data: Data, encoding: Encoding) -> dict[str, Any]:
     first_ranges = earlier.get("first_ranges", earlier.get("ranges"))
     return {
         "data": data.table.digest(),
-        "n_rows": workers.count(len(data.table)),
+        "n_rows": (n_rows := workers.count(len(data.table))),
+        "most_rows": max(n_rows, earlier.get("most_rows", 0)),  # of this fit and those it continues
         "eval_sets": [table.digest() for table in data.eval_sets.values()],
         "has_offset": data.table.offset is not None,
         "ranges": ranges_of(data.table, schema, earlier.get("ranges")),

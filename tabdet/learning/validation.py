@@ -22,11 +22,11 @@ from tabdet.table.keys import row_keys
 from tabdet.table.ranges import Ranges, n_beyond
 from tabdet.table.rows import read_times
 from tabdet.table.schema import Schema
-from tabdet.table.table import Encoding, Rows, Table
+from tabdet.table.table import Encoding, Rows, Table, content
 
 _ROWS_TO_COMPARE = 2000
 _FEWEST_VALUES_TO_COMPARE = 10
-_CONTENT = "values", "target", "offset"
+_CONTENT = "target", "offset"
 
 
 def split(
@@ -171,12 +171,13 @@ def _check_copies(table: Table, fold: folds.Fold) -> None:
 def _warn_of_copies_in_eval_set(data: Data, schema: Schema) -> None:
     training, other = data.table, data.tables[-1]
     parts = {name: [getattr(each, name) for each in (training, other)] for name in _CONTENT}
+    parts["values"] = [content(each.values, schema, each.texts) for each in (training, other)]
     joined = {
         name: None if any(part is None for part in own) else torch.cat(own)
         for name, own in parts.items()
     }
     trains = torch.arange(len(training) + len(other)) < len(training)
-    units = copies.units(joined, row_keys(joined), list(map(bool, schema.levels)))
+    units = copies.units(joined, row_keys(joined), schema.is_category)
     _warn_of_copies(units, trains, ~trains, f"the rows of eval_set {data.stop_set!r}")
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -23,6 +24,16 @@ _LEAST_REACH = 8.0
 _MOST_REACH = 1e9  # A robust loss ignores wilder targets, which must not coarsen the leaves.
 
 
+class Added(NamedTuple):
+    """The derived columns that follow those of X in a fit's tables."""
+
+    sources: tuple[tuple[int, ...], ...] = ()  # for each, the columns of X that it is made from
+    n_of_text: int = 0  # They come first.
+    # Statistics differ by member. The training table has them as they are in validation.
+    varying: tuple[int, ...] = ()
+    by_member: tuple[Tensor, ...] = ()  # for each fold, (training table's rows, varying columns)
+
+
 @dataclass(frozen=True, eq=False)
 class Data:
     """Rows are numbered through the training table, and on through the evaluation sets."""
@@ -34,6 +45,22 @@ class Data:
     # trains on all rows for just as long, and those are the model's members.
     refits: bool = False
     time: int | None = None  # the column that orders the rows
+    added: Added = Added()
+
+    @property
+    def n_columns(self) -> int:
+        """Of X."""
+        return self.table.values.shape[1] - len(self.added.sources)
+
+    @property
+    def sources(self) -> list[tuple[int, ...]]:
+        """For each column of the tables, the columns of X that it is made from."""
+        return [*((at,) for at in range(self.n_columns)), *self.added.sources]
+
+    @property
+    def inputs(self) -> Tensor:
+        """The training rows as a finished model takes them."""
+        return self.table.values[:, : self.n_columns + self.added.n_of_text]
 
     @property
     def n_members(self) -> int:
@@ -91,7 +118,7 @@ class Problem:
         assert self.target is not None
         table = self.data.table
         with torch.no_grad():
-            parts = table.values[rows].split(_ROWS_PER_CHUNK)
+            parts = self.data.inputs[rows].split(_ROWS_PER_CHUNK)
             raw = torch.cat([table.target[:0], *(model(part) for part in parts if len(part))])
         raw = raw if table.offset is None else raw + table.offset[rows]
         return links.predictions(raw.T, self.target, self.link).T
@@ -99,7 +126,8 @@ class Problem:
     def with_members(self, n_members: int) -> Problem:
         """For a run that only needs their validation scores."""
         folds = self.data.folds[: min(n_members, self.data.n_members)]
-        return replace(self, data=replace(self.data, folds=folds, refits=False))
+        added = self.data.added._replace(by_member=self.data.added.by_member[: len(folds)])
+        return replace(self, data=replace(self.data, folds=folds, refits=False, added=added))
 
     def reach(self) -> float:
         """How far from the start a scaled raw score may need to go."""

@@ -8,7 +8,7 @@ from typing import Any
 
 from tabdet.objectives.losses import LOSSES
 from tabdet.objectives.metrics import NAMES
-from tabdet.settings import COLUMN, FUNCTION, Auto, Rule, number, setting
+from tabdet.settings import COLUMN, FUNCTION, Auto, Rule, integer, number, setting
 
 _LOSS = Rule(  # It reads the registry at each check, to see later entries.
     lambda value: FUNCTION.or_one_of("auto", *LOSSES).accepts(value),
@@ -52,6 +52,12 @@ class LossSettings:
         COLUMN.or_one_of(None),
         "A column of X that orders the rows, for forecasts. The latest rows choose the stop and "
         "give the scores and the spread, and the model trains on all rows.",
+    )
+    n_crosses: int | Auto = setting(
+        "auto",
+        integer(0, 100).or_one_of("auto"),
+        "The most combinations of categories or of numbers with few values, and numbers relative "
+        'to their category, that the model gets too. "auto" keeps them if a trial says so.',
     )
 
 

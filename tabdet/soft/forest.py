@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from tabdet.derived.columns import Derived
 from tabdet.parallel.process_group import ProcessGroup
 from tabdet.resizable import ResizableModule
 from tabdet.settings import integer, number, require
@@ -89,6 +90,10 @@ class SoftForest(ResizableModule):
         return self._source.link
 
     @property
+    def derived(self) -> Derived:
+        return self._source.derived
+
+    @property
     def center(self) -> Tensor:
         """(outputs,): the buffer that is added to the raw scores."""
         return self._source.center
@@ -100,8 +105,8 @@ class SoftForest(ResizableModule):
 
     def forward(self, X: Tensor) -> Tensor:
         source, weights = self._source, dict(enumerate(self._flat_weights()))
-        features, chunks = source.binner.features, [X]
         source._check_precision()
+        features, chunks = source.binner.features, [X := self.derived(X)]
         features.check(X)
         if not torch.is_grad_enabled():
             chunks = X.split(max(1, _CELLS_PER_CHUNK // len(source.binner.edges)))
@@ -170,7 +175,7 @@ class SoftForest(ResizableModule):
     @torch.no_grad()
     def _openings(self, X: Tensor) -> Tensor:
         """(nodes of the forest, rows): the share of a row at a split that goes right."""
-        features = self._source.binner.features.all_of(X.double()).T
+        features = self._source.binner.features.all_of(self.derived(X).double()).T
         shares = features.new_zeros(len(self._source.left), len(X))
         for layout, weights in zip(self._layouts, self._flat_weights(), strict=True):
             slots, x = torch.arange(len(layout.splits))[:, None], features[layout.trees.feature]

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from tabdet.learning.family import Family
 from tabdet.learning.gradient_descent import GradientLearner, TrainingData, check_loss_takes_batches
 from tabdet.learning.learner import Stages
+from tabdet.learning.member_rows import MemberRows
 from tabdet.learning.prepare import Setup
 from tabdet.objectives import supervised
 from tabdet.objectives.problem import Problem
@@ -44,7 +45,7 @@ def build_learner(setup: Setup) -> Stages[GradientLearner]:
 def _boost(
     setup: Setup, problem: Problem, settings: SoftSettings
 ) -> Stages[tuple[SoftForest, SoftSettings]]:
-    n_levels, device = setup.encoding.schema.n_levels, setup.hardware.device
+    n_levels, device = setup.n_levels, setup.hardware.device
     boosting = defaults.for_boosting(settings, len(problem.data.table), len(problem.start))
     unconstrained = torch.zeros(len(n_levels), dtype=torch.float64)
     trials = Trials(problem, n_levels, boosting, unconstrained, device)
@@ -66,7 +67,8 @@ class _TrainableForest:
             X[rows, feature] = values
         layouts, members = forest._layouts, forest._flat_weights()
         self.update_factors = list(map(defaults.update_factors, layouts, members))
-        self._X, self._forest = X.to(data.device), forest.to(data.device)
+        self._X = MemberRows(X, data, features.of_columns(data.problem.data.added.varying))
+        self._forest = forest.to(data.device)
         self.weights = nn.ParameterList(each.detach() for each in forest._flat_weights())
         for layout, weights in zip(forest._layouts, self.weights, strict=True):
             if not (widths := weights.detach().split(layout.sizes)[1]).any():
@@ -94,7 +96,7 @@ class _TrainableForest:
 
     def _leaf_sums(self, weights: dict[int, Tensor], rows: Tensor) -> Tensor:
         """(members, outputs, rows), for `rows` (members, rows)."""
-        X = [self._X.index_select(0, own) for own in rows]
+        X = list(map(self._X.of, weights, rows))
         return self._forest._run(X, weights, self._group)
 
 

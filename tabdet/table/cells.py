@@ -13,7 +13,10 @@ from typing import Any
 
 import numpy as np
 
-NUMERAL = re.compile(r"\s*[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]{1,3})?\s*")
+ISO_DATE = re.compile(
+    r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d{1,9})?)?(Z|[-+]\d\d(:?\d\d)?)?)?", re.ASCII
+)
+_NUMERAL = re.compile(r"\s*[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]{1,3})?\s*")
 _TICKS_PER_SECOND = {
     unit: 1000**power for power, unit in enumerate(("s", "ms", "us", "ns", "ps", "fs", "as"))
 }
@@ -68,9 +71,28 @@ def canonical_text(cell: Any) -> str:
     return str(cell)
 
 
+def is_numeral(text: str) -> bool:
+    return len(text) < 400 and bool(_NUMERAL.fullmatch(text))
+
+
 def as_number(text: str) -> str | None:
     """The canonical text of the number written in `text`, if any. "inf" and "nan" are words."""
-    return canonical_text(Decimal(text)) if len(text) < 400 and NUMERAL.fullmatch(text) else None
+    return canonical_text(Decimal(text)) if is_numeral(text) else None
+
+
+def as_date(cell: Any) -> np.datetime64 | None:
+    """The instant of a date, or of one written as in ISO 8601; None for any other cell."""
+    if kind_of(cell.__class__) == "datetime":
+        return numpy_time(cell)
+    if not isinstance(cell, str) or not (match := ISO_DATE.fullmatch(cell)):
+        return None
+    try:
+        moment = numpy_time(dt.datetime.fromisoformat(cell))
+    except (ValueError, OverflowError):  # such as 30 February
+        return None
+    nanoseconds = int((match[3] or "").ljust(10, "0")[7:])  # Python drops them.
+    is_exact = not nanoseconds or not "1678" <= cell < "2262"  # the range of that unit
+    return moment if is_exact else moment + np.timedelta64(nanoseconds, "ns")
 
 
 def numpy_time(cell: Any) -> Any:

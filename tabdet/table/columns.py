@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
+from importlib import import_module
 from typing import Any
 
 import narwhals as nw
@@ -15,7 +16,7 @@ from scipy import sparse
 
 from tabdet.memory import require_memory
 from tabdet.parallel import workers
-from tabdet.table import cells
+from tabdet.table import cells, records
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +28,7 @@ class Column:
     present: np.ndarray  # (rows,) bool: the rows that `values` came from.
     kinds: frozenset[str]  # The kinds among `values`; empty if there is no value.
     declared: bool  # It had a categorical dtype.
+    order: tuple[str, ...] = ()  # The canonical texts of that dtype's levels, if it is ordered.
 
     @property
     def n_missing(self) -> int:
@@ -44,6 +46,21 @@ class Column:
         except OverflowError:
             pass
         raise ValueError(f"Found a number too large for float64 in {self.label}.")
+
+    def as_dates(self) -> Column:
+        """A column of dates if all its text is ISO dates or empty, and else this very column."""
+        if "category" not in self.kinds:
+            return self
+        cells_in_rows, dates = self.values.tolist(), {}
+        for cell in cells_in_rows:
+            if cell not in dates:
+                dates[cell] = cells.as_date(cell)
+                if dates[cell] is None and cell != "":
+                    return self
+        values, present = cells.object_array([dates[c] for c in cells_in_rows]), self.present.copy()
+        present[present] = is_date = np.array([each is not None for each in values], bool)
+        kinds = frozenset(["datetime"] if is_date.any() else [])
+        return replace(self, values=values[is_date], present=present, kinds=kinds)
 
     def factorize(self) -> tuple[list[str], np.ndarray]:
         """Distinct canonical texts in no set order, and the index among them of each value."""
@@ -72,7 +89,7 @@ class Column:
 class Frame:
     """A minimal data frame, for when neither pandas nor polars may be installed."""
 
-    arrays: dict[str, np.ndarray]
+    arrays: dict[str, Any]  # NumPy's, or series
 
     @property
     def columns(self) -> list[str]:
@@ -83,7 +100,7 @@ class Frame:
         return len(next(iter(self.arrays.values()), ())), len(self.arrays)
 
     def __getitem__(self, rows: Any) -> Frame:
-        return Frame({name: array[rows] for name, array in self.arrays.items()})
+        return Frame({name: take_rows(own, rows) for name, own in self.arrays.items()})
 
 
 class Columns:
@@ -108,7 +125,7 @@ class Columns:
 
     def read(self, position: int = 0, keep: np.ndarray | None = None) -> Column:
         """One column of the rows in `keep`. Infinity and cells with no meaning are refused."""
-        data, declared = self._dense(), False
+        data, declared, order = self._dense(), False, ()  # type: Any, bool, tuple[str, ...]
         if isinstance(data, Frame) and self.names:
             data = data.arrays[self.names[position]]
         if isinstance(data, np.ndarray):
@@ -116,10 +133,12 @@ class Columns:
             values, present = np.asarray(part), ~np.ma.getmaskarray(part)
             values = values if present.all() else values[present]
         else:
-            values, present, declared = _read_series(_series_at(data, position))
+            series = _series_at(data, position)
+            values, present, declared = _read_series(series)
+            order = _declared_order(series) if declared else ()
         if keep is not None:
             values, present = values[keep[present]], present[keep]
-        return _column(self.label(position), values, present, declared)
+        return replace(_column(self.label(position), values, present, declared), order=order)
 
     def matrix(self, keep: np.ndarray | None = None) -> np.ndarray | None:
         """A plain 2-D array of numbers as C-ordered floats, uncopied if possible; else None."""
@@ -139,6 +158,8 @@ class Columns:
 
     def copy(self) -> nw.DataFrame[Any] | np.ndarray:
         data = self._dense()
+        if isinstance(data, Frame):
+            return np.column_stack([cells.object_array(own) for own in data.arrays.values()])
         return data.copy() if self.names is None else nw.from_native(data, eager_only=True).clone()
 
     def _dense(self) -> Any:
@@ -176,6 +197,11 @@ def take_rows(data: Any, rows: np.ndarray) -> Any:
     """The rows at these positions, in the same type of container."""
     if data is None:
         return None
+    if isinstance(data, Mapping) and not sparse.issparse(data):
+        return {name: take_rows(own, rows) for name, own in data.items()}
+    if records.are_records(data):  # With all keys, which these rows alone may lack.
+        columns = take_rows(records.to_columns(data, "X"), rows)
+        return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
     if isinstance(data, list | tuple):
         return type(data)(data[row] for row in rows)
     if isinstance(data, torch.Tensor):
@@ -184,7 +210,14 @@ def take_rows(data: Any, rows: np.ndarray) -> Any:
         return data.tocsr()[rows].asformat(data.format)
     if isinstance(data, np.ndarray | Frame) or _is_polars(data):
         return data[rows]
+    if _is_arrow(data):
+        data = _without_runs(data)
     return data.take(rows) if hasattr(data, "take") else np.asarray(data)[rows]
+
+
+def as_table(data: Any) -> Any:
+    """Python's own containers as an array or a `Frame`, which keep their columns without rows."""
+    return _unwrap(data, "X") if isinstance(data, list | tuple | Mapping) else data
 
 
 def drop_columns(data: Any, positions: Collection[int]) -> Any:
@@ -222,6 +255,11 @@ def _unwrap(data: Any, argument: str) -> Any:
     if isinstance(data, torch.Tensor):
         data = data.detach().to_dense()
         return (data.float() if data.dtype == torch.bfloat16 else data).numpy(force=True)
+    if records.are_records(data):
+        data = records.to_columns(data, argument)
+    if isinstance(data, Mapping) and not sparse.issparse(data):  # SciPy's DOK format is a dict.
+        records.check_columns(data, argument)
+        return Frame({str(name): _as_column(own, argument) for name, own in data.items()})
     if isinstance(data, list | tuple):
         # Without dtype=object, NumPy would turn numbers beside text into text and round big ints.
         # Inner arrays are taken apart first, or their nanosecond dates would become integers.
@@ -234,6 +272,11 @@ def _unwrap(data: Any, argument: str) -> Any:
     if _is_polars(data) or _is_arrow(data) or sparse.issparse(data) or isinstance(data, Frame):
         return data
     return np.asarray(data)
+
+
+def _as_column(values: Any, argument: str) -> Any:
+    is_list = isinstance(values, list | tuple)
+    return cells.object_array(values) if is_list else _unwrap(values, argument)
 
 
 def _take_apart(row: Any) -> Any:
@@ -277,7 +320,7 @@ def _read_series(native: Any) -> tuple[np.ndarray, np.ndarray, bool]:
 def _plain_arrow(native: Any) -> tuple[Any, bool]:
     """A chunked array of a type whose nulls Arrow can drop, and whether it was a dictionary."""
     arrow = libraries.get_pyarrow()
-    array = native if _is_arrow(native) else arrow.array(native)
+    array = _without_runs(native if _is_arrow(native) else arrow.array(native))
     array = arrow.chunked_array([array]) if isinstance(array, arrow.Array) else array
     is_dictionary = arrow.types.is_dictionary(array.type)
     plain = array.type.value_type if is_dictionary else array.type
@@ -286,6 +329,32 @@ def _plain_arrow(native: Any) -> tuple[Any, bool]:
         chunks = [chunk.dictionary.cast(plain).take(chunk.indices) for chunk in array.chunks]
         return arrow.chunked_array(chunks, plain), True
     return array.cast(plain), False
+
+
+def _without_runs(data: Any) -> Any:
+    """Arrow can neither take rows of run-end encoded data nor find its nulls."""
+    arrow = libraries.get_pyarrow()
+    if not _is_series(data):
+        return type(data).from_arrays(list(map(_without_runs, data.columns)), data.column_names)
+    if not arrow.types.is_run_end_encoded(data.type):
+        return data
+    return import_module("pyarrow.compute").run_end_decode(data)
+
+
+def _declared_order(native: Any) -> tuple[str, ...]:
+    """For a series of a categorical dtype. A polars Enum is ordered, and its Categorical is not."""
+    if _is_polars(native):
+        levels = getattr(nw.from_native(native, series_only=True).dtype, "categories", ())
+    elif _is_arrow(native) or hasattr(native.dtype, "pyarrow_dtype"):
+        arrow = libraries.get_pyarrow()
+        array = _without_runs(native if _is_arrow(native) else arrow.array(native))
+        if not array.type.ordered:
+            return ()
+        array = array.combine_chunks() if isinstance(array, arrow.ChunkedArray) else array
+        levels = _read_series(array.dictionary)[0]
+    else:
+        levels = _read_series(native.cat.categories.to_series())[0] if native.dtype.ordered else ()
+    return tuple(dict.fromkeys(map(cells.canonical_text, levels)))
 
 
 def _column(label: str, values: np.ndarray, present: np.ndarray, declared: bool) -> Column:

@@ -52,7 +52,10 @@ def units(parts: Mapping[str, Tensor | None], keys: Tensor, is_category: Sequenc
         keys = rng.draw(kinds.least_hash, kinds.rank // n_times)
     assert parts["values"] is not None
     is_dense = _is_dense(parts["values"], kinds, n_times, is_category)
-    return torch.where(_are_equal_by_chance(kinds, targets, is_dense), keys, kinds.least_hash)
+    by_chance = _are_equal_by_chance(
+        kinds, targets, is_dense, all(is_category) and _coincide(kinds)
+    )
+    return torch.where(by_chance, keys, kinds.least_hash)
 
 
 def n_shared(units: Tensor, first: Tensor, second: Tensor) -> int:
@@ -83,7 +86,7 @@ def _times_repeated(kinds: _Kinds) -> int:
     return 1 if is_design or is_small else gcd(*counts.tolist())
 
 
-def _are_equal_by_chance(kinds: _Kinds, targets: Tensor, is_dense: bool) -> Tensor:
+def _are_equal_by_chance(kinds: _Kinds, targets: Tensor, is_dense: bool, coincide: bool) -> Tensor:
     is_first, is_mixed = kinds.rank == 0, kinds.n_in_cell > 1
     facts = torch.stack([is_mixed, ~is_mixed, kinds.n_rows == 1], 1) & is_first[:, None]
     # Count the cells with this row's target: mixed ones, pure ones, and those with it only once.
@@ -99,7 +102,19 @@ def _are_equal_by_chance(kinds: _Kinds, targets: Tensor, is_dense: bool) -> Tens
     # If its repeats were chance, a target found in many cells would occur just once in some.
     is_oversampled = (n_once == 0) & (n_mixed >= _FEWEST_KINDS_TO_JUDGE) & (n_mixed > 2 * n_pure)
     is_common = kinds.n_in_cell >= _KINDS_IN_A_COMMON_CELL
-    return is_everywhere | is_common | (~is_oversampled & is_dense)
+    return is_everywhere | is_common | (~is_oversampled & is_dense) | ((n_once > 0) & coincide)
+
+
+def _coincide(kinds: _Kinds) -> bool:
+    """For a table without measurements: whether its few repeats are just common descriptions.
+
+    Copying never makes a mixed cell, so many of those show that separate rows do get equal inputs.
+    Resampling such a table would repeat far more of its kinds.
+    """
+    is_first, opens_cell, is_mixed = kinds.rank == 0, kinds.opens_cell > 0, kinds.n_in_cell > 1
+    n_mixed, n_repeated = _count(opens_cell & is_mixed), _count(is_first & (kinds.n_rows > 1))
+    has_mixed = n_mixed >= _FEWEST_KINDS_TO_JUDGE and 20 * n_mixed >= n_repeated
+    return has_mixed and 10 * n_repeated <= _count(is_first)
 
 
 def _is_dense(values: Tensor, kinds: _Kinds, n_times: int, is_category: Sequence[bool]) -> bool:

@@ -13,25 +13,29 @@ import numpy as np
 
 from tabdet.table.cells import as_number
 from tabdet.table.columns import Column, open_table
+from tabdet.table.levels import is_named
 from tabdet.table.schema import Schema
 
 _EPOCH = dt.datetime(1970, 1, 1)
 
 
 def fill_gaps(X: Any, schema: Schema, estimates: np.ndarray) -> Any:
-    """A copy of X. A column that held no value at fit keeps its gaps."""
+    """A copy of X. A gap stays if the column held no value at fit, or the estimate has no name."""
     table = open_table(X)
     result: Any = table.copy()
+    is_array = isinstance(result, np.ndarray)
     for position, source in enumerate(schema.positions_in(X)):
-        column = table.read(source)
-        rows = np.flatnonzero(~column.present)
+        column, kind, levels = table.read(source), schema.kinds[position], schema.levels[position]
+        rows, own = np.flatnonzero(~column.present), estimates[:, position]
+        if kind == "category":  # An ordered level is estimated as a number.
+            own = own.round().clip(0, max(0, len(levels) - 1)).astype(int)
+            rows = rows[np.array([*map(is_named, levels), False])[own[rows]]]
         if not len(rows) or position in schema.blank:
             continue
-        values, kind = estimates[rows, position].tolist(), schema.kinds[position]
-        series = None if table.names is None else result[:, source]
+        values, series = own[rows].tolist(), None if is_array else result[:, source]
         example = _example(column, series)
         if kind == "category":
-            cells = _levels(column, schema.levels[position], values, example)
+            cells = _levels(column, levels, values, example)
         else:
             cells = [_FORMS[kind](value, example) for value in values]
         if series is not None:
@@ -40,7 +44,7 @@ def fill_gaps(X: Any, schema: Schema, estimates: np.ndarray) -> Any:
         if result.dtype.kind == "f" and not all(isinstance(c, float | int) for c in cells):
             result = result.astype(object)
         result[rows, source] = cells
-    return result if table.names is None else result.to_native()
+    return result if is_array else result.to_native()
 
 
 def _example(column: Column, series: Any) -> Any:
@@ -58,15 +62,15 @@ def _example(column: Column, series: Any) -> Any:
     return next((cell for kind, cell in examples if dtype == kind), None)
 
 
-def _levels(column: Column, levels: tuple[str, ...], codes: list[float], example: Any) -> list[Any]:
+def _levels(column: Column, levels: tuple[str, ...], codes: list[int], example: Any) -> list[Any]:
     """Decode levels to the values that the column uses for them; else to numbers or text."""
     texts, indices = column.factorize()
     firsts = np.unique(indices, return_index=True)[1]
     by_text = dict(zip(texts, column.values[firsts], strict=True))
-    for text in {levels[int(code)] for code in codes} - set(by_text):
+    for text in {levels[code] for code in codes} - set(by_text):
         is_number = column.kinds <= {"number"} and as_number(text) == text
         by_text[text] = _number(Decimal(text), example) if is_number else text
-    cells = [by_text[levels[int(code)]] for code in codes]
+    cells = [by_text[levels[code]] for code in codes]
     return [cell.item() if isinstance(cell, np.number | np.bool_) else cell for cell in cells]
 
 
@@ -80,6 +84,9 @@ def _number(value: Any, example: Any) -> Any:
 
 def _date(seconds: float, example: Any) -> Any:
     moment = _EPOCH + dt.timedelta(seconds=seconds)
+    if isinstance(example, str):
+        has_time = len(example) > len("2024-12-31")
+        return moment.isoformat(" ", "seconds") if has_time else str(_date(seconds, _EPOCH.date()))
     if isinstance(example, np.datetime64):
         return np.datetime64(moment).astype(example.dtype)
     if hasattr(example, "freq") and hasattr(example, "start_time"):  # a pandas Period

@@ -16,7 +16,9 @@ from tabdet.exact.compiler import formula, kernel, use_kernels
 from tabdet.exact.primitives import Values, to_bits, where
 from tabdet.exact.rng import mix
 from tabdet.parallel import threads, workers
+from tabdet.table import levels as kept_levels
 from tabdet.table.rows import text_hashes
+from tabdet.table.schema import Texts
 
 _MISSING_BITS = 0x7FF8000000000000
 
@@ -38,15 +40,23 @@ def row_hashes(parts: Mapping[str, Tensor | None], groups: Tensor | None = None)
     return hashes
 
 
-def with_level_hashes(values: Tensor, levels: Sequence[Sequence[str]]) -> Tensor:
-    """Replace each category's index, which depends on the other levels, by a hash of its text."""
-    if not any(levels):
+def with_level_hashes(
+    values: Tensor, levels: Sequence[Sequence[str]], texts: Mapping[int, Texts]
+) -> Tensor:
+    """Replace each category's index, which depends on the other levels, by a hash of its text.
+
+    `texts` has the columns in which a value need not be a level.
+    """
+    if not any(levels) and not texts:
         return values
     result = values.numpy().astype(np.float64)
-    for column, texts in zip(result.T, levels, strict=True):
-        if texts:
+    for position, (column, own) in enumerate(zip(result.T, levels, strict=True)):
+        if position in texts:
+            distinct, index = texts[position]
+            column[:] = np.append(text_hashes(distinct) >> 12, np.nan)[index]
+        elif own:
             present = ~np.isnan(column)
-            column[present] = (text_hashes(texts) >> 12)[column[present].astype(np.int64)]
+            column[present] = (kept_levels.hashes(own) >> 12)[column[present].astype(np.int64)]
     return torch.from_numpy(result)
 
 

@@ -14,7 +14,14 @@ from tabdet.table.columns import drop_columns, open_table
 from tabdet.table.schema import Schema, find_names, find_position
 
 # Settings that may name columns of X by position.
-BY_POSITION = "categorical_features", "grouped_features", "monotonic_cst", "time_column"
+BY_POSITION = (
+    "categorical_features",
+    "date_features",
+    "text_features",
+    "grouped_features",
+    "monotonic_cst",
+    "time_column",
+)
 
 
 @dataclass(frozen=True)
@@ -67,6 +74,10 @@ class OffsetColumns:
         result.transpose(0, dim)[self._inputs] = by_input.transpose(0, dim)
         return result
 
+    def position_in_x(self, position: int) -> int:
+        """Of one of the model's inputs."""
+        return self._inputs[position] if self.positions else position
+
     def widen_schema(self, schema: Schema) -> Schema:
         """The schema of the model's inputs, with the offset columns put back in."""
         if not self.positions:
@@ -81,7 +92,10 @@ class OffsetColumns:
             schema.names and self.names and widened(schema.names, self.names),
             widened(schema.kinds, ["number"] * len(self.positions)),
             widened(schema.levels, [()] * len(self.positions)),
-            tuple(self._inputs[at] for at in schema.blank),
+            *(
+                tuple(map(self.position_in_x, own))
+                for own in (schema.blank, schema.ordered, schema.open_ended)
+            ),
         )
 
     def narrow_settings(self, settings: Any) -> Any:

@@ -39,6 +39,7 @@ def read_groups(groups: Any, n_rows: int, keep: np.ndarray | None = None) -> np.
 
 def read_times(column: Column) -> np.ndarray:
     """(rows,) float64, from the `time_column`."""
+    column = column.as_dates()
     if len(column.kinds) > 1 or "category" in column.kinds or column.declared:
         raise ValueError(
             f"The time_column, {column.label}, must hold dates or numbers, but holds categories "

@@ -2,27 +2,28 @@
 
 from __future__ import annotations
 
-import re
-import warnings
-from bisect import bisect_left
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
 from numbers import Integral
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tabdet.parallel import workers
-from tabdet.table.cells import NUMERAL, as_number, show
+from tabdet.table import findings
+from tabdet.table import levels as kept_levels
+from tabdet.table.cells import as_date, show
 from tabdet.table.columns import Column, Columns, open_table
 
-MAX_COLUMNS, MAX_LEVELS = 100_000, 1_000_000
+MAX_COLUMNS = 100_000
 _PLURAL = {"number": "numbers", "category": "text", "datetime": "dates", "duration": "durations"}
-_TEXT_OF_KIND = {
-    "datetime": re.compile(r"-?\d+-\d\d-\d\d(T[\d:.]+)?"),
-    "duration": re.compile(r"-?\d[\d.e-]*s"),
-}
+
+
+class Texts(NamedTuple):
+    distinct: list[str]
+    codes: np.ndarray  # (rows,): into `distinct`, or its length where the value is missing
 
 
 @dataclass(frozen=True)
@@ -37,14 +38,22 @@ class Schema:
 
     names: tuple[str, ...] | None  # None for arrays.
     kinds: tuple[str, ...]  # "number", "category", "datetime" or "duration".
-    levels: tuple[tuple[str, ...], ...]  # Canonical texts by code point; () unless a category.
+    levels: tuple[tuple[str, ...], ...]  # See `levels.keep`; () unless a category.
     # Columns with no value at fit. They count as numbers, but later text or dates are read as
     # missing, not refused: a rare text column may well be empty in one fold's training rows.
     blank: tuple[int, ...] = ()
+    ordered: tuple[int, ...] = ()  # Categories whose levels are in their declared order.
+    open_ended: tuple[int, ...] = ()  # Categories in which new values are usual, as in free text.
 
     @property
     def n_levels(self) -> tuple[int, ...]:
-        return tuple(map(len, self.levels))
+        """As models take them: 0 for a number, which the index of an ordered level is too."""
+        ordered = set(self.ordered)
+        return tuple(0 if at in ordered else len(own) for at, own in enumerate(self.levels))
+
+    @property
+    def is_category(self) -> list[bool]:
+        return [kind == "category" for kind in self.kinds]
 
     @classmethod
     def infer(
@@ -59,12 +68,13 @@ class Schema:
             )
         if table.names is not None:
             find_names(table.names, table.names)
-        declared = _declared_positions(categorical_features, table.names, n_columns)
+        listed = listed_positions(categorical_features, table.names, n_columns)
+        declared = set(listed)
         matrix = None if declared else table.matrix(keep)
         if matrix is None:
             columns = [table.read(position, keep) for position in range(n_columns)]
-            found = [column.kinds for column in columns]
             declared |= {position for position, column in enumerate(columns) if column.declared}
+            found = [column.kinds for column in columns]
         else:
             columns, found = [], _kinds_in_matrix(matrix)
 
@@ -73,31 +83,37 @@ class Schema:
             raise ValueError("All workers must hold the same columns of X, in the same order.")
         declared = declared.union(*(positions for _, _, positions in everywhere))
         found = [frozenset().union(*(f[j] for _, f, _ in everywhere)) for j in range(n_columns)]
-        kinds = tuple(_merge_kinds(found[j], j in declared) for j in range(n_columns))
+        kinds = [_merge_kinds(found[j], j in declared) for j in range(n_columns)]
         blank = tuple(j for j in range(n_columns) if not found[j])
         levels: list[tuple[str, ...]] = [()] * n_columns
         if matrix is not None and set(kinds) == {"number"}:
-            return cls(table.names, kinds, tuple(levels), blank), matrix
+            return cls(table.names, tuple(kinds), tuple(levels), blank), matrix
 
         columns = columns or [table.read(position, keep) for position in range(n_columns)]
         values = np.empty((len(columns[0].present), n_columns))
+        ordered, open_ended = [], []
         for position, column in enumerate(columns):
+            if kinds[position] == "category" and position not in declared:
+                dates = column.as_dates()
+                if set().union(*workers.gather(dates.kinds)) == {"datetime"}:
+                    kinds[position], column = "datetime", dates
             if kinds[position] != "category":
                 values[:, position] = column.numbers()
                 continue
             texts, codes = column.factorize()
-            shares = workers.gather((texts, len(codes)))
-            distinct = {text for share, _ in shares for text in share}
-            if len(distinct) > MAX_LEVELS:
-                raise ValueError(
-                    f"Found {len(distinct):,} categories in {column.label}, and at most "
-                    f"{MAX_LEVELS:,} are supported. If it holds identifiers, drop it."
-                )
-            levels[position] = tuple(sorted(distinct))
+            counts = kept_levels.count(texts, codes)
+            if position not in listed and (order := _agreed_order(column)):
+                ordered.append(position)
+                levels[position] = order
+            else:
+                levels[position] = kept_levels.keep(counts, column.label)
+                open_ended += [position] * kept_levels.is_open(counts)
             if position not in declared:
-                _warn_about_text(column.label, levels[position], sum(n for _, n in shares))
-            values[:, position] = column.spread(_index(texts, levels[position])[codes])
-        return cls(table.names, kinds, tuple(levels), blank), values
+                findings.warn_at_fit(column.label, counts, position in open_ended)
+            index = kept_levels.find(texts, _places(levels[position]))
+            values[:, position] = column.spread(index[codes])
+        parts = kinds, levels, blank, ordered, open_ended
+        return cls(table.names, *map(tuple, parts)), values  # type: ignore[arg-type]
 
     def encode(
         self,
@@ -106,8 +122,12 @@ class Schema:
         *,
         owner: str = "the model",
         allow_extra: bool = True,
+        expect_new: Collection[int] | None = None,
     ) -> np.ndarray:
-        """The encoded values of X. Columns match by name if both sides have names."""
+        """The encoded values of X. Columns match by name if both sides have names.
+
+        With `expect_new`, unseen categories in any other column give a warning.
+        """
         table = open_table(X)
         sources = self._locate(table, owner, allow_extra)
         if self.kinds.count("number") == len(self.kinds):
@@ -117,8 +137,19 @@ class Schema:
         n_rows = table.shape[0] if keep is None else np.count_nonzero(keep)
         values = np.empty((n_rows, len(self.kinds)))
         for position, source in enumerate(sources):
-            values[:, position] = self._encode_column(table.read(source, keep), position, owner)
+            column = table.read(source, keep)
+            warns = expect_new is not None and position not in expect_new
+            values[:, position] = self._encode_column(column, position, owner, warns)
         return values
+
+    def texts(self, X: Any, position: int, keep: np.ndarray | None = None) -> Texts:
+        """One of the schema's columns as it is written, whatever its levels."""
+        table = open_table(X)
+        column = table.read(self._locate(table, "the model", True)[position], keep)
+        distinct, codes = column.factorize()
+        index = np.full(len(column.present), len(distinct))
+        index[column.present] = codes
+        return Texts(distinct, index)
 
     def inherited_by(self, X: Any, categorical_features: Any) -> Schema:
         """The schema for a further fit on X. One learnt from an array takes a frame's names."""
@@ -127,7 +158,7 @@ class Schema:
         if names is None and table.names is not None and table.shape[1] == len(self.kinds):
             find_names(table.names, table.names)
             names = table.names
-        declared = _declared_positions(categorical_features, table.names, table.shape[1])
+        declared = listed_positions(categorical_features, table.names, table.shape[1])
         for position, source in enumerate(self._locate(table, "the earlier fit", True)):
             is_other_kind = self.kinds[position] != "category" and position not in self.blank
             if source in declared and is_other_kind:
@@ -152,13 +183,18 @@ class Schema:
         return self.positions_in(X).index(source)
 
     def to_json(self) -> dict[str, Any]:
-        return dict(vars(self))
+        return {each.name: getattr(self, each.name) for each in fields(self)}
 
     @classmethod
     def from_json(cls, state: dict[str, Any]) -> Schema:
         names = None if state["names"] is None else tuple(state["names"])
         levels = tuple(map(tuple, state["levels"]))
-        return cls(names, tuple(state["kinds"]), levels, tuple(state["blank"]))
+        positions = (tuple(state.get(name, ())) for name in ("blank", "ordered", "open_ended"))
+        return cls(names, tuple(state["kinds"]), levels, *positions)
+
+    @cached_property
+    def _level_places(self) -> list[dict[str, int]]:
+        return list(map(_places, self.levels))
 
     def _locate(self, table: Columns, owner: str, allow_extra: bool) -> Sequence[int]:
         """Where each of the schema's columns is in `table`."""
@@ -175,19 +211,27 @@ class Schema:
             raise ValueError(f"X has columns that {owner} was not fitted on: {show(extra, 20)}.")
         return sources
 
-    def _encode_column(self, column: Column, position: int, owner: str) -> np.ndarray | float:
+    def _encode_column(
+        self, column: Column, position: int, owner: str, warns: bool
+    ) -> np.ndarray | float:
         kind, levels = self.kinds[position], self.levels[position]
         if kind == "category":
             texts, codes = column.factorize()
-            index = _index(texts, levels)
+            index = kept_levels.find(texts, self._level_places[position])
             if unseen := [texts[code] for code in np.flatnonzero(np.isnan(index))]:
-                _warn_about_unseen(column, unseen, levels, len(unseen) == len(texts))
+                none_match = len(unseen) == len(texts)
+                if not findings.warn_of_changed_type(column, unseen, levels, none_match) and warns:
+                    findings.warn_of_unseen(column, unseen, np.isnan(index)[codes])
             return column.spread(index[codes])
+        column = column.as_dates() if kind == "datetime" else column
         if column.kinds == {kind}:
             return column.numbers()
         if not column.kinds or position in self.blank:
             return np.nan
         found = " and ".join(_PLURAL[other] for other in sorted(column.kinds - {kind}))
+        if kind == "datetime":  # Show only the values that are at fault.
+            is_odd = [as_date(cell) is None for cell in column.values]
+            column = replace(column, values=column.values[is_odd])
         raise ValueError(
             f"Found {found} in {column.label} ({column.examples(other_than=kind)}), "
             f"where {owner} was fitted on {_PLURAL[kind]}."
@@ -209,12 +253,16 @@ def _kinds_in_matrix(matrix: np.ndarray) -> list[frozenset[str]]:
     ]
 
 
-def _index(texts: Sequence[str], levels: Sequence[str]) -> np.ndarray:
-    """The float64 index of each text in the sorted levels, NaN if it is not there."""
-    places = ((text, bisect_left(levels, text)) for text in texts)
-    return np.array(
-        [at if at < len(levels) and levels[at] == text else np.nan for text, at in places], float
-    )
+def _agreed_order(column: Column) -> tuple[str, ...]:
+    """The levels of an ordered dtype. A worker without rows may not know them."""
+    orders = set(workers.gather(column.order if len(column.present) else None)) - {None}
+    if len(orders) > 1:
+        raise ValueError(f"The workers have different ordered categories in {column.label}.")
+    return orders.pop() or ()
+
+
+def _places(levels: Sequence[str]) -> dict[str, int]:
+    return {level: at for at, level in enumerate(levels)}
 
 
 def find_names(needed: Sequence[str], names: Sequence[str]) -> list[int]:
@@ -227,7 +275,7 @@ def find_names(needed: Sequence[str], names: Sequence[str]) -> list[int]:
     return [positions[name] for name in needed]
 
 
-def _declared_positions(features: Any, names: tuple[str, ...] | None, n_columns: int) -> set[int]:
+def listed_positions(features: Any, names: tuple[str, ...] | None, n_columns: int) -> set[int]:
     """The columns that `categorical_features` lists."""
     if features is None:
         return set()
@@ -257,48 +305,3 @@ def find_position(entry: Any, argument: str, names: tuple[str, ...] | None, n_co
         f"{argument} holds {entry!r}, which is neither a position from 0 to "
         f"{n_columns - 1} nor a column name of X{'' if names else ' (it has no names)'}."
     )
-
-
-def _warn_about_text(label: str, levels: Sequence[str], n_values: int) -> None:
-    """Warn if an undeclared text column looks like numbers or like identifiers."""
-    words = [level for level in levels if not NUMERAL.fullmatch(level)]
-    n_numerals = len(levels) - len(words)
-    if words and n_numerals >= max(10, 4 * len(words)):
-        finding = f"numbers with a few stray words ({show(words)}). Replace those with NaN"
-    elif not words and n_numerals > 20:
-        finding = f"numbers stored as text ({show(levels)}). Convert it to numbers"
-    elif n_values >= 30 and 10 * len(levels) >= 9 * n_values:
-        finding = (
-            f"identifiers, {len(levels)} distinct among {n_values} values ({show(levels)}). "
-            "Drop or convert it"
-        )
-    else:
-        return
-    warnings.warn(
-        f"Reading {label} as categories, but it seems to hold {finding}, or list the column in "
-        "categorical_features to keep it as it is.",
-        stacklevel=2,
-    )
-
-
-def _warn_about_unseen(
-    column: Column, unseen: Sequence[str], levels: Sequence[str], none_match: bool
-) -> None:
-    """Warn if values are unseen because the column changed type, not because they are new."""
-    # Such as 7 for the level "007", while 100 still matches.
-    was_text = column.kinds == {"number"} and not set(unseen).isdisjoint(map(as_number, levels))
-    has_new_kind = none_match and set(map(_kind_of, unseen)).isdisjoint(map(_kind_of, levels))
-    if not (was_text or has_new_kind):
-        return
-    warnings.warn(
-        f"Reading values in {column.label} as unseen categories: {show(sorted(unseen))}. The "
-        f"column seems to have changed type since fit, when it held {show(levels)}.",
-        stacklevel=2,
-    )
-
-
-def _kind_of(text: str) -> str:
-    """The kind of value that has this canonical text."""
-    if as_number(text) == text:
-        return "number"
-    return next((kind for kind, form in _TEXT_OF_KIND.items() if form.fullmatch(text)), "category")

@@ -19,7 +19,7 @@ from tabdet.table.columns import count_rows
 from tabdet.table.keys import row_keys, with_level_hashes
 from tabdet.table.offset_columns import OffsetColumns
 from tabdet.table.rows import read_groups, read_offset, read_weights
-from tabdet.table.schema import Schema
+from tabdet.table.schema import Schema, Texts
 from tabdet.table.target import Target
 
 _EVAL_SET_FORMS = (
@@ -37,6 +37,10 @@ class Rows(NamedTuple):
     groups: Any = None
 
 
+def _no_texts(column: int) -> Texts:
+    raise LookupError("This table was not read from a user's rows.")
+
+
 @dataclass(frozen=True, eq=False)
 class Table:
     """The rows of positive weight, on the CPU."""
@@ -49,6 +53,7 @@ class Table:
     kept: np.ndarray | None  # which of the user's rows these are, if not all
     _keys: Callable[[], Tensor]
     _originals: Callable[[], Tensor]
+    texts: Callable[[int], Texts] = _no_texts  # reads a column again, as it is written
 
     def __len__(self) -> int:
         return len(self.values)
@@ -146,6 +151,11 @@ def learn_encoding(
     return Encoding(schema, target, offset_columns), _assemble(schema, values, y, rows, keep)
 
 
+def content(values: Tensor, schema: Schema, texts: Callable[[int], Texts]) -> Tensor:
+    """Encoded values in a form that is equal only for equal rows."""
+    return with_level_hashes(values, schema.levels, {at: texts(at) for at in schema.open_ended})
+
+
 def named_eval_sets(eval_set: Any) -> dict[str, Rows]:
     if eval_set is None:
         return {}
@@ -195,15 +205,18 @@ def _assemble(
     extras = read_offset(rows.offset, n_given, keep), read_groups(rows.groups, n_given, keep)
     offset, groups = (None if each is None else _tensor(each) for each in extras)
 
+    def texts(position: int) -> Texts:
+        return schema.texts(rows.X, position, keep)
+
     def parts() -> dict[str, Tensor | None]:
         # Nothing here depends on other rows, so a row keeps its key when the table grows.
-        values = with_level_hashes(X, schema.levels)
+        values = content(X, schema, texts)
         return {"values": values, "target": target, "offset": offset, "weight": given[:, None]}
 
     keys = cache(lambda: row_keys(parts(), groups))
-    originals = cache(lambda: copies.units(parts(), keys(), list(map(bool, schema.levels))))
+    originals = cache(lambda: copies.units(parts(), keys(), schema.is_category))
     rescaled = given if weight is None else _mean_one(given)
-    return Table(X, target, rescaled, offset, groups, keep, keys, originals)
+    return Table(X, target, rescaled, offset, groups, keep, keys, originals, texts)
 
 
 def _tensor(array: np.ndarray) -> Tensor:

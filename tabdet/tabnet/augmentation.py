@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
@@ -15,7 +16,7 @@ _MIXING = rng.stream(0, "mixing")
 
 
 def resampled(
-    X: Tensor,
+    cells_of: Callable[[Tensor], Tensor],
     rows: Tensor,
     noise: Tensor,
     donors: Tensor,
@@ -23,14 +24,15 @@ def resampled(
     rate: float,
     blanking: float = 0.0,
 ) -> Tensor:
-    """`X[rows]` as float64, with a share of cells taken from the same column of a random donor row.
+    """The rows, with a share of cells taken from the same column of a random donor row.
 
     Columns of one group change together. `blanking` of the changed cells become NaN.
+    `cells_of` gathers a table's cells, given each one's row.
     """
     words = _cell_words(noise, groups)
     chance = words & (2**31 - 1)
     sources = torch.where(chance < round(rate * 2**31), _pick(donors, words), rows[:, None])
-    cells = X.gather(0, sources).double()
+    cells = cells_of(sources)
     return torch.where(chance < round(rate * blanking * 2**31), torch.nan, cells)
 
 
@@ -49,9 +51,9 @@ class Blend(NamedTuple):
         is_mixed = (words & (2**31 - 1)) < round(rate * 2**31)
         return cls(_pick(donors, words), torch.where(is_mixed, shares, 0.0), words)
 
-    def inputs(self, own: Tensor, X: Tensor, is_category: Tensor, groups: Tensor) -> Tensor:
+    def inputs(self, own: Tensor, other: Tensor, is_category: Tensor, groups: Tensor) -> Tensor:
         """Categories and NaN cannot be blended, so `shares` is their chance of being swapped."""
-        other, shares = X[self.partners].double(), self.shares[:, None]
+        shares = self.shares[:, None]
         blended = own * (1.0 - shares) + other * shares
         chance = (_cell_words(self.noise, groups) & (2**31 - 1)).double() * (1 / 2**31)
         either = torch.where(chance < shares, other, own)

@@ -44,7 +44,9 @@ def build_learner(setup: Setup) -> GradientLearner:
         network._start_outputs_at(problem.start)
         if encoder is not None:
             source = rng.stream(seed_of(settings), "standardise")
-            network._adopt(encoder, data.table.values[data.table.sample(source, _SAMPLED_ROWS)])
+            rows, end = data.table.sample(source, _SAMPLED_ROWS), data.inputs.shape[1]
+            n_added = len(setup.n_levels) - len(encoder._program.n_levels)
+            network._adopt(encoder, data.table.values[rows], range(end - n_added, end))
     anchoring = 0.0 if encoder is None else defaults.scarcity(n_rows)
     factors = weights.update_factors(network._program, anchoring=anchoring)
     regularisation = Regularisation(
@@ -55,7 +57,7 @@ def build_learner(setup: Setup) -> GradientLearner:
 
 def build_pretrainer(setup: Setup) -> GradientLearner:
     """It learns to restore rows in which some cells were blanked or swapped for another row's."""
-    earlier, data, n_levels = setup.earlier_module(), setup.data, setup.encoding.schema.n_levels
+    earlier, data, n_levels = setup.earlier_module(), setup.data, setup.n_levels
     settings = defaults.resolve_pretraining(setup.settings, len(data.table))
     settings, n_scores = _with_architecture(settings, earlier), pretext.n_scores(n_levels)
     network = earlier or _new_network(setup, settings, n_scores)
@@ -81,14 +83,18 @@ def _with_architecture(settings: Any, earlier: TabNet | None, encoder: TabNet | 
 def _new_network(
     setup: Setup, settings: NetworkSettings, n_outputs: int, link: str = "identity"
 ) -> TabNet:
-    data, n_levels, seed = setup.data, setup.encoding.schema.n_levels, seed_of(settings)
-    n_weights = Program(n_levels, n_outputs, settings.design()).n_weights
+    data, n_levels, seed = setup.data, setup.n_levels, seed_of(settings)
+    n_weights = Program(n_levels, n_outputs, settings.design(), data.added.sources).n_weights
     require_memory(  # With their gradient and the optimiser's state.
         8 * 12 * n_weights * len(data.folds),
         f"Training {len(data.folds)} network(s) of {n_weights:,} weights",
         "Use fewer columns, categories, members or units.",
     )
-    design = settings.design()._asdict() | {"arithmetic": settings.arithmetic, "link": link}
+    design: dict[str, Any] = settings.design()._asdict() | {
+        "arithmetic": settings.arithmetic,
+        "link": link,
+    }
+    design["_sources"] = data.added.sources
     network = TabNet(n_levels, n_outputs, n_members=len(data.folds), random_state=seed, **design)
     network._adapt(quantiles.sampled_columns(data.table, seed))
     has_levels = any(n_levels) and data.folds[0].valid is not None
@@ -116,6 +122,7 @@ PRETRAINING = Family(
     module=TabNet,
     resolve_folds=defaults.resolve_folds,
     learner=build_pretrainer,
+    takes_cycles=True,
 )
 TABNET = Family(
     name="TabNet",
@@ -129,5 +136,6 @@ TABNET = Family(
     module=TabNet,
     resolve_folds=defaults.resolve_folds,
     learner=build_learner,
+    takes_cycles=True,
     pretraining=PRETRAINING,
 )

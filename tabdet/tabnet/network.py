@@ -10,13 +10,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from tabdet.derived.columns import Derived
 from tabdet.exact import sums
 from tabdet.exact.compiler import use_kernels
 from tabdet.exact.primitives import maximum
 from tabdet.objectives.scale import Scale
 from tabdet.parallel.process_group import ProcessGroup
 from tabdet.settings import check, one_of, require
-from tabdet.tabnet import inputs, native
+from tabdet.tabnet import inputs, native, transfer
 from tabdet.tabnet import weights as layout
 from tabdet.tabnet.formulas import Dropout
 from tabdet.tabnet.graph_pass import Graphs
@@ -59,6 +60,7 @@ class TabNet(nn.Module):
         arithmetic: str = "exact",
         link: str = "identity",
         random_state: int = 0,
+        _sources: Sequence[Sequence[int]] = (),
         **architecture: Any,
     ) -> None:
         super().__init__()
@@ -66,7 +68,8 @@ class TabNet(nn.Module):
         check(given)
         require("arithmetic", arithmetic, one_of("exact", "native"))
         self.arithmetic, self.link = arithmetic, link
-        self._program = Program([int(n) for n in n_levels], n_outputs, given.design())
+        self._program = Program([int(n) for n in n_levels], n_outputs, given.design(), _sources)
+        self.derived = Derived()
         self.weights = nn.ParameterList(
             layout.initial(self._program, random_state, member) for member in range(n_members)
         )
@@ -84,6 +87,7 @@ class TabNet(nn.Module):
             "n_members": len(self.weights),
             "arithmetic": self.arithmetic,
             "link": self.link,
+            **({"_sources": self._program.sources} if self._program.sources else {}),
         }
 
     def extra_repr(self) -> str:
@@ -126,8 +130,15 @@ class TabNet(nn.Module):
 
     def _by_column(self, shares: Tensor) -> Tensor:
         """From mask entries to columns, along the last axis. A group's share is split evenly."""
-        entries = torch.tensor(self._program.mask_entries, device=shares.device)
-        return (shares[..., entries] / entries.bincount()[entries].double()).contiguous()
+        program = self._program
+        entries = torch.tensor(program.mask_entries[: program.n_inputs], device=shares.device)
+        result = shares[..., entries] / entries.bincount()[entries].double()
+        for entry, columns in zip(
+            program.mask_entries[program.n_inputs :], program.sources, strict=True
+        ):
+            if len(columns) > 1:
+                result[..., columns] += shares[..., entry, None] * (1 / len(columns))
+        return result.contiguous()
 
     def _adapt(self, sample: np.ndarray, member: int | slice = slice(None)) -> None:
         self.constants[member] = inputs.learn_constants(self._program, sample)
@@ -148,12 +159,15 @@ class TabNet(nn.Module):
             weights.detach()[self._program.layers["head"].bias :] = start
 
     @torch.no_grad()
-    def _adopt(self, pretrained: TabNet, X: Tensor) -> None:
-        """Copy a pretrained encoder, and standardise its output on the rows X for a fresh head."""
-        program, head = self._program, self._program.layers["head"].start
+    def _adopt(self, pretrained: TabNet, X: Tensor, added: range = range(0)) -> None:
+        """Copy a pretrained encoder, which lacks the `added` columns, and standardise its output
+        on the rows X for a fresh head."""
+        program = self._program
+        to_weights, to_constants = transfer.places(pretrained._program, program, added)
         for member, weights in enumerate(self.weights):
-            weights[:head] = pretrained.weights[member % len(pretrained.weights)][:head]
-        self.constants[:] = pretrained.constants[0]
+            own = pretrained.weights[member % len(pretrained.weights)]
+            weights[to_weights] = own[: len(to_weights)]
+        self.constants[:, to_constants] = pretrained.constants[0]
         representations = self._evaluate(X, program.representation, program.design.n_d)
         for member, constants in enumerate(self.constants):
             center, unit = Scale.of(representations[:, member].T)
@@ -165,7 +179,7 @@ class TabNet(nn.Module):
         return self._run(self._checked(X)[None], [(start, count)])
 
     def _checked(self, X: Tensor) -> Tensor:
-        n_columns = len(self._program.columns)
+        X, n_columns = self.derived(X), len(self._program.columns)
         if X.ndim != 2 or X.shape[1] != n_columns:
             raise ValueError(f"X must be (rows, {n_columns}), not {tuple(X.shape)}.")
         if self.constants.dtype != torch.float64:

@@ -64,7 +64,7 @@ def _decode(network: TabNet, scores: Tensor) -> Tensor:
     cells[:, program.numbers] = _unscaled(numbers, network.constants[0])
     for column, own in zip(program.categories, categories, strict=True):
         cells[:, column] = _labels(network, column).argsort(stable=True)[own.argmax(1)].double()
-    return cells
+    return cells[:, : program.n_inputs]
 
 
 def _unscaled(z: Tensor, constants: Tensor) -> Tensor:

@@ -82,16 +82,28 @@ class Program:
     """The first slots hold a row's numbers, then its categories, as listed in `columns`.
 
     A mask has an entry for each group of columns and for each column outside the groups.
+    The last columns are derived ones, if there are `sources`. One that is made from a single column
+    shares that column's entry.
     """
 
-    def __init__(self, n_levels: Sequence[int], n_outputs: int, design: Design) -> None:
+    def __init__(
+        self,
+        n_levels: Sequence[int],
+        n_outputs: int,
+        design: Design,
+        sources: Sequence[Sequence[int]] = (),
+    ) -> None:
         if design.n_shared + design.n_independent == 0:
             raise ValueError("n_shared and n_independent cannot both be 0.")
         self.design, self.n_levels = design, tuple(n_levels)
         self.numbers = [column for column, n in enumerate(n_levels) if not n]
         self.categories = [column for column, n in enumerate(n_levels) if n]
         self.columns = self.numbers + self.categories
-        self.mask_entries = _mask_entries(self.columns, design.grouped_features or [])
+        self.sources, self.n_inputs = [list(own) for own in sources], len(n_levels) - len(sources)
+        inputs = [column for column in self.columns if column < self.n_inputs]
+        self.mask_entries = entries = _mask_entries(inputs, design.grouped_features or [])
+        for first, *others in self.sources:
+            entries.append(max(entries) + 1 if others else entries[first])
         self.mask_size = max(self.mask_entries) + 1
         self.ops: list[Op] = []
         self.layers: dict[str, Layer] = {}

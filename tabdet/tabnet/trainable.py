@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -12,6 +13,7 @@ from torch import Tensor
 from tabdet.exact import rng, sums
 from tabdet.learning.gradient_descent import TrainingData
 from tabdet.learning.gradient_settings import UpdateFactors
+from tabdet.learning.member_rows import MemberRows
 from tabdet.learning.prepare import Hardware
 from tabdet.parallel.row_sums import scalar_total_over_rows
 from tabdet.settings import seed_of
@@ -49,7 +51,8 @@ class TrainableNetwork:
         self._graphs = Graphs() if device.type == "cuda" else None
         self._groups = torch.tensor(network._program.mask_entries, device=device)
         self._is_category = torch.tensor(network._program.n_levels, device=device) > 0
-        self._X = data.problem.data.joined("values").to(device)
+        varying = torch.tensor(data.problem.data.added.varying, dtype=torch.int64)
+        self._X = MemberRows(data.problem.data.joined("values"), data, varying)
 
     def forward(self, active: list[int], step: int) -> tuple[Tensor, Tensor]:
         program, rows = self._network._program, self.data.batches.at(step)[active]
@@ -68,7 +71,7 @@ class TrainableNetwork:
 
     def scores(self, member: int, weights: Tensor, rows: Tensor) -> Tensor:
         noise = self._regularisation.validation_noise
-        X = self._X[rows].double() if noise is None else self._inputs(member, rows, noise[rows])
+        X = self._X.of(member, rows) if noise is None else self._inputs(member, rows, noise[rows])
         outputs = [(self._network._program.outputs, len(self._start))]
         return self._network._run(X[None], outputs, {member: weights}, group=self._group)[:, 0]
 
@@ -83,16 +86,18 @@ class TrainableNetwork:
         return model
 
     def importances(self, model: TabNet) -> Tensor:
-        table, seed = self.data.problem.data.table, seed_of(self.data.settings)
-        rows = table.sample(rng.stream(seed, "importances"), _ROWS_FOR_IMPORTANCES)
-        return sums.total(model.attention(table.values[rows]), 0) * (1 / len(rows))
+        data, seed = self.data.problem.data, seed_of(self.data.settings)
+        rows = data.table.sample(rng.stream(seed, "importances"), _ROWS_FOR_IMPORTANCES)
+        return sums.total(model.attention(data.inputs[rows]), 0) * (1 / len(rows))
 
     def _inputs(self, member: int, rows: Tensor, noise: Tensor) -> Tensor:
         rate, blanking = self._regularisation.resampling, self._regularisation.blanking
         if not rate:
-            return self._X.index_select(0, rows).double()
+            return self._X.of(member, rows)
         donors = self.data.batches.rows[member]
-        return resampled(self._X, rows, noise, donors, self._groups, rate, blanking)
+        return resampled(
+            partial(self._X.cells, member), rows, noise, donors, self._groups, rate, blanking
+        )
 
     def _training_inputs(
         self, member: int, rows: Tensor, noise: Tensor
@@ -101,7 +106,8 @@ class TrainableNetwork:
         if not self._regularisation.mixing:
             return X, None
         blend = Blend.draw(noise, self.data.batches.rows[member], self._regularisation.mixing)
-        return blend.inputs(X, self._X, self._is_category, self._groups), blend
+        partners = self._X.of(member, blend.partners)
+        return blend.inputs(X, partners, self._is_category, self._groups), blend
 
     def _gradient(self, results: Tensor, rows: Tensor, blends: Sequence[Blend]) -> Tensor:
         """Of each member's mean loss and penalty, for `results` (outputs + 1, members, rows)."""

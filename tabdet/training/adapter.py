@@ -156,7 +156,7 @@ class LearnerModule(pl.LightningModule):
             self.weights, main.backward = main.weights, self.manual_backward
             main.step_optimizer = lambda: self.optimizers().step()  # type: ignore[union-attr]
         given = {"task": self._recipe.task} | values_of(self._recipe.settings)
-        resolved = setup.as_reported(main.settings)
+        resolved = fit.derived.as_reported(main.settings)
         self._log_settings(given | {f"resolved/{name}": each for name, each in resolved.items()})
         self._show(main)
         if not self._is_over:  # Or else Lightning would skip its loop, and `on_train_end` with it.

@@ -10,7 +10,7 @@ import lightning.pytorch as pl
 import numpy as np
 
 from tabdet.parallel.process_group import share_of
-from tabdet.table.columns import Columns, count_rows, take_rows
+from tabdet.table.columns import Columns, as_table, count_rows, take_rows
 from tabdet.table.table import Rows, named_eval_sets
 
 
@@ -86,8 +86,7 @@ def _share(rows: Rows, rank: int, n_workers: int) -> Rows:
     own = share_of(n_rows, rank, n_workers)
 
     def cut(part: Any) -> Any:
-        if isinstance(part, list | tuple):  # An empty list would forget its columns.
-            part = Columns(part, "X").copy()
+        part = as_table(part)
         if isinstance(part, np.ndarray):  # A slice of an array is a view, which costs no memory.
             return part[own]
         return take_rows(part, np.arange(own.start, own.stop))

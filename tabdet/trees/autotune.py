@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from tabdet.learning.learner import Stages
-from tabdet.objectives.problem import Problem
+from tabdet.objectives.problem import Data, Problem
 from tabdet.parallel import workers
 from tabdet.settings import seed_of
 from tabdet.table import quantiles
@@ -58,14 +58,12 @@ class Trials(Generic[Boost]):
         if not options and given.learning_rate != "auto":
             return given
         best, distance = yield from self._score(choices)
-        margin = 0.001 + 20 / self._n_rows  # A smaller improvement is more likely to be noise.
-        margin += _NOISE_IN_TIME * self._problem.data.refits
         for name, values in options.items():
             for value in values:
                 if name == "n_pairs" and not (yield from self._best_pairs(1)):
                     break
                 score, its_distance = yield from self._score(choices | {name: value})
-                if score < best - margin * abs(best):
+                if is_better(score, best, self._problem.data):
                     best, distance, choices[name] = score, its_distance, value
                     break
         return defaults.with_rate(
@@ -74,20 +72,12 @@ class Trials(Generic[Boost]):
 
     def _score(self, choices: dict[str, Any]) -> Stages[tuple[float, float]]:
         """The members' mean best score, and their mean rounds times the learning rate."""
-        rate, n_rounds = (
-            (0.2, 200) if self._n_outputs == 1 else (0.3, max(30, 300 // self._n_outputs))
-        )
-        settings = replace(
-            defaults.with_plain_trees(replace(self._given, **choices), self._n_rows),
-            learning_rate=rate,
-            n_estimators=min(n_rounds, int(self._given.n_estimators)),
-            patience=10,
-        )
-        n_members = 4 if self._n_rows < defaults.FEW_ROWS else 2
+        plain = defaults.with_plain_trees(replace(self._given, **choices), self._n_rows)
+        settings = shortened(plain, self._n_outputs)
         pairs = yield from self._best_pairs(int(settings.n_pairs))
-        members = (yield from self._run(settings, pairs, n_members)).members
-        score = fsum(member.best_score for member in members) / len(members)
-        return score, rate * sum(member.n_best for member in members) / len(members)
+        booster = yield from self._run(settings, pairs, trial_members(self._n_rows))
+        n_rounds = sum(member.n_best for member in booster.members)
+        return mean_score(booster), float(settings.learning_rate) * n_rounds / len(booster.members)
 
     def _run(
         self, settings: defaults.BoostSettings, pairs: Sequence[Pair], n_members: int
@@ -108,10 +98,11 @@ class Trials(Generic[Boost]):
 
         The ranking depends only on the data and the seed, so `n_pairs` alone picks the pairs.
         """
+        data = self._problem.data
         free = [
             column
-            for column, levels in enumerate(self._n_levels)
-            if not levels and not self._directions[column] and column != self._problem.data.time
+            for column, levels in enumerate(self._n_levels[: data.n_columns])
+            if not levels and not self._directions[column] and column != data.time
         ]
         screening = defaults.BoostSettings(
             random_state=self._given.random_state,
@@ -135,4 +126,27 @@ class Trials(Generic[Boost]):
         forest = (yield from self._run(screening, pairs, 1)).result()
         gains = forest.feature_gains()[-len(pairs) :].tolist()
         useful = [i for i, gain in enumerate(gains) if gain > 0]
-        return pairing.within_limit([pairs[i] for i in sorted(useful, key=lambda i: -gains[i])])
+        ranked = [pairs[i] for i in sorted(useful, key=lambda i: -gains[i])]
+        return pairing.within_limit(ranked, data.added.sources)
+
+
+def shortened(settings: Boost, n_outputs: int) -> Boost:
+    """For a trial."""
+    rate, n_rounds = (0.2, 200) if n_outputs == 1 else (0.3, max(30, 300 // n_outputs))
+    n_rounds = min(n_rounds, int(settings.n_estimators))
+    return replace(settings, learning_rate=rate, n_estimators=n_rounds, patience=10)
+
+
+def trial_members(n_rows: int) -> int:
+    return 4 if n_rows < defaults.FEW_ROWS else 2
+
+
+def mean_score(trial: Booster) -> float:
+    return fsum(member.best_score for member in trial.members) / len(trial.members)
+
+
+def is_better(score: float, best: float, data: Data, least: float = 0.001) -> bool:
+    """By more than is likely to be noise."""
+    margin = least + 20 / workers.count(len(data.table))
+    margin += _NOISE_IN_TIME * data.refits
+    return score < best - margin * abs(best)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Container
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -16,6 +18,7 @@ from tabdet.trees.features import Features
 
 _CPU = torch.device("cpu")
 _BINS_FOR_A_PAIR = 63  # Pair features are many, and split search costs time for each bin.
+_BINS_FOR_TEXT = 16  # These are many too, and noisy.
 _BINS_FOR_TIME = 25  # Future rows all fall in the last bin, so it must span many rows.
 _CELLS_PER_THREAD = 2**15
 _CELLS_PER_CHUNK = 2**18  # of derived features, which are never all in memory
@@ -34,8 +37,14 @@ class Binner(ResizableModule):
         self.features = features or Features()
         self.register_buffer("edges", torch.empty(0, 1, dtype=torch.float64))
 
-    def learn(self, sample: np.ndarray, max_bins: int, time: int | None = None) -> None:
-        """`sample` is (columns, rows), and `time` the column that orders the rows."""
+    def learn(
+        self,
+        sample: np.ndarray,
+        max_bins: int,
+        time: int | None = None,
+        of_text: Container[int] = (),
+    ) -> None:
+        """`sample` is (columns, rows). `time` orders the rows, and `of_text` are read from text."""
         derived = self.features(torch.from_numpy(sample).T).T.numpy()
         numbers = self.features.numbers.tolist()
         features = [*(sample[column] for column in numbers), *derived]
@@ -46,6 +55,8 @@ class Binner(ResizableModule):
             n_bins = min(max_bins, _BINS_FOR_A_PAIR) if is_pair else max_bins
             if feature < len(numbers) and numbers[feature] == time:
                 n_bins = min(n_bins, _BINS_FOR_TIME)
+            if feature < len(numbers) and numbers[feature] in of_text:
+                n_bins = min(n_bins, _BINS_FOR_TEXT)
             found = _edges(quantiles.sorted_present(features[feature]), n_bins)
             edges[feature, : len(found)] = found
 

@@ -73,9 +73,12 @@ class Booster(EnsembleLearner):
         columns = forest.binner.n_bins, features.is_category, directions[features.sources[:, 0]]
         keys = padded(table.keys) if settings.subsample != 1 else columns[0].new_zeros(0)
         self._bins, self._data = _training_bins(forest, problem).to(device), []
-        n_sets = len(features.statistics)
-        for used in (features.used_by([member]) for member in range(n_sets)):
-            bins = self._bins[used.to(device)] if n_sets > 1 else self._bins
+        self._varying = features.of_columns(problem.data.added.varying).to(device)
+        self._own_bins = [each.to(device) for each in _varying_bins(forest, problem)]
+        n_sets = max(len(features.statistics), len(self._own_bins))
+        for member in range(n_sets):
+            used, bins = features.used_by([member]), self._bins_of(member)
+            bins = bins[used.to(device)] if n_sets > 1 else bins
             terms = (term[used].to(device) for term in columns)
             self._data.append(BinnedRows(by_row(bins), bins, keys, *terms))
 
@@ -135,6 +138,10 @@ class Booster(EnsembleLearner):
             forest._round_leaves()
         return forest
 
+    def training_scores(self, member: int) -> Tensor:
+        """(outputs, rows): the latest raw scores of the training table, on the CPU."""
+        return self._raw[member][:, : len(self.problem.data.table)].cpu().contiguous()
+
     def importances(self, model: Forest) -> Tensor:
         return model.column_importances()
 
@@ -169,7 +176,16 @@ class Booster(EnsembleLearner):
     def _add_to_raw(self, forest: Forest, first_tree: int) -> None:
         if first_tree < len(forest.root):
             forest = copy.deepcopy(forest).to(self._raw.device)
-            forest._add_in_turn(self._bins, first_tree, self._raw)
+            trees = torch.arange(first_tree, len(forest.root), device=self._raw.device)
+            for member in range(len(self._own_bins) or 1):
+                own = trees[forest.member[trees] == member] if self._own_bins else trees
+                forest._add_in_turn(self._bins_of(member), own, self._raw)
+
+    def _bins_of(self, member: int) -> Tensor:
+        """(features, all rows), until the next call."""
+        if self._own_bins:
+            self._bins[self._varying, : self._own_bins[member].shape[1]] = self._own_bins[member]
+        return self._bins
 
     def _grow(self, task: tuple[int, Tensor, Tensor, Growth, Tensor]) -> tuple[Tree, Tensor | None]:
         """Also gives each row's leaf, if the tree is yet to be added to the raw scores."""
@@ -249,6 +265,16 @@ def _check_size(forest: Forest, problem: Problem, max_leaves: int) -> None:
         "A histogram of every column for each leaf",
         "Lower max_leaf_nodes or max_bins, or use fewer columns.",
     )
+
+
+def _varying_bins(forest: Forest, problem: Problem) -> list[Tensor]:
+    """For each fold, (varying columns, rows of the training table)."""
+    added, binned = problem.data.added, []
+    edges = forest.binner.edges[forest.binner.features.of_columns(added.varying)]
+    for values in added.by_member:
+        binned.append(torch.empty(values.T.shape, dtype=torch.uint8))
+        fill_bins(values, torch.arange(len(edges)), edges, binned[-1], 0)
+    return binned
 
 
 def _training_bins(forest: Forest, problem: Problem) -> Tensor:

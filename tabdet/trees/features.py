@@ -84,6 +84,10 @@ class Features(ResizableModule):
         size = len(set(map(tuple, self.lookups[found, :2].tolist())))
         return (found + len(self.numbers)).view(len(found) // size if size else 1, size)
 
+    def of_columns(self, columns: Sequence[int]) -> Tensor:
+        """The features that are these numbers."""
+        return torch.searchsorted(self.numbers, self.numbers.new_tensor(columns))
+
     def used_by(self, members: Sequence[int]) -> Tensor:
         """The features of these members alone, in the order that a forest of them has."""
         statistics, everything = self.statistics, torch.arange(len(self.numbers) + self.n_derived)

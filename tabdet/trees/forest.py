@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from tabdet.derived.columns import Derived
 from tabdet.exact import sums
 from tabdet.exact.compiler import use_kernels
 from tabdet.internals import buffers_of
@@ -35,7 +36,7 @@ class Forest(ResizableModule):
     def __init__(self, link: str = "identity") -> None:
         super().__init__()
         self.link = link
-        self.binner = Binner()
+        self.derived, self.binner = Derived(), Binner()
         # (outputs,): a prediction is center + unit * (start + the members' mean sum of leaves).
         self.start = _buffer(torch.float64)
         self.center = _buffer(torch.float64)
@@ -76,11 +77,11 @@ class Forest(ResizableModule):
 
     def forward(self, X: Tensor) -> Tensor:
         self._check_precision()
-        return self._combine(self._leaf_sums(self.binner(X), self.n_members))
+        return self._combine(self._leaf_sums(self._bins(X), self.n_members))
 
     def stages(self, X: Tensor) -> Iterator[Tensor]:
         """`forward` after each round. A member that stopped earlier stays as it ended."""
-        bins, n_members, n_outputs = self.binner(X), self.n_members, len(self.start)
+        bins, n_members, n_outputs = self._bins(X), self.n_members, len(self.start)
         by_member = [(self.member == m).nonzero().view(-1, n_outputs) for m in range(n_members)]
         members = self.value.new_zeros(n_members, n_outputs, len(X))
         for stage in range(max(map(len, by_member))):
@@ -97,12 +98,27 @@ class Forest(ResizableModule):
         return gains
 
     def column_importances(self) -> Tensor:
-        """(columns,): shares of the gain of all splits, or zeros. A pair's goes half to each."""
-        features, gains = self.binner.features, self.feature_gains()
-        shares = gains.new_zeros(int(features.n_columns))
-        for columns in features.sources.T:
-            shares.index_add_(0, columns, gains)
-        return shares / shares.sum().clamp(min=1e-300)
+        """(columns,): shares of the gain of all splits, or zeros. A feature's columns share it."""
+        sources, gains = self._sources(), self.feature_gains()
+        shares = gains.new_zeros(int(self.derived.n_columns or self.binner.features.n_columns))
+        for size in sorted(set(map(len, sources))):  # Each size's sum is exact.
+            own = [feature for feature, columns in enumerate(sources) if len(columns) == size]
+            columns = torch.tensor([sources[feature] for feature in own], device=gains.device)
+            totals = torch.zeros_like(shares)
+            totals.index_add_(0, columns.flatten(), gains[own].repeat_interleave(size))
+            shares += totals * (2 / size)
+        return shares / (gains.sum() * 2).clamp(min=1e-300)
+
+    def _sources(self) -> list[tuple[int, ...]]:
+        """For each feature, the columns of X that it is made from."""
+        features = self.binner.features
+        made_from = self.derived.sources(int(features.n_columns))
+        return [
+            tuple(dict.fromkeys(made_from[a] + made_from[b])) for a, b in features.sources.tolist()
+        ]
+
+    def _bins(self, X: Tensor) -> Tensor:
+        return self.binner(self.derived(X))
 
     def _check_precision(self) -> None:
         if self.value.dtype != torch.float64:
@@ -137,9 +153,8 @@ class Forest(ResizableModule):
             part.index_add_(0, target, self.value[self._leaves(chunk, trees)])
         return out.view(n_members, n_outputs, n_rows)
 
-    def _add_in_turn(self, bins: Tensor, first_tree: int, raw: Tensor) -> None:
+    def _add_in_turn(self, bins: Tensor, trees: Tensor, raw: Tensor) -> None:
         """Add trees to `raw` (members, outputs, rows) one by one, rounding as training does."""
-        trees = torch.arange(first_tree, len(self.root), device=bins.device)
         if use_kernels(bins.device):
             self._add_by_kernel(bins, trees, raw.numpy())
             return

@@ -8,6 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from tabdet.derived.statistics import distinct_trains
+from tabdet.learning import column_settings
 from tabdet.objectives.problem import Problem
 from tabdet.settings import seed_of
 from tabdet.table import quantiles
@@ -25,7 +27,7 @@ _MOST_OUTPUTS_FOR_STATISTICS = 10
 def initial_forest(
     problem: Problem, n_levels: Sequence[int], settings: BoostSettings, pairs: Sequence[Pair] = ()
 ) -> Forest:
-    table, folds = problem.data.table, problem.data.folds
+    table = problem.data.table
     affordable = len(problem.start) <= _MOST_OUTPUTS_FOR_STATISTICS
     many = [c for c, n in enumerate(n_levels) if affordable and n > int(settings.max_subset_levels)]
     lookups = [
@@ -35,15 +37,16 @@ def initial_forest(
     ]
     if many:
         statistics = categories.Statistics(problem)
-        is_shared = all(fold.train is folds[0].train for fold in folds)
-        for member, fold in enumerate(folds[:1] if is_shared else folds):
+        for member, trains in enumerate(distinct_trains(problem.data)):
             for column in many:
-                lookups += statistics.lookups(column, n_levels[column], fold.train, member)
+                lookups += statistics.lookups(column, n_levels[column], trains, member)
     numbers = [column for column, levels in enumerate(n_levels) if not levels]
     forest = Forest(problem.link)
     forest.binner = Binner(Features(len(n_levels), numbers, lookups, pairs))
     sample = quantiles.sampled_columns(table, seed_of(settings))
-    forest.binner.learn(sample, settings.max_bins, problem.data.time)
+    first, n_of_text = problem.data.n_columns, problem.data.added.n_of_text
+    of_text = range(first, first + n_of_text)
+    forest.binner.learn(sample, settings.max_bins, problem.data.time, of_text)
     forest.start = problem.start.clone()
     forest.center, forest.unit = (part.clone() for part in problem.scale)
     return forest
@@ -51,20 +54,8 @@ def initial_forest(
 
 def read_directions(monotonic_cst: Any, schema: Schema, problem: Problem) -> Tensor:
     """(columns,): 1 where predictions may only rise with the column, -1 only fall, else 0."""
-    n_columns = len(schema.kinds)
-    names = schema.names or tuple(map(str, range(n_columns)))
-    if hasattr(monotonic_cst, "items"):  # a dict, or a pandas Series by name
-        given = {str(name): direction for name, direction in monotonic_cst.items()}
-        if unknown := sorted(set(given) - set(names)):
-            raise ValueError(f"monotonic_cst names columns that X lacks: {unknown}.")
-        directions = [given.get(name, 0) for name in names]
-    else:
-        directions = [0] * n_columns if monotonic_cst is None else list(monotonic_cst)
-    if len(directions) != n_columns or any(each not in (-1, 0, 1) for each in directions):
-        raise ValueError(f"monotonic_cst must give -1, 0 or 1 for each of the {n_columns} columns.")
-    for name, direction, levels in zip(names, directions, schema.n_levels, strict=True):
-        if direction and levels:
-            raise ValueError(f"monotonic_cst constrains {name!r}, but categories have no order.")
+    directions = column_settings.directions(monotonic_cst, schema)
+    directions += [0] * len(problem.data.added.sources)
     target = problem.target
     if any(directions) and target and target.is_classification and target.n_outputs > 2:
         raise ValueError(

@@ -32,7 +32,7 @@ def build_learner(setup: Setup) -> Stages[Booster]:
         )
     directions = read_directions(settings.monotonic_cst, schema, problem)
     if forest is None:
-        trials = Trials(problem, schema.n_levels, settings, directions, device)
+        trials = Trials(problem, setup.n_levels, settings, directions, device)
         forest, settings = yield from trials.choose(setup.stops_early)
     else:
         _check_constraints_are_old(setup, problem, directions)

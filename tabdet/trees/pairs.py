@@ -10,19 +10,22 @@ import numpy as np
 from tabdet.table import quantiles
 from tabdet.trees.features import PRODUCT, RATIO, SUM, Pair
 
-MOST_PAIRED_COLUMNS = 8
+MOST_PAIRED_COLUMNS = 8  # Exact SHAP values enumerate the subsets of such columns.
+_MOST_JOINT_COLUMNS = 12  # with those of crosses
 MOST_SCREENED_COLUMNS = 10  # One that is weak alone may be strong in a pair.
 # Columns whose spreads are this close may well share a unit, so their plain difference is tried.
 _SIMILAR_SPREADS = 8.0
 
 
-def within_limit(ranked: Sequence[Pair]) -> list[Pair]:
-    """Keep pairs, best first, while they use at most MOST_PAIRED_COLUMNS columns in all."""
+def within_limit(ranked: Sequence[Pair], derived: Sequence[tuple[int, ...]] = ()) -> list[Pair]:
+    """Keep pairs, best first, while they use few columns. `derived` is as `Added.sources`."""
     kept, columns = [], set[int]()
+    joint = {column for sources in derived if len(sources) > 1 for column in sources}
     for pair in ranked:
-        if len(columns.union(pair.columns)) <= MOST_PAIRED_COLUMNS:
+        wider = columns.union(pair.columns)
+        if len(wider) <= MOST_PAIRED_COLUMNS and len(wider | joint) <= _MOST_JOINT_COLUMNS:
             kept.append(pair)
-            columns.update(pair.columns)
+            columns = wider
     return kept
 
 

@@ -6,8 +6,8 @@ contribution is a product of `terms`, one for each set of columns on its path. I
 known, the factor is `agrees`: whether the row follows all of the term's splits (a fraction, for
 soft splits). If not, it is `shares`: the fraction of training rows that do.
 
-Columns that are in no pair multiply out as a polynomial in the number of known ones. The few that
-are in pairs are enumerated. Each row's sums run in a fixed order, on the CPU.
+Most columns multiply out as a polynomial in the number of known ones. The few that are `paired`,
+in a feature of several columns, are enumerated. Each row's sums run in a fixed order, on the CPU.
 """
 
 from __future__ import annotations
@@ -23,7 +23,6 @@ from tabdet.exact import sums
 from tabdet.exact.compiler import kernel, routine
 from tabdet.parallel import threads
 from tabdet.trees.forest import Forest
-from tabdet.trees.pairs import MOST_PAIRED_COLUMNS
 from tabdet.trees.predict_kernels import Nodes, child_for, span_of
 
 _BLOCK = 4096
@@ -38,14 +37,18 @@ class _Inputs(NamedTuple):
     nodes: Nodes
     parent: np.ndarray  # (nodes,): -1 for a root
     n_rows: np.ndarray  # (nodes,): training rows
-    sources: np.ndarray  # `Features.sources`
+    source: np.ndarray  # (features,): its row of `columns`
+    columns: np.ndarray  # (sets of columns, most): each set, with its last column repeated
 
 
 class _Path(NamedTuple):
     """Scratch space for one leaf."""
 
     players: np.ndarray  # (columns on the path,), those in pairs first
-    terms: np.ndarray  # (terms, 2): a term's columns, later as positions among the players
+    sources: np.ndarray  # (terms,): as `_Inputs.source`
+    terms: (
+        np.ndarray
+    )  # (terms, 2): its first column among the players, and a bit for each paired one
     shares: np.ndarray  # (terms,)
     agrees: np.ndarray  # (terms, rows)
     pattern: np.ndarray  # (terms,): `agrees` of one row
@@ -73,27 +76,32 @@ def explain(
     For soft splits, `openings_of(rows)` gives (nodes, rows): how much of a row goes right.
     """
     block = _BLOCK if openings_of is None else min(_BLOCK, _MOST_OPENINGS // len(forest.left) + 1)
-    bins, nodes = forest.binner(X).numpy(), forest._nodes()
+    bins, nodes = forest._bins(X).numpy(), forest._nodes()
     splits = np.flatnonzero(nodes.left != np.arange(len(nodes.left)))
     parent = np.full(len(nodes.left), -1)
     parent[nodes.left[splits]] = parent[nodes.left[splits] + 1] = splits
-    sources = forest.binner.features.sources.contiguous().numpy()
-    structure = nodes, parent, forest.count.numpy(), sources
-    out = np.zeros((len(forest.start), len(X), X.shape[1]))
+    sources = forest._sources()
+    sets = {own: at for at, own in enumerate(dict.fromkeys(sources))}
+    width, n_paired = max(2, *map(len, sets)), len({c for own in sets if own[1:] for c in own})
+    columns = np.array([own + own[-1:] * (width - len(own)) for own in sets])
+    structure = nodes, parent, forest.count.numpy(), np.array([sets[s] for s in sources]), columns
+    out = np.zeros((len(forest.start), len(X), int(forest.derived.n_columns or X.shape[1])))
     most_nodes = int(np.diff(nodes.root, append=len(parent)).max(initial=1))
-    most_terms = min(len(sources), most_nodes // 2 + 1)
+    most_terms = min(len(sets), most_nodes // 2 + 1)
+    most_players = most_terms + n_paired
 
     def run(start: int, stop: int) -> None:
         path = _Path(
-            players=np.empty(2 * most_terms, np.int64),
+            players=np.empty(most_players, np.int64),
+            sources=np.empty(most_terms, np.int64),
             terms=np.empty((most_terms, 2), np.int64),
             shares=np.empty(most_terms),
             agrees=np.empty((most_terms, block)),
             pattern=np.empty(most_terms),
-            weights=np.empty(2 * most_terms),
-            polynomials=np.empty((3, 2 * most_terms + 1)),
-            subsets=np.empty(2**MOST_PAIRED_COLUMNS),
-            results=np.empty((2**_MOST_TERMS_TO_CACHE + 1, 2 * most_terms)),
+            weights=np.empty(most_players),
+            polynomials=np.empty((3, most_players + 1)),
+            subsets=np.empty(2**n_paired),
+            results=np.empty((2**_MOST_TERMS_TO_CACHE + 1, most_players)),
             is_ready=np.zeros(2**_MOST_TERMS_TO_CACHE + 1, bool),
         )
         for first in range(start, stop, block):
@@ -115,7 +123,7 @@ def _explain_kernel(inputs: _Inputs, path: _Path, out: np.ndarray, start: int, s
             if nodes.left[leaf] != leaf:
                 continue
             n_terms = _trace(inputs, path, leaf, start, stop)
-            n_paired, n_players = _list_players(path, n_terms)
+            n_paired, n_players = _list_players(inputs.columns, path, n_terms)
             n_slots = 1 << n_terms if n_terms <= _MOST_TERMS_TO_CACHE else 0
             for slot in range(n_slots):
                 path.is_ready[slot] = False
@@ -138,17 +146,16 @@ def _explain_kernel(inputs: _Inputs, path: _Path, out: np.ndarray, start: int, s
 @routine
 def _trace(inputs: _Inputs, path: _Path, node: int, start: int, stop: int) -> int:
     """Fill in the terms of the path up from a leaf, and count them."""
-    bins, openings, nodes, parent, count, sources = inputs
+    bins, openings, nodes, parent, count, source, _ = inputs
     n_terms = 0
     while parent[node] >= 0:
         split = parent[node]
         feature, term = nodes.feature[split], 0
-        first, second = sources[feature, 0], sources[feature, 1]
-        while term < n_terms and (path.terms[term, 0] != first or path.terms[term, 1] != second):
+        while term < n_terms and path.sources[term] != source[feature]:
             term += 1
         agrees, is_new = path.agrees[term], term == n_terms
         if is_new:
-            path.terms[term, 0], path.terms[term, 1], path.shares[term] = first, second, 1.0
+            path.sources[term], path.shares[term] = source[feature], 1.0
             n_terms += 1
         path.shares[term] *= count[node] / count[split]
         for i in range(stop - start):
@@ -162,20 +169,24 @@ def _trace(inputs: _Inputs, path: _Path, node: int, start: int, stop: int) -> in
 
 
 @routine
-def _list_players(path: _Path, n_terms: int) -> tuple[int, int]:
+def _list_players(columns: np.ndarray, path: _Path, n_terms: int) -> tuple[int, int]:
     """List the path's columns and Shapley's weights. Returns how many are in pairs, and in all."""
     n_players = n_paired = 0
     for in_pairs in (True, False):
         for term in range(n_terms):
-            if (path.terms[term, 0] != path.terms[term, 1]) == in_pairs:
-                for column in path.terms[term]:
+            own = columns[path.sources[term]]
+            if (own[0] != own[1]) == in_pairs:
+                for column in own:
                     if _position(path.players, n_players, column) == n_players:
                         path.players[n_players] = column
                         n_players += 1
         n_paired = n_players if in_pairs else n_paired
     for term in range(n_terms):
-        for side in range(2):
-            path.terms[term, side] = _position(path.players, n_players, path.terms[term, side])
+        own = columns[path.sources[term]]
+        path.terms[term, 0], path.terms[term, 1] = _position(path.players, n_players, own[0]), 0
+        if path.terms[term, 0] < n_paired:
+            for column in own:
+                path.terms[term, 1] |= 1 << _position(path.players, n_players, column)
     path.weights[0] = 1.0 / n_players
     for known in range(1, n_players):  # known! (n - known - 1)! / n!
         path.weights[known] = path.weights[known - 1] * known / (n_players - known)
@@ -201,9 +212,9 @@ def _leaf_shapley(
     for subset in range(1 << n_paired):
         worth = 1.0
         for term in range(n_terms):
-            first, second = path.terms[term, 0], path.terms[term, 1]
+            first, needed = path.terms[term, 0], path.terms[term, 1]
             if first < n_paired:
-                is_known = (subset >> first) & (subset >> second) & 1
+                is_known = subset & needed == needed
                 worth *= path.pattern[term] if is_known else path.shares[term]
         path.subsets[subset] = worth
         by_size[_count_bits(subset)] += worth

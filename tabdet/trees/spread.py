@@ -83,7 +83,7 @@ def learn(learner: EnsembleLearner, fitted: Fitted) -> Stages[Uncertainty | None
         result.unit = mean_over_rows(residuals[0].abs(), table.weight)
         both = residuals / torch.where(result.unit > 0, result.unit, 1.0)
         sizes = replace(table, target=both[0].abs() + _FLOOR)
-        booster = _booster(sizes, [*fitted.encoding.schema.n_levels, *[0] * n_targets], seed)
+        booster = _booster(sizes, fitted.encoding.schema.n_levels, seed)
     spreads = torch.ones_like(sizes.target)
     if booster is not None:
         yield booster
@@ -151,7 +151,8 @@ def _at_level_of(model: nn.Module, problem: Problem, rows: Tensor, means: Tensor
 
 
 def _booster(sizes: Table, n_levels: Sequence[int], seed: int) -> Booster | None:
-    """For a forest that predicts the size of a residual."""
+    """For a forest that predicts the size of a residual. Columns beyond `n_levels` are numbers."""
+    n_levels = [*n_levels, *[0] * (sizes.values.shape[1] - len(n_levels))]
     if len(sizes) < _FEWEST_ROWS_FOR_TREES:
         return None
     data = Data(sizes, {}, folds.by_keys(sizes, seed + 1, _N_MEMBERS, 1 / _N_MEMBERS, False))

@@ -16,7 +16,7 @@ def test_columns():
 
 
 def test_categories(monkeypatch):
-    monkeypatch.setattr("tabdet.table.schema.MAX_LEVELS", 4)
+    monkeypatch.setattr("tabdet.table.levels.MAX_LEVELS", 4)
     with pytest.raises(ValueError, match=r"5 categories in .*town"):
         cases.fit("boost-binary")
 

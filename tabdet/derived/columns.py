@@ -1,0 +1,142 @@
+"""Derived columns as a part of a model.
+
+A model's module takes the encoded columns of X, followed by any columns that are read from its
+text. It computes the other derived columns itself, and appends them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor, nn
+
+from tabdet.derived.tokens import Tokens, tokenize
+from tabdet.resizable import ResizableModule
+from tabdet.table.schema import Texts
+
+_KINDS: dict[str, type[Derivation]] = {}
+
+
+class Derivation(ResizableModule):
+    """Makes `width` columns from `columns`, which are inputs or earlier derived columns.
+
+    Without arguments, the constructor gives one that `load_state_dict` can fill.
+    """
+
+    kind: ClassVar[str]  # its name in a state
+    setting: ClassVar[str] = "n_crosses"  # the one that asks for it
+    uses_targets: ClassVar[bool] = False
+
+    def __init_subclass__(cls) -> None:
+        if "kind" in vars(cls):
+            _KINDS[cls.kind] = cls
+
+    def __init__(self, columns: Any = ()) -> None:
+        super().__init__()
+        self.columns: Tensor = nn.Buffer(torch.tensor(columns, dtype=torch.int64))
+
+    @property
+    def width(self) -> int:
+        return 1
+
+    def sources(self, earlier: Sequence[tuple[int, ...]]) -> list[tuple[int, ...]]:
+        """The columns of X that each of its columns is made from, given those of earlier ones."""
+        own = {source for column in self.columns.tolist() for source in earlier[column]}
+        return [tuple(sorted(own))] * self.width
+
+    def forward(self, X: Tensor) -> Tensor:
+        """(rows, width), from float64 X that holds just `columns`."""
+        raise NotImplementedError
+
+
+class TextDerivation(Derivation):
+    """Of one column, whose text is not in its encoded values."""
+
+    setting = "text_features"
+
+    def read(self, tokens: Tokens) -> Tensor:
+        """(rows, width), on the CPU."""
+        raise NotImplementedError
+
+
+class Derived(ResizableModule):
+    """A list of derivations, those of text first. An empty one has no state and changes nothing."""
+
+    n_columns: Tensor | None  # of X
+    _optional = ("n_columns",)
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.register_buffer("n_columns", None)
+
+    @classmethod
+    def of(cls, n_columns: int, steps: Sequence[Derivation]) -> Derived:
+        derived = cls()
+        derived.assign(n_columns, steps)
+        return derived
+
+    def assign(self, n_columns: int, steps: Sequence[Derivation]) -> None:
+        self._modules.clear()
+        self.n_columns = torch.tensor(n_columns) if steps else None
+        for at, step in enumerate(steps):
+            self.add_module(f"{at}_{step.kind}", step)
+
+    @property
+    def steps(self) -> list[Any]:
+        return list(self.children())
+
+    @property
+    def of_text(self) -> list[TextDerivation]:
+        return [step for step in self.children() if isinstance(step, TextDerivation)]
+
+    def sources(self, n_all: int) -> list[tuple[int, ...]]:
+        """For each of all `n_all` columns, the columns of X that it is made from."""
+        sources: list[tuple[int, ...]] = [(at,) for at in range(self.n_columns or n_all)]
+        for step in self.steps:
+            sources += step.sources(sources)
+        return sources
+
+    def columns_by_setting(self) -> dict[str, list[int]]:
+        """The columns of X that are read as dates and as text."""
+        used: dict[str, set[int]] = {"date_features": set(), "text_features": set()}
+        for step in self.steps:
+            used.get(step.setting, set()).update(step.columns.tolist())
+        return {name: sorted(columns) for name, columns in used.items()}
+
+    def with_text(self, values: Tensor, texts: Callable[[int], Texts]) -> Tensor:
+        """What `forward` takes, from the encoded columns of X."""
+        if not (steps := self.of_text):
+            return values
+        tokens = cache(lambda column: tokenize(texts(column)))
+        return torch.cat([values, *(step.read(tokens(int(step.columns))) for step in steps)], 1)
+
+    def forward(self, X: Tensor) -> Tensor:
+        if self.n_columns is None or not isinstance(X, Tensor):
+            return X
+        of_text = self.of_text
+        n_read = sum(step.width for step in of_text)
+        if X.ndim != 2 or X.shape[1] != int(self.n_columns) + n_read:
+            raise ValueError(
+                f"X must be (rows, {int(self.n_columns) + n_read}), not {tuple(X.shape)}."
+                + " This model reads text: call its estimator, or fit with text_features=None."
+                * bool(n_read)
+            )
+        return append(X, self.steps[len(of_text) :])
+
+    def _resize(self, state_dict: Any, prefix: str, *others: Any) -> None:
+        own = [key.removeprefix(prefix) for key in state_dict if key.startswith(prefix)]
+        names = {key.partition(".")[0] for key in own if "." in key}
+        found = sorted((int(at), kind) for at, kind in (name.split("_", 1) for name in names))
+        self.assign(0, [_KINDS[kind]() for _, kind in found])
+        super()._resize(state_dict, prefix, *others)
+
+
+def append(X: Tensor, steps: Sequence[Derivation]) -> Tensor:
+    """X with the columns that these steps compute from it."""
+    columns = list(X.double().unbind(1)) if steps else []
+    for step in steps:
+        columns += step(torch.stack([columns[at] for at in step.columns.tolist()], 1)).unbind(1)
+    return torch.stack(columns, 1) if steps else X

@@ -1,0 +1,146 @@
+"""Columns that look up the cell of a row: its combination of values in a few discrete columns."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from tabdet.derived import statistics
+from tabdet.derived.columns import Derivation
+from tabdet.derived.dates import whole_seconds
+from tabdet.derived.statistics import Terms
+from tabdet.exact import sums
+from tabdet.objectives.problem import Data
+from tabdet.parallel import workers
+from tabdet.table import quantiles
+
+_MISSING = -torch.inf  # No cell of a table holds it, and unlike NaN it equals itself.
+_NO_DATE = -(2.0**50)  # far from any stretch of time, and with whole numbers beside it
+_LARGEST = 1e300
+_FEWEST_ROWS_FOR_A_MEDIAN = 10
+
+
+class Factor(NamedTuple):
+    """Factors are sorted, so the one of a cross that may have a reach comes last."""
+
+    reach: int  # for a date: the stretches to either side that its rows count for too
+    period: int  # for a date: the seconds of a stretch that counts as one value
+    column: int
+
+    @classmethod
+    def plain(cls, column: int) -> Factor:
+        return cls(0, 0, column)
+
+    def of(self, values: Tensor) -> Tensor:
+        """(rows,), from this factor's column."""
+        if self.period:
+            stretch = (whole_seconds(values) // self.period).double()
+            return torch.where(values == values, stretch, _NO_DATE)
+        return torch.where(values == values, values + 0.0, _MISSING)
+
+
+class Cross(Derivation):
+    """For each output, a statistic of what a plain model misses in the row's cell; 0 if unseen."""
+
+    kind = "cross"
+    uses_targets = True
+
+    def __init__(self, factors: Sequence[Factor] = ()) -> None:
+        super().__init__([factor.column for factor in factors])
+        self.periods: Tensor = nn.Buffer(torch.tensor([f.period for f in factors]).long())
+        self.reach: Tensor = nn.Buffer(torch.tensor(factors[-1].reach if factors else 0))
+        # (factors, most values): each one's values, ascending and padded with inf
+        self.levels: Tensor = nn.Buffer(torch.empty(0, 0, dtype=torch.float64))
+        # (cells,), ascending: the factors' levels as the digits of one number
+        self.cells: Tensor = nn.Buffer(torch.empty(0, dtype=torch.int64))
+        self.values: Tensor = nn.Buffer(torch.empty(0, 0, dtype=torch.float32))
+
+    @property
+    def width(self) -> int:
+        return self.values.shape[1]
+
+    def forward(self, X: Tensor) -> Tensor:
+        at, is_known = _find(self.cells, self._cells_of(X.detach()))
+        return torch.where(is_known[:, None], self.values[at].double(), 0.0)
+
+    def learn(self, X: Tensor, terms: Sequence[Terms], data: Data) -> list[Tensor]:
+        """As `TextStatistics.learn`, with terms for each member. X is the training table's."""
+        X, seen, kept = X[:, self.columns].double(), [], []
+        *others, last = self._factor_values(X)
+        levels = [*map(distinct, others), distinct(last, reach := int(self.reach))]
+        self.levels = nn.utils.rnn.pad_sequence(levels, True, torch.inf)
+        self.cells = distinct(cells := self._cells_of(X), reach)
+        at = _find(self.cells, cells)[0]
+        for member, trains in enumerate(statistics.distinct_trains(data)):
+            bucket = torch.where(trains, statistics.buckets(data, member), -1)
+            whole, held_out = statistics.of_levels(
+                at, len(self.cells), terms[member], bucket, reach=reach
+            )
+            seen.append(torch.cat([held_out, whole[:, None]], 1)[at, bucket].float().double())
+            kept.append(whole)
+        self.values = sums.mean_in_order(kept[-data.n_members :]).float()
+        return seen
+
+    def _factor_values(self, X: Tensor) -> list[Tensor]:
+        return [
+            Factor(0, period, at).of(X[:, at]) for at, period in enumerate(self.periods.tolist())
+        ]
+
+    def _cells_of(self, X: Tensor) -> Tensor:
+        """(rows,): -1 where a factor's value is new."""
+        cells = X.new_zeros(len(X), dtype=torch.int64)
+        for levels, values in zip(self.levels, self._factor_values(X), strict=True):
+            digit, is_known = _find(levels, values)
+            base = (levels < torch.inf).count_nonzero()
+            cells = torch.where(is_known & (cells >= 0), cells * base + digit, -1)
+        return cells
+
+
+class Relative(Derivation):
+    """A number against the median of its category: their ratio, or their difference."""
+
+    kind = "relative"
+
+    def __init__(self, columns: Sequence[int] = (), is_ratio: bool = False) -> None:
+        """`columns` are the number and the category."""
+        super().__init__(columns)
+        self.is_ratio: Tensor = nn.Buffer(torch.tensor(is_ratio))
+        self.levels: Tensor = nn.Buffer(torch.empty(0, dtype=torch.float64))  # ascending
+        # (levels + 1,): the last is of all rows, and serves rare and unseen levels
+        self.medians: Tensor = nn.Buffer(torch.empty(0, dtype=torch.float64))
+
+    def forward(self, X: Tensor) -> Tensor:
+        at, is_known = _find(self.levels, Factor.plain(1).of(X.detach()[:, 1]))
+        median = self.medians[torch.where(is_known, at, len(self.levels))]
+        result = X[:, 0] / median if self.is_ratio else X[:, 0] - median
+        return result.clamp(-_LARGEST, _LARGEST)[:, None]
+
+    def learn(self, sample: np.ndarray) -> Relative:
+        """`sample` is (columns, rows), in which the number is not always missing."""
+        numbers, groups = sample[self.columns.tolist()].astype(np.float64)
+        groups = Factor.plain(1).of(torch.from_numpy(groups[numbers == numbers])).numpy()
+        numbers = numbers[numbers == numbers] + 0.0
+        order = np.lexsort((numbers, groups))
+        levels, starts, counts = np.unique(groups[order], return_index=True, return_counts=True)
+        is_common = counts >= _FEWEST_ROWS_FOR_A_MEDIAN
+        overall = quantiles.sorted_present(numbers)[len(numbers) // 2]
+        medians = numbers[order][starts + counts // 2][is_common]
+        self.levels = torch.from_numpy(np.append(levels[is_common], np.inf))  # so never empty
+        self.medians = torch.from_numpy(np.append(medians, [overall, overall]))
+        return self
+
+
+def distinct(values: Tensor, reach: int = 0) -> Tensor:
+    """Ascending, over all workers, and with the whole numbers within `reach` of each."""
+    found = np.concatenate(workers.gather(np.unique(values.numpy())))
+    return torch.from_numpy(np.unique(found[:, None] + np.arange(-reach, reach + 1)))
+
+
+def _find(ascending: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
+    """A valid index for each value, and whether the value is there."""
+    at = torch.searchsorted(ascending, values.contiguous()).clamp(max=len(ascending) - 1)
+    return at, ascending[at] == values

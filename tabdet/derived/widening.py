@@ -1,0 +1,64 @@
+"""The tables of a fit with derived columns added."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from tabdet.derived.columns import Derivation, TextDerivation
+from tabdet.derived.text_column import TextColumn
+from tabdet.objectives.problem import Added, Data
+from tabdet.table.table import Table
+
+
+def widened(
+    data: Data,
+    steps: Sequence[Derivation],
+    seen: Mapping[Derivation, list[Tensor]],
+    texts: Mapping[int, TextColumn] | None = None,
+) -> Data:
+    """`steps` must read only columns that `data` has already.
+
+    `seen` holds what `learn` returned for the steps that have learnt from these very rows.
+    """
+    if not steps:
+        return data
+
+    def columns_of(step: Derivation, table: Table) -> Tensor:
+        if step in seen and table is data.table:
+            return _held_out_view(seen[step], data)
+        if isinstance(step, TextDerivation):
+            assert texts is not None
+            return step.read(texts[int(step.columns)].tokens(table))
+        return step(table.values[:, step.columns].double())
+
+    table, *eval_sets = (
+        replace(own, values=torch.cat([own.values, *(columns_of(s, own) for s in steps)], 1))
+        for own in data.tables
+    )
+    sources, (_, n_of_text, varying, by_member) = data.sources, data.added
+    for step in steps:
+        if len(seen.get(step, ())) > 1:
+            varying += tuple(range(len(sources), len(sources) + step.width))
+            earlier = by_member or [own[:, :0] for own in seen[step]]
+            by_member = tuple(torch.cat(both, 1) for both in zip(earlier, seen[step], strict=True))
+        sources += step.sources(sources)
+        n_of_text += step.width * isinstance(step, TextDerivation)
+    return replace(
+        data,
+        table=table,
+        eval_sets=dict(zip(data.eval_sets, eval_sets, strict=True)),
+        added=Added(tuple(sources[data.n_columns :]), n_of_text, varying, by_member),
+    )
+
+
+def _held_out_view(seen: list[Tensor], data: Data) -> Tensor:
+    """Each row as a member that validates on it sees it, and else as the last member does."""
+    result = seen[-1].clone()
+    for own, fold in zip(seen, data.folds, strict=False):
+        if fold.valid is not None:
+            result[fold.valid] = own[fold.valid]
+    return result

@@ -1,0 +1,55 @@
+"""Reading the settings that say something of each column."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+from tabdet.settings import AnySettings
+from tabdet.table.columns import open_table
+from tabdet.table.schema import Schema, listed_positions
+
+_NEEDS = {"date_features": ("datetime", "dates"), "text_features": ("category", "text")}
+
+
+def by_position(settings: AnySettings, schema: Schema, X: Any) -> AnySettings:
+    """With lists of columns as ascending positions in the schema."""
+    table, lists = open_table(X), dict[str, Any]()
+    if settings.categorical_features is not None:
+        listed = listed_positions(settings.categorical_features, table.names, table.shape[1])
+        sources = schema.positions_in(X)
+        lists["categorical_features"] = [at for at, own in enumerate(sources) if own in listed]
+    constrained = directions(getattr(settings, "monotonic_cst", None), schema)
+    for name, (kind, noun) in _NEEDS.items():
+        if (entries := getattr(settings, name)) in ("auto", None):
+            continue
+        positions = {schema.position_of(entry, name, X): entry for entry in entries}
+        for at, entry in positions.items():
+            if schema.kinds[at] != kind and at not in schema.blank:
+                raise ValueError(f"{name} lists {entry!r}, which does not hold {noun}.")
+            if constrained[at]:
+                raise ValueError(f"{name} lists {entry!r}, so monotonic_cst could not hold for it.")
+        lists[name] = sorted(at for at in positions if at not in schema.blank)
+    return replace(settings, **lists)
+
+
+def directions(monotonic_cst: Any, schema: Schema) -> list[int]:
+    """For each column: 1 where predictions may only rise with it, -1 only fall, else 0."""
+    n_columns = len(schema.kinds)
+    names = schema.names or tuple(map(str, range(n_columns)))
+    if hasattr(monotonic_cst, "items"):  # a dict, or a pandas Series by name
+        given = {str(name): direction for name, direction in monotonic_cst.items()}
+        if unknown := sorted(set(given) - set(names)):
+            raise ValueError(f"monotonic_cst names columns that X lacks: {unknown}.")
+        found = [given.get(name, 0) for name in names]
+    else:
+        found = [0] * n_columns if monotonic_cst is None else list(monotonic_cst)
+    if len(found) != n_columns or any(each not in (-1, 0, 1) for each in found):
+        raise ValueError(f"monotonic_cst must give -1, 0 or 1 for each of the {n_columns} columns.")
+    for name, direction, levels in zip(names, found, schema.n_levels, strict=True):
+        if direction and levels:
+            raise ValueError(
+                f"monotonic_cst constrains {name!r}, but its categories have no order. "
+                "Give it an ordered dtype."
+            )
+    return list(map(int, found))

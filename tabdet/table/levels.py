@@ -1,0 +1,86 @@
+"""The levels that a model keeps of a category column, and finding values among them.
+
+A level is a canonical text. In a column of many levels, a rare one is likely to be a name, an
+identifier or a sentence, so only its hash is kept.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from tabdet.parallel import workers
+from tabdet.table.rows import text_hashes
+
+MAX_LEVELS = 1_000_000
+_FEW_LEVELS = 32
+_ROWS_TO_NAME = 5
+_ROWS_OF_A_COMMON_LEVEL = 10
+_HASHED = "\udfff"  # Half of a surrogate pair, with which no real text starts.
+
+
+def count(texts: Sequence[str], codes: np.ndarray) -> Counter[str]:
+    """The rows of each text over all workers, from the result of `Column.factorize`."""
+    own = dict(zip(texts, np.bincount(codes, minlength=len(texts)).tolist(), strict=True))
+    counts = Counter[str]()
+    for share in workers.gather(own):
+        counts.update(share)
+    return counts
+
+
+def is_open(counts: Counter[str]) -> bool:
+    """Whether a tenth of the rows have rare values, so that new rows will bring new ones."""
+    n_rare = sum(n for n in counts.values() if n < _ROWS_OF_A_COMMON_LEVEL)
+    return len(counts) > _FEW_LEVELS and 10 * n_rare >= counts.total()
+
+
+def keep(counts: Counter[str], label: str) -> tuple[str, ...]:
+    """The levels, in the order of their texts' code points."""
+    if len(counts) <= _FEW_LEVELS:
+        return tuple(sorted(counts))
+    n_with = Counter(counts.values())
+    # By Good and Turing's estimate, a value seen once comes back 2 * n2 / n1 times in as many rows.
+    singles_return = 40 * n_with[2] >= n_with[1] or not is_open(counts)
+    fewest = 1 if singles_return and len(counts) <= MAX_LEVELS else 2
+    texts = sorted(text for text, n in counts.items() if n >= fewest)
+    if len(texts) > MAX_LEVELS:
+        raise ValueError(
+            f"Found {len(texts):,} categories that recur in {label}, and at most "
+            f"{MAX_LEVELS:,} are supported. If it holds identifiers, drop it."
+        )
+    rare = [text for text in texts if counts[text] < _ROWS_TO_NAME]
+    hashed = dict(zip(rare, _hashed(rare), strict=True))
+    return tuple(hashed.get(text, text) for text in texts)
+
+
+def is_named(level: str) -> bool:
+    return not level.startswith(_HASHED)
+
+
+def named(levels: Sequence[str]) -> list[str]:
+    return list(filter(is_named, levels))
+
+
+def hashes(levels: Sequence[str]) -> np.ndarray:
+    """`text_hashes` of the texts that the levels stand for."""
+    result = text_hashes(levels)
+    for at, level in enumerate(levels):
+        if not is_named(level):
+            result[at] = int(level[1:], 16)
+    return result
+
+
+def find(texts: Sequence[str], places: Mapping[str, int]) -> np.ndarray:
+    """The float64 index of each text, NaN if it is no level. `places` maps levels to indices."""
+    index = np.array([places.get(text, np.nan) for text in texts], float)
+    if len(places) and len(absent := np.flatnonzero(np.isnan(index))):
+        index[absent] = [
+            places.get(each, np.nan) for each in _hashed([texts[i] for i in absent.tolist()])
+        ]
+    return index
+
+
+def _hashed(texts: Sequence[str]) -> list[str]:
+    return [f"{_HASHED}{each:x}" for each in text_hashes(texts).tolist()]

@@ -1,0 +1,173 @@
+"""Short runs of boosting that settle which derived columns a fit gets, whatever its family."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import product
+from typing import Any
+
+import numpy as np
+import torch
+
+from tabdet.derived import screening, statistics
+from tabdet.derived.crosses import Cross, Factor, Relative
+from tabdet.derived.dates import SECONDS_IN_A_DAY
+from tabdet.derived.statistics import Terms
+from tabdet.derived.widening import widened
+from tabdet.exact import rng
+from tabdet.learning.derivation import DatesAndText
+from tabdet.learning.learner import Stages
+from tabdet.learning.prepare import Setup
+from tabdet.objectives import supervised
+from tabdet.parallel import workers
+from tabdet.settings import seed_of
+from tabdet.table import quantiles
+from tabdet.trees import autotune
+from tabdet.trees import settings as defaults
+from tabdet.trees.booster import Booster
+from tabdet.trees.initial_forest import initial_forest
+
+_MOST_CROSSES = 3
+_MOST_OUTPUTS = 3
+_FEWEST_ROWS = 500
+_SCREENED_ROWS = 30_000
+_FEW_VALUES = 100
+_PERIODS = 3600, 6 * 3600, SECONDS_IN_A_DAY, 7 * SECONDS_IN_A_DAY
+_REACH = 2
+_BASE_TREES = {
+    "n_estimators": 40,
+    "learning_rate": 0.3,
+    "max_leaf_nodes": 15,
+    "min_samples_leaf": 20,
+}
+_LEAST_GAIN = 0.015  # Some of a short run's gain is only that it gets further in its few rounds.
+
+
+def with_derived_columns(given: Setup) -> Stages[Setup]:
+    deriving, score = DatesAndText(given), None
+    setup = deriving.setup_with(deriving.text_columns)
+    if given.encoding.target is None:
+        return setup
+    if deriving.sure_text_columns != deriving.text_columns and _suits_trials(given):
+        plainer = deriving.setup_with(deriving.sure_text_columns)
+        score, its_score = (yield from _score(setup)), (yield from _score(plainer))
+        if autotune.is_better(its_score, score, given.data):
+            setup, score = plainer, its_score
+    del deriving  # It holds the tokens.
+    if setup.recipe.warm_start is None:
+        result = yield from _search(setup, score)
+    else:
+        inherited = [each for each in setup.inherited_derivations if isinstance(each, Cross)]
+        base = (yield from _base(setup)) if inherited and setup.learns_statistics else None
+        result = _with(setup, inherited, base)
+    n_crosses = sum(isinstance(each, Cross | Relative) for each in result.derivations)
+    return replace(result, settings=replace(result.settings, n_crosses=n_crosses))
+
+
+def _search(setup: Setup, score: float | None) -> Stages[Setup]:
+    """`score` is that of a trial without crosses, if there has been one."""
+    wanted = setup.settings.n_crosses
+    if not wanted or setup.recipe.pretrained or (wanted == "auto" and not _suits_crosses(setup)):
+        return setup
+    factors, numbers, categories = _candidates(setup)
+    if len(factors) < 2 and not (numbers and categories):
+        return setup
+    base = yield from _base(setup)
+    gains = base.result().column_importances().tolist()
+    ranked = screening.Candidates(
+        sorted(factors, key=lambda factor: -gains[factor.column]),
+        sorted(numbers, key=lambda column: -gains[column]),
+        sorted(categories, key=lambda column: -gains[column]),
+    )
+    sample, most = _sample(base), _MOST_CROSSES if wanted == "auto" else wanted
+    with workers.joined(None):
+        found = screening.best(sample, ranked, setup.data.sources, most)
+    # Relative numbers come first, so that a warm start can add them with the dates' columns.
+    crossed = _with(setup, sorted(found, key=lambda each: each.uses_targets), base)
+    if not found or wanted != "auto":
+        return crossed
+    before = (yield from _score(setup)) if score is None else score
+    after = yield from _score(crossed)
+    return crossed if autotune.is_better(after, before, setup.data, _LEAST_GAIN) else setup
+
+
+def _suits_trials(setup: Setup) -> bool:
+    return setup.stops_early and defaults.suits_trials(setup.origin["n_rows"])
+
+
+def _suits_crosses(setup: Setup) -> bool:
+    assert setup.encoding.target is not None
+    wants_plain_columns = setup.is_additive or getattr(setup.settings, "n_pairs", None) == 0
+    fits = (
+        setup.origin["n_rows"] >= _FEWEST_ROWS and setup.encoding.target.n_scores <= _MOST_OUTPUTS
+    )
+    return fits and _suits_trials(setup) and not wants_plain_columns
+
+
+def _candidates(setup: Setup) -> tuple[list[Factor], list[int], list[int]]:
+    """Factors of crosses, and the numbers and categories of relative numbers."""
+    data, schema, constrained = setup.data, setup.encoding.schema, setup.constrained
+    sample = quantiles.sampled_columns(data.table, seed_of(setup.settings))
+    of_text = range(data.n_columns, data.n_columns + data.added.n_of_text)
+    factors, numbers, categories = [], [], []
+    for column, (n_levels, own) in enumerate(zip(setup.n_levels, data.sources, strict=True)):
+        n_values = len(np.unique(quantiles.sorted_present(sample[column])))
+        if n_values < 2 or column in of_text or any(constrained[at] for at in own):
+            continue
+        if column < data.n_columns and schema.kinds[column] == "datetime":
+            has_periods = data.time is None and column in setup.settings.date_features
+            factors += [
+                Factor(*own, column) for own in product((0, _REACH), _PERIODS) if has_periods
+            ]
+        elif n_levels or (n_values <= _FEW_VALUES and column != data.time):
+            factors.append(Factor.plain(column))
+            categories += [column] * bool(n_levels and column not in schema.open_ended)
+        if column < data.n_columns and schema.kinds[column] == "number" and n_values > 10:
+            numbers += [column] * (column != data.time)
+    return factors, numbers, categories
+
+
+def _sample(base: Booster) -> screening.Sample:
+    data, terms = base.problem.data, Terms.at(base.problem, base.training_scores(0))
+    rows = data.table.sample(rng.stream(seed_of(base.settings), "crosses"), _SCREENED_ROWS)
+    parts = data.table.values.double(), terms.by_row, statistics.buckets(data, 0)
+    values, by_row, bucket = (workers.concatenate(part[rows]) for part in parts)
+    return screening.Sample(values, terms._replace(by_row=by_row), bucket)
+
+
+def _with(setup: Setup, steps: Sequence[Any], base: Booster | None) -> Setup:
+    """Without a `base`, crosses keep what they have learnt."""
+    data, seen = setup.data, {}
+    if base is not None and (crosses := [each for each in steps if each.uses_targets]):
+        members = range(len(base.members))
+        plain = Terms.at(base.problem)
+        terms = [plain.beside(Terms.at(base.problem, base.training_scores(m))) for m in members]
+        seen = {each: each.learn(data.table.values, terms, data) for each in crosses}
+    return replace(setup, data=widened(data, steps, seen), derivations=(*setup.derivations, *steps))
+
+
+def _base(setup: Setup) -> Stages[Booster]:
+    """Small trees for each member, whose residuals the crosses learn. Larger ones would fit the
+    cells themselves, and leave each row's residual in those of its neighbours."""
+    n_members = None if len(statistics.distinct_trains(setup.data)) > 1 else 1
+    return (yield from _run(setup, n_members, **_BASE_TREES))
+
+
+def _score(setup: Setup) -> Stages[float]:
+    n_members = autotune.trial_members(setup.origin["n_rows"])
+    return autotune.mean_score((yield from _run(setup, n_members)))
+
+
+def _run(setup: Setup, n_members: int | None, **changes: Any) -> Stages[Booster]:
+    """With the first members alone, or with all."""
+    problem, _ = supervised.build(setup.encoding.target, setup.data, setup.settings)
+    problem = problem if n_members is None else problem.with_members(n_members)
+    n_rows, seed = setup.origin["n_rows"], seed_of(setup.settings)
+    usual = defaults.resolve_limits(defaults.BoostSettings(random_state=seed), n_rows, True, 0)
+    usual = autotune.shortened(defaults.with_plain_trees(usual, n_rows), len(problem.start))
+    settings, device = replace(usual, **changes), setup.hardware.device
+    forest = initial_forest(problem, setup.n_levels, settings)
+    free = torch.zeros(len(setup.n_levels), dtype=torch.float64)
+    yield (booster := Booster(forest, problem, settings, free, device, stage="trials"))
+    return booster
