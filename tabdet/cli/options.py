@@ -14,6 +14,7 @@ _CHARACTER = Rule(lambda value: isinstance(value, str) and len(value) == 1, "one
 _TEXT = Rule(lambda value: isinstance(value, str), "text")
 LAYOUT = ("delimiter", "encoding", "header", "skip")
 CELL_FORMAT = ("missing", "not_missing", "decimal", "thousands", "date_format")
+COLUMN_SETTINGS = "time_column", "offset_column"
 REPEATABLE = [
     *(f"--data.{name}" for name in ("ignore", "missing", "not_missing", "date_format")),
     *("--keep", "--model.categorical_features"),
@@ -22,7 +23,9 @@ REPEATABLE = [
 
 @dataclass(kw_only=True)
 class DataOptions:
-    path: Any = setting(None, _TEXT.or_one_of(None), "The table: a CSV, TSV or Parquet file.")
+    path: Any = setting(
+        None, _TEXT.or_one_of(None), "The table: CSV, TSV, Parquet, or a folder of Parquet."
+    )
     target: Any = setting(None, CHECKED_LATER, "The column to predict, or several, as a,b.")
     task: Any = setting(
         "auto",
@@ -51,17 +54,19 @@ class DataOptions:
         "true or false: whether the first line has names. By default it has, unless it has "
         "numbers wherever the next lines do.",
     )
-    skip: Any = setting(0, integer(0), "Lines above the table.")
+    skip: Any = setting(0, integer(0), "Lines above the table. By default a title is detected.")
     missing: Any = setting(
         None, CHECKED_LATER, "What else stands for no value, beside NA, NaN, NULL, ? and the like."
     )
     not_missing: Any = setting(None, CHECKED_LATER, "Any of those that are values after all.")
-    decimal: Any = setting(None, one_of(".", ",", None), "The decimal mark, if it is not a point.")
+    decimal: Any = setting(
+        None, one_of(".", ",", None), "The decimal mark, where a file is in doubt."
+    )
     thousands: Any = setting(
         None, one_of(",", ".", " ", "'", None), "What separates thousands, if anything."
     )
     date_format: Any = setting(
-        None, CHECKED_LATER, "Such as %d/%m/%Y, for dates that do not start with the year."
+        None, CHECKED_LATER, "Such as %d/%m/%Y, for dates in doubt or of a rare form."
     )
 
     @classmethod

@@ -14,7 +14,7 @@ from typing import Any, NoReturn
 from jsonargparse import ArgumentParser
 
 from tabdet.cli.main import COMMANDS
-from tabdet.cli.options import REPEATABLE
+from tabdet.cli.options import COLUMN_SETTINGS, REPEATABLE
 
 _COLUMN, _WIDTH = 27, 100
 _NOISE = re.compile(
@@ -48,6 +48,9 @@ class Parser(ArgumentParser):
             name, equals, value = word.partition("=")
             if name in REPEATABLE:
                 gathered.setdefault(name, []).append(value if equals else next(remaining, ""))
+            elif name.startswith("--model.") and name.split(".")[-1] in COLUMN_SETTINGS:
+                # In a list, a name such as `off` is not read as YAML.
+                words.append(f"{name}={json.dumps([value if equals else next(remaining, '')])}")
             else:
                 words.append(word)
         words += [f"{name}={json.dumps(values)}" for name, values in gathered.items()]

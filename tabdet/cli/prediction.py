@@ -115,7 +115,7 @@ def test(arguments: Sequence[str]) -> None:
 def _parser(command: str, roles: tuple[str, ...]) -> Parser:
     parser = Parser(**described(command, "MODEL FILE [options]", _INHERITED))
     parser.add_argument("model", type=as_typed, help="A model file.")
-    parser.add_argument("file", type=as_typed, help="The table: a CSV, TSV or Parquet file.")
+    parser.add_argument("file", type=as_typed, help="CSV, TSV, Parquet, or a folder of Parquet.")
     parser.add_argument("--device", type=str, default="auto", help="cpu or cuda.")
     add_data_options(parser, (*roles, *LAYOUT, *CELL_FORMAT))
     return parser
@@ -133,7 +133,7 @@ def _opened_job(config: Any) -> Iterator[_Job]:
     fitted = fitted_of(model.set_params(device=config.device))
     record = fitted.origin.get("command_line", {})
     options = _inherit(DataOptions.of(config.data.as_dict()), record)
-    with opened(config.file, options) as source:
+    with opened(config.file) as source:
         file = tables.file_for_model(source, options, fitted.encoding.columns, record)
         yield _Job(model, fitted, record, options, file)
 

@@ -75,4 +75,5 @@ def _task(table: TrainingTable, is_inferred: bool) -> str:
 
 
 def _brief(value: object) -> str:
+    value = value.astype("M8[us]").item() if isinstance(value, np.datetime64) else value
     return f"{value:.7g}" if isinstance(value, float) else str(value).removesuffix(" 00:00:00")

@@ -11,10 +11,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tabdet.cli import columns
+from tabdet.cli.cell_format import CellFormat
 from tabdet.cli.columns import Arrays, Reader, Readers
 from tabdet.cli.options import DataOptions, as_list
 from tabdet.cli.source import Source
-from tabdet.cli.table_file import TableFile, folded, numbered
+from tabdet.cli.survey import looks
+from tabdet.cli.table_file import TableFile, folded, numbered, say
 from tabdet.table.cells import show
 from tabdet.table.columns import Frame
 from tabdet.table.schema import Schema
@@ -42,21 +44,22 @@ def read_training(
     file = TableFile(source, options, expected)
     readers = extra_readers(file, options, ("weight", "offset", "groups"))
     targets = file.find_all(options.target, "--data.target")
-    taken = [*targets, *(each.position for own in readers.values() for each in own.values())]
-    if repeated := [at for at in targets if taken.count(at) > 1]:
+    used = [*targets, *(each.position for own in readers.values() for each in own.values())]
+    if repeated := [at for at in targets if used.count(at) > 1]:
         raise ValueError(f"Column {file.names[repeated[0]]!r} is given for two purposes.")
-    taken += file.find_all(options.ignore, "--data.ignore")
+    taken = used + file.find_all(options.ignore, "--data.ignore")
     features = [at for at in file.possible_inputs if at not in taken]
     if not features:
         raise ValueError(f"{file.label} has no column to learn from, only {show(file.names)}.")
     declared = file.find_all(categorical, "--model.categorical_features")
     if strays := [file.names[at] for at in declared if at not in features]:
         raise ValueError(f"--model.categorical_features names {strays[0]!r}, which is no input.")
-    found = columns.survey(file, targets + features * (schema is None))
+    if file.kinds is None:
+        file.survey(used + features)
     if schema is None:
         for at in features:
             file.find(file.names[at], "the model")  # Raises if the name is used twice.
-        readers["X"] = {file.names[at]: _reader(file, at, *found[at], declared) for at in features}
+        readers["X"] = {file.names[at]: _reader(file, at, declared, categorical) for at in features}
     else:
         readers["X"] = model_readers(file, schema, features)
         if clash := [name for name, each in readers["X"].items() if each.position not in features]:
@@ -69,25 +72,25 @@ def read_training(
                 f"The pretrainer was not fitted on {show([file.names[at] for at in extra])}. "
                 "Leave such columns out with --data.ignore."
             )
-    readers["y"] = {file.names[at]: Reader(at, "category") for at in targets}
-    has_numbers = all(found[at][0] == "number" for at in targets)
-    if options.task == REGRESSION or (options.task == "auto" and has_numbers):
+    kinds = list(map(file.kind_of, targets))
+    labels = readers["y"] = {file.names[at]: Reader(at, "category") for at in targets}
+    if options.task == REGRESSION or (options.task == "auto" and set(kinds) == {"number"}):
         advice = "If the column holds classes, pass --data.task classification."
-        readers["numbers"] = {file.names[at]: Reader(at, "number", None, advice) for at in targets}
+        readers["y"] = {file.names[at]: Reader(at, "number", None, advice) for at in targets}
     arrays = columns.read_whole(file, readers)
     n_rows = len(next(iter(arrays["X"].values())))
     arrays = _labelled(arrays | {"row": {"": np.arange(1, n_rows + 1)}}, file, options)
-    numbers = arrays.pop("row")[""]
-    task, label_texts = _task(options.task, arrays), {}
-    if task == REGRESSION:
-        arrays["y"], readers["y"] = arrays["numbers"], readers["numbers"]
-    elif task is not None:
-        for name, at in zip(arrays["y"], targets, strict=True):
-            kind = found[at][0] if found[at][1] else "category"
+    numbers, task, label_texts = arrays.pop("row")[""], _task(options.task, arrays["y"]), {}
+    if task not in (None, REGRESSION):
+        if readers["y"] is not labels:  # The numbers are classes, which keep their own text.
+            readers["y"], texts = labels, columns.read_whole(file, {"y": labels})["y"]
+            arrays["y"] = {name: own[numbers - 1] for name, own in texts.items()}
+        for name, at, kind in zip(labels, targets, kinds, strict=True):
             if options.task == "auto":
                 _refuse_numbers_as_labels(name, arrays["y"][name], file)
-            arrays["y"][name], label_texts[name] = _labels(arrays["y"][name], kind, file)
-    readers.pop("numbers", None)
+            arrays["y"][name], label_texts[name] = _labels(
+                arrays["y"][name], kind, file.format_of(at)
+            )
     inputs = {reader.position: name for name, reader in readers["X"].items()}
     categories = [inputs[at] for at in declared]
     return TrainingTable(as_rows(arrays), task, categories, label_texts, file, readers, numbers)
@@ -96,6 +99,7 @@ def read_training(
 def read_like(table: TrainingTable, source: Source, options: DataOptions) -> Rows:
     """Read a validation file, with the column kinds of the training file."""
     file = TableFile(source, options, table.file.names if table.file.has_header else ())
+    file.follow(table.file.style)
     readers = {
         role: {
             name: replace(each, position=file.find(table.file.names[each.position], "the model"))
@@ -131,6 +135,7 @@ def file_for_model(source: Source, options: DataOptions, schema: Schema, record:
     if was_headerless and options.header is None and file.kinds is None:
         is_named = set(file.names) >= set(schema.names or ()) and file.has_header
         file = TableFile(source, replace(options, header=is_named))
+    file.follow(record.get("style", {}))
     if file.has_header or schema.names is None:
         return file
     if not was_headerless and options.header is None:
@@ -187,7 +192,7 @@ def _labelled(arrays: Arrays, file: TableFile, options: DataOptions) -> Arrays:
                     f"Column {name!r} of {file.label}, for --data.{role}, has no value in data "
                     f"row {gaps.argmax() + 1}."
                 )
-    for name, values in [*arrays.get("numbers", {}).items(), *arrays["y"].items()]:
+    for name, values in arrays["y"].items():
         gaps = _gaps(values) & counts
         if gaps.any() and not options.drop_unlabelled:
             raise ValueError(
@@ -217,42 +222,50 @@ def _gaps(values: np.ndarray) -> np.ndarray:
     return np.equal(values, np.array(None)) if values.dtype == object else np.isnan(values)
 
 
-def _reader(file: TableFile, at: int, kind: str, is_pure: bool, declared: list[int]) -> Reader:
+def _reader(file: TableFile, at: int, declared: list[int], categorical: Any) -> Reader:
+    own, kind = file.surveys.get(at), file.kind_of(at)
     if at in declared:
-        return Reader(at, "code" if is_pure and kind in ("number", "flag") else "category")
+        is_plain = not own or (len(own.looks) < 2 and not own.holds_codes)
+        return Reader(at, "code" if is_plain and kind in ("number", "flag") else "category")
+    if own and own.holds_codes and (declared or categorical is None):
+        say(
+            f"reading {file.names[at]!r} as categories: as numbers, its codes would lose digits. "
+            "--model.categorical_features [] makes them numbers."
+        )
+        return Reader(at, "category")
     name = quote(file.names[at])
     advice = f"To read the column as categories, pass --model.categorical_features {name}."
     return Reader(at, kind, None, advice)
 
 
-def _task(choice: str, arrays: Arrays) -> str | None:
-    if not arrays["y"]:
+def _task(choice: str, targets: dict[str, np.ndarray]) -> str | None:
+    if not targets:
         return None
-    if choice == "auto" and "numbers" in arrays:
-        distinct = map(np.unique, arrays["numbers"].values())
+    if choice == "auto" and all(own.dtype != object for own in targets.values()):
+        distinct = map(np.unique, targets.values())
         are_classes = all(len(v) <= _MOST_CLASSES_TO_INFER and not (v % 1).any() for v in distinct)
         choice = CLASSIFICATION if are_classes else REGRESSION
     if choice == REGRESSION:
         return choice
-    return CLASSIFICATION if len(arrays["y"]) == 1 else MULTITASK
+    return CLASSIFICATION if len(targets) == 1 else MULTITASK
 
 
 def _refuse_numbers_as_labels(name: str, texts: np.ndarray, file: TableFile) -> None:
     distinct = sorted(set(texts))
-    if (n_numbers := file.cell_format.looks(distinct)["number"]) > _MOST_CLASSES_TO_INFER:
+    if (n_numbers := looks(file.cell_format, distinct)["number"]) > _MOST_CLASSES_TO_INFER:
         raise ValueError(
             f"The target {name!r} is text, yet holds {n_numbers} different numbers "
             f"({show([distinct[0], distinct[-1]])}). Pass --data.task regression or classification."
         )
 
 
-def _labels(texts: np.ndarray, kind: str, file: TableFile) -> tuple[np.ndarray, dict[str, str]]:
+def _labels(texts: np.ndarray, kind: str, form: CellFormat) -> tuple[np.ndarray, dict[str, str]]:
     """Parse numeric and boolean labels, so that the model equals one fitted from Python.
 
     Also returns each class as written in the file, keyed by its canonical text.
     """
     distinct = sorted(set(texts))
-    codes = {text: columns.format_of(file, kind).as_code(text) for text in distinct}
+    codes = {text: form.as_code(text) for text in distinct}
     if kind not in ("number", "flag") or None in codes.values():
         counts = Counter(map(folded, distinct))
         if twins := [text for text in distinct if counts[folded(text)] > 1]:

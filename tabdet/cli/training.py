@@ -16,8 +16,9 @@ from lightning.fabric.utilities.exceptions import MisconfigurationException
 import tabdet
 from tabdet.cli import families, reports, tables, writing
 from tabdet.cli.lightning_cli import TrainingCLI
-from tabdet.cli.options import as_list
+from tabdet.cli.options import COLUMN_SETTINGS, as_list, entries
 from tabdet.cli.source import opened
+from tabdet.cli.table_file import folded
 from tabdet.cli.tables import TrainingTable
 from tabdet.estimators.base import fitted_of, run_with
 from tabdet.objectives.losses import LOSSES
@@ -39,7 +40,7 @@ def fit(arguments: Sequence[str], command: str = "fit") -> None:
     table, model = _prepare(cli)
     eval_set = None
     if data.valid_path is not None:
-        with opened(data.valid_path, data) as source:
+        with opened(data.valid_path) as source:
             eval_set = tuple(tables.read_like(table, source, data))
     rows = table.rows._asdict()
     if table.task is None:
@@ -135,17 +136,30 @@ def _prepare(cli: TrainingCLI) -> tuple[TrainingTable, Any]:
     running, trainer_options = _split_trainer_options(cli.trainer_options)
     if data.task == "auto" and str(settings.get("loss")) in LOSSES:
         data = replace(data, task=LOSSES[settings["loss"]].task)
-    _check_settings(cli.family, settings)
+    _check_settings(cli.family, {k: v for k, v in settings.items() if k not in COLUMN_SETTINGS})
 
     schema = settings.get("pretrainer") and fitted_of(settings["pretrainer"]).encoding.schema
-    with opened(data.path, data) as source:
+    with opened(data.path) as source:
         table = tables.read_training(source, data, settings["categorical_features"], schema)
     settings["categorical_features"] = table.declared or None
+    for name in set(COLUMN_SETTINGS) & set(settings):
+        settings[name] = _as_columns(settings[name], list(table.readers["X"]))
     model = families.build(cli.family, table.task, settings).set_params(**running)
     run_with(model, trainer_options, command_line=_record(cli, table))
     if _is_first_worker(cli):
         print(reports.training_table(table, is_inferred=data.task == "auto"), flush=True)
     return table, model
+
+
+def _as_columns(value: Any, names: list[str]) -> Any:
+    """A word is an input's name if it can be. Else it is a position among the inputs, or null."""
+    known: dict[str, Any] = {"null": None} | {str(at): at for at in range(len(names))}
+    known |= {folded(name): name for name in names}
+    found = []
+    for entry in entries(value):
+        words = as_list(entry, names) if isinstance(entry, str) else []
+        found += [w if w in names else known.get(folded(w), w) for w in words] or [entry]
+    return found if len(found) > 1 else next(iter(found), None)
 
 
 def _is_first_worker(cli: TrainingCLI) -> bool:
@@ -219,6 +233,7 @@ def _record(cli: TrainingCLI, table: TrainingTable) -> dict[str, Any]:
         "config": config,
         "columns": table.file.names,
         "has_header": table.file.has_header,
+        "style": table.file.style,
         "roles": {role: list(readers) for role, readers in table.readers.items() if role != "X"},
         "spellings": table.label_texts,
     }

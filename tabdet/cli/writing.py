@@ -15,7 +15,7 @@ import duckdb
 import numpy as np
 
 from tabdet.atomic import check_writable, replacing
-from tabdet.cli.source import OTHER_SUFFIXES, PARQUET_SUFFIXES
+from tabdet.cli.source import OTHER_SUFFIXES, PARQUET_SUFFIXES, parts_of
 from tabdet.table.target import Target
 
 Chunk = dict[str, np.ndarray]
@@ -33,7 +33,7 @@ def check_format(output: str) -> None:
 
 def check_output(output: str, inputs: Sequence[Any]) -> None:
     check_writable(output)
-    for each in filter(None, inputs):
+    for each in [path for own in filter(None, inputs) for path in (own, *parts_of(str(own)))]:
         if Path(output).exists() and Path(each).exists() and Path(output).samefile(each):
             raise ValueError(f"--output {output} is also an input, which it would overwrite.")
 

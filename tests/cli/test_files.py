@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 import tabdet
-from tabdet.cli import source
+from tabdet.cli import table_file
 from tests.cli.options import BOOST, FIT, TREES
 
 
@@ -258,7 +258,7 @@ def test_missing_targets(run, frame):
 def test_chunks_leave_no_trace(run, frame, monkeypatch):
     run(FIT)
     whole = run("predict m.tabdet train.csv --keep visits").out
-    monkeypatch.setattr(source, "_CELLS_PER_CHUNK", 100)
+    monkeypatch.setattr(table_file, "_CELLS_PER_CHUNK", 100)
     assert run(FIT).fingerprint == python_model(frame).fingerprint_
     assert run("predict m.tabdet train.csv --keep visits").out == whole
     Path("train.csv").write_text(with_cell(frame, "ratio", "oops"), "utf-8")
