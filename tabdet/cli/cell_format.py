@@ -27,6 +27,7 @@ _NAMED_MONTHS = ["%d %b %Y", "%b %d %Y", "%Y %b %d", "%d %b %y", "%b %d %y"]
 _DAY_AND_TIME = re.compile(r"(.+?)(?:(?:,? +|T)(\d\d?:\d\d.*))?")
 _TIME = re.compile(r"(\d\d?)(:\d\d(?::\d\d(?:\.\d+)?)?)\s?([AP]M)? ?(Z|UTC|[-+][\d:]+)?", re.I)
 _SIGNS = str.maketrans("\N{MINUS SIGN}\xa0\u202f\u2009\N{RIGHT SINGLE QUOTATION MARK}", "-   '")
+_SIGNS |= {0xFEE0 + code: code for code in b"0123456789.-"}  # full-width forms
 
 
 class Misfit(Exception):
@@ -107,7 +108,7 @@ class CellFormat:
         if moment is None and (parts := _DAY_AND_TIME.fullmatch(text)):
             day = _parsed(parts[1], *self.date_formats, self.spelling, "%Y-%m-%d", "%Y/%m/%d")
             time = _time_of_day(parts[2] or "0:00")
-            moment = day and time and dt.datetime.combine(day, time)
+            moment = dt.datetime.combine(day, time) if day and time else None
         return moment and moment.replace(tzinfo=None) - (moment.utcoffset() or dt.timedelta())
 
     def _advice_on(self, odd: str, kind: str) -> str:

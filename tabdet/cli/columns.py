@@ -137,7 +137,8 @@ def _settle(file: TableFile, readers: list[Reader]) -> None:
             own.form, value = form, form.value(own.example, kind_from(own.looks))
             if value and form.spelling and (form.spelling != "." or own not in clear):
                 value = str(value).removesuffix(" 00:00:00")
-                say(f"in {column}, reading {own.example!r} as {value}, and the rest alike.")
+                why = "" if own in clear or form.side in others else ", as training would"
+                say(f"in {column}, reading {own.example!r} as {value}{why}, and the rest alike.")
     _refuse(faults)
 
 

@@ -51,7 +51,7 @@ def training_table(table: TrainingTable, is_inferred: bool) -> str:
     lines = [f"Read {X.shape[0]:,} rows of {file.label}"]
     if not file.has_header:
         lines[0] += ", whose first line is data and not a header"
-    shown = [row for at, row in rows.items() if at not in file.unused]
+    shown = [row for at, row in rows.items() if at not in file.unused or not file.has_header]
     lines += [aligned([("column", "read as", "missing", "values"), *shown])]
     if table.task is not None:
         lines += ["", _task(table, is_inferred)]

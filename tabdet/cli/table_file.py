@@ -8,7 +8,7 @@ import sys
 import unicodedata
 import warnings
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from itertools import islice
+from itertools import islice, takewhile
 from typing import Any
 
 from tabdet.cli.cell_format import CellFormat
@@ -34,11 +34,11 @@ class TableFile:
         self.label, self.cell_format = source.label, CellFormat(options)
         self.has_header, self.delimiter = True, ""
         self.kinds: list[str] | None = None  # as Parquet stores them
-        self.unused: set[int] = set()  # Columns with no name and no value, as after a last comma.
+        self.unused: set[int] = set()  # Columns without a name or value, as after a last comma.
         self.writes_every_row = False  # At prediction, blank rows get an output too.
         self.surveys: dict[int, Survey] = {}
         self.usual: list[str] | None = None  # After training: the spellings that it met.
-        self._expected = {folded(name) for name in expected if not re.fullmatch(r"-?\d\d?", name)}
+        self._expected = set(map(folded, expected))
         self._has_row_labels = self._is_checked = False
         if source.is_parquet:
             self._parquet = Parquet(source)
@@ -60,20 +60,19 @@ class TableFile:
             self.has_header = self._has_names(rows[0]) or not self._is_data(rows)
         given = rows[0] if self.has_header else [""] * text.width
         self.names = [name or numbered(at) for at, name in enumerate(given)]
-        if self.has_header:
-            self.unused = {at for at in range(text.width) if not any(row[at] for row in rows)}
-            self._has_row_labels = not given[0]
-            if _is_sparse(given, rows):
-                raise ValueError(
-                    f"The first line of {self.label} ({show(list(filter(None, given)))}) leaves "
-                    "most columns without a name. If it is a title, pass --data.skip 1."
-                )
+        self.unused = {at for at in range(text.width) if not any(row[at] for row in rows)}
+        self._has_row_labels = not given[0]
+        if self.has_header and _is_sparse(given, rows):
+            raise ValueError(
+                f"The first line of {self.label} ({show(list(filter(None, given)))}) leaves most "
+                "columns without a name. If it is a title, pass --data.skip 1."
+            )
 
     @property
     def possible_inputs(self) -> list[int]:
         """Candidate features. A saved data frame index is left out: it would leak row order."""
-        index = {at for at, name in enumerate(self.names) if _PANDAS_INDEX.fullmatch(name)}
-        left_out = self.unused | index | ({0} if self._has_row_labels else set())
+        left_out = {at for at, name in enumerate(self.names) if _PANDAS_INDEX.fullmatch(name)}
+        left_out |= {*self.unused, *[0] * self._has_row_labels} if self.has_header else set()
         return [at for at in range(len(self.names)) if at not in left_out]
 
     @property
@@ -84,8 +83,9 @@ class TableFile:
 
     def follow(self, style: dict[str, Any]) -> None:
         """A file with another delimiter has another author, of whom training tells nothing."""
-        met = style.get("spellings", []) * (style.get("delimiter") == self.delimiter)
-        self.usual = met + ["."] * (self.delimiter == "," and all(s[0] != "," for s in met))
+        met = style.get("spellings", [])
+        is_plain = self.delimiter == "," and not any(each[0] == "," for each in met)
+        self.usual = met * (style.get("delimiter") == self.delimiter) + ["."] * is_plain
 
     def survey(self, positions: Iterable[int]) -> None:
         """Look through those of these columns that hold text, unless that is done."""
@@ -133,7 +133,7 @@ class TableFile:
             # Typed cells are small, and each chunk decodes its row groups anew.
             yield from self._parquet.chunks(wanted, size * (8 if self.writes_every_row else 512))
             return
-        rows, last = self._rows(), []
+        rows, last = self._rows(), list[list[str]]()
         while chunk := list(islice(rows, size)):
             columns, last = list(zip(*chunk, strict=True)), [*last[-2:], *chunk]
             yield [list(map(str.strip, columns[at])) for at, _ in wanted]
@@ -155,7 +155,8 @@ class TableFile:
             warnings.warn(f"Skipped {n_blank} row(s) of {self.label} with no value.", stacklevel=1)
 
     def _has_names(self, row: list[str]) -> bool:
-        return not self._expected.isdisjoint(map(folded, row))
+        names = self._expected - set(map(str, range(-len(row), len(row))))  # Those are positions.
+        return not names.isdisjoint(map(folded, row))
 
     def _find_top(self, rows: list[list[str]], header: bool | None) -> int:
         """The table's first row. What lies above a header is a title; else only a lone field is."""
@@ -169,20 +170,27 @@ class TableFile:
             below = [row for row in rows[at:] if len(row) == width]
             if (at == full[0] and at in named) or not self._is_data(below):
                 return at
-        return next((at for at, row in enumerate(top) if len(row) > 1 or width == 1), 0)
+        lone = takewhile(lambda row: width > 1 and not any(row[1:]), top[:-1])
+        titles = takewhile(lambda row: len(row) == 1 or self._heads_values([row, *table]), lone)
+        return len(list(titles))
+
+    def _heads_values(self, rows: list[list[str]]) -> bool:
+        """Whether the first row has a word above a column of numbers or dates."""
+        form, columns = self.cell_format, zip(*rows, strict=True)
+        below = (looks(form, cells[1:]) for cells in columns if looks(form, cells[:1])["category"])
+        return any(each and kind_from(each) != "category" for each in below)
 
     def _is_data(self, rows: list[list[str]]) -> bool:
         """Whether the first row looks like data rather than a header, judged by the rows below."""
-        first, columns = rows[0], list(zip(*rows, strict=True))
+        first = rows[0]
         if first == [str(at) for at in range(len(first))] and len(first) > 1:
             return False  # pandas numbers the columns of an array like this.
-        own = [looks(self.cell_format, [cell]) for cell in first]
-        for look, cells in zip(own, columns, strict=True):
-            below = look["category"] and looks(self.cell_format, cells[1:])
-            if below and kind_from(below) != "category":
-                return False
+        own = looks(self.cell_format, first)
+        if self._heads_values(rows):  # Among numbers with decimals, a word is a faulty value.
+            return first[0][:1].isdigit() and any(re.fullmatch(r"-?\d+\.\d+", c) for c in first)
+        columns = zip(*rows, strict=True)
         n_recurring = sum(bool(cells[0]) and cells[0] in cells[1:] for cells in columns)
-        return any(look and not look["category"] for look in own) or 2 * n_recurring > len(first)
+        return own.total() > own["category"] or 2 * n_recurring > len(first)
 
     def _refuse_totals(self, rows: list[list[str]]) -> None:
         at, word = next((at, cell) for at, cell in enumerate(rows[-1]) if cell.strip())

@@ -56,10 +56,18 @@ def read_training(
         raise ValueError(f"--model.categorical_features names {strays[0]!r}, which is no input.")
     if file.kinds is None:
         file.survey(used + features)
+    codes = [at for at in features if at in file.surveys and file.surveys[at].holds_codes]
+    codes *= schema is None and bool(declared or categorical is None)
+    if undeclared := [file.names[at] for at in codes if at not in declared]:
+        say(
+            f"reading {show(undeclared)} as categories, since numbers would lose digits. "
+            "--model.categorical_features [] makes them numbers."
+        )
+    declared += [at for at in codes if at not in declared]
     if schema is None:
         for at in features:
             file.find(file.names[at], "the model")  # Raises if the name is used twice.
-        readers["X"] = {file.names[at]: _reader(file, at, declared, categorical) for at in features}
+        readers["X"] = {file.names[at]: _reader(file, at, at in declared) for at in features}
     else:
         readers["X"] = model_readers(file, schema, features)
         if clash := [name for name, each in readers["X"].items() if each.position not in features]:
@@ -145,6 +153,8 @@ def file_for_model(source: Source, options: DataOptions, schema: Schema, record:
             "names, pass --data.header false."
         )
     layouts = {len(names): list(names) for names in (schema.names, record.get("columns", ()))}
+    if len(file.names) not in layouts and len(file.names) - 1 in file.unused:
+        file.names.pop()  # Each line ends with a separator.
     if len(file.names) not in layouts:
         raise ValueError(
             f"{file.label} has no header, so it needs the model's {len(schema.names)} input "
@@ -222,17 +232,11 @@ def _gaps(values: np.ndarray) -> np.ndarray:
     return np.equal(values, np.array(None)) if values.dtype == object else np.isnan(values)
 
 
-def _reader(file: TableFile, at: int, declared: list[int], categorical: Any) -> Reader:
+def _reader(file: TableFile, at: int, is_declared: bool) -> Reader:
     own, kind = file.surveys.get(at), file.kind_of(at)
-    if at in declared:
+    if is_declared:
         is_plain = not own or (len(own.looks) < 2 and not own.holds_codes)
         return Reader(at, "code" if is_plain and kind in ("number", "flag") else "category")
-    if own and own.holds_codes and (declared or categorical is None):
-        say(
-            f"reading {file.names[at]!r} as categories: as numbers, its codes would lose digits. "
-            "--model.categorical_features [] makes them numbers."
-        )
-        return Reader(at, "category")
     name = quote(file.names[at])
     advice = f"To read the column as categories, pass --model.categorical_features {name}."
     return Reader(at, kind, None, advice)

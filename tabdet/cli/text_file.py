@@ -52,7 +52,7 @@ class TextFile:
         field = rf' *+(?:"(?:[^"]++|"")*+" *+|(?!")[^{mark}\n]*+)'
         well_quoted = re.compile(rf"{field}(?:{mark}{field})*+\s*")
         for line, row, text in self._split(self._lines(), self.delimiter):
-            if line < first_line:
+            if line < first_line or row == ["```"]:  # as copied from Markdown
                 continue
             if '"' in text and self.delimiter != "spaces" and not well_quoted.fullmatch(text):
                 raise ValueError(
@@ -115,14 +115,19 @@ class TextFile:
 
     def _try_spaces(self, lines: list[str], has_names: Callable[[list[str]], bool]) -> None:
         """Fields are words if all lines have as many. Otherwise they lie between blank margins."""
-        rows = [row for _, row, _ in self._split(lines, "spaces") if row]
-        if self.delimiter and not has_names(rows[0]):
+        words = [row for _, row, _ in self._split(lines, "spaces")]
+        named = [at for at, row in enumerate(words[:10]) if has_names(row)]
+        # A title would fill the margins. It may hold a name too, but then a blank line ends it.
+        top = next((at for at in named if at and not words[at - 1]), min(named, default=0))
+        rows = list(filter(None, words[top:]))
+        if self.delimiter and not (named and set(lines[top]).isdisjoint("\t;|,")):
             return
         is_even = len(set(map(len, rows))) == 1
         if not is_even and any("  " in line for line in lines):
-            self._cuts = _cuts(filter(str.strip, self._lines()))
+            self._cuts = _cuts(filter(str.strip, islice(self._lines(), top, None)))
         if len(self._cuts) > 2 or (is_even and len(rows[0]) > 1):
-            self.delimiter = "spaces"
+            self.delimiter, self.skip = "spaces", self.skip + top
+            del lines[:top]
 
 
 def _cuts(lines: Iterator[str]) -> list[int | None]:

@@ -1,12 +1,16 @@
 import re
 import shlex
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 import pytest
 
+from tabdet.cli import tables
 from tabdet.cli.main import main
+from tabdet.cli.options import DataOptions
+from tabdet.cli.source import opened
 from tests import cases
 
 
@@ -46,3 +50,17 @@ def frame(tmp_path):
     X = X.assign(visits=np.arange(200) * 37 % 4000, churn=np.where(signal > 0.8, "yes", "no"))
     X.to_csv(tmp_path / "train.csv", index=False)
     return pd.DataFrame(X)
+
+
+@pytest.fixture
+def read(tmp_path, monkeypatch):
+    """Reads a file, or a file's text, as training does."""
+    monkeypatch.chdir(tmp_path)
+
+    def read(content=None, path="t.csv", categorical=None, **options):
+        if content is not None:
+            Path(path).write_bytes(content.encode())
+        with opened(path) as source:
+            return tables.read_training(source, DataOptions(**options), categorical, None)
+
+    return read

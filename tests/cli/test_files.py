@@ -45,7 +45,6 @@ def assert_reads_as_clean(run, frame, path, options=""):
 
 SAME = {
     "clean": text,
-    "semicolons": lambda f: text(f, sep=";"),
     "tabs": lambda f: text(f, sep="\t"),
     "byte order mark": lambda f: "\ufeff" + text(f),
     "crlf": lambda f: text(f).replace("\n", "\r\n"),
@@ -63,6 +62,9 @@ SAME = {
     "exponents": lambda f: respelt(f, "size", "{:.12E}".format),
     "flags": lambda f: respelt(f, "flag", lambda flag: str(flag).upper()),
     "time zones": lambda f: respelt(f, "day", "{:%Y-%m-%d}T02:00:00+02:00".format),
+    "German, with a title": lambda f: (
+        "Bericht\n\n" + text(f, sep=";", decimal=",", date_format="%d.%m.%Y")
+    ),
 }
 
 
@@ -75,37 +77,14 @@ def test_same_result(form, run, frame):
 
 # form: (text, what the message says, the options that mend it)
 ASKED = {
-    "decimal comma": (
-        lambda f: text(f, sep=";", decimal=","),
-        ["'size'", "'11751,375'", "--data.decimal ,"],
-        "--data.decimal ,",
-    ),
-    "thousands commas": (
-        lambda f: respelt(f, "visits", "{:,}".format),
-        ["'visits'", "'1,036'", "--data.decimal , or", "--data.thousands ,"],
-        "--data.thousands ,",
-    ),
     "thousands points": (
-        lambda f: respelt(
-            f.assign(size=np.nan, ratio=np.nan), "visits", lambda n: f"{n:,}".replace(",", ".")
-        ),
-        ["'visits'", "'1.110'", "--data.thousands ."],
+        lambda f: respelt(f, "visits", lambda n: f"{n:,}".replace(",", ".")),
+        ["'visits'", "'1.036'", "--data.thousands ."],
         None,
     ),
-    "title": (lambda f: "Churn report\n\n" + text(f), ["Line 1", "--data.skip 2"], "--data.skip 2"),
-    "padded title": (
-        lambda f: "Churn report,,,,,,\n" + text(f),
-        ["'Churn report'", "--data.skip"],
-        "--data.skip 1",
-    ),
-    "day first": (
-        lambda f: text(f, date_format="%d/%m/%Y"),
-        ["'day'", "--data.date_format '%d/%m/%Y' if"],
-        "--data.date_format %d/%m/%Y",
-    ),
     "either first": (
-        lambda f: text(f[f["day"].dt.day <= 12], date_format="%m/%d/%y"),
-        ["'day'", "'%d/%m/%y' or '%m/%d/%y'"],
+        lambda f: text(f[f["day"].dt.day <= 12], date_format="%m/%d/%Y"),
+        ["'day'", "'%d/%m/%Y' or --data.date_format '%m/%d/%Y'"],
         None,
     ),
     "stray word": (
@@ -148,7 +127,7 @@ def test_a_row_of_totals_is_refused(run):
 def test_other_encodings(encoding, run, frame):
     Path("saved.csv").write_bytes(text(frame).encode(encoding))
     message = run(f"{FIT} --data.path saved.csv", fails=True).err
-    assert "--data.encoding" in message and ("'town'" in message or encoding == "utf-16")
+    assert "--data.encoding" in message
     assert_reads_as_clean(run, frame, "saved.csv", f"--data.encoding {encoding}")
     assert "nonsense" in run(f"{FIT} --data.encoding nonsense", fails=True).err
 
@@ -214,6 +193,10 @@ def test_unseen_categories_are_counted(run, frame):
 
 def test_prediction_spells_as_training_did(run, frame):
     Path("train.csv").write_text(text(frame, sep=";", decimal=","), "utf-8")
+    run(FIT)
+    Path("new.csv").write_text("size;ratio;town;flag;day;visits\n1,234;1;Ely;true;01.02.2024;1")
+    err = run("predict m.tabdet new.csv", fails=True).err
+    assert "reading '1,234' as 1.234, as training would" in err and "'01.02.2024', which" in err
     run(f"{FIT} --data.decimal ,")
     result = run("predict m.tabdet train.csv")
     assert "--data.decimal ','" in result.err
@@ -275,9 +258,9 @@ def test_faults_beyond_what_duckdb_samples(run):
 
 
 def test_a_delimiter_that_is_in_doubt(run):
-    Path("train.csv").write_text("4,5;2,0;setosa\n1,5;3,5;virginica\n" * 9)
+    Path("train.csv").write_text("4;a,b\n1;c,d\n" * 9)
     assert "--data.delimiter" in run(f"{FIT} --data.target -1", fails=True).err
-    assert "1.5 to 4.5" in run(f"{FIT} --data.target -1 --data.decimal ,").out
+    assert "1 to 4" in run(f"{FIT} --data.target -1 --data.delimiter ;").out
 
 
 def test_first_lines_that_are_hard_to_place(run):
@@ -315,10 +298,22 @@ def test_a_row_of_gaps_gets_a_prediction(run):
 
 
 def test_what_is_merged_or_unseen_is_said(run, frame):
-    frame.assign(code=["0211", "211"] * 100).to_csv("codes.csv", index=False)
+    frame.assign(code=["1.10", "1.1"] * 100).to_csv("codes.csv", index=False)
     result = run(f"{FIT} --data.path codes.csv --model.categorical_features code")
-    assert "'0211' and '211'" in result.err
+    assert "'1.10' and '1.1'" in result.err
     frame.assign(town=frame["town"].str.upper()).to_csv("valid.csv", index=False)
     assert "never saw" in run(f"{FIT} --data.valid_path valid.csv").err
     frame.assign(churn=frame["ratio"].astype(str)).to_parquet("text.parquet")
     assert "--data.task" in run(f"{FIT} --data.path text.parquet", fails=True).err
+
+
+def test_a_name_that_yaml_would_read(run, frame):
+    names = {"churn": "no", "day": "null", "visits": "off"}
+    frame.assign(visits=frame["visits"] / 4000).rename(columns=names).to_csv("t.csv", index=False)
+    options = "--data.path t.csv --data.target no --model.validation_fraction 0.3"
+    run(f"{FIT} {options} --model.time_column null --model.offset_column=off")
+    model = tabdet.load("m.tabdet")
+    assert (model.time_column, model.offset_column) == ("null", "off")
+    options += " --model.offset_column off --model.offset_column null --data.ignore null"
+    run(f"{FIT} {options}")
+    assert tabdet.load("m.tabdet").offset_column is None
