@@ -109,7 +109,8 @@ class CellFormat:
             day = _parsed(parts[1], *self.date_formats, self.spelling, "%Y-%m-%d", "%Y/%m/%d")
             time = _time_of_day(parts[2] or "0:00")
             moment = dt.datetime.combine(day, time) if day and time else None
-        return moment and moment.replace(tzinfo=None) - (moment.utcoffset() or dt.timedelta())
+        with suppress(OverflowError):
+            return moment and moment.replace(tzinfo=None) - (moment.utcoffset() or dt.timedelta())
 
     def _advice_on(self, odd: str, kind: str) -> str:
         if not any(map(str.isdigit, odd)):

@@ -39,7 +39,7 @@ class TableFile:
         self.surveys: dict[int, Survey] = {}
         self.usual: list[str] | None = None  # After training: the spellings that it met.
         self._expected = set(map(folded, expected))
-        self._has_row_labels = self._is_checked = False
+        self._has_row_labels = self._ends_with_mark = self._is_checked = False
         if source.is_parquet:
             self._parquet = Parquet(source)
             self.names, self.kinds = self._parquet.names, self._parquet.kinds
@@ -62,6 +62,7 @@ class TableFile:
         self.names = [name or numbered(at) for at, name in enumerate(given)]
         self.unused = {at for at in range(text.width) if not any(row[at] for row in rows)}
         self._has_row_labels = not given[0]
+        self._ends_with_mark = text.width - 1 in self.unused and not options.drop_unlabelled
         if self.has_header and _is_sparse(given, rows):
             raise ValueError(
                 f"The first line of {self.label} ({show(list(filter(None, given)))}) leaves most "
@@ -113,8 +114,9 @@ class TableFile:
                 raise ValueError(f"{self.label} has {len(found)} columns named {name!r}.")
             if found:
                 return found[0]
-        if purpose.startswith("--") and name in map(str, range(-len(self.names), len(self.names))):
-            return int(name) % len(self.names)
+        n_columns = len(self.names) - (name[:1] == "-" and self._ends_with_mark)
+        if purpose.startswith("--") and name in map(str, range(-n_columns, n_columns)):
+            return int(name) % n_columns
         close = difflib.get_close_matches(name, self.names, 1, 0.8)
         hint = f"Is it {close[0]!r}?" if close else f"It has {show(self.names, 30)}."
         if not self.has_header:

@@ -141,7 +141,11 @@ def _cuts(lines: Iterator[str]) -> list[int | None]:
         end = next(at for at in range(start, max(used) + 2) if at not in used)
         span = range(max(at for at in {0, *starts} if at <= start), end)
         if named.isdisjoint(span) or filled.isdisjoint(span):
-            starts -= {end + 1} if end + 1 in used else {start} if start - 2 in used else set()
+            # Names that end where their columns do belong to the words before them.
+            if end + 1 in used and (start - 2 in named or start - 2 not in used):
+                starts.discard(end + 1)
+            elif start - 2 in used:
+                starts.discard(start)
     return [*sorted(starts), None]
 
 

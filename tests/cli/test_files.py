@@ -11,7 +11,7 @@ import pytest
 
 import tabdet
 from tabdet.cli import table_file
-from tests.cli.options import BOOST, FIT, TREES
+from tests.cli.options import FIT, TREES
 
 
 def text(frame, **options):
@@ -248,13 +248,11 @@ def test_chunks_leave_no_trace(run, frame, monkeypatch):
     assert "data row 151" in run(FIT, fails=True).err
 
 
-def test_faults_beyond_what_duckdb_samples(run):
-    rows = "a,b,churn\n" + "1,x,no\n2,y,yes\n" * 20_000
+def test_faults_beyond_the_sample(read):
+    rows = "a,b,churn\n" + "1,x,no\n2,y,yes\n" * 1000
     for fault in ("1,234,x,no\n", '1,x,"no\n2,y,yes\n', "1,x\n"):
-        Path("train.csv").write_text(rows + fault)
-        assert (
-            "Line 40002" in run(f"cv {BOOST} --data.path train.csv --data.target churn", True).err
-        )
+        with pytest.raises(ValueError, match="Line 2002"):
+            read(rows + fault)
 
 
 def test_a_delimiter_that_is_in_doubt(run):

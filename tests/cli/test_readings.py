@@ -3,6 +3,7 @@
 import csv
 import io
 import os
+import re
 import threading
 from datetime import datetime as at
 from datetime import time
@@ -116,12 +117,13 @@ def test_other_columns_settle_a_doubt_if_they_agree(read):
     [
         (["0,5", "1,5", "2.5"], {}),
         (["1,2", "3", "1,2,3"], {}),
+        (["2024-01-31", "2024-01-31", "0001-01-01T00:00+05:00"], {}),
         (["31/01/2024", "30/01/2024", "01/31/2024"], {}),
         (["01/02/2024", "02/02/2024", "01/31/2024"], {"date_format": "%d/%m/%Y"}),
     ],
 )
 def test_a_column_has_one_spelling(cells, options, read):
-    with pytest.raises(ValueError, match=f"row 3 has '{cells[2]}'"):
+    with pytest.raises(ValueError, match=re.escape(f"row 3 has '{cells[2]}'")):
         read(written(";", x=cells, a=["0,5"] * 3), **options)
 
 
@@ -188,6 +190,12 @@ def test_aligned_times_gaps_and_names_of_two_words(read):
     ]
     expected = {"seen": [JANUARY, MAY], "unit price": [1.5, 2.5], "note": [None, "fine"]}
     assert values(read("\n".join(lines), target="y").rows) == expected
+    lines[0] = "seen                unit_price note y"
+    assert values(read("\n".join(lines), target="y").rows)["seen"] == [JANUARY, MAY]
+
+
+def test_the_last_column_is_before_a_last_separator(read):
+    assert read("1.5,a,\n2.5,b,\n", target="-1").rows.y.tolist() == ["a", "b"]
 
 
 @pytest.mark.parametrize("top", ["", "Report\n", "Report;;\n"])
