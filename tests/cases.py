@@ -33,6 +33,10 @@ def table(n_rows=400):
     return pd.DataFrame(X.arrays), signal, weight
 
 
+def rows_for(model):
+    return pd.DataFrame(models.rows_for(model).arrays)
+
+
 def case(name, n_rows=400, **settings):
     """An unfitted estimator, X, y and weights."""
     model, X, y, weight = models.case(name, n_rows, **settings)

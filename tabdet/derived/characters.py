@@ -46,7 +46,8 @@ def _fold(character: str, small: dict[str, str]) -> int:
     code, category = ord(character), unicode.category(character)
     if code in _ACCENTS or code in _VARIANT_SELECTORS or category == "Cf" or character == "'":
         return IGNORED
-    if category[0] == "Z" or category == "Cc" or (category[0] == "P" and character not in "!?%#@"):
+    is_mark = (category[0] == "P" and character not in "!?%#@") or character == "|"
+    if category[0] == "Z" or category == "Cc" or is_mark:
         return SPACE
     is_alone = category[0] in "PS" or any(code in block for block in _WITHOUT_SPACES)
     return code | ALONE * is_alone

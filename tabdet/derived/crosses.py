@@ -44,7 +44,10 @@ class Factor(NamedTuple):
 
 
 class Cross(Derivation):
-    """For each output, a statistic of what a plain model misses in the row's cell; 0 if unseen."""
+    """For each output, a statistic of what a plain model misses in the row's cell; 0 if unseen.
+
+    A stretch of time also gives the statistic of the target itself, which is its level just then.
+    """
 
     kind = "cross"
     uses_targets = True
@@ -67,8 +70,12 @@ class Cross(Derivation):
         at, is_known = _find(self.cells, self._cells_of(X.detach()))
         return torch.where(is_known[:, None], self.values[at].double(), 0.0)
 
-    def learn(self, X: Tensor, terms: Sequence[Terms], data: Data) -> list[Tensor]:
-        """As `TextStatistics.learn`, with terms for each member. X is the training table's."""
+    def learn(self, X: Tensor, terms: Sequence[Terms], constant: Terms, data: Data) -> list[Tensor]:
+        """As `TextStatistics.learn`, for the training table's X.
+
+        `terms` are those of each member's plain model, and `constant` those of the best constant.
+        """
+        terms = [constant.beside(own) for own in terms] if self.periods.any() else terms
         X, seen, kept = X[:, self.columns].double(), [], []
         *others, last = self._factor_values(X)
         levels = [*map(distinct, others), distinct(last, reach := int(self.reach))]
@@ -77,12 +84,14 @@ class Cross(Derivation):
         at = _find(self.cells, cells)[0]
         for member, trains in enumerate(statistics.distinct_trains(data)):
             bucket = torch.where(trains, statistics.buckets(data, member), -1)
-            whole, held_out = statistics.of_levels(
+            whole, held_out, weight = statistics.of_levels(
                 at, len(self.cells), terms[member], bucket, reach=reach
             )
             seen.append(torch.cat([held_out, whole[:, None]], 1)[at, bucket].float().double())
-            kept.append(whole)
-        self.values = sums.mean_in_order(kept[-data.n_members :]).float()
+            kept.append(torch.stack([whole * weight, weight]))
+        # A plain mean would pull a cell towards 0 for each member that has no row in it.
+        total, weight = sums.mean_in_order(kept[-data.n_members :])
+        self.values = (total / weight).float()
         return seen
 
     def _factor_values(self, X: Tensor) -> list[Tensor]:

@@ -150,7 +150,7 @@ def _gain(
     cells: Tensor, n_cells: int, reach: int, terms: Terms, bucket: Tensor
 ) -> tuple[float, Tensor]:
     """The share of the loss that out-of-bucket statistics take away, and those (rows, outputs)."""
-    held_out = statistics.of_levels(cells, n_cells, terms, bucket, _PRIOR_ROWS, reach)[1]
+    held_out = statistics.of_levels(cells, n_cells, terms, bucket, _PRIOR_ROWS, reach).held_out
     taken, gradients = held_out[cells, bucket], terms.by_row[:, 0]
     possible = sums.total(gradients * gradients, 0) / terms.hessian * 0.5
     change = statistics.loss_change(terms.by_row, taken)

@@ -49,6 +49,12 @@ class Terms(NamedTuple):
         return Terms(*(torch.cat(both, -1) for both in zip(self, other, strict=True)))
 
 
+class OfLevels(NamedTuple):
+    whole: Tensor  # (levels, outputs): from all buckets
+    held_out: Tensor  # (levels, buckets, outputs): without each bucket
+    weight: Tensor  # (levels, outputs): what `whole` was divided by
+
+
 def buckets(data: Data, member: int) -> Tensor:
     """(rows,): each row's bucket, hashed from its content so that a warm start keeps it."""
     source = rng.stream(0, "buckets", member % data.n_members)
@@ -68,10 +74,8 @@ def of_levels(
     bucket: Tensor,
     prior_rows: Sequence[float] = PRIOR_ROWS,
     reach: int = 0,
-) -> tuple[Tensor, Tensor]:
-    """(levels, outputs) from all buckets, and (levels, buckets, outputs) without each.
-
-    `levels` and `bucket` are (rows,). Rows in bucket -1 do not count. A row also counts for the
+) -> OfLevels:
+    """`levels` and `bucket` are (rows,). Rows in bucket -1 do not count. A row also counts for the
     levels within `reach` of its own, by half as much with each step.
     """
     cells = torch.where(bucket >= 0, levels * N_BUCKETS + bucket, -1) + 1
@@ -81,7 +85,7 @@ def of_levels(
     whole = totals.sum(1, keepdim=True)
     whole, others = _blurred(whole, reach), _blurred(whole - totals, reach)
     prior = _best_prior(totals, others, terms.hessian, prior_rows)
-    return steps(whole, prior)[:, 0], steps(others, prior)
+    return OfLevels(steps(whole, prior)[:, 0], steps(others, prior), whole[:, 0, 1] + prior)
 
 
 def _blurred(totals: Tensor, reach: int) -> Tensor:

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-ISO_DATE = re.compile(
+_ISO_DATE = re.compile(
     r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d{1,9})?)?(Z|[-+]\d\d(:?\d\d)?)?)?", re.ASCII
 )
 _NUMERAL = re.compile(r"\s*[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]{1,3})?\s*")
@@ -84,7 +84,7 @@ def as_date(cell: Any) -> np.datetime64 | None:
     """The instant of a date, or of one written as in ISO 8601; None for any other cell."""
     if kind_of(cell.__class__) == "datetime":
         return numpy_time(cell)
-    if not isinstance(cell, str) or not (match := ISO_DATE.fullmatch(cell)):
+    if not isinstance(cell, str) or not (match := _ISO_DATE.fullmatch(cell)):
         return None
     try:
         moment = numpy_time(dt.datetime.fromisoformat(cell))

@@ -200,7 +200,7 @@ def take_rows(data: Any, rows: np.ndarray) -> Any:
     if isinstance(data, Mapping) and not sparse.issparse(data):
         return {name: take_rows(own, rows) for name, own in data.items()}
     if records.are_records(data):  # With all keys, which these rows alone may lack.
-        columns = take_rows(records.to_columns(data, "X"), rows)
+        columns = take_rows(records.to_columns(data), rows)
         return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
     if isinstance(data, list | tuple):
         return type(data)(data[row] for row in rows)
@@ -256,7 +256,7 @@ def _unwrap(data: Any, argument: str) -> Any:
         data = data.detach().to_dense()
         return (data.float() if data.dtype == torch.bfloat16 else data).numpy(force=True)
     if records.are_records(data):
-        data = records.to_columns(data, argument)
+        data = records.to_columns(data)
     if isinstance(data, Mapping) and not sparse.issparse(data):  # SciPy's DOK format is a dict.
         records.check_columns(data, argument)
         return Frame({str(name): _as_column(own, argument) for name, own in data.items()})

@@ -13,7 +13,7 @@ from heapq import nsmallest
 import numpy as np
 
 from tabdet.table import levels as kept_levels
-from tabdet.table.cells import ISO_DATE, as_number, is_numeral, show
+from tabdet.table.cells import as_date, as_number, is_numeral, show
 from tabdet.table.columns import Column
 
 _TEXT_OF_KIND = {
@@ -40,13 +40,13 @@ def warn_at_fit(label: str, counts: Counter[str], is_open: bool) -> None:
     levels = nsmallest(_MOST_TO_JUDGE, counts) if len(counts) > _MOST_TO_JUDGE else sorted(counts)
     words = [level for level in levels if not is_numeral(level)]
     n_numerals, n_values = len(levels) - len(words), counts.total()
-    undated = [level for level in levels if not ISO_DATE.fullmatch(level)]
+    undated = [level for level in levels if as_date(level) is None]
     if words and n_numerals >= max(10, 4 * len(words)):
         finding = f"numbers with a few stray words ({show(words)}). Replace those with NaN"
     elif not words and n_numerals > 20:
         finding = f"numbers stored as text ({show(levels)}). Convert it to numbers"
-    elif len(levels) - len(undated) >= max(10, 4 * len(undated)):
-        finding = f"dates, of which some are not valid ({show(undated or levels)}). Correct those"
+    elif undated and len(levels) - len(undated) >= max(10, 4 * len(undated)):
+        finding = f"dates, of which some are not valid ({show(undated)}). Correct those"
     elif len(levels) >= 10 and all(map(_OTHER_DATE.fullmatch, levels)):
         finding = f"dates that are not written as 2024-12-31 ({show(levels)}). Convert it to dates"
     elif n_values >= 30 and 10 * len(counts) >= 9 * n_values and all(map(_is_code, levels)):

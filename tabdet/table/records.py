@@ -7,13 +7,12 @@ from typing import Any
 
 
 def are_records(data: Any) -> bool:
-    return isinstance(data, list | tuple) and bool(data) and isinstance(data[0], Mapping)
+    is_rows = isinstance(data, list | tuple) and bool(data)
+    return is_rows and all(isinstance(row, Mapping) for row in data)
 
 
-def to_columns(records: Sequence[Any], argument: str) -> dict[Any, list[Any]]:
+def to_columns(records: Sequence[Mapping[Any, Any]]) -> dict[Any, list[Any]]:
     """A key that a row lacks is a missing value."""
-    if strays := [row for row in records if not isinstance(row, Mapping)]:
-        raise ValueError(f"{argument} mixes dicts with rows of type {type(strays[0]).__name__}.")
     # Columns are in the order of the full rows if these agree, so that row order cannot matter.
     orders = set(map(tuple, records))
     keys = {key for order in orders for key in order}

@@ -85,7 +85,7 @@ class Statistics:
         """One for each output, from a member's training rows."""
         levels = level_indices(self._data.table.values[:, column], n_levels)
         bucket = torch.where(trains, self._buckets(member), -1)
-        values, held_out = statistics.of_levels(
+        values, held_out, _ = statistics.of_levels(
             levels, n_levels + 1, self._terms, bucket, prior_rows
         )
         return [

@@ -36,12 +36,13 @@ _FEW_VALUES = 100
 _PERIODS = 3600, 6 * 3600, SECONDS_IN_A_DAY, 7 * SECONDS_IN_A_DAY
 _REACH = 2
 _BASE_TREES = {
-    "n_estimators": 40,
+    "n_estimators": 60,
     "learning_rate": 0.3,
-    "max_leaf_nodes": 15,
+    "max_leaf_nodes": 7,
     "min_samples_leaf": 20,
 }
-_LEAST_GAIN = 0.015  # Some of a short run's gain is only that it gets further in its few rounds.
+# Crosses are picked from many, and part of their gain is only that a short run gets further.
+_LEAST_GAIN, _NOISE_IN_ROWS = 0.015, 80
 
 
 def with_derived_columns(given: Setup) -> Stages[Setup]:
@@ -89,7 +90,8 @@ def _search(setup: Setup, score: float | None) -> Stages[Setup]:
         return crossed
     before = (yield from _score(setup)) if score is None else score
     after = yield from _score(crossed)
-    return crossed if autotune.is_better(after, before, setup.data, _LEAST_GAIN) else setup
+    least = _LEAST_GAIN + _NOISE_IN_ROWS / setup.origin["n_rows"]
+    return crossed if autotune.is_better(after, before, setup.data, least) else setup
 
 
 def _suits_trials(setup: Setup) -> bool:
@@ -140,10 +142,9 @@ def _with(setup: Setup, steps: Sequence[Any], base: Booster | None) -> Setup:
     """Without a `base`, crosses keep what they have learnt."""
     data, seen = setup.data, {}
     if base is not None and (crosses := [each for each in steps if each.uses_targets]):
-        members = range(len(base.members))
-        plain = Terms.at(base.problem)
-        terms = [plain.beside(Terms.at(base.problem, base.training_scores(m))) for m in members]
-        seen = {each: each.learn(data.table.values, terms, data) for each in crosses}
+        scores = map(base.training_scores, range(len(base.members)))
+        terms, constant = [Terms.at(base.problem, raw) for raw in scores], Terms.at(base.problem)
+        seen = {each: each.learn(data.table.values, terms, constant, data) for each in crosses}
     return replace(setup, data=widened(data, steps, seen), derivations=(*setup.derivations, *steps))
 
 

@@ -35,7 +35,7 @@ def run(device: str = "cpu") -> Iterator[tuple[str, dict[str, str]]]:
 
 
 def identify(model: Any) -> dict[str, str]:
-    predictions = models.all_outputs(model, models.table()[0][:100])
+    predictions = models.all_outputs(model, models.rows_for(model)[:100])
     return {"fingerprint": model.fingerprint_, "predictions": _hash(predictions)}
 
 

@@ -31,12 +31,17 @@ ALL_OPTIONS = {
     "scheduler": "cosine",
     "scheduler_interval": "step",
 }
+_WORDS = (
+    *("the", "parcel", "Arrived", "STRASSE", "straße", "naïve", "nai\u0308ve", "ΟΔΟΣ", "доставка"),
+    *("配送很快", "ありがとう", "ขอบคุณ", "شكرا", "धन्यवाद", "\U0001f44d", "3.5kg", "wasn't"),
+)
 
 
 class Case(NamedTuple):
     kind: str
     settings: dict[str, Any]
     classes: int | tuple[int, ...] | None = None  # how many, for each task
+    has_text: bool = False
 
 
 def pseudo_random(n_rows: int, n_columns: int, seed: int = 0) -> np.ndarray:
@@ -45,8 +50,8 @@ def pseudo_random(n_rows: int, n_columns: int, seed: int = 0) -> np.ndarray:
     return whole / 2**20
 
 
-def table(n_rows: int = 400) -> tuple[Frame, np.ndarray, np.ndarray]:
-    """Columns with text, dates, booleans, gaps and repeated rows; a target; and weights."""
+def table(n_rows: int = 400, has_text: bool = False) -> tuple[Frame, np.ndarray, np.ndarray]:
+    """Categories, dates, booleans, gaps and repeated rows; a target; and weights."""
     u = pseudo_random(n_rows, 8)
     u[-20:] = u[0]
     town = ((u[:, 2] + 1) * 3).astype(int)
@@ -58,7 +63,26 @@ def table(n_rows: int = 400) -> tuple[Frame, np.ndarray, np.ndarray]:
         "flag": u[:, 4] > 0,
     }
     signal = u[:, 0] + u[:, 1] * u[:, 1] + town % 2 + u[:, 6] * 0.25
+    if has_text:
+        columns |= _text_columns(u)
+        signal = signal + (u[:, 5] > 0) + (town // 2 % 2 == columns["flag"]) * 2
     return Frame(columns), signal, np.floor((u[:, 7] + 1) * 4) * 0.3
+
+
+def _text_columns(u: np.ndarray) -> dict[str, np.ndarray]:
+    """Prose in several scripts, names that recur, and times of day written with their zone."""
+    picks = (u[:, [0, 1, 3, 4, 6, 7]] * 2**20).astype(int) % len(_WORDS)
+    moods = np.where(u[:, 5] > 0, "Très bien!", "Плохо.")
+    remarks = [
+        " ".join([mood, *(_WORDS[at] for at in own)])
+        for mood, own in zip(moods, picks, strict=True)
+    ]
+    sent = np.datetime64("2024-01-02T00:00") + (u[:, 3] * 432_000 + u[:, 6] * 1000).astype(int)
+    return {
+        "remark": np.where(u[:, 2] > 0.9, None, np.array(remarks, object)),  # type: ignore[call-overload]
+        "name": np.array([f"{_WORDS[first]} {_WORDS[last]}" for first, last in picks[:, :2]]),
+        "sent": np.array([f"{each}+05:30" for each in sent.astype(str)]),
+    }
 
 
 def labels(signal: np.ndarray, n_classes: int | tuple[int, ...]) -> np.ndarray:
@@ -78,6 +102,8 @@ _QUANTILE = {"loss": "quantile", "quantile": 0.8, "monotonic_cst": [1, 0, 0, -1,
 _TRIALS = {"n_members": 1, "stopping_metric": "auc", "n_estimators": 3, "verbose": 0}
 _BALANCED = {"class_weight": "balanced", "stopping_metric": "balanced_accuracy"}
 _FORECAST = {"time_column": 3, "offset_column": 1, "loss": "poisson"}
+_FINE_TUNED = {"n_members": 2, "pretrainer": NETWORK}
+_TEXT = {"text_features": [5, 6]}
 MODELS = {
     "boost-regressor": Case("BoostRegressor", _TWO),
     "boost-binary": Case("BoostClassifier", _ONE, 2),
@@ -90,14 +116,14 @@ MODELS = {
     "boost-tweedie": Case("BoostRegressor", _ONE | {"loss": "tweedie", "stopping_metric": "rmse"}),
     "boost-own-loss": Case("BoostRegressor", _ONE | {"loss": log_cosh}),
     "boost-forecast": Case("BoostRegressor", _TWO | _FORECAST | {"max_subset_levels": 2}),
+    "boost-text": Case("BoostRegressor", _TWO | _TEXT | {"n_crosses": 2}, has_text=True),
     "tabnet-regressor": Case("TabNetRegressor", NETWORK | {"mask_type": "sparsemax"}),
     "tabnet-multiclass": Case("TabNetClassifier", NETWORK | {"n_members": 1}, 3),
-    "tabnet-fine-tuned": Case(
-        "TabNetClassifier", NETWORK | {"n_members": 2, "pretrainer": NETWORK}, 2
-    ),
+    "tabnet-fine-tuned": Case("TabNetClassifier", NETWORK | _FINE_TUNED, 2),
     "tabnet-options": Case("TabNetRegressor", NETWORK | ALL_OPTIONS),
     "tabnet-multitask": Case("TabNetMultiTaskClassifier", NETWORK | _BALANCED, (2, 3)),
     "tabnet-forecast": Case("TabNetRegressor", NETWORK | _FORECAST | {"n_members": 1}),
+    "tabnet-text": Case("TabNetClassifier", NETWORK | _TEXT | _FINE_TUNED, 2, has_text=True),
     "soft-regressor": Case("SoftForestRegressor", SOFT | {"n_members": 1}),
     "soft-features": Case("SoftForestClassifier", SOFT | ALL_FEATURES | {"n_members": 2}, 3),
 }
@@ -105,14 +131,19 @@ MODELS = {
 
 def case(name: str, n_rows: int = 400, **changes: Any) -> tuple[Any, Frame, np.ndarray, np.ndarray]:
     """An unfitted estimator, X, y and weights."""
-    kind, settings, classes = MODELS[name]
+    kind, settings, classes, has_text = MODELS[name]
     if "pretrainer" in settings:
         settings = settings | {"pretrainer": tabdet.TabNetPretrainer(**settings["pretrainer"])}
-    X, y, weight = table(n_rows)
+    X, y, weight = table(n_rows, has_text)
     y = np.maximum(y, 0) if settings.get("loss") == "tweedie" else y
     y = np.floor(y * y * 2) if settings.get("loss") == "poisson" else y
     model = getattr(tabdet, kind)(**settings | changes)
     return model, X, y if classes is None else labels(y, classes), weight
+
+
+def rows_for(model: Any) -> Frame:
+    """The X of the table that a reference model was fitted on."""
+    return table(has_text=model.n_features_in_ > table(1)[0].shape[1])[0]
 
 
 def outputs(model: Any, X: Any) -> np.ndarray:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import lightning.pytorch as pl
 import numpy as np
+import pandas as pd
 import pytest
 import safetensors
 from sklearn.base import clone
@@ -96,6 +97,16 @@ def test_damage_is_refused(path):
         path.write_bytes(each)
         with pytest.raises(ValueError, match=r"damaged|has format"):
             tabdet.load(path)
+
+
+def test_neither_padding_nor_levels_swell_the_header_or_file(path):
+    X = pd.DataFrame(np.random.default_rng(0).integers(2, size=(60, 500))).rename(columns=str)
+    X["long"] = pd.Series(["é" * 50_000, "\ud800"] * 30, dtype=object)
+    model = tabdet.BoostClassifier(**cases.TREES, n_members=1).fit(X, X["0"])
+    model.save(path)
+    assert tabdet.load(path).fingerprint_ == model.fingerprint_
+    content = path.read_bytes()
+    assert int.from_bytes(content[:8], "little") < 20_000 and len(content) < 160_000
 
 
 def test_a_newer_file_is_refused(path, monkeypatch):

@@ -18,9 +18,7 @@ from tests import cases
 from tests.processes import run_python
 
 every_model = pytest.mark.parametrize("name", cases.MODELS)
-every_family = pytest.mark.parametrize(
-    "name", ["boost-multiclass", "tabnet-fine-tuned", "soft-features"]
-)
+every_family = pytest.mark.parametrize("name", ["boost-text", "tabnet-text", "soft-features"])
 RECORDED = checks.recorded()
 
 
@@ -123,7 +121,7 @@ def test_numeric_containers(name):
 @every_model
 @pytest.mark.slow
 def test_other_rows_in_a_prediction(name, kernels):
-    model, X = cases.fit(name), cases.table()[0]
+    model, X = cases.fit(name), cases.case(name)[1]
     X.loc[5, "size"] = 1e300
     together = cases.all_outputs(model, X)
     for rows in (slice(0, 1), slice(7, 20), slice(None, None, -3)):

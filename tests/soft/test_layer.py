@@ -21,7 +21,7 @@ NAMES = "thresholds", "widths", "values"
 
 def boosted(name):
     model = cases.fit(name)
-    return model.module_, model._encode(cases.table()[0]).double()
+    return model.module_, model._encode(cases.rows_for(model)).double()
 
 
 def mixed_rows(n_rows=60, seed=0):

@@ -28,7 +28,7 @@ def frame():
     return pd.DataFrame(
         {
             "size": [1.5, nan, 3.0],
-            "city": ["b", None, "B"],
+            "city": ["b", None, "C"],
             "grade": pd.Categorical([10, 2, None], categories=[99, 10, 2]),
             "paid": [True, False, True],
             "day": [DAY, None, DAY],
@@ -42,7 +42,7 @@ def test_a_mixed_frame():
     schema, values = Schema.infer(X)
     assert schema.names == tuple(X.columns)
     assert schema.kinds == ("number", "category", "category", "number", "datetime", "duration")
-    assert schema.levels == ((), ("B", "b"), ("10", "2"), (), (), ())
+    assert schema.levels == ((), ("C", "b"), ("10", "2"), (), (), ())
     assert schema.n_levels == (0, 2, 2, 0, 0, 0)
     expected = [[1.5, 1, 0, 1, 86400, 60], [nan, nan, 1, 0, nan, 120], [3, 0, nan, 1, 86400, nan]]
     assert_array_equal(values, np.array(expected), strict=True)
@@ -67,6 +67,7 @@ ROWS = st.lists(
 
 
 @settings(derandomize=True, database=None, deadline=None, max_examples=40)
+@pytest.mark.filterwarnings("ignore:.*case or spacing")
 @given(ROWS, st.data())
 def test_container_and_row_order_leave_no_trace(rows, data):
     schema, values = Schema.infer(rows, categorical_features=[4])

@@ -2,15 +2,17 @@ from itertools import combinations
 from math import comb
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import tabdet
 from tests import cases
+from tests.derived.tables import reviews
 
 
 def worth(forest, bins, known):
     """The raw scores of one row when only some columns are known, by walking every tree."""
-    sources = forest.binner.features.sources.tolist()
+    sources = forest._sources()
 
     def descend(node):
         left, feature = int(forest.left[node]), int(forest.feature[node])
@@ -34,14 +36,30 @@ def worth(forest, bins, known):
     )
 
 
-@pytest.mark.parametrize("name", ["boost-regressor", "boost-binary", "boost-features"])
+def with_three_columns_in_a_cross():
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame(rng.integers(4, size=(2000, 3)), columns=list("abc"))
+    y = rng.normal(size=(4, 4, 4))[X["a"], X["b"], X["c"]]
+    X["text"], extra = reviews(2000)[0]["review"], reviews(2000)[1]
+    X["day"] = pd.Timestamp("2024-01-01") + pd.to_timedelta(rng.integers(99, size=2000), "D")
+    settings = cases.TREES | {"n_estimators": 2, "max_leaf_nodes": 30, "n_pairs": 2}
+    model = tabdet.BoostRegressor(**settings, n_members=2, n_crosses=2)
+    model.fit(X, y + extra * 0.5 + (X["day"].dt.day_of_week > 4))
+    assert (0, 1, 2) in model.module_._sources() and model.feature_importances_.all()
+    return model, X[:12]
+
+
+@pytest.mark.parametrize("name", ["boost-regressor", "boost-binary", "boost-features", None])
 @pytest.mark.slow
 def test_values_equal_shapleys_definition(name):
-    model = cases.fit(name, n_estimators=2, max_leaf_nodes=14, n_pairs=3)
-    X, forest = cases.table()[0][:12], model.module_
-    explained, n = model.explain(X).reshape(12, 5, -1), 5
+    if name is None:
+        model, X = with_three_columns_in_a_cross()
+    else:
+        model = cases.fit(name, n_estimators=2, max_leaf_nodes=14, n_pairs=3)
+        X = cases.table()[0][:12]
+    explained, forest, n = model.explain(X).reshape(12, 5, -1), model.module_, 5
     for row in (0, 5, 11):
-        bins = forest.binner(model._encode(X))[:, row]
+        bins = forest._bins(model._encode(X))[:, row]
         subsets = [frozenset(s) for size in range(n + 1) for s in combinations(range(n), size)]
         game = {subset: worth(forest, bins, subset) for subset in subsets}
         np.testing.assert_allclose(

@@ -39,12 +39,12 @@ def awkward_owners(X, y, size):
 def work(rank, folder):
     for size in [size for size in (2, 3, 4) if rank < size]:
         for name in dict.fromkeys(
-            [*list(cases.MODELS)[size % 3 :: 3], "soft-features"]
+            [*list(cases.MODELS)[size % 3 :: 3], "soft-features", "boost-text"]
         ):  # every family
             model, X, y, weight = cases.case(name)
             own = awkward_owners(X, y, size) == rank if name in BOOSTED else slice(None)
             more = {"sample_weight": weight[own], "sharded": name in BOOSTED}
-            if name == "tabnet-fine-tuned":
+            if getattr(model, "pretrainer", None):
                 first = folder / f"encoder{size}"
                 fit_in_group(first, rank, size, model.pretrainer, X, sample_weight=weight)
             fit_in_group(folder / f"{name}{size}", rank, size, model, X[own], y[own], **more)
