@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 
 import itself
 import numpy as np
+import text
 import workloads
 from measuring import Row, Run, measure, show
 from workloads import Fit, Workload
@@ -128,6 +129,7 @@ SECTIONS: dict[str, Callable[[Options], Iterator[Row]]] = {
     "exactness": itself.cost_of_exactness,
     "first-fit": itself.first_fits,
     "scaling": itself.scaling,
+    "text": text.scaling,
     "loops": itself.hot_loops,
 }
 

@@ -1,6 +1,7 @@
 """Sums over bags of tokens. Their terms are on a grid, so the order of addition cannot matter.
 
 `places` maps each slot to its place in a vocabulary, and all other slots to one spare last place.
+So does its extra last entry.
 """
 
 from __future__ import annotations
@@ -15,7 +16,7 @@ _TOKENS_PER_THREAD = 2**16
 
 
 def places_of(vocabulary: np.ndarray) -> np.ndarray:
-    places = np.full(N_SLOTS, len(vocabulary), np.int32)
+    places = np.full(N_SLOTS + 1, len(vocabulary), np.int32)
     places[vocabulary] = np.arange(len(vocabulary))
     return places
 
@@ -32,7 +33,7 @@ def by_token(
 
     A row has the bag `texts[row]`. One of group -1 does not count.
     """
-    totals = np.zeros((n_groups, int(places.max()) + 1, terms.shape[1]))
+    totals = np.zeros((n_groups, int(places[-1]) + 1, terms.shape[1]))
     arrays = bags, places, texts, groups, np.ascontiguousarray(terms), totals
     grain = 1 if len(bags.slots) > _TOKENS_PER_THREAD else len(totals)
     threads.over_ranges(lambda *span: _by_token_kernel(*arrays, *span), len(totals), grain)

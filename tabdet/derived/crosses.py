@@ -145,8 +145,14 @@ class Relative(Derivation):
 
 def distinct(values: Tensor, reach: int = 0) -> Tensor:
     """Ascending, over all workers, and with the whole numbers within `reach` of each."""
-    found = np.concatenate(workers.gather(np.unique(values.numpy())))
-    return torch.from_numpy(np.unique(found[:, None] + np.arange(-reach, reach + 1)))
+    found = np.concatenate(workers.gather(_unique(values.numpy())))
+    return torch.from_numpy(_unique((found[:, None] + np.arange(-reach, reach + 1)).ravel()))
+
+
+def _unique(values: np.ndarray) -> np.ndarray:
+    """For integers, NumPy's own goes through a hash table, which is many times slower."""
+    ordered = np.sort(values)
+    return ordered[np.append(True, ordered[1:] != ordered[:-1])[: len(ordered)]]
 
 
 def _find(ascending: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:

@@ -12,16 +12,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tabdet.derived import statistics
 from tabdet.derived.crosses import Cross, Factor, Relative, distinct
-from tabdet.derived.statistics import Terms
+from tabdet.derived.statistics import N_BUCKETS, Terms
 from tabdet.exact import sums
+from tabdet.exact.compiler import kernel
 from tabdet.table import quantiles
 
 MOST_JOINT_COLUMNS = 8  # in all. Exact SHAP values enumerate the subsets of such columns.
 _MOST_FACTORS_SCREENED = 10
 _MOST_RELATIVE_SCREENED = 4  # numbers, and categories
 _MOST_TRIED = 200
+_MOST_CELLS_IN_A_TABLE = 2**17  # Beyond, only those that have rows are numbered.
 _RELATIVE_BINS = 16
 _PRIOR_ROWS = 1.0, 8.0, 64.0
 _LEAST_GAIN = 0.01  # of the loss that a perfect model would take away
@@ -125,10 +126,13 @@ class _Cells:
             edges = ordered[quantiles.bin_ends(ordered, _RELATIVE_BINS)]
             bins = np.where(own == own, np.searchsorted(edges, own) + 1, 0)
             return torch.from_numpy(bins), len(edges) + 2, 0
-        cells = torch.zeros(len(self._values), dtype=torch.int64)
+        cells, n_cells = torch.zeros(len(self._values), dtype=torch.int64), 1
         for digit, base in map(self._digits, candidate):
-            cells = cells * base + digit
-        return *_numbered(cells, reach := candidate[-1].reach), reach
+            cells, n_cells = cells * base + digit, n_cells * base
+        reach = candidate[-1].reach
+        if n_cells > _MOST_CELLS_IN_A_TABLE:
+            cells, n_cells = _numbered(cells, reach)
+        return cells, n_cells, reach
 
 
 def _numbered(values: Tensor, reach: int) -> tuple[Tensor, int]:
@@ -150,11 +154,39 @@ def _gain(
     cells: Tensor, n_cells: int, reach: int, terms: Terms, bucket: Tensor
 ) -> tuple[float, Tensor]:
     """The share of the loss that out-of-bucket statistics take away, and those (rows, outputs)."""
-    held_out = statistics.of_levels(cells, n_cells, terms, bucket, _PRIOR_ROWS, reach).held_out
-    taken, gradients = held_out[cells, bucket], terms.by_row[:, 0]
-    possible = sums.total(gradients * gradients, 0) / terms.hessian * 0.5
-    change = statistics.loss_change(terms.by_row, taken)
-    return -sums.total(change, 0).item() / (sums.total(possible, 0).item() + 1e-300), taken
+    own = terms.by_row.flatten(1).contiguous().numpy()
+    others, totals = np.zeros_like(own), np.zeros((n_cells + 2 * reach, own.shape[1]))
+    _other_buckets_kernel(cells.numpy(), reach, bucket.numpy(), own, totals, others)
+    (gradient, hessian), (summed, weight) = (np.hsplit(each, 2) for each in (own, others))
+    row_hessian, bits = terms.hessian.numpy(), sums.sum_bits(gradient.size)
+    options = [summed / (weight + row_hessian * n_rows) for n_rows in _PRIOR_ROWS]
+    gains = [sums.total_kernel((s * (gradient - hessian * s * 0.5)).ravel(), bits) for s in options]
+    possible = sums.total_kernel((gradient * gradient / row_hessian * 0.5).ravel(), bits)
+    return max(gains) / (possible + 1e-300), -torch.from_numpy(options[gains.index(max(gains))])
+
+
+@kernel
+def _other_buckets_kernel(
+    cells: np.ndarray,
+    reach: int,
+    bucket: np.ndarray,
+    terms: np.ndarray,
+    totals: np.ndarray,
+    result: np.ndarray,
+) -> None:
+    """For each row, the totals that `statistics.of_levels` would divide, without a table of all
+    cells and buckets. The terms are on a grid, so taking a bucket out and back is exact."""
+    for left_out in range(-1, N_BUCKETS):
+        for row in range(len(cells)):
+            is_back = left_out < 0 or bucket[row] == left_out - 1
+            if is_back or bucket[row] == left_out:
+                for k in range(terms.shape[1]):
+                    totals[cells[row] + reach, k] += terms[row, k] if is_back else -terms[row, k]
+        for row in range(len(cells)):
+            if bucket[row] == left_out:
+                for at in range(2 * reach + 1):
+                    for k in range(terms.shape[1]):
+                        result[row, k] += totals[cells[row] + at, k] / (1 << abs(at - reach))
 
 
 def _after(terms: Terms, taken: Tensor) -> Terms:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from functools import cache
-
 import numpy as np
 import torch
 from torch import Tensor
@@ -39,14 +37,15 @@ class TextColumn:
         self.n_rows, n_with_words, n_bytes, self.n_known = totals  # known: the value is a level
         self.has_words = 4 * n_with_words >= self.n_rows > 0
         self.is_prose = self.has_words and n_bytes >= _BYTES_OF_PROSE * self.n_rows
-        self._table = table
-        self._tokens = cache(
-            lambda own: tokenize(self.texts if own is table else own.texts(column))
-        )
+        self._table, self._column, self._tokens = table, column, dict[Table, Tokens]()
 
     def tokens(self, table: Table | None = None) -> Tokens:
         """Of the training table, or of this column in another."""
-        return self._tokens(self._table if table is None else table)
+        table = self._table if table is None else table
+        if table not in self._tokens:
+            texts = self.texts if table is self._table else table.texts(self._column)
+            self._tokens[table] = tokenize(texts)
+        return self._tokens[table]
 
     def tells_of_new_texts(self, terms: Terms, trains: Tensor) -> bool:
         """Whether n-grams predict the target of texts that are left out whole, beyond chance."""

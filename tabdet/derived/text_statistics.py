@@ -88,9 +88,10 @@ class TextStatistics(TextDerivation):
 
 def vocabulary_of(bags: Bags, texts: np.ndarray) -> np.ndarray:
     """The slots of tokens that enough rows have."""
-    every_slot, ones = np.arange(N_SLOTS, dtype=np.int32), np.ones((len(texts), 1))
-    counts = bag_kernels.by_token(bags, every_slot, texts, np.zeros_like(texts), ones)
-    return every_slot[workers.total(torch.from_numpy(counts[0, :, 0])).numpy() >= _FEWEST_ROWS]
+    places, ones = bag_kernels.places_of(np.arange(N_SLOTS)), np.ones((len(texts), 1))
+    own = bag_kernels.by_token(bags, places, texts, np.zeros_like(texts), ones)[0, :-1, 0]
+    counts = workers.total(torch.from_numpy(own)).numpy()
+    return np.flatnonzero(counts >= _FEWEST_ROWS).astype(np.int32)
 
 
 def token_values(
@@ -100,7 +101,7 @@ def token_values(
     own = np.column_stack([terms.by_row[:, :, output].numpy(), np.ones(len(texts))])
     share = bag_kernels.by_token(bags, places, texts, bucket, own, N_BUCKETS + 1)
     totals = workers.total(torch.from_numpy(share))
-    gradient, hessian, count = (totals.sum(0) - totals).unbind(2)
+    gradient, hessian, count = torch.sub(totals.sum(0), totals, out=totals).unbind(2)
     values = (0.0 - gradient) / (hessian + terms.hessian[output] * _PRIOR_ROWS)
     values = torch.where(count >= _FEWEST_ROWS, values, 0.0)
     values[:, -1] = 0.0

@@ -5,9 +5,10 @@ import torch
 from sklearn.base import clone
 
 import tabdet
-from tabdet.derived import statistics
+from tabdet.derived import bag_kernels, statistics
 from tabdet.derived.text_components import TextComponents
-from tabdet.derived.tokens import tokenize
+from tabdet.derived.text_statistics import vocabulary_of
+from tabdet.derived.tokens import N_SLOTS, Bags, tokenize
 from tabdet.learning.derivation import with_dates_and_text
 from tabdet.learning.prepare import Hardware, Recipe, prepare
 from tabdet.table.schema import Texts
@@ -47,6 +48,14 @@ def test_a_statistic_comes_from_other_training_rows_alone():
         np.testing.assert_allclose(found, expected, rtol=0.02, atol=0.005)
         shared = data.table.values[:, data.added.varying]
         assert member == 0 or torch.equal(shared[fold.valid, :3], found[fold.valid])
+
+
+def test_a_vocabulary_may_fill_every_slot():
+    bags = Bags(np.array([0, N_SLOTS, N_SLOTS]), np.arange(N_SLOTS, dtype=np.int32))
+    rows = np.zeros(2, np.int64)
+    places = bag_kernels.places_of(vocabulary_of(bags, rows))
+    totals = bag_kernels.by_token(bags, places, rows, rows, np.ones((2, 1)))
+    assert totals.ravel().tolist() == [2] * N_SLOTS + [0]
 
 
 def test_components_span_the_leading_singular_vectors():

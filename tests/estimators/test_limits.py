@@ -17,7 +17,8 @@ def test_columns():
 
 def test_categories(monkeypatch):
     monkeypatch.setattr("tabdet.table.levels.MAX_LEVELS", 4)
-    with pytest.raises(ValueError, match=r"5 categories in .*town"):
+    monkeypatch.setattr("tabdet.table.levels._FEW_LEVELS", 2)
+    with pytest.raises(ValueError, match=r"5 categories that recur in .*town"):
         cases.fit("boost-binary")
 
 

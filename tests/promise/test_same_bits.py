@@ -157,6 +157,8 @@ def test_plain_instruction_set_and_hash_seed(kernel_choice):
         MKL_CBWR="COMPATIBLE",
         NUMBA_CPU_NAME="generic",
         PYTHONHASHSEED="12345",
+        TZ="Asia/Kathmandu",
+        LC_ALL="C",
         TABDET_KERNELS=kernel_choice,
     )
     assert result.stdout.count("same") == len(RECORDED)

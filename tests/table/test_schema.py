@@ -19,7 +19,7 @@ from tabdet.table.rows import read_weights
 from tabdet.table.schema import Schema
 from tabdet.table.target import Target
 
-pytestmark = pytest.mark.filterwarnings("error::UserWarning")
+pytestmark = pytest.mark.filterwarnings("error::UserWarning", "ignore:.*case or spacing")
 
 DAY = dt.datetime(1970, 1, 2)
 
@@ -67,7 +67,6 @@ ROWS = st.lists(
 
 
 @settings(derandomize=True, database=None, deadline=None, max_examples=40)
-@pytest.mark.filterwarnings("ignore:.*case or spacing")
 @given(ROWS, st.data())
 def test_container_and_row_order_leave_no_trace(rows, data):
     schema, values = Schema.infer(rows, categorical_features=[4])

@@ -190,7 +190,9 @@ def test_mixing_blends_numbers_and_picks_categories():
     table = torch.tensor(np.column_stack([np.arange(20_000)] * 3), dtype=torch.float64)
     table[::2, 2], rows = torch.nan, torch.arange(20_000)
     blend = Blend.draw(rng.mix(rows), rows[:5000], 0.4)
-    mixed = blend.inputs(table, table, torch.tensor([False, True, False]), torch.arange(3))
+    mixed = blend.inputs(
+        table, table[blend.partners], torch.tensor([False, True, False]), torch.arange(3)
+    )
     chosen = blend.shares > 0
     assert chosen.double().mean() == pytest.approx(0.4, abs=0.01) and blend.partners.max() < 5000
     assert stats.kstest(blend.shares[chosen] * 2, stats.beta(0.5, 0.5).cdf).pvalue > 0.01
@@ -209,7 +211,9 @@ def test_mixing_blends_targets_too():
 def test_corruption_keeps_groups_together():
     rows = torch.arange(20_000)
     table = rows[:, None].repeat(1, 3).double()
-    cells = resampled(table, rows, rng.mix(rows), rows, torch.tensor([0, 1, 0]), 0.3, 0.25)
+    cells = resampled(
+        partial(table.gather, 0), rows, rng.mix(rows), rows, torch.tensor([0, 1, 0]), 0.3, 0.25
+    )
     assert torch.equal(cells[:, 0].nan_to_num(-1), cells[:, 2].nan_to_num(-1))
     assert (cells != table).double().mean() == pytest.approx(0.3, abs=0.01)
     assert cells.isnan().double().mean() == pytest.approx(0.075, abs=0.005)

@@ -89,7 +89,7 @@ def test_days_stay_days_and_a_blank_column_stays_blank():
 
 
 def test_only_frequent_levels_are_reconstructed():
-    codes = np.concatenate([np.arange(1000), np.full(1000, 700)])
+    codes = np.concatenate([np.arange(1000) // 2 + 400, np.full(1000, 700)])
     frame = pd.DataFrame({"code": pd.Categorical(codes), "late": np.arange(2000) >= 1000})
     model = tabdet.TabNetPretrainer(**SMALL | {"max_epochs": 3}).fit(frame)
     assert model.module_.structure["n_outputs"] == 256

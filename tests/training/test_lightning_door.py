@@ -246,7 +246,8 @@ def test_loggers_get_the_settings_and_the_fingerprint(tmp_path):
     logged = yaml.safe_load(Path(logger.log_dir, "hparams.yaml").read_text())
     assert logged.pop("fingerprint") == model.fingerprint_ and logged.pop("task") == "regression"
     assert logged == {name: getattr(model, name) for name in model.settings_} | {
-        f"resolved/{name}": value for name, value in model.settings_.items()
+        f"resolved/{name}": repr(value) if isinstance(value, list) else value
+        for name, value in model.settings_.items()
     }
     assert logged["learning_rate"] == "auto" != logged["resolved/learning_rate"]
 

@@ -6,12 +6,12 @@ import pytest
 import torch
 
 import tabdet
+from tabdet.derived.statistics import buckets
 from tabdet.objectives import supervised
 from tabdet.objectives.problem import Data
 from tabdet.objectives.settings import RegressionLossSettings
 from tabdet.table import folds
 from tabdet.table.table import Rows, learn_encoding
-from tabdet.trees import categories
 from tabdet.trees.categories import Statistics
 from tests import cases
 
@@ -31,7 +31,7 @@ def test_statistics_are_smoothed_means_of_other_training_rows():
     rng = np.random.default_rng(0)
     level, y, trains = rng.integers(5, size=200), rng.normal(size=200), np.arange(200) < 150
     lookup, data = statistics_of(level, y, trains, [10.0])
-    z, bucket = (y - y.mean()) / y.std(), categories._buckets(data, 0).numpy()
+    z, bucket = (y - y.mean()) / y.std(), buckets(data, 0).numpy()
 
     def smoothed(rows):
         return z[rows & trains].sum() / ((rows & trains).sum() + 10)

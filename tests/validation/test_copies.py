@@ -146,3 +146,16 @@ def test_many_repeats_are_warned_of_and_groups_decide(no_warnings):
     model.fit(X[rows], SCORE[rows], groups=rows // 3)
     with pytest.warns(UserWarning, match="held-out groups' rows have a copy"):
         model.fit(X[rows], SCORE[rows], groups=np.arange(1500) // 3)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_series_in_a_catalogue_are_no_copies_unless_it_was_resampled():
+    rng = np.random.default_rng(0)
+    titles = np.concatenate([np.arange(1500), np.repeat(np.arange(30), 12), np.arange(30, 50)])
+    years = np.concatenate([titles[:-20] * 7 % 20, rng.integers(20, size=20)]) * 1.0
+    X = pd.DataFrame({"title": titles, "maker": titles // 3 % 600, "medium": titles % 7}).astype(
+        str
+    )
+    for rows, are_copies in ((slice(None), False), (rng.integers(len(X), size=len(X)), True)):
+        table = learn_encoding(Rows(X.iloc[rows], years[rows]), "regression")[1]
+        assert (len(table.units.unique()) < len(X)) == are_copies
