@@ -1,131 +1,128 @@
-"""Parsing numbers, dates and missing values from text that has one spelling."""
+"""What a cell of text looks like, and its value in one spelling of numbers and dates."""
 
 from __future__ import annotations
 
 import datetime as dt
 import re
-from collections.abc import Sequence
+from collections import Counter
 from contextlib import suppress
-from decimal import Decimal
 from functools import lru_cache
 from shlex import quote
 from typing import Any
 
-import numpy as np
-
 from tabdet.cli.options import DataOptions, as_list, entries
-from tabdet.table.cells import canonical_text
+from tabdet.cli.source import literal
+from tabdet.table.cells import as_date, as_number
 
-MISSING = frozenset(["NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NaT", "NULL", "null", "?"])
-FLAGS = {"true": "1", "false": "0"}
-MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)(?:t?ember|ober|r?uary|ch|il|ust|[eyt])?"
+_MISSING = {"NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NaT", "NULL", "null", "?"}
+_FLAGS = {"true": "1", "false": "0"}
 # A number's spelling is its decimal and thousands marks. A date's is its format without the time.
-_MARKS = [point + mark for point in ".," for mark in ("", *",. '") if mark != point]
+MARKS = [point + mark for point in ".," for mark in ("", *",. '") if mark != point]
 _ORDERS = "dmY", "mdY", "Ymd", "dmy", "mdy", "ymd"
-_DATES = [mark.join(f"%{part}" for part in order) for mark in "/.-" for order in _ORDERS]
-_NAMED_MONTHS = ["%d %b %Y", "%b %d %Y", "%Y %b %d", "%d %b %y", "%b %d %y"]
-_DAY_AND_TIME = re.compile(r"(.+?)(?:(?:,? +|T)(\d\d?:\d\d.*))?")
+DATES = [mark.join(f"%{part}" for part in order) for mark in "/.-" for order in _ORDERS]
+NAMED_MONTHS = ["%d %b %Y", "%b %d %Y", "%Y %b %d", "%d %b %y", "%b %d %y"]
+_MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)(?:t?ember|ober|r?uary|ch|il|ust|[eyt])?"
+_DAY = r"\d\d?(st|nd|rd|th)?"
+_LOOKS = {
+    "flag": "|".join(_FLAGS),
+    "datetime": r"(\d\d?(-\d\d?-|/\d\d?/)(\d\d){1,2}|\d\d?\.\d\d?\.\d{4}|\d\d\.\d\d\.\d\d"
+    rf"|\d{{4}}[-/.]\d\d?[-/.]\d\d?|(\d{{4}}|{_DAY})[-./ ]*{_MONTH}[-./ ,]*\d{{2,4}}"
+    rf"|{_MONTH}\.?[- ]{_DAY},?[- ]\d{{2,4}})(,?[T ]\d.*)?",
+    "category": r"(?![1-9]\d{0,2}(\.\d{3})+$)\d+(\.\d+){2,}",  # a version, such as 1.2.3
+    "number": r"[-+\u2212($€£¥\s]*[.,]?\d[\d.,'\u2019\uff0e\s]*(e[-+\u2212]?\d+)?[%$€£¥)]?",
+    "duration": r"([01]?\d|2[0-3]):[0-5]\d(:[0-5]\d(\.\d+)?)?(\s?[AP]M)?",
+}
+_LOOK = re.compile("|".join(f"(?P<{kind}>{look})" for kind, look in _LOOKS.items()), re.I)
+_ADDRESS = re.compile(r"((25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)(\.|$)){4}")
 _TIME = re.compile(r"(\d\d?)(:\d\d(?::\d\d(?:\.\d+)?)?)\s?([AP]M)? ?(Z|UTC|[-+][\d:]+)?", re.I)
-_SIGNS = str.maketrans("\N{MINUS SIGN}\xa0\u202f\u2009\N{RIGHT SINGLE QUOTATION MARK}", "-   '")
-_SIGNS |= {0xFEE0 + code: code for code in b"0123456789.-"}  # full-width forms
-
-
-class Misfit(Exception):
-    """Its arguments are a cell that cannot be read as its column's kind, and advice."""
+# Other minus signs, spaces and apostrophes, and the full-width forms, with their plain twins.
+_SIGNS = "\u2212\xa0\u202f\u2009\u2019\uff0d\uff0e" + "".join(map(chr, range(0xFF10, 0xFF1A)))
+_PLAIN = "-   '-.0123456789"
+_TO_PLAIN = str.maketrans(_SIGNS, _PLAIN)
 
 
 class CellFormat:
     """With no `spelling`, it reads numbers as the options say, and dates as they or ISO do."""
 
     def __init__(self, options: DataOptions, spelling: str = "") -> None:
-        given = [*map(str, entries(options.missing)), *as_list(options.missing)]
-        self.missing = (MISSING | set(given)) - set(as_list(options.not_missing)) | {""}
+        self.given = [*map(str, entries(options.missing)), *as_list(options.missing)]
+        self.missing = (_MISSING | set(self.given)) - set(as_list(options.not_missing)) | {""}
+        self.gaps_sql = f"[{', '.join(map(literal, self.missing))}]"
         self.options, self.spelling = options, spelling
-        self.date_formats = list(map(str, entries(options.date_format)))
+        self._date_formats = list(map(str, entries(options.date_format)))
         decimal = options.decimal or ("," if options.thousands == "." else ".")
-        marks = spelling if spelling in _MARKS else decimal + (options.thousands or "")
-        if marks not in _MARKS:
+        marks = spelling if spelling in MARKS else decimal + (options.thousands or "")
+        if marks not in MARKS:
             raise ValueError("--data.decimal and --data.thousands must differ.")
         self._point, self._mark = point, mark = marks[0], marks[1:]
         self.side = spelling if "%" in spelling else point  # Formats of one side agree on values.
-        self.option = f"decimal {point}" + f" --data.thousands {quote(mark)}" * bool(mark)
-        self.option = f"date_format {spelling!r}" if "%" in spelling else self.option
+        thousands = f" --data.thousands {quote(mark)}" * bool(mark)
+        option = f"date_format {spelling!r}" if "%" in spelling else f"decimal {point}{thousands}"
+        self.option = f"--data.{option}"
         whole = rf"(?:[1-9]\d{{0,2}}(?:[{mark}]\d{{3}})+|\d+)" if mark else r"\d+"
         number = rf"[-+]?(?:{whole}(?:[{point}]\d*)?|[{point}]\d+)(?:[eE][-+]?\d{{1,3}})?"
-        self._lines_of_numbers = re.compile(rf"(?:{number}\n)*+", re.ASCII)
-        # -999 also stands for -999.0.
-        self._missing_numbers = [float(code) for code in map(self.as_code, given) if code]
+        self._number = re.compile(number, re.ASCII)
 
-    def candidates(self, kind: str) -> list[CellFormat]:
-        """The formats that the options leave open for numbers or dates."""
-        spellings = ["", *_DATES * (not self.date_formats), *_NAMED_MONTHS]
-        if kind == "number":
-            spellings = [""] if self.options.decimal or self.options.thousands else _MARKS
-        return [CellFormat(self.options, each) for each in spellings]
+    def look(self, text: str) -> str | None:
+        """The kind that a cell seems to be of, in any spelling. None if it is missing."""
+        if text in self.missing:
+            return None
+        if self._date_formats and not self.value(text) and self._date(text):
+            return "datetime"
+        return match.lastgroup if (match := _LOOK.fullmatch(text)) else "category"
 
-    def read(self, cells: Sequence[str], kind: str) -> np.ndarray:
-        """Floats, with true and false as 1 and 0, or objects for dates and times."""
-        is_present = [cell not in self.missing for cell in cells]
-        texts = [cell for cell, keep in zip(cells, is_present, strict=True) if keep]
-        is_number = kind in ("number", "flag")
-        parsed = self.plain(texts) if is_number else None
-        if parsed is None:
-            found = {text: self.value(text, kind) for text in dict.fromkeys(texts)}
-            if odd := [text for text, value in found.items() if value is None]:
-                raise Misfit(odd[0], self._advice_on(odd[0], kind))
-            parsed = list(map(found.__getitem__, texts))
-        values = np.full(len(cells), np.nan if is_number else None)
-        values[is_present] = list(map(float, parsed)) if is_number else parsed
-        if is_number:
-            values[np.isin(values, self._missing_numbers)] = np.nan
-        return values
+    def kind_of(self, cells: Counter[str]) -> str:
+        """The kind that at least half of the cells look like. The others will be errors."""
+        looks = Counter[str]()
+        for text, count in cells.items():
+            if look := self.look(text):
+                looks[look] += count
+        if set(looks) == {"flag"}:
+            return "flag"
+        if cells and all(map(_ADDRESS.fullmatch, cells)):  # 192.168.100.200 is not billions.
+            return "category"
+        for each in self._date_formats if set(looks) == {"number"} else ():  # such as 20240131
+            if all((day := _parsed(text, each)) and f"{day:{each}}" == text for text in cells):
+                return "datetime"
+        kinds = "number", "datetime", "duration"
+        return next((kind for kind in kinds if 2 * looks[kind] >= looks.total()), "category")
 
-    def value(self, text: str, kind: str) -> Any:
-        read = {"datetime": self._date, "duration": _time_of_day}.get(kind, self.as_code)
-        return read(text)
+    def value(self, text: str, kind: str = "number") -> Any:
+        """None if it does not fit. A number is given as Python writes it, and true as 1."""
+        if kind in ("datetime", "duration"):
+            return self._date(text) if kind == "datetime" else _time_of_day(text)
+        text = _FLAGS.get(text.lower(), text if text.isascii() else text.translate(_TO_PLAIN))
+        fits = self._number.fullmatch(text)
+        return fits and text.replace(self._mark, "").replace(self._point, ".")
+
+    def number_sql(self, column: str, cells: Counter[str]) -> str:
+        """`value` as a double, for a column of which these cells all fit."""
+        text = column
+        if not all(map(str.isascii, cells)):
+            text = f"translate({text}, {literal(_SIGNS)}, {literal(_PLAIN)})"
+        if self._mark or self._point != ".":
+            text = f"replace(replace({text}, {literal(self._mark)}, ''), '{self._point}', '.')"
+        number = f"coalesce(TRY_CAST({text} AS DOUBLE), TRY_CAST({column} AS BOOLEAN)::DOUBLE)"
+        return f"CASE WHEN NOT list_contains({self.gaps_sql}, {column}) THEN {number} END"
 
     def as_code(self, text: str) -> str | None:
         """The category level that this number or boolean would get if passed from Python."""
-        plain = self.plain([FLAGS.get(text.lower(), text)])
-        return canonical_text(Decimal(plain[0])) if plain else None
-
-    def plain(self, texts: Sequence[str]) -> list[str] | None:
-        """The texts as Python writes numbers, if they all are numbers."""
-        lines = "\n".join([*texts, ""])
-        lines = lines if lines.isascii() else lines.translate(_SIGNS)
-        if not self._lines_of_numbers.fullmatch(lines) or lines.count("\n") != len(texts):
-            return None
-        return lines.replace(self._mark, "").replace(self._point, ".").split()
+        return as_number(self.value(text) or "")
 
     def _date(self, text: str) -> Any:
         """One with a zone is given in UTC."""
-        moment = _parsed(text, *self.date_formats)
+        moment = _parsed(text, *self._date_formats)
         if moment is None and re.match(r"\d{4}-\d\d-\d\d($|[T ])", text):
             with suppress(ValueError):
                 moment = dt.datetime.fromisoformat(text)
-                if moment.tzinfo is None and re.search(r"\.\d{7,9}$", text):
-                    return np.datetime64(text)  # It has nanoseconds.
-        if moment is None and (parts := _DAY_AND_TIME.fullmatch(text)):
-            day = _parsed(parts[1], *self.date_formats, self.spelling, "%Y-%m-%d", "%Y/%m/%d")
+                if re.search(r"\.\d{7,9}$", text):
+                    return as_date(text)  # Python drops nanoseconds.
+        if moment is None and (parts := re.fullmatch(r"(.+?)(?:(?:,? +|T)(\d\d?:\d\d.*))?", text)):
+            day = _parsed(parts[1], *self._date_formats, self.spelling, "%Y-%m-%d", "%Y/%m/%d")
             time = _time_of_day(parts[2] or "0:00")
             moment = dt.datetime.combine(day, time) if day and time else None
         with suppress(OverflowError):
             return moment and moment.replace(tzinfo=None) - (moment.utcoffset() or dt.timedelta())
-
-    def _advice_on(self, odd: str, kind: str) -> str:
-        if not any(map(str.isdigit, odd)):
-            return f"If it stands for no value, pass --data.missing {quote(odd)}."
-        others = CellFormat(DataOptions()).candidates(kind)
-        if fitting := [each for each in others if each.value(odd, kind) is not None]:
-            return f"A column takes one spelling. {advice(fitting)}"
-        if kind in ("number", "flag"):
-            return "Write plain numbers: ASCII digits in one style, with no unit or currency."
-        return "Write dates as 2024-01-31 and times as 13:45:00, or pass a --data.date_format."
-
-
-def advice(formats: Sequence[CellFormat]) -> str:
-    options = {each.side: f"--data.{each.option}" for each in reversed(formats)}
-    return f"Pass {' or '.join(reversed(options.values()))} if that is how it is meant."
 
 
 def _time_of_day(text: str) -> dt.time | None:
@@ -140,8 +137,8 @@ def _time_of_day(text: str) -> dt.time | None:
 @lru_cache(maxsize=2**16)
 def _parsed(text: str, *date_formats: str) -> dt.datetime | None:
     for each in date_formats:
-        marks = rf"(?i){MONTH}|(?<=\d)(?:st|nd|rd|th)|[-./,]"  # 1st-May, 2024 becomes 1 May 2024.
-        tidy = re.sub(marks, r" \1 ", text).strip() if each in _NAMED_MONTHS else text
+        marks = rf"(?i){_MONTH}|(?<=\d)(?:st|nd|rd|th)|[-./,]"  # 1st-May, 2024 becomes 1 May 2024.
+        tidy = re.sub(marks, r" \1 ", text).strip() if each in NAMED_MONTHS else text
         with suppress(ValueError, re.error):
             return dt.datetime.strptime(tidy, each)
     return None

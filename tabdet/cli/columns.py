@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from itertools import compress
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from tabdet.cli.cell_format import CellFormat, Misfit, advice
-from tabdet.cli.survey import kind_from, sides
-from tabdet.cli.table_file import TableFile, composed, say
-from tabdet.table.cells import show
+from tabdet.cli import spelling
+from tabdet.cli.cell_format import CellFormat
+from tabdet.cli.table_file import TableFile, composed
+from tabdet.table import levels
+from tabdet.table.cells import as_number, object_array, show
 
 NOUNS = {
     "number": "numbers",
@@ -21,137 +23,130 @@ NOUNS = {
     "duration": "times",
     "category": "categories",
     "code": "categories",
+    "text": "text",
 }
+_CELLS_PER_CHUNK = 2**19
 
 
-@dataclass(eq=False)
-class Reader:
-    """Converts one column. Its kind is a key of NOUNS ("code" is a category written as a number),
-    "text" to keep the cells unchanged, or "blank" to read them all as missing."""
+class Reader(NamedTuple):
+    """Its kind is a key of NOUNS ("code" is a category written as a number), "kept" to leave the
+    cells unchanged, or "blank" to read them all as missing."""
 
     position: int
     kind: str
-    levels: Sequence[str] | None = None  # of a fitted model's category
-    advice: str = ""  # added to the error message if a cell cannot be parsed
-    n_unseen: int = 0
-    unseen: list[str] = field(default_factory=list)
-
-    def __post_init__(self) -> None:
-        levels, self._has_warned = self.levels or (), False
-        self._first_texts: dict[str, str] = {}
-        self._known = {composed(level): level for level in levels} | {each: each for each in levels}
-
-    def read(self, cells: Any, file: TableFile) -> np.ndarray:
-        form, stored = file.format_of(self.position), file.kinds and file.kinds[self.position]
-        if self.kind == "blank":
-            return np.full(len(cells), np.nan)
-        if isinstance(cells, np.ndarray) and cells.dtype != object:
-            return cells
-        if self.kind == "text":
-            return np.array(cells, object)
-        if stored == "nested":
-            raise Misfit(cells[0], "No model reads lists: leave the column out with --data.ignore.")
-        if self.kind not in ("category", "code"):
-            return form.read(cells, self.kind)
-        # In Parquet, "NA" is a word and spaces count.
-        gaps, tidy = ({""}, str) if stored == "category" else (form.missing, composed)
-        texts = (text for text in dict.fromkeys(cells) if text not in gaps or text in self._known)
-        # An unseen value is passed on, since a model may read its words.
-        found = {text: self._level(text, form) or tidy(text) for text in texts}
-        if self.levels and (unseen := {t for t in found if found[t] not in self._known}):
-            self.n_unseen += sum(map(unseen.__contains__, cells))
-            self.unseen = sorted({*self.unseen, *unseen})[:6]
-        return np.fromiter(map(found.get, cells), object, len(cells))
-
-    def _level(self, text: str, form: CellFormat) -> str | None:
-        if self.levels is not None:
-            level = self._known.get(text) or self._known.get(composed(text))
-            return level or self._known.get(form.as_code(text) or " ")
-        code = form.as_code(text) if self.kind == "code" else None
-        if code and self._first_texts.setdefault(code, text) != text and not self._has_warned:
-            self._has_warned, twin = True, self._first_texts[code]
-            warnings.warn(f"{twin!r} and {text!r} are read as one category.", stacklevel=1)
-        return code
+    levels: tuple[str, ...] = ()  # of a fitted model's category
+    is_open: bool = False  # New values are usual, as in free text.
 
 
-# Both are keyed by role, such as "X", and then by column name.
-Readers = dict[str, dict[str, Reader]]
+ByName = dict[str, Reader]
+Readers = dict[str, ByName]  # by role, such as "X"
 Arrays = dict[str, dict[str, np.ndarray]]
 
 
 def read_chunks(file: TableFile, readers: Readers) -> Iterator[Arrays]:
-    """After the last chunk, it warns of categories that the model never saw."""
-    listed = [(role, name, each) for role, own in readers.items() for name, each in own.items()]
-    _settle(file, [r for role, _, r in listed if r.kind in ("number", "datetime") or role == "y"])
-    n_rows = 0
-    for chunk in file.chunks([(reader.position, reader.kind) for _, _, reader in listed]):
-        arrays: Arrays = {role: {} for role in readers}
-        faults = []
-        for (role, name, reader), cells in zip(listed, chunk, strict=True):
-            try:
-                arrays[role][name] = reader.read(cells, file)
-            except Misfit as misfit:
-                row = n_rows + list(cells).index(misfit.args[0]) + 1
-                faults.append(_describe(file, reader, row, *misfit.args))
-        _refuse(faults)
-        n_rows += len(chunk[0])
-        yield arrays
+    """There is one chunk, unless the file streams. After the last, it reports unseen values."""
+    listed = [each for own in readers.values() for each in own.values()]
+    spelt = {r.position: r.kind for r in listed if r.kind in ("number", "flag", "datetime")}
+    spelt = {each.position: each.kind for each in readers.get("y", {}).values()} | spelt
+    file.survey(at for at, kind in spelt.items() if not _is_typed(file, at, kind))
+    spelling.settle(file, spelt)
+    chosen = ", ".join(f"{_select(file, each)} AS a{at}" for at, each in enumerate(listed))
+    ((n_rows,),) = file.sql.execute("SELECT count(*) FROM cells").fetchall()
     if not n_rows:
         raise ValueError(f"{file.label} has no rows.")
-    for name, reader in readers.get("X", {}).items():
-        if reader.n_unseen:
-            warnings.warn(
-                f"In {reader.n_unseen} row(s) of {file.label}, {name!r} has a value that the "
-                f"model never saw ({show(reader.unseen)}). As a category, it counts as missing.",
-                stacklevel=1,
-            )
+    queries, size = [f"SELECT {chosen} FROM cells"], _CELLS_PER_CHUNK // len(listed) + 1
+    if file.streams:
+        file.sql.execute(f"CREATE TABLE chosen AS {queries[0]}")
+        starts = range(0, n_rows, size)
+        queries = [f"FROM chosen WHERE rowid >= {at} AND rowid < {at + size}" for at in starts]
+    unseen = defaultdict[Reader, Counter[str]](Counter)
+    for query in queries:
+        cells = iter(file.sql.execute(query).fetchnumpy().values())
+        yield {
+            role: {name: _convert(file, r, next(cells), unseen[r]) for name, r in own.items()}
+            for role, own in readers.items()
+        }
+    for reader in filter(unseen.get, unseen):
+        name, new = file.names[reader.position], unseen[reader]
+        finding = f"In {new.total()} row(s) of {file.label}, {name!r} has {show(sorted(new))}"
+        if reader in readers.get("y", {}).values():
+            raise ValueError(f"{finding}, but the classes are {show(reader.levels, 10)}.")
+        warnings.warn(f"{finding}, which the model never saw and takes as missing.", stacklevel=1)
 
 
-def read_whole(file: TableFile, readers: Readers) -> Arrays:
-    chunks = list(read_chunks(file, readers))
-    if len(chunks) == 1:
-        return chunks[0]
-    return {
-        role: {name: np.concatenate([chunk[role].pop(name) for chunk in chunks]) for name in own}
-        for role, own in readers.items()
-    }
+def _is_typed(file: TableFile, at: int, kind: str) -> bool:
+    kinds = {file.kinds[at] if file.kinds else "text", kind}
+    return kinds == {"datetime"} or kinds <= {"number", "flag"}
 
 
-def _settle(file: TableFile, readers: list[Reader]) -> None:
-    """Choose each column's spelling from all of its cells, before any is converted."""
-    file.survey(each.position for each in readers)
-    found = {r: own for r in readers if (own := file.surveys.get(r.position)) and own.example}
-    delimiter = file.delimiter if file.usual is None else None
-    clear = [own for own in found.values() if not own.is_in_doubt(delimiter)]
-    others = {own.forms[0].side for own in clear if len(sides(own.forms)) == 1}
-    faults = []
-    for reader, own in found.items():
-        form = own.forms[0] if own in clear else own.settled_by(others, file.usual or ())
-        column = f"{file.names[reader.position]!r} of {file.label}"
-        if form is None and reader.kind != "category":
-            faults.append(
-                f"Column {column} has {own.example!r}, which can be read in two ways. "
-                f"{advice(own.forms)} {reader.advice}"
-            )
-        elif form and form is not own.form:
-            own.form, value = form, form.value(own.example, kind_from(own.looks))
-            if value and form.spelling and (form.spelling != "." or own not in clear):
-                value = str(value).removesuffix(" 00:00:00")
-                why = "" if own in clear or form.side in others else ", as training would"
-                say(f"in {column}, reading {own.example!r} as {value}{why}, and the rest alike.")
-    _refuse(faults)
+def _select(file: TableFile, reader: Reader) -> str:
+    at, kind = reader.position, reader.kind
+    if kind == "blank":
+        return "'nan'::DOUBLE"
+    if kind != "kept" and file.kinds and file.kinds[at] == "nested":
+        raise ValueError(f"{file.names[at]!r} of {file.label} holds lists: see --data.ignore.")
+    if kind not in ("number", "flag"):
+        return f"c{at}" if _is_typed(file, at, kind) else f"coalesce(c{at}::VARCHAR, '')"
+    if _is_typed(file, at, kind):
+        return f"coalesce(c{at}::DOUBLE, 'nan')"
+    if not all(map((form := file.format_of(at)).value, file.cells[at])):
+        _refuse(file, reader)
+    return f"coalesce({form.number_sql(f'c{at}::VARCHAR', file.cells[at])}, 'nan')"
 
 
-def _refuse(faults: list[str]) -> None:
-    if faults:
-        more = [f"{len(faults) - 5} more column(s) have such cells."] * (len(faults) > 5)
-        raise ValueError("\n".join(faults[:5] + more))
+def _convert(file: TableFile, reader: Reader, cells: Any, unseen: Counter[str]) -> np.ndarray:
+    """Finish what DuckDB began. Text is worked on once for each distinct cell."""
+    form, kind = file.format_of(reader.position), reader.kind
+    if cells.dtype != object or kind == "kept":
+        for number in filter(None, map(form.value, form.given * (cells.dtype == float))):
+            cells = np.where(cells == float(number), np.nan, cells)  # -999 stands for -999.0 too.
+        return np.ma.filled(cells)  # Only dates have gaps: NaT.
+    texts = list(dict.fromkeys(cells))
+    if kind in ("datetime", "duration"):
+        found = {text: form.value(text, kind) for text in texts if text not in form.missing}
+        if None in found.values():
+            _refuse(file, reader)
+        return object_array(list(map(found.get, cells)))
+    # In Parquet, "NA" is a word and spaces count.
+    is_stored = file.kinds and file.kinds[reader.position] == "category"
+    gaps, tidy = ({""}, str) if is_stored else (form.missing, composed)
+    found = {text: tidy(text) for text in texts if text not in gaps}
+    if kind == "code" and not reader.levels:
+        found = {text: form.as_code(text) or text for text in found}
+        if both := twins(found):
+            warnings.warn(f"{show(both)} are read as one category.", stacklevel=1)
+    known = _levels_of(texts, reader, form) if reader.levels else {}
+    if reader.levels and not reader.is_open and (new := found.keys() - known):
+        unseen.update(filter(new.__contains__, cells))
+    # An unseen value is passed on, since a model may read its words.
+    return object_array(list(map((found | known).get, cells)))
 
 
-def _describe(file: TableFile, reader: Reader, row: int, text: str, fix: str) -> str:
-    may_be_header = row == 1 and file.kinds is None and not any(map(str.isdigit, text))
-    above = "If this row is the real header, pass --data.skip; if it has units, delete it."
-    return (
-        f"Column {file.names[reader.position]!r} of {file.label} is read as "
-        f"{NOUNS.get(reader.kind, 'lists')}, but data row {row} has {show([text])}. "
-    ) + " ".join(filter(None, [fix, reader.advice, above * may_be_header]))
+def twins(keys: dict[str, str]) -> list[str]:
+    """The texts that share their key with another."""
+    counts = Counter(keys.values())
+    return [text for text, key in keys.items() if counts[key] > 1]
+
+
+def _levels_of(texts: list[str], reader: Reader, form: CellFormat) -> dict[str, str]:
+    """The texts that are levels, hashed ones too: as numbers, in composed form, or best exactly."""
+    named = {composed(level): level for level in levels.named(reader.levels)}
+    # A level such as 007 shows that the column held text, in which 07 is not 7.
+    holds_codes = reader.kind != "text" and all(as_number(own) in (None, own) for own in named)
+    found, places = dict[str, str](), dict.fromkeys(reader.levels, 0)
+    for guess in [*[form.as_code] * holds_codes, composed, lambda t: named.get(composed(t)), str]:
+        tried = {text: own for text in texts if (own := guess(text)) is not None}
+        found |= compress(tried.items(), levels.find(list(tried.values()), places) == 0)
+    return found
+
+
+def _refuse(file: TableFile, reader: Reader) -> NoReturn:
+    at, kind, form = reader.position, reader.kind, file.format_of(reader.position)
+    rows = enumerate(file.sql.execute(f"SELECT coalesce(c{at}::VARCHAR, '') FROM cells").fetchall())
+    row, odd = next((n, t) for n, (t,) in rows if form.look(t) and form.value(t, kind) is None)
+    option = "--data.date_format" if kind == "datetime" else "--data.decimal, --data.thousands"
+    raise ValueError(
+        f"Column {file.names[at]!r} of {file.label} is read as {NOUNS[kind]}, but data row "
+        f"{row + 1} has {show([odd])}. A column takes one spelling, with no unit or word. See "
+        f"--data.missing, {option}, and --model.categorical_features or --data.task."
+    )

@@ -15,6 +15,7 @@ from tabdet.cli.columns import NOUNS
 from tabdet.cli.options import as_typed
 from tabdet.cli.parsing import Parser, described
 from tabdet.estimators.base import TableEstimator, fitted_of
+from tabdet.table import levels
 from tabdet.table.cells import show
 
 # These and callbacks stop a fit early. Lightning's other options are refused, or change no bit.
@@ -68,10 +69,10 @@ def _sections(model: Any) -> Iterator[str]:
     if fitted.scores:
         yield f"Validation\n{reports.scores(fitted.scores)}"
     rows, importances = [("column", "read as", "importance", "")], model.feature_importances_
-    for at, (kind, levels) in enumerate(zip(schema.kinds, schema.levels, strict=True)):
+    for at, (noun, kept) in enumerate(zip(_nouns(model), schema.levels, strict=True)):
         name, share = schema.names[at] if schema.names else str(at), importances[at]
-        examples = f"{len(levels):,}: {show(levels, 3)}" if levels else ""
-        rows.append((name, NOUNS[kind], f"{share:.3f}", examples))
+        examples = f"{len(kept):,}: {show(levels.named(kept), 3)}" if kept else ""
+        rows.append((name, noun, f"{share:.3f}", examples.removesuffix(": ")))
     yield f"Columns\n{reports.aligned(rows)}"
     given = model.get_params(deep=False)
     settings = [
@@ -79,6 +80,13 @@ def _sections(model: Any) -> Iterator[str]:
         for name, value in sorted(fitted.settings.items())
     ]
     yield f"Settings\n{reports.aligned(settings)}"
+
+
+def _nouns(model: Any) -> list[str]:
+    """What each column is read as."""
+    fitted = fitted_of(model)
+    kinds, text = fitted.encoding.columns.kinds, reports.text_columns(fitted)
+    return [NOUNS["text" if at in text else kind] for at, kind in enumerate(kinds)]
 
 
 def _comparison(path: str, first: Any, other_path: str, second: Any) -> str:
@@ -105,8 +113,9 @@ def _differences(first: Any, second: Any) -> Iterator[str]:
         if names[0] != names[1] and set(names[0]) == set(names[1]):
             yield "the order of the columns"
         else:
+            nouns = _nouns(first), _nouns(second)
             for at, name in enumerate(map(str, names[0])):
-                kinds = [NOUNS[schema.kinds[at]] for schema in schemas]
+                kinds = [own[at] for own in nouns]
                 if kinds[0] != kinds[1]:
                     yield f"how {name!r} was read: {kinds[0]} against {kinds[1]}"
                 elif schemas[0].levels[at] != schemas[1].levels[at]:

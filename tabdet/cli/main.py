@@ -96,7 +96,11 @@ def _show_warning(
         _say("warning", str(message))
 
 
+def say(line: str) -> None:
+    print(f"tabdet: {line}", file=sys.stderr)
+
+
 def _say(kind: str, message: str) -> None:
     for python, option in _IN_OPTIONS.items():
         message = message.replace(python, option)
-    print(f"tabdet: {kind}: {message}", file=sys.stderr)
+    say(f"{kind}: {message}")

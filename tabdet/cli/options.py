@@ -15,9 +15,11 @@ _TEXT = Rule(lambda value: isinstance(value, str), "text")
 LAYOUT = ("delimiter", "encoding", "header", "skip")
 CELL_FORMAT = ("missing", "not_missing", "decimal", "thousands", "date_format")
 COLUMN_SETTINGS = "time_column", "offset_column"
+COLUMN_LISTS = "categorical_features", "text_features", "date_features"
 REPEATABLE = [
     *(f"--data.{name}" for name in ("ignore", "missing", "not_missing", "date_format")),
-    *("--keep", "--model.categorical_features"),
+    *(f"--model.{name}" for name in COLUMN_LISTS),
+    "--keep",
 ]
 
 

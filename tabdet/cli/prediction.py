@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import sys
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -13,6 +13,7 @@ import numpy as np
 import tabdet
 from tabdet.cli import columns, reports, tables, writing
 from tabdet.cli.columns import Arrays, Reader, Readers
+from tabdet.cli.main import say
 from tabdet.cli.options import (
     CELL_FORMAT,
     LAYOUT,
@@ -30,6 +31,7 @@ from tabdet.estimators.base import fitted_of, runtime_of
 from tabdet.learning.fitted import Fitted
 from tabdet.objectives import losses, metrics
 from tabdet.settings import number
+from tabdet.table.findings import expecting_unseen
 
 _INHERITED = (
     "Unless given, the options for cell formats and the columns' roles are those of training."
@@ -47,8 +49,8 @@ class _Job(NamedTuple):
         taken = {each.position for own in readers.values() for each in own.values()}
         taken |= set(self.file.find_all(self.options.ignore, "--data.ignore"))
         free = [at for at in self.file.possible_inputs if at not in taken]
-        schema = self.fitted.encoding.columns
-        return readers | {"X": tables.model_readers(self.file, schema, free)}
+        schema, text = self.fitted.encoding.columns, reports.text_columns(self.fitted)
+        return readers | {"X": tables.model_readers(self.file, schema, free, text)}
 
 
 def predict(arguments: Sequence[str]) -> None:
@@ -66,13 +68,12 @@ def predict(arguments: Sequence[str]) -> None:
     if config.output is not None:
         writing.check_format(config.output)
         writing.check_output(config.output, [config.model, config.file])
-    with _opened_job(config) as job:
+    with _opened_job(config, streams=True) as job:
         if config.coverage is not None and not job.fitted.target.is_regression:
             raise ValueError(f"--coverage is for regression, but {config.model} predicts classes.")
-        job.file.writes_every_row = True
         readers = tables.extra_readers(job.file, job.options, ("offset",))
         kept = job.file.find_all(config.keep, "--keep")
-        readers["kept"] = {job.file.names[at]: Reader(at, "text") for at in kept}
+        readers["kept"] = {job.file.names[at]: Reader(at, "kept") for at in kept}
         chunks = columns.read_chunks(job.file, job.with_inputs(readers))
         outputs = (_output(job, each, config.coverage) for each in chunks)
         n_rows = writing.write(outputs, config.output)
@@ -83,7 +84,7 @@ def predict(arguments: Sequence[str]) -> None:
 def test(arguments: Sequence[str]) -> None:
     roles = "target", "ignore", "weight", "offset", "drop_unlabelled"
     with _opened_job(_parser("test", roles).read(arguments)) as job:
-        file, target, model, fitted = job.file, job.fitted.target, job.model, job.fitted
+        file, target = job.file, job.fitted.target
         if job.options.target is None:
             raise ValueError("This model was trained in Python: pass --data.target.")
         readers = tables.extra_readers(file, job.options, ("weight", "offset"))
@@ -93,11 +94,17 @@ def test(arguments: Sequence[str]) -> None:
         if len(positions) != len(levels):
             raise ValueError(f"The model has {len(levels)} target(s), not {len(positions)}.")
         readers["y"] = {
-            file.names[at]: Reader(at, "category" if own else "number", own or None)
+            file.names[at]: Reader(at, "category" if own else "number", tuple(own))
             for at, own in zip(positions, levels, strict=True)
         }
-        rows = tables.read_for_scoring(file, job.with_inputs(readers), job.options)
-    table = fitted.read(rows, "the model")
+        rows = tables.as_rows(tables.labelled(file, job.with_inputs(readers), job.options)[0])
+        scores = _scores(job.model, rows)
+    print(f"Scores on {rows.X.shape[0]:,} rows of {file.label}\n{reports.scores(scores)}")
+
+
+def _scores(model: Any, rows: Any) -> dict[str, Any]:
+    fitted = fitted_of(model)
+    table, target = fitted.read(rows, "the model"), fitted.target
     predictions = fitted.predictions(table, runtime_of(model)).T
     is_varied = bool((table.target.amax(0) > table.target.amin(0)).all())
     names = losses.entry(fitted.settings.get("loss"), target).metrics
@@ -109,7 +116,7 @@ def test(arguments: Sequence[str]) -> None:
         ends = model.predict_interval(rows.X, offset=rows.offset).reshape(len(table), -1, 2)
         inside = (ends[..., 0] <= table.target.numpy()) & (table.target.numpy() <= ends[..., 1])
         scores["in 90% interval"] = np.average(inside.mean(1), weights=table.weight.numpy())
-    print(f"Scores on {len(table):,} rows of {file.label}\n{reports.scores(scores)}")
+    return scores
 
 
 def _parser(command: str, roles: tuple[str, ...]) -> Parser:
@@ -122,7 +129,7 @@ def _parser(command: str, roles: tuple[str, ...]) -> Parser:
 
 
 @contextmanager
-def _opened_job(config: Any) -> Iterator[_Job]:
+def _opened_job(config: Any, streams: bool = False) -> Iterator[_Job]:
     model = tabdet.load(config.model)
     if isinstance(model, tabdet.TabNetPretrainer):
         raise ValueError(
@@ -133,7 +140,9 @@ def _opened_job(config: Any) -> Iterator[_Job]:
     fitted = fitted_of(model.set_params(device=config.device))
     record = fitted.origin.get("command_line", {})
     options = _inherit(DataOptions.of(config.data.as_dict()), record)
-    with opened(config.file) as source:
+    # The reader reports unseen categories once for the file. The model would for every chunk.
+    with opened(config.file, streams) as source, expecting_unseen(), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Reading values in .* as unseen categories")
         file = tables.file_for_model(source, options, fitted.encoding.columns, record)
         yield _Job(model, fitted, record, options, file)
 
@@ -149,7 +158,7 @@ def _inherit(options: DataOptions, record: dict[str, Any]) -> DataOptions:
         names = [name for name in names if name not in ("decimal", "thousands")]
     if names:
         flags = " ".join(f"--data.{name} {used[name]!r}" for name in names)
-        print(f"tabdet: reading with {flags}, as in training.", file=sys.stderr)
+        say(f"reading with {flags}, as in training.")
     return replace(
         options,
         target=options.target or roles["y"],

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 
 from tabdet.cli.columns import NOUNS
 from tabdet.cli.tables import TrainingTable
+from tabdet.learning.fitted import Fitted
+from tabdet.table import levels
 from tabdet.table.cells import canonical_text, show
 from tabdet.table.columns import Columns
 from tabdet.table.target import CLASSIFICATION, REGRESSION
@@ -30,24 +32,35 @@ def scores(values: Mapping[str, float]) -> str:
     return aligned([(name, f"{value:.5g}") for name, value in shown.items()])
 
 
-def training_table(table: TrainingTable, is_inferred: bool) -> str:
+def text_columns(fitted: Fitted) -> list[int]:
+    """The positions of the columns that a model reads as text. Those of 0.1.0 have none."""
+    names, listed = fitted.encoding.columns.names, fitted.settings.get("text_features") or ()
+    return [names.index(each) if names and isinstance(each, str) else each for each in listed]
+
+
+def training_table(table: TrainingTable, is_inferred: bool, text: Collection[int] = ()) -> str:
     file, X = table.file, Columns(table.rows.X, "X")
     rows = {at: (name, "left out", "", "") for at, name in enumerate(file.names)}
     for role, noun in _ROLES.items():
         for name, reader in table.readers.get(role, {}).items():
             rows[reader.position] = (name, noun, "", "")
     for position, (name, reader) in enumerate(table.readers["X"].items()):
-        column = X.read(position)
+        column, kind = X.read(position), "text" if position in text else reader.kind
+        if kind == "category" and name not in (table.listed["categorical_features"] or ()):
+            column = column.as_dates()  # as the model does
+            kind = "datetime" if column.kinds == {"datetime"} else kind
         if not len(column.values):
             content = "no value"
-        elif NOUNS.get(reader.kind) == "categories":
-            levels = [level for level, _ in Counter(column.values).most_common()]
-            content = f"{len(levels):,}: {show(levels, 3)}"
+        elif kind in ("category", "code", "text"):
+            counts = Counter(column.values)
+            named = set(levels.named(levels.keep(counts, column.label)))
+            common = [level for level, _ in counts.most_common(4) if level in named]
+            content = f"{len(counts):,}: {show(common, 3)}".removesuffix(": ")
         else:
             numbers = column.numbers()[column.present]
             content = " to ".join(map(_brief, column.values[[numbers.argmin(), numbers.argmax()]]))
         gaps = f"{column.n_missing:,}" if column.n_missing else ""
-        rows[reader.position] = (name, NOUNS.get(reader.kind, "left out"), gaps, content)
+        rows[reader.position] = (name, NOUNS.get(kind, "left out"), gaps, content)
     lines = [f"Read {X.shape[0]:,} rows of {file.label}"]
     if not file.has_header:
         lines[0] += ", whose first line is data and not a header"

@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
+import json
+import re
 import warnings
 from collections import Counter
-from dataclasses import replace
-from shlex import quote
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tabdet.cli import columns
 from tabdet.cli.cell_format import CellFormat
-from tabdet.cli.columns import Arrays, Reader, Readers
+from tabdet.cli.columns import Arrays, ByName, Reader, Readers
+from tabdet.cli.main import say
 from tabdet.cli.options import DataOptions, as_list
 from tabdet.cli.source import Source
-from tabdet.cli.survey import looks
-from tabdet.cli.table_file import TableFile, folded, numbered, say
+from tabdet.cli.table_file import TableFile, folded, numbered
+from tabdet.table import levels
 from tabdet.table.cells import show
 from tabdet.table.columns import Frame
 from tabdet.table.schema import Schema
@@ -24,12 +25,13 @@ from tabdet.table.table import Rows
 from tabdet.table.target import CLASSIFICATION, MULTITASK, REGRESSION
 
 _MOST_CLASSES_TO_INFER = 20
+_CODE = re.compile(r"0\d\d|9\d{15}|\d{17}")  # A float would drop its first or last digits.
 
 
 class TrainingTable(NamedTuple):
     rows: Rows
     task: str | None
-    declared: list[str]  # the columns that categorical_features names
+    listed: dict[str, Any]  # the settings that list columns, with the inputs' own names
     label_texts: dict[str, dict[str, str]]  # for each target, each class as written in the file
     file: TableFile
     readers: Readers
@@ -37,9 +39,9 @@ class TrainingTable(NamedTuple):
 
 
 def read_training(
-    source: Source, options: DataOptions, categorical: Any, schema: Schema | None
+    source: Source, options: DataOptions, settings: dict[str, Any], schema: Schema | None
 ) -> TrainingTable:
-    """`schema` is a pretrainer's. With no target, the task is None."""
+    """`settings` are those that list columns, and `schema` is a pretrainer's."""
     expected = [*as_list(options.target), *((schema and schema.names) or ())]
     file = TableFile(source, options, expected)
     readers = extra_readers(file, options, ("weight", "offset", "groups"))
@@ -48,137 +50,81 @@ def read_training(
     if repeated := [at for at in targets if used.count(at) > 1]:
         raise ValueError(f"Column {file.names[repeated[0]]!r} is given for two purposes.")
     taken = used + file.find_all(options.ignore, "--data.ignore")
-    features = [at for at in file.possible_inputs if at not in taken]
-    if not features:
+    if not (features := [at for at in file.possible_inputs if at not in taken]):
         raise ValueError(f"{file.label} has no column to learn from, only {show(file.names)}.")
-    declared = file.find_all(categorical, "--model.categorical_features")
-    if strays := [file.names[at] for at in declared if at not in features]:
-        raise ValueError(f"--model.categorical_features names {strays[0]!r}, which is no input.")
-    if file.kinds is None:
-        file.survey(used + features)
-    codes = [at for at in features if at in file.surveys and file.surveys[at].holds_codes]
-    codes *= schema is None and bool(declared or categorical is None)
-    if undeclared := [file.names[at] for at in codes if at not in declared]:
-        say(
-            f"reading {show(undeclared)} as categories, since numbers would lose digits. "
-            "--model.categorical_features [] makes them numbers."
-        )
-    declared += [at for at in codes if at not in declared]
+    listed = {name: file.find_all(own, f"--model.{name}") for name, own in settings.items()}
+    for name, own in listed.items():
+        if strays := [file.names[at] for at in own if at not in features]:
+            raise ValueError(f"--model.{name} names {strays[0]!r}, which is no input.")
+    file.survey([] if file.kinds else used + features)
     if schema is None:
-        for at in features:
-            file.find(file.names[at], "the model")  # Raises if the name is used twice.
-        readers["X"] = {file.names[at]: _reader(file, at, at in declared) for at in features}
+        readers["X"] = _new_readers(file, features, listed)
     else:
         readers["X"] = model_readers(file, schema, features)
-        if clash := [name for name, each in readers["X"].items() if each.position not in features]:
-            raise ValueError(
-                f"The pretrainer has {clash[0]!r} among its inputs, so here it can be neither a "
-                "target nor left out. Pretrain again, with --data.ignore."
-            )
-        if extra := sorted(set(features) - {each.position for each in readers["X"].values()}):
-            raise ValueError(
-                f"The pretrainer was not fitted on {show([file.names[at] for at in extra])}. "
-                "Leave such columns out with --data.ignore."
-            )
+        if odd := set(features) ^ {each.position for each in readers["X"].values()}:
+            name = file.names[min(odd)]
+            raise ValueError(f"The inputs differ from the pretrainer's in {name!r}.")
     kinds = list(map(file.kind_of, targets))
     labels = readers["y"] = {file.names[at]: Reader(at, "category") for at in targets}
     if options.task == REGRESSION or (options.task == "auto" and set(kinds) == {"number"}):
-        advice = "If the column holds classes, pass --data.task classification."
-        readers["y"] = {file.names[at]: Reader(at, "number", None, advice) for at in targets}
-    arrays = columns.read_whole(file, readers)
-    n_rows = len(next(iter(arrays["X"].values())))
-    arrays = _labelled(arrays | {"row": {"": np.arange(1, n_rows + 1)}}, file, options)
-    numbers, task, label_texts = arrays.pop("row")[""], _task(options.task, arrays["y"]), {}
-    if task not in (None, REGRESSION):
-        if readers["y"] is not labels:  # The numbers are classes, which keep their own text.
-            readers["y"], texts = labels, columns.read_whole(file, {"y": labels})["y"]
-            arrays["y"] = {name: own[numbers - 1] for name, own in texts.items()}
+        readers["y"] = {file.names[at]: Reader(at, "number") for at in targets}
+    arrays, kept = labelled(file, readers, options)
+    task, label_texts = _task(options.task, arrays["y"]), {}
+    if task not in (None, REGRESSION):  # Classes keep their own text, even if they are numbers.
+        readers["y"], (texts,) = labels, columns.read_chunks(file, {"y": labels})
         for name, at, kind in zip(labels, targets, kinds, strict=True):
-            if options.task == "auto":
-                _refuse_numbers_as_labels(name, arrays["y"][name], file)
-            arrays["y"][name], label_texts[name] = _labels(
-                arrays["y"][name], kind, file.format_of(at)
-            )
+            found = _labels(texts["y"][name][kept], kind, file.format_of(at), options.task)
+            arrays["y"][name], label_texts[name] = found
     inputs = {reader.position: name for name, reader in readers["X"].items()}
-    categories = [inputs[at] for at in declared]
-    return TrainingTable(as_rows(arrays), task, categories, label_texts, file, readers, numbers)
+    names = {name: [inputs[at] for at in own] or None for name, own in listed.items()}
+    return TrainingTable(as_rows(arrays), task, names, label_texts, file, readers, kept + 1)
 
 
 def read_like(table: TrainingTable, source: Source, options: DataOptions) -> Rows:
     """Read a validation file, with the column kinds of the training file."""
-    file = TableFile(source, options, table.file.names if table.file.has_header else ())
-    file.follow(table.file.style)
-    readers = {
-        role: {
-            name: replace(each, position=file.find(table.file.names[each.position], "the model"))
-            for name, each in own.items()
-        }
-        for role, own in table.readers.items()
-    }
-    for name, each in readers["X"].items():
-        if each.kind in ("category", "code"):
-            levels = list(set(table.rows.X.arrays[name]) - {None})
-            readers["X"][name] = replace(each, levels=levels, n_unseen=0)
-    for name, label_texts in table.label_texts.items():
-        readers["y"][name] = replace(readers["y"][name], kind="category", levels=list(label_texts))
-    return read_for_scoring(file, readers, options)
-
-
-def read_for_scoring(file: TableFile, readers: Readers, options: DataOptions) -> Rows:
-    """The labelled rows of a file, whose classes must all be known from training."""
-    arrays = columns.read_whole(file, readers)
-    for name, reader in readers["y"].items():
-        if reader.n_unseen:
-            raise ValueError(
-                f"{name!r} in {file.label} has classes that training did not: "
-                f"{show(reader.unseen)}. The classes are {show(reader.levels or (), 10)}."
-            )
-    return as_rows(_labelled(arrays, file, options))
+    first, readers = table.file, {role: dict(own) for role, own in table.readers.items()}
+    file = TableFile(source, options, first.names * first.has_header, first.as_record())
+    for role, own in readers.items():
+        for name, each in own.items():
+            known = Counter(list(table.label_texts.get(name, ())))
+            if role == "X" and each.kind in ("category", "code", "text") and not each.levels:
+                known = Counter(filter(None, table.rows.X.arrays[name]))
+            is_open = each.is_open or (role == "X" and levels.is_open(known))
+            at = file.find(first.names[each.position], "the model")
+            own[name] = Reader(at, each.kind, each.levels or tuple(known), is_open)
+    return as_rows(labelled(file, readers, options)[0])
 
 
 def file_for_model(source: Source, options: DataOptions, schema: Schema, record: Any) -> TableFile:
     """A file without a header takes the names of the training file, or of the model's inputs."""
-    was_headerless = not record.get("has_header", True)
-    file = TableFile(source, options, () if was_headerless else schema.names or ())
-    if was_headerless and options.header is None and file.kinds is None:
-        is_named = set(file.names) >= set(schema.names or ()) and file.has_header
-        file = TableFile(source, replace(options, header=is_named))
-    file.follow(record.get("style", {}))
+    file = TableFile(source, options, schema.names or (), record)
     if file.has_header or schema.names is None:
         return file
-    if not was_headerless and options.header is None:
-        raise ValueError(
-            f"The first line of {file.label} has none of the model's columns "
-            f"({show(schema.names)}). If the file has them all in that order, without their "
-            "names, pass --data.header false."
-        )
     layouts = {len(names): list(names) for names in (schema.names, record.get("columns", ()))}
-    if len(file.names) not in layouts and len(file.names) - 1 in file.unused:
-        file.names.pop()  # Each line ends with a separator.
-    if len(file.names) not in layouts:
+    width = len(file.names)
+    names = layouts.get(width) or layouts.get(width - (width - 1 in file.unused))
+    if not names or (record.get("has_header", True) and options.header is None):
         raise ValueError(
-            f"{file.label} has no header, so it needs the model's {len(schema.names)} input "
-            f"columns or all those of the training file, but it has {len(file.names)}."
+            f"The first line of {file.label} has none of the model's columns ({show(schema.names)}"
+            "). If it has them, or all those of training, in order, pass --data.header false."
         )
-    file.names = layouts[len(file.names)]
+    file.names = names
     return file
 
 
-def model_readers(file: TableFile, schema: Schema, free: list[int]) -> dict[str, Reader]:
+def model_readers(file: TableFile, schema: Schema, free: list[int], text: Any = ()) -> ByName:
     """A model that was fitted on an array takes the `free` columns, in order."""
-    if schema.names is not None:
-        names = list(schema.names)
-        positions = [file.find(name, "the model") for name in names]
-    elif len(free) == len(schema.kinds):
-        names, positions = list(map(numbered, range(len(free)))), free
-    else:
+    if schema.names is None and len(free) != len(schema.kinds):
         raise ValueError(
             f"The model was fitted on an array of {len(schema.kinds)} columns without names, but "
             f"{file.label} has {len(free)} to offer. Leave others out with --data.ignore."
         )
-    kinds = ["blank" if at in schema.blank else kind for at, kind in enumerate(schema.kinds)]
-    inputs = zip(names, positions, kinds, schema.levels, strict=True)
-    return {name: Reader(at, kind, levels or None) for name, at, kind, levels in inputs}
+    readers = {}
+    for at, name in enumerate(schema.names or map(numbered, range(len(free)))):
+        kind = "blank" if at in schema.blank else "text" if at in text else schema.kinds[at]
+        position = file.find(name, "the model") if schema.names else free[at]
+        readers[name] = Reader(position, kind, schema.levels[at], at in (*text, *schema.open_ended))
+    return readers
 
 
 def extra_readers(file: TableFile, options: DataOptions, roles: tuple[str, ...]) -> Readers:
@@ -192,32 +138,6 @@ def extra_readers(file: TableFile, options: DataOptions, roles: tuple[str, ...])
     return readers
 
 
-def _labelled(arrays: Arrays, file: TableFile, options: DataOptions) -> Arrays:
-    """Drop rows of weight 0. Rows without a target are an error, unless `drop_unlabelled`."""
-    counts = next(iter(arrays.get("weight", {}).values()), np.float64(1)) != 0
-    for role in ("weight", "offset", "groups"):
-        for name, values in arrays.get(role, {}).items():
-            if (gaps := _gaps(values) & counts).any():
-                raise ValueError(
-                    f"Column {name!r} of {file.label}, for --data.{role}, has no value in data "
-                    f"row {gaps.argmax() + 1}."
-                )
-    for name, values in arrays["y"].items():
-        gaps = _gaps(values) & counts
-        if gaps.any() and not options.drop_unlabelled:
-            raise ValueError(
-                f"The target {name!r} is missing in {gaps.sum()} row(s) of {file.label}, first in "
-                f"data row {gaps.argmax() + 1}. To leave those out, pass --data.drop_unlabelled "
-                "true. If a word such as NA is a class, pass --data.not_missing NA."
-            )
-        counts = counts & ~gaps
-    if np.all(counts):
-        return arrays
-    if not np.any(counts):
-        raise ValueError(f"No row of {file.label} has both a target and a weight above 0.")
-    return {role: {name: a[counts] for name, a in own.items()} for role, own in arrays.items()}
-
-
 def as_rows(arrays: Arrays) -> Rows:
     def part(role: str) -> Any:
         own = arrays.get(role, {})
@@ -228,62 +148,67 @@ def as_rows(arrays: Arrays) -> Rows:
     return Rows(Frame(arrays["X"]), *map(part, ("y", "weight", "offset", "groups")))
 
 
-def _gaps(values: np.ndarray) -> np.ndarray:
-    return np.equal(values, np.array(None)) if values.dtype == object else np.isnan(values)
+def _new_readers(file: TableFile, features: list[int], listed: dict[str, Any]) -> ByName:
+    """Columns of codes join the listed categories, unless that list is given as empty."""
+    finds_codes, texts = listed.get("categorical_features") != [], listed.get("text_features", ())
+    declared, readers = listed.setdefault("categorical_features", []), {}
+    for at in features:
+        name, kind, cells = file.names[at], file.kind_of(at), file.cells.get(at, ())
+        file.find(name, "the model")  # Raises if the name is used twice.
+        is_code = kind == "number" and "".join(cells).isdigit() and any(map(_CODE.match, cells))
+        if is_code and finds_codes and at not in [*declared, *texts]:
+            say(f"reading {name!r} as codes, not numbers. See --model.categorical_features [].")
+            declared.append(at)
+        if at in declared:
+            is_plain = not is_code and len(set(map(file.cell_format.look, cells))) < 2
+            kind = "code" if is_plain and kind in ("number", "flag") else "category"
+        readers[name] = Reader(at, "text" if at in texts else kind, is_open=at in texts)
+    return readers
 
 
-def _reader(file: TableFile, at: int, is_declared: bool) -> Reader:
-    own, kind = file.surveys.get(at), file.kind_of(at)
-    if is_declared:
-        is_plain = not own or (len(own.looks) < 2 and not own.holds_codes)
-        return Reader(at, "code" if is_plain and kind in ("number", "flag") else "category")
-    name = quote(file.names[at])
-    advice = f"To read the column as categories, pass --model.categorical_features {name}."
-    return Reader(at, kind, None, advice)
+def labelled(file: TableFile, readers: Readers, options: DataOptions) -> tuple[Arrays, np.ndarray]:
+    """The rows with a weight and a target, and where they are."""
+    (arrays,) = columns.read_chunks(file, readers)
+    counts = np.ones(len(next(iter(arrays["X"].values()))), bool)
+    counts &= next(iter(arrays["weight"].values()), 1) != 0
+    for role in ("weight", "offset", "groups", "y"):
+        for name, own in arrays.get(role, {}).items():
+            gaps = np.equal(own, np.array(None)) if own.dtype == object else np.isnan(own)
+            if (gaps := gaps & counts).any() and not (role == "y" and options.drop_unlabelled):
+                hint = " See --data.drop_unlabelled and --data.not_missing." * (role == "y")
+                raise ValueError(
+                    f"Column {name!r} needs a value, but has none in {gaps.sum()} row(s) of "
+                    f"{file.label}, first in data row {gaps.argmax() + 1}.{hint}"
+                )
+            counts &= ~gaps
+    if not len(kept := np.flatnonzero(counts)):
+        raise ValueError(f"No row of {file.label} has both a target and a weight above 0.")
+    rows = slice(None) if counts.all() else kept
+    return {role: {name: a[rows] for name, a in own.items()} for role, own in arrays.items()}, kept
 
 
 def _task(choice: str, targets: dict[str, np.ndarray]) -> str | None:
-    if not targets:
-        return None
-    if choice == "auto" and all(own.dtype != object for own in targets.values()):
+    if choice == "auto" and targets and all(own.dtype != object for own in targets.values()):
         distinct = map(np.unique, targets.values())
         are_classes = all(len(v) <= _MOST_CLASSES_TO_INFER and not (v % 1).any() for v in distinct)
         choice = CLASSIFICATION if are_classes else REGRESSION
-    if choice == REGRESSION:
-        return choice
-    return CLASSIFICATION if len(targets) == 1 else MULTITASK
+    kind = choice if choice == REGRESSION else CLASSIFICATION if len(targets) == 1 else MULTITASK
+    return kind if targets else None
 
 
-def _refuse_numbers_as_labels(name: str, texts: np.ndarray, file: TableFile) -> None:
+def _labels(texts: np.ndarray, kind: str, form: CellFormat, task: str) -> tuple[np.ndarray, Any]:
+    """Labels as Python would hold them, and each class as written, by its canonical text."""
     distinct = sorted(set(texts))
-    if (n_numbers := looks(file.cell_format, distinct)["number"]) > _MOST_CLASSES_TO_INFER:
-        raise ValueError(
-            f"The target {name!r} is text, yet holds {n_numbers} different numbers "
-            f"({show([distinct[0], distinct[-1]])}). Pass --data.task regression or classification."
-        )
-
-
-def _labels(texts: np.ndarray, kind: str, form: CellFormat) -> tuple[np.ndarray, dict[str, str]]:
-    """Parse numeric and boolean labels, so that the model equals one fitted from Python.
-
-    Also returns each class as written in the file, keyed by its canonical text.
-    """
-    distinct = sorted(set(texts))
-    codes = {text: form.as_code(text) for text in distinct}
-    if kind not in ("number", "flag") or None in codes.values():
-        counts = Counter(map(folded, distinct))
-        if twins := [text for text in distinct if counts[folded(text)] > 1]:
-            warnings.warn(f"The labels {show(twins)} are read as different classes.", stacklevel=1)
+    numbers = [text for text in distinct if form.look(text) == "number"]
+    if task == "auto" and len(numbers) > _MOST_CLASSES_TO_INFER:
+        raise ValueError(f"A target is text with many numbers ({show(numbers)}). Pass --data.task.")
+    codes = {text: form.as_code(text) or "" for text in distinct}
+    is_text = kind not in ("number", "flag") or not all(codes.values())
+    if twins := columns.twins({text: folded(text) for text in distinct} if is_text else codes):
+        result = "different classes" if is_text else "one class"
+        warnings.warn(f"The labels {show(twins)} are read as {result}.", stacklevel=1)
+    if is_text:
         return texts, {text: text for text in distinct}
-    label_texts = {str(code): text for text, code in reversed(codes.items())}
-    if merged := [text for text in distinct if text not in label_texts.values()]:
-        twin = label_texts[str(codes[merged[0]])]
-        warnings.warn(f"The labels {twin!r} and {merged[0]!r} are read as one class.", stacklevel=1)
-    values = {text: _value(str(code), kind) for text, code in codes.items()}
-    return np.array([values[text] for text in texts], object), label_texts
-
-
-def _value(code: str, kind: str) -> Any:
-    if kind == "flag":
-        return code == "1"
-    return int(code) if code.lstrip("-").isdigit() else float(code)
+    values = {text: c == "1" if kind == "flag" else json.loads(c) for text, c in codes.items()}
+    label_texts = {code: text for text, code in reversed(codes.items())}
+    return np.array(list(map(values.get, texts)), object), label_texts

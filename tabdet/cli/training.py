@@ -5,9 +5,11 @@ from __future__ import annotations
 import os
 import sys
 import warnings
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,7 +18,7 @@ from lightning.fabric.utilities.exceptions import MisconfigurationException
 import tabdet
 from tabdet.cli import families, reports, tables, writing
 from tabdet.cli.lightning_cli import TrainingCLI
-from tabdet.cli.options import COLUMN_SETTINGS, as_list, entries
+from tabdet.cli.options import COLUMN_LISTS, COLUMN_SETTINGS, as_list, entries
 from tabdet.cli.source import opened
 from tabdet.cli.table_file import folded
 from tabdet.cli.tables import TrainingTable
@@ -24,6 +26,7 @@ from tabdet.estimators.base import fitted_of, run_with
 from tabdet.objectives.losses import LOSSES
 from tabdet.parallel.process_group import WorkerError
 from tabdet.settings import check
+from tabdet.table import levels
 from tabdet.table.columns import Frame
 from tabdet.table.target import CLASSIFICATION, REGRESSION, Target
 from tabdet.training.trainer import Trainer
@@ -37,7 +40,9 @@ def fit(arguments: Sequence[str], command: str = "fit") -> None:
     if output is None:
         cli.parser.error("Pass --output, the model file to write")
     _check_output(cli)
-    table, model = _prepare(cli)
+    table, model, describe = _prepare(cli)
+    if not (waits := _may_choose_text(table, model)) and _is_first_worker(cli):
+        print(describe(), flush=True)
     eval_set = None
     if data.valid_path is not None:
         with opened(data.valid_path) as source:
@@ -49,6 +54,8 @@ def fit(arguments: Sequence[str], command: str = "fit") -> None:
         model.fit(**rows, eval_set=eval_set)
     if not _is_first_worker(cli):
         return
+    if waits:
+        print(describe(reports.text_columns(fitted_of(model))))
     model.set_params(callbacks=None, logger=None, verbose=1).save(output)
     if model.validation_scores_:
         source_of_rows = data.valid_path or "held-out training rows"
@@ -74,7 +81,9 @@ def cv(arguments: Sequence[str]) -> None:
         output = None
     if output is not None:
         _check_output(cli)
-    table, model = _prepare(cli)
+    table, model, describe = _prepare(cli)
+    if _is_first_worker(cli):
+        print(describe(), flush=True)
     rows = table.rows
     if table.task == REGRESSION and isinstance(rows.y, Frame):  # Scorers need an array.
         rows = rows._replace(y=np.column_stack(list(rows.y.arrays.values())))
@@ -113,8 +122,8 @@ def _check_output(cli: TrainingCLI) -> None:
     writing.check_output(cli.config["output"], [*inputs, *map(str, cli.config["config"] or ())])
 
 
-def _prepare(cli: TrainingCLI) -> tuple[TrainingTable, Any]:
-    """Settings are checked before the data is read, and that is shown before training."""
+def _prepare(cli: TrainingCLI) -> tuple[TrainingTable, Any, Callable[..., str]]:
+    """Settings are checked before the data is read. The function describes what was read."""
     data, settings = cli.data, dict(cli.settings)
     for name in ["path"] + ["target"] * (cli.family is not families.Pretrainer):
         if not as_list(getattr(data, name)):
@@ -136,19 +145,33 @@ def _prepare(cli: TrainingCLI) -> tuple[TrainingTable, Any]:
     running, trainer_options = _split_trainer_options(cli.trainer_options)
     if data.task == "auto" and str(settings.get("loss")) in LOSSES:
         data = replace(data, task=LOSSES[settings["loss"]].task)
-    _check_settings(cli.family, {k: v for k, v in settings.items() if k not in COLUMN_SETTINGS})
+    of_columns = *COLUMN_SETTINGS, *COLUMN_LISTS
+    _check_settings(cli.family, {k: v for k, v in settings.items() if k not in of_columns})
+    lists = {}
+    for name in COLUMN_LISTS:  # The parser gathers even these words into a list.
+        word = settings[name] if isinstance(settings[name], list) else [settings[name]]
+        if word in ([None], ["null"]) or (word == ["auto"] and name != "categorical_features"):
+            settings[name] = "auto" if word == ["auto"] else None
+        else:
+            lists[name] = settings[name]
 
     schema = settings.get("pretrainer") and fitted_of(settings["pretrainer"]).encoding.schema
     with opened(data.path) as source:
-        table = tables.read_training(source, data, settings["categorical_features"], schema)
-    settings["categorical_features"] = table.declared or None
+        table = tables.read_training(source, data, lists, schema)
+    settings |= table.listed
     for name in set(COLUMN_SETTINGS) & set(settings):
         settings[name] = _as_columns(settings[name], list(table.readers["X"]))
     model = families.build(cli.family, table.task, settings).set_params(**running)
     run_with(model, trainer_options, command_line=_record(cli, table))
-    if _is_first_worker(cli):
-        print(reports.training_table(table, is_inferred=data.task == "auto"), flush=True)
-    return table, model
+    return table, model, partial(reports.training_table, table, data.task == "auto")
+
+
+def _may_choose_text(table: TrainingTable, model: Any) -> bool:
+    """Whether only the fit can tell which columns are read as text."""
+    inputs = [own for own in table.rows.X.arrays.values() if own.dtype == object]
+    counts = (Counter(cell for cell in own if isinstance(cell, str)) for own in inputs)
+    is_inherited = getattr(model, "pretrainer", None) is not None
+    return is_inherited or (model.text_features == "auto" and any(map(levels.is_open, counts)))
 
 
 def _as_columns(value: Any, names: list[str]) -> Any:
@@ -231,9 +254,7 @@ def _record(cli: TrainingCLI, table: TrainingTable) -> dict[str, Any]:
     return {
         "command": cli.command,
         "config": config,
-        "columns": table.file.names,
-        "has_header": table.file.has_header,
-        "style": table.file.style,
+        **table.file.as_record(),
         "roles": {role: list(readers) for role, readers in table.readers.items() if role != "X"},
         "spellings": table.label_texts,
     }

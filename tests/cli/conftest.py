@@ -61,6 +61,7 @@ def read(tmp_path, monkeypatch):
         if content is not None:
             Path(path).write_bytes(content.encode())
         with opened(path) as source:
-            return tables.read_training(source, DataOptions(**options), categorical, None)
+            lists = {} if categorical is None else {"categorical_features": categorical}
+            return tables.read_training(source, DataOptions(**options), lists, None)
 
     return read

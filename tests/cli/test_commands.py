@@ -122,7 +122,7 @@ def test_a_validation_file(run, frame):
     assert scores(result.out)["auc"] == pytest.approx(auc, 1e-4)
     assert scores(run("test m.tabdet valid.parquet").out) == scores(result.out)
     frame.assign(churn=5).to_csv("new.csv", index=False)
-    assert "classes that training did not: '5'" in run("test m.tabdet new.csv", fails=True).err
+    assert "'5', but the classes are" in run("test m.tabdet new.csv", fails=True).err
 
 
 @pytest.mark.slow
@@ -142,8 +142,8 @@ def test_pretrain_then_fine_tune_on_several_targets(run, frame):
     assert (out[["churn_prediction", "flag_prediction"]].to_numpy() == model.predict(X)).all()
     accuracy = scores(run("test m train.csv").out)["accuracy"]
     assert accuracy == pytest.approx(model.score(X, frame[["churn", "flag"]]), 1e-4)
-    assert "not fitted on 'flag'" in run(f"{fit} --data.target churn", fails=True).err
-    assert "'town' among its inputs" in run(f"{fit} --data.target town", fails=True).err
+    assert "pretrainer's in 'flag'" in run(f"{fit} --data.target churn", fails=True).err
+    assert "pretrainer's in 'town'" in run(f"{fit} --data.target town", fails=True).err
     assert "Fine-tune it" in run("predict e.tabdet train.csv", fails=True).err
 
 
@@ -316,7 +316,7 @@ def test_verify_names_what_differs(run, monkeypatch, tmp_path):
         (f"{FIT} --trainer.strategy ddp", "strateg"),
         (f"{FIT} --trainer.devices many", "devices"),
         (f"{FIT} --trainer.max_steps 0", "no step"),
-        (f"{FIT} --data.weight size", "for --data.weight, has no value in data row"),
+        (f"{FIT} --data.weight size", "'size' needs a value"),
         ("predict m.tabdet train.csv --output out.xlsx", "must be a .csv"),
         (f"{FIT} --output nowhere/m", "the folder"),
         (f"{FIT} --output .", "not a file"),
@@ -341,7 +341,7 @@ def test_a_mistake_is_a_short_message(line, message, run, frame):
 def test_a_late_fault_leaves_the_old_predictions(run, frame, monkeypatch):
     run(FIT)
     Path("out.csv").write_text("older")
-    monkeypatch.setattr("tabdet.cli.table_file._CELLS_PER_CHUNK", 100)
+    monkeypatch.setattr("tabdet.cli.columns._CELLS_PER_CHUNK", 100)
     frame.assign(visits=[*frame["visits"][1:], "many"]).to_csv("new.csv", index=False)
     assert "data row 200" in run("predict m.tabdet new.csv --output out.csv", fails=True).err
     assert Path("out.csv").read_text() == "older" and not list(Path().glob(".*"))

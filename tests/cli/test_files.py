@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 import tabdet
-from tabdet.cli import table_file
+from tabdet.cli import columns
 from tests.cli.options import FIT, TREES
 
 
@@ -79,7 +79,7 @@ def test_same_result(form, run, frame):
 ASKED = {
     "thousands points": (
         lambda f: respelt(f, "visits", lambda n: f"{n:,}".replace(",", ".")),
-        ["'visits'", "'1.036'", "--data.thousands ."],
+        ["'visits'", "two ways", "--data.thousands ."],
         None,
     ),
     "either first": (
@@ -89,15 +89,15 @@ ASKED = {
     ),
     "stray word": (
         lambda f: with_cell(f, "size", "unknown"),
-        ["'size'", "'unknown'", "--data.missing unknown"],
+        ["'size'", "'unknown'", "--data.missing"],
         "--data.missing unknown",
     ),
     "stray date": (lambda f: with_cell(f, "day", "soon"), ["'day'", "row 151", "'soon'"], None),
     "infinity": (lambda f: with_cell(f, "ratio", "inf"), ["'ratio'", "row 151", "'inf'"], None),
     "currency": (lambda f: respelt(f, "visits", "${}".format), ["'visits'", "'$0'", "unit"], None),
-    "a field too many": (lambda f: text(f) + "1,2,Ely,,,4,no,8\n", ["Line 202", "8 field"], None),
-    "cut short": (lambda f: text(f)[:-12], ["Line 201"], None),
-    "open quote": (lambda f: text(f) + '1,2,"Ely,,,4,no\n1,2,Ely,,,4,no\n', ["Line 202"], None),
+    "a field too many": (lambda f: text(f) + "1,2,Ely,,,4,no,8\n", ["Line: 202", "Found: 8"], None),
+    "cut short": (lambda f: text(f)[:-12], ["Line: 201"], None),
+    "open quote": (lambda f: text(f) + '1,2,"Ely,,,4,no\n1,2,Ely,,,4,no\n', ["Line: 202"], None),
     "twin columns": (lambda f: text(f.rename(columns={"ratio": "size"})), ["2 columns"], None),
     "empty": (lambda f: "", ["is empty"], None),
     "header only": (lambda f: text(f[:0]), ["no rows"], None),
@@ -196,12 +196,12 @@ def test_prediction_spells_as_training_did(run, frame):
     run(FIT)
     Path("new.csv").write_text("size;ratio;town;flag;day;visits\n1,234;1;Ely;true;01.02.2024;1")
     err = run("predict m.tabdet new.csv", fails=True).err
-    assert "reading '1,234' as 1.234, as training would" in err and "'01.02.2024', which" in err
+    assert "reading '1,234' as 1.234" in err and "'01.02.2024', which" in err
     run(f"{FIT} --data.decimal ,")
     result = run("predict m.tabdet train.csv")
     assert "--data.decimal ','" in result.err
     frame.to_csv("new.csv", index=False)
-    assert "--data.decimal ." in run("predict m.tabdet new.csv", fails=True).err
+    assert "--data.decimal" in run("predict m.tabdet new.csv", fails=True).err
     assert run("predict m.tabdet new.csv --data.decimal .").out == result.out
 
 
@@ -241,7 +241,7 @@ def test_missing_targets(run, frame):
 def test_chunks_leave_no_trace(run, frame, monkeypatch):
     run(FIT)
     whole = run("predict m.tabdet train.csv --keep visits").out
-    monkeypatch.setattr(table_file, "_CELLS_PER_CHUNK", 100)
+    monkeypatch.setattr(columns, "_CELLS_PER_CHUNK", 100)
     assert run(FIT).fingerprint == python_model(frame).fingerprint_
     assert run("predict m.tabdet train.csv --keep visits").out == whole
     Path("train.csv").write_text(with_cell(frame, "ratio", "oops"), "utf-8")
@@ -251,7 +251,7 @@ def test_chunks_leave_no_trace(run, frame, monkeypatch):
 def test_faults_beyond_the_sample(read):
     rows = "a,b,churn\n" + "1,x,no\n2,y,yes\n" * 1000
     for fault in ("1,234,x,no\n", '1,x,"no\n2,y,yes\n', "1,x\n"):
-        with pytest.raises(ValueError, match="Line 2002"):
+        with pytest.raises(ValueError, match="Line: 2002"):
             read(rows + fault)
 
 
@@ -298,7 +298,7 @@ def test_a_row_of_gaps_gets_a_prediction(run):
 def test_what_is_merged_or_unseen_is_said(run, frame):
     frame.assign(code=["1.10", "1.1"] * 100).to_csv("codes.csv", index=False)
     result = run(f"{FIT} --data.path codes.csv --model.categorical_features code")
-    assert "'1.10' and '1.1'" in result.err
+    assert "'1.10', '1.1'" in result.err
     frame.assign(town=frame["town"].str.upper()).to_csv("valid.csv", index=False)
     assert "never saw" in run(f"{FIT} --data.valid_path valid.csv").err
     frame.assign(churn=frame["ratio"].astype(str)).to_parquet("text.parquet")

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from tabdet.cli import table_file
+from tabdet.cli import columns
 from tests.cli.options import FIT
 from tests.processes import run_python
 
@@ -83,7 +83,7 @@ def test_prediction_in_chunks(run, frame, monkeypatch):
     run(FIT)
     frame.astype({"visits": str}).to_parquet("t.parquet", row_group_size=70)
     expected = run("predict m.tabdet train.csv --keep visits").out
-    monkeypatch.setattr(table_file, "_CELLS_PER_CHUNK", 35)
+    monkeypatch.setattr(columns, "_CELLS_PER_CHUNK", 35)
     assert run("predict m.tabdet t.parquet --keep visits").out == expected
 
 
@@ -94,10 +94,10 @@ def test_zoned_timestamps_ignore_the_machine(tmp_path, monkeypatch):
     monkeypatch.setenv("TZ", "America/New_York")
     monkeypatch.setenv("LC_ALL", "th_TH.UTF-8")
     script = """
-from tabdet.cli.parquet import Parquet
 from tabdet.cli.source import opened
 with opened("t.parquet") as source:
-    print(*(own[0] for own in next(Parquet(source).chunks([(0, "datetime"), (0, "text")], 9))))
+    found = source.sql.execute("SELECT c0, c0::VARCHAR FROM cells").fetchnumpy()
+    print(*(own[0] for own in found.values()))
 """
     found = run_python("-c", script, cwd=tmp_path).stdout
     assert found == "1970-01-01T00:00:00.000000 1970-01-01 00:00:00+00\n"

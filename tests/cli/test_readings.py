@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from tabdet.cli import table_file, tables
+from tabdet.cli import tables
 from tabdet.cli.options import DataOptions
 from tabdet.cli.source import opened
 
@@ -77,8 +77,8 @@ def test_cells_that_need_no_word(cells, expected, read, capsys):
 @pytest.mark.parametrize(
     ("cells", "option", "meant"),
     [
-        (["1.234", "2.500"], {"decimal": "."}, 1.234),
-        (["1.234", "870"], {"thousands": "."}, 1234),
+        (["1.250", "870"], {"decimal": "."}, 1.25),
+        (["1.250", "870"], {"thousands": "."}, 1250),
         (["1,234", "2,500"], {"thousands": ","}, 1234),
         (["1,234", "2,500"], {"decimal": ","}, 1.234),
         (["1,2", "2,4", "3"], {"decimal": ","}, 1.2),
@@ -127,9 +127,8 @@ def test_a_column_has_one_spelling(cells, options, read):
         read(written(";", x=cells, a=["0,5"] * 3), **options)
 
 
-def test_the_last_chunk_settles_the_first(read, monkeypatch):
-    monkeypatch.setattr(table_file, "_CELLS_PER_CHUNK", 4)
-    columns = {"x": ["1,234"] * 9 + ["1,000,000"], "day": ["05/02/2024"] * 9 + ["01/31/2024"]}
+def test_the_last_row_settles_the_first(read):
+    columns = {"x": ["1,234"] * 3000 + ["1,000,000"], "day": ["05/02/2024"] * 3000 + ["01/31/2024"]}
     found = values(read(written(**columns)).rows)
     assert (found["x"][0], found["day"][0]) == (1234, MAY)
 
@@ -138,7 +137,7 @@ def test_codes_keep_their_digits(read):
     codes = {"zip": ["02208", "2208"], "card": ["12345678901234567", "12345678901234568"]}
     table = read(written(**codes, ticked=["1,2", "1,20"]), categorical="ticked")
     assert values(table.rows) == codes | {"ticked": ["1,2", "1,20"], "n": [1, 1]}
-    assert table.declared == ["ticked", "zip", "card"]
+    assert table.listed["categorical_features"] == ["ticked", "zip", "card"]
     assert values(read(written(**codes), categorical="[]").rows)["zip"] == [2208, 2208]
 
 
@@ -151,10 +150,10 @@ def test_a_later_file_follows_training_only_in_doubt(read, capsys):
             return list(values(tables.read_like(table, source, DataOptions())).values())
 
     assert later(";", "1.234", "02/05/2024") == [[1234], [MAY], ["new words"]]
-    assert capsys.readouterr().err.count("as training would") == 2
+    assert capsys.readouterr().err.count("of new.csv, reading") == 2
     assert later(";", "1.25", "01/31/2024")[:2] == [[1.25], [JANUARY]]
     Path("new.csv").write_text(written(",", x=["1.234"], day=["02/05/2024"], note=["seen"]))
-    with opened("new.csv") as source, pytest.raises(ValueError, match=r"'x'.*two ways.*\n.*'day'"):
+    with opened("new.csv") as source, pytest.raises(ValueError, match=r"'x'.*two ways"):
         tables.read_like(table, source, DataOptions())
 
 
@@ -207,8 +206,8 @@ def test_decimal_commas_without_a_header(top, read):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ("a,y\n1,2,3\n4,5,6\n7,8,9\n", "Line 1 .* 2 field"),
-        ('a,y\n1,"b\n2,c\n3,"d"\n', "Line 2 .* quote"),
+        ("a,y\n1,2,3\n4,5,6\n7,8,9\n", "Line: 1.*a,y.* 3 Found: 2"),
+        ('a,y\n1,"b\n2,c\n3,"d"\n', "Line: 2.* quote"),
         ("1,inf,0.5\n2,3,1.5\n4,5,2.5\n", "row 1 has 'inf'"),
     ],
 )
