@@ -29,7 +29,7 @@ _LOOKS = {
     rf"|\d{{4}}[-/.]\d\d?[-/.]\d\d?|(\d{{4}}|{_DAY})[-./ ]*{_MONTH}[-./ ,]*\d{{2,4}}"
     rf"|{_MONTH}\.?[- ]{_DAY},?[- ]\d{{2,4}})(,?[T ]\d.*)?",
     "category": r"(?![1-9]\d{0,2}(\.\d{3})+$)\d+(\.\d+){2,}",  # a version, such as 1.2.3
-    "number": r"[-+\u2212($€£¥\s]*[.,]?\d[\d.,'\u2019\uff0e\s]*(e[-+\u2212]?\d+)?[%$€£¥)]?",
+    "number": r"[-+\u2212($€£¥\s]*[.,]?\d[\d.,'\u2019\uff0e\s]*(e[-+\u2212]?\d+)?[-%$€£¥)]?",
     "duration": r"([01]?\d|2[0-3]):[0-5]\d(:[0-5]\d(\.\d+)?)?(\s?[AP]M)?",
 }
 _LOOK = re.compile("|".join(f"(?P<{kind}>{look})" for kind, look in _LOOKS.items()), re.I)
@@ -39,6 +39,7 @@ _TIME = re.compile(r"(\d\d?)(:\d\d(?::\d\d(?:\.\d+)?)?)\s?([AP]M)? ?(Z|UTC|[-+][
 _SIGNS = "\u2212\xa0\u202f\u2009\u2019\uff0d\uff0e" + "".join(map(chr, range(0xFF10, 0xFF1A)))
 _PLAIN = "-   '-.0123456789"
 _TO_PLAIN = str.maketrans(_SIGNS, _PLAIN)
+_OWED = re.compile(r"^\((.+)\)$|^(.+)-$")  # Accounts write -5 as (5) or 5-.
 
 
 class CellFormat:
@@ -92,7 +93,7 @@ class CellFormat:
         if kind in ("datetime", "duration"):
             return self._date(text) if kind == "datetime" else _time_of_day(text)
         text = _FLAGS.get(text.lower(), text if text.isascii() else text.translate(_TO_PLAIN))
-        fits = self._number.fullmatch(text)
+        fits = self._number.fullmatch(text := _OWED.sub(r"-\1\2", text))
         return fits and text.replace(self._mark, "").replace(self._point, ".")
 
     def number_sql(self, column: str, cells: Counter[str]) -> str:
@@ -100,6 +101,8 @@ class CellFormat:
         text = column
         if not all(map(str.isascii, cells)):
             text = f"translate({text}, {literal(_SIGNS)}, {literal(_PLAIN)})"
+        if any(map(_OWED.match, cells)):
+            text = rf"regexp_replace({text}, '{_OWED.pattern}', '-\1\2')"
         if self._mark or self._point != ".":
             text = f"replace(replace({text}, {literal(self._mark)}, ''), '{self._point}', '.')"
         number = f"coalesce(TRY_CAST({text} AS DOUBLE), TRY_CAST({column} AS BOOLEAN)::DOUBLE)"

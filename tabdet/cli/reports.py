@@ -46,7 +46,7 @@ def training_table(table: TrainingTable, is_inferred: bool, text: Collection[int
             rows[reader.position] = (name, noun, "", "")
     for position, (name, reader) in enumerate(table.readers["X"].items()):
         column, kind = X.read(position), "text" if position in text else reader.kind
-        if kind == "category" and name not in (table.listed["categorical_features"] or ()):
+        if kind == "category" and name not in (table.listed.get("categorical_features") or ()):
             column = column.as_dates()  # as the model does
             kind = "datetime" if column.kinds == {"datetime"} else kind
         if not len(column.values):

@@ -34,7 +34,9 @@ def settle(file: TableFile, kinds: dict[int, str]) -> None:
         column = f"{file.names[at]!r} of {file.label}"
         if not in_doubt or (len(left) == 1 and not (left[0].side in example and _is_odd(file, at))):
             file.formats[at] = form = left[0] if example else file.cell_format
-            if in_doubt or form.spelling not in ("", "."):
+            if not in_doubt and form.spelling in ("", "."):  # Only a sign or digit may be unusual.
+                example = "" if form.spelling == "" else _respelt(file, at)
+            if example:
                 value = str(form.value(example, kinds[at])).removesuffix(" 00:00:00")
                 say(f"in {column}, reading {example!r} as {value}, and the rest alike.")
         elif kinds[at] != "category":
@@ -42,6 +44,12 @@ def settle(file: TableFile, kinds: dict[int, str]) -> None:
                 f"Column {column} has {example!r}, which can be read in two ways. Pass "
                 f"{' or '.join(each.option for each in forms)}, or --model.categorical_features."
             )
+
+
+def _respelt(file: TableFile, at: int) -> str:
+    form = file.formats[at]
+    numbers = (text for text in file.cells[at] if form.look(text) == "number")
+    return next((text for text in numbers if form.value(text) not in (None, text)), "")
 
 
 def _fitting(

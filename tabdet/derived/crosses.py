@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from tabdet.derived import statistics
-from tabdet.derived.columns import Derivation
+from tabdet.derived.base import Derivation
 from tabdet.derived.dates import whole_seconds
 from tabdet.derived.statistics import Terms
 from tabdet.exact import sums

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from tabdet.derived.columns import Derivation
+from tabdet.derived.base import Derivation
 from tabdet.exact.elementary import cos_pi
 from tabdet.table import quantiles
 

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from tabdet.derived import bag_kernels
-from tabdet.derived.columns import TextDerivation
+from tabdet.derived.base import TextDerivation
 from tabdet.derived.tokens import MOST_CHARACTERS, N_SLOTS, Bags, Tokens, tokenize
 from tabdet.exact import rng, sums
 from tabdet.exact.elementary import inverse_sqrt, log

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from tabdet.derived import bag_kernels, statistics
-from tabdet.derived.columns import TextDerivation
+from tabdet.derived.base import TextDerivation
 from tabdet.derived.statistics import N_BUCKETS, Terms
 from tabdet.derived.tokens import N_SLOTS, Bags, Tokens
 from tabdet.exact import sums

@@ -8,7 +8,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from tabdet.derived.columns import Derivation, TextDerivation
+from tabdet.derived.base import Derivation, TextDerivation
 from tabdet.derived.text_column import TextColumn
 from tabdet.objectives.problem import Added, Data
 from tabdet.table.table import Table

@@ -11,7 +11,8 @@ import torch
 from torch import Tensor
 
 from tabdet.derived import dates
-from tabdet.derived.columns import Derivation, Derived, TextDerivation
+from tabdet.derived.base import Derivation, TextDerivation
+from tabdet.derived.columns import Derived
 from tabdet.derived.crosses import Cross
 from tabdet.derived.statistics import Terms
 from tabdet.derived.text_column import TextColumn

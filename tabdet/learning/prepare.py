@@ -11,7 +11,7 @@ import numba
 import numpy as np
 import torch
 
-from tabdet.derived.columns import Derivation
+from tabdet.derived.base import Derivation
 from tabdet.learning import column_settings, validation, warm_start
 from tabdet.learning.family import Family
 from tabdet.learning.fitted import Fitted

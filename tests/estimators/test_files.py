@@ -141,12 +141,14 @@ def test_importing_is_light_and_predicting_needs_no_lightning():
     script = f"""
 import sys, tabdet
 assert "torch" not in sys.modules
+names = "format2-boost-text", "format1-boost-multiclass", "format1-tabnet-fine-tuned"
+models = [tabdet.load({str(SAVED)!r} + f"/{{name}}.tabdet") for name in names]
 from tests import cases
-for name in ("format1-boost-multiclass", "format1-tabnet-fine-tuned"):
-    print(len(tabdet.load({str(SAVED)!r} + f"/{{name}}.tabdet").predict(cases.table()[0])))
+for model in models:
+    print(len(model.predict(cases.rows_for(model))))
 assert "lightning" not in sys.modules
 """
-    assert run_python("-c", script).stdout.split() == ["400", "400"]
+    assert run_python("-c", script).stdout.split() == ["400"] * 3
 
 
 @pytest.mark.parametrize("name", json.loads((SAVED / "expected.json").read_text()))
