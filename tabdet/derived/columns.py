@@ -69,7 +69,8 @@ class Derived(ResizableModule):
         """The columns of X that are read as dates and as text."""
         used: dict[str, set[int]] = {"date_features": set(), "text_features": set()}
         for step in self.steps:
-            used.get(step.setting, set()).update(step.columns.tolist())
+            if step.setting in used:
+                used[step.setting].update(step.columns.tolist())
         return {name: sorted(columns) for name, columns in used.items()}
 
     def with_text(self, values: Tensor, texts: Callable[[int], Texts]) -> Tensor:

@@ -44,9 +44,10 @@ class Factor(NamedTuple):
 
 
 class Cross(Derivation):
-    """For each output, a statistic of what a plain model misses in the row's cell; 0 if unseen.
+    """For each output, a statistic of what a plain model misses in the row's cell.
 
-    A stretch of time also gives the statistic of the target itself, which is its level just then.
+    An unseen cell gets 0, which leaves it to the plain model. A statistic of the target itself
+    would send every later date to the overall mean.
     """
 
     kind = "cross"
@@ -67,42 +68,55 @@ class Cross(Derivation):
         return self.values.shape[1]
 
     def forward(self, X: Tensor) -> Tensor:
-        at, is_known = _find(self.cells, self._cells_of(X.detach()))
+        at, is_known = _find(self.cells, self._cells_of(self._factor_values(X.detach())))
         return torch.where(is_known[:, None], self.values[at].double(), 0.0)
 
-    def learn(self, X: Tensor, terms: Sequence[Terms], constant: Terms, data: Data) -> list[Tensor]:
-        """As `TextStatistics.learn`, for the training table's X.
-
-        `terms` are those of each member's plain model, and `constant` those of the best constant.
-        """
-        terms = [constant.beside(own) for own in terms] if self.periods.any() else terms
-        X, seen, kept = X[:, self.columns].double(), [], []
-        *others, last = self._factor_values(X)
-        levels = [*map(distinct, others), distinct(last, reach := int(self.reach))]
+    def learn(self, X: Tensor, terms: Sequence[Terms], data: Data) -> list[Tensor]:
+        """As `TextStatistics.learn`, for the training table's X. `terms` are those of each member's
+        plain model. Cells that it knew before and that these rows lack keep their values."""
+        by_factor, reach = self._factor_values(X[:, self.columns].double()), int(self.reach)
+        earlier, earlier_values = self._known_cells(), self.values
+        *others, last = by_factor
+        levels = [*map(distinct, others), distinct(last, reach)]
+        levels = [distinct(torch.cat(both)) for both in zip(levels, earlier, strict=True)]
         self.levels = nn.utils.rnn.pad_sequence(levels, True, torch.inf)
-        self.cells = distinct(cells := self._cells_of(X), reach)
-        at = _find(self.cells, cells)[0]
+        cells = distinct(by_row := self._cells_of(by_factor), reach)
+        at, seen, kept = _find(cells, by_row)[0], [], []
         for member, trains in enumerate(statistics.distinct_trains(data)):
             bucket = torch.where(trains, statistics.buckets(data, member), -1)
             whole, held_out, weight = statistics.of_levels(
-                at, len(self.cells), terms[member], bucket, reach=reach
+                at, len(cells), terms[member], bucket, reach=reach
             )
+            # A row that does not train is in bucket -1, and so gets the statistic of all buckets.
             seen.append(torch.cat([held_out, whole[:, None]], 1)[at, bucket].float().double())
             kept.append(torch.stack([whole * weight, weight]))
         # A plain mean would pull a cell towards 0 for each member that has no row in it.
-        total, weight = sums.mean_in_order(kept[-data.n_members :])
-        self.values = (total / weight).float()
+        total, weight = sums.mean_in_order(statistics.of_final_members(kept, data))
+        self.cells, self.values = statistics.updated(
+            (self._cells_of(earlier), earlier_values), (cells, (total / weight).float())
+        )
         return seen
+
+    def _known_cells(self) -> list[Tensor]:
+        """For each factor, its value in each of `cells`."""
+        if not len(rest := self.cells):
+            return [self.levels.new_empty(0)] * len(self.columns)
+        by_factor = []
+        for levels in self.levels.flip(0):
+            base = (levels < torch.inf).count_nonzero()
+            by_factor.append(levels[rest % base])
+            rest = rest // base
+        return by_factor[::-1]
 
     def _factor_values(self, X: Tensor) -> list[Tensor]:
         return [
             Factor(0, period, at).of(X[:, at]) for at, period in enumerate(self.periods.tolist())
         ]
 
-    def _cells_of(self, X: Tensor) -> Tensor:
+    def _cells_of(self, by_factor: list[Tensor]) -> Tensor:
         """(rows,): -1 where a factor's value is new."""
-        cells = X.new_zeros(len(X), dtype=torch.int64)
-        for levels, values in zip(self.levels, self._factor_values(X), strict=True):
+        cells = torch.zeros_like(by_factor[0], dtype=torch.int64)
+        for levels, values in zip(self.levels, by_factor, strict=True):
             digit, is_known = _find(levels, values)
             base = (levels < torch.inf).count_nonzero()
             cells = torch.where(is_known & (cells >= 0), cells * base + digit, -1)

@@ -44,10 +44,6 @@ class Terms(NamedTuple):
         terms = snap(terms, rounder(workers.highest(terms.abs()), sums.sum_bits(n_rows)))
         return cls(terms, workers.total(terms[:, 1].sum(0)) * (1 / n_rows) + 1e-30)
 
-    def beside(self, other: Terms) -> Terms:
-        """With the other's outputs after its own."""
-        return Terms(*(torch.cat(both, -1) for both in zip(self, other, strict=True)))
-
 
 class OfLevels(NamedTuple):
     whole: Tensor  # (levels, outputs): from all buckets
@@ -65,6 +61,20 @@ def distinct_trains(data: Data) -> list[Tensor]:
     """Each fold's training rows, or just those of the first if all folds share them."""
     trains = [fold.train for fold in data.folds]
     return trains[:1] if all(own is trains[0] for own in trains) else trains
+
+
+def of_final_members(by_fold: list[Tensor], data: Data) -> list[Tensor]:
+    """A forecast has two folds for each member, and keeps the later ones, which have all rows."""
+    return by_fold[-data.n_members :]
+
+
+def updated(earlier: tuple[Tensor, Tensor], new: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
+    """Two tables of ascending keys and their (keys, outputs) values as one. The new one wins."""
+    is_left = ~torch.isin(earlier[0], new[0])
+    if not is_left.any():
+        return new
+    keys, order = torch.cat([earlier[0][is_left], new[0]]).sort(stable=True)
+    return keys, torch.cat([earlier[1][is_left], new[1]])[order]
 
 
 def of_levels(

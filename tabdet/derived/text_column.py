@@ -17,9 +17,8 @@ from tabdet.parallel.row_sums import total_over_rows
 from tabdet.table.rows import text_hashes
 from tabdet.table.table import Table
 
-_BYTES_OF_PROSE = (
-    48  # on average. In UTF-8, scripts with fewer characters to a word have more bytes.
-)
+# On average. In UTF-8, scripts with fewer characters to a word have more bytes.
+_BYTES_OF_PROSE = 48
 _LEAST_Z_SCORE = 3.0
 
 
@@ -27,12 +26,9 @@ class TextColumn:
     def __init__(self, table: Table, column: int) -> None:
         self.texts = table.texts(column)
         self._heads = [text[:MOST_CHARACTERS] for text in self.texts.distinct]
-        sizes = [
-            len(text.encode("utf-8", "surrogatepass")) if " " in text or not text.isascii() else 0
-            for text in self._heads
-        ]
-        by_row = np.array([*sizes, -1])[self.texts.codes]  # 0 for a code, and -1 if missing
-        counts = (by_row >= 0, by_row > 0, by_row.clip(0), ~table.values[:, column].isnan().numpy())
+        by_row = np.array([*map(_bytes_of_words, self._heads), -1])[self.texts.codes]
+        is_known = (by_row >= 0) & ~table.values[:, column].isnan().numpy()
+        counts = by_row >= 0, by_row > 0, by_row.clip(0), is_known
         totals = workers.total(torch.tensor([int(each.sum()) for each in counts])).tolist()
         self.n_rows, n_with_words, n_bytes, self.n_known = totals  # known: the value is a level
         self.has_words = 4 * n_with_words >= self.n_rows > 0
@@ -65,6 +61,13 @@ class TextColumn:
             products -= own[:, 0] * own[:, 1]
         # Rows of one text are not independent, so each text is one term.
         return _z_score(hashes[is_used], products) > _LEAST_Z_SCORE
+
+
+def _bytes_of_words(text: str) -> int:
+    """0 for a code, and -1 for an empty cell, which counts as little as a missing one."""
+    if " " in text or not text.isascii():
+        return len(text.encode("utf-8", "surrogatepass"))
+    return 0 if text else -1
 
 
 def _z_score(clusters: Tensor, terms: Tensor) -> float:

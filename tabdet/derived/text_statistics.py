@@ -53,24 +53,28 @@ class TextStatistics(TextDerivation):
     def learn(self, tokens: Tokens, terms: Terms, data: Data) -> list[Tensor]:
         """Returns the training table's columns as each of `distinct_trains` must see them.
 
-        The model keeps its members' mean values, which are on the scale that each has met.
+        The model keeps its members' mean values, which are on the scale that each has met. Tokens
+        that it knew before and that these rows lack keep their values.
         """
         bags, outputs = self._bags_of(tokens), range(self.values.shape[1])
         vocabulary = vocabulary_of(bags, tokens.text_of_row)
         places, seen, kept = bag_kernels.places_of(vocabulary), [], []
         for member, trains in enumerate(statistics.distinct_trains(data)):
             bucket = torch.where(trains, statistics.buckets(data, member), -1).numpy()
+            groups = bucket % (N_BUCKETS + 1)  # -1 becomes the last: the values of all buckets
             columns, whole = [], []
             for output in outputs:
                 values = token_values(bags, places, tokens.text_of_row, bucket, terms, output)
-                columns.append(self._summaries(tokens, places, bucket % (N_BUCKETS + 1), values))
+                columns.append(self._summaries(tokens, places, groups, values))
                 whole.append(values[-1, :-1].double())
             seen.append(torch.cat(columns, 1))
             kept.append(torch.cat(whole, 1))
-        mean = sums.mean_in_order(kept[-data.n_members :])
+        mean = sums.mean_in_order(statistics.of_final_members(kept, data))
+        slots, mean = statistics.updated(
+            (self.vocabulary, self.values.double()), (torch.from_numpy(vocabulary), mean)
+        )
         is_used = (mean != 0).any(1)
-        self.vocabulary = torch.from_numpy(vocabulary)[is_used]
-        self.values = _on_grid(mean[is_used], 0)
+        self.vocabulary, self.values = slots[is_used], _on_grid(mean[is_used], 0)
         return seen
 
     def _bags_of(self, tokens: Tokens) -> Bags:

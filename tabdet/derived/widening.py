@@ -39,19 +39,28 @@ def widened(
         replace(own, values=torch.cat([own.values, *(columns_of(s, own) for s in steps)], 1))
         for own in data.tables
     )
-    sources, (_, n_of_text, varying, by_member) = data.sources, data.added
-    for step in steps:
-        if len(seen.get(step, ())) > 1:
-            varying += tuple(range(len(sources), len(sources) + step.width))
-            earlier = by_member or [own[:, :0] for own in seen[step]]
-            by_member = tuple(torch.cat(both, 1) for both in zip(earlier, seen[step], strict=True))
-        sources += step.sources(sources)
-        n_of_text += step.width * isinstance(step, TextDerivation)
     return replace(
         data,
         table=table,
         eval_sets=dict(zip(data.eval_sets, eval_sets, strict=True)),
-        added=Added(tuple(sources[data.n_columns :]), n_of_text, varying, by_member),
+        added=_added(data, steps, seen),
+    )
+
+
+def _added(
+    data: Data, steps: Sequence[Derivation], seen: Mapping[Derivation, list[Tensor]]
+) -> Added:
+    sources, varying, by_member = data.sources, data.added.varying, data.added.by_member
+    for step in steps:
+        if len(by_fold := seen.get(step, [])) > 1:
+            varying += tuple(range(len(sources), len(sources) + step.width))
+            if by_member:
+                by_fold = [torch.cat(both, 1) for both in zip(by_member, by_fold, strict=True)]
+            by_member = tuple(by_fold)
+        sources += step.sources(sources)
+    n_of_text = sum(step.width for step in steps if isinstance(step, TextDerivation))
+    return Added(
+        tuple(sources[data.n_columns :]), data.added.n_of_text + n_of_text, varying, by_member
     )
 
 

@@ -146,6 +146,7 @@ def _check_inherited(setup: Setup, inherited: Derived) -> None:
     for name, used in inherited.columns_by_setting().items():
         given = getattr(setup.settings, name)
         differing = set() if given == "auto" else set(used).symmetric_difference(given or ())
+        # A listed date may have given no column, as when it spans no cycle. Text always gives some.
         if differing & set(used) or (differing and name == "text_features"):
             raise ValueError(
                 f"{name} differs from that of the pretrainer or earlier fit, whose columns this "
@@ -153,7 +154,7 @@ def _check_inherited(setup: Setup, inherited: Derived) -> None:
             )
     if not setup.learns_statistics and any(step.uses_targets for step in inherited.steps):
         warnings.warn(
-            "warm_start has fewer rows than this model's statistics of text and crosses were "
+            "warm_start has far fewer rows than this model's statistics of text and crosses were "
             "learnt from, so it keeps them. Any of those rows that is here again sees its own "
             "target, so scores and intervals may be too hopeful. Pass all rows, or only new ones.",
             stacklevel=1,

@@ -80,8 +80,8 @@ class Setup:
 
     @property
     def learns_statistics(self) -> bool:
-        """A warm start learns those of derived columns anew, unless it has fewer rows for that."""
-        return self.origin["n_rows"] >= self.origin["most_rows"]
+        """A warm start learns those of derived columns anew, unless it has far fewer rows."""
+        return 4 * self.origin["n_rows"] >= 3 * self.origin["most_rows"]
 
     @property
     def stops_early(self) -> bool:

@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+FEW_LEVELS = 32
 _ISO_DATE = re.compile(
     r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d{1,9})?)?(Z|[-+]\d\d(:?\d\d)?)?)?", re.ASCII
 )

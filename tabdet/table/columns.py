@@ -17,6 +17,7 @@ from scipy import sparse
 from tabdet.memory import require_memory
 from tabdet.parallel import workers
 from tabdet.table import cells, records
+from tabdet.table.cells import FEW_LEVELS
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,7 +48,7 @@ class Column:
             pass
         raise ValueError(f"Found a number too large for float64 in {self.label}.")
 
-    def as_dates(self) -> Column:
+    def as_dates(self, drop_others: bool = False) -> Column:
         """A column of dates if all its text is ISO dates or empty, and else this very column."""
         if "category" not in self.kinds:
             return self
@@ -55,7 +56,7 @@ class Column:
         for cell in cells_in_rows:
             if cell not in dates:
                 dates[cell] = cells.as_date(cell)
-                if dates[cell] is None and cell != "":
+                if dates[cell] is None and cell != "" and not drop_others:
                     return self
         values, present = cells.object_array([dates[c] for c in cells_in_rows]), self.present.copy()
         present[present] = is_date = np.array([each is not None for each in values], bool)
@@ -342,9 +343,11 @@ def _without_runs(data: Any) -> Any:
 
 
 def _declared_order(native: Any) -> tuple[str, ...]:
-    """For a series of a categorical dtype. A polars Enum is ordered, and its Categorical is not."""
+    """For a series of a categorical dtype. A polars Categorical has no order."""
     if _is_polars(native):
         levels = getattr(nw.from_native(native, series_only=True).dtype, "categories", ())
+        # An Enum is also polars' type for any known set, such as of shops. Scales are short.
+        levels = levels if len(levels) <= FEW_LEVELS else ()
     elif _is_arrow(native) or hasattr(native.dtype, "pyarrow_dtype"):
         arrow = libraries.get_pyarrow()
         array = _without_runs(native if _is_arrow(native) else arrow.array(native))

@@ -93,6 +93,16 @@ def warn_of_unseen(column: Column, unseen: Sequence[str], is_unseen: np.ndarray)
     )
 
 
+def warn_of_stray_words(column: Column) -> None:
+    """For a column that held only dates at fit."""
+    words = [str(cell) for cell in column.values if cell != "" and as_date(cell) is None]
+    warnings.warn(
+        f"{len(words):,} of {len(column.present):,} rows have a value in {column.label} that is no "
+        f"date such as 2024-12-31, and counts as missing: {show(sorted(set(words)))}.",
+        stacklevel=2,
+    )
+
+
 def _is_code(text: str) -> bool:
     """Prose has spaces, or is in a script that needs none."""
     return text.isascii() and " " not in text

@@ -12,10 +12,11 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from tabdet.parallel import workers
+from tabdet.table.cells import FEW_LEVELS
 from tabdet.table.rows import text_hashes
 
 MAX_LEVELS = 1_000_000
-_FEW_LEVELS = 32
+_CHARACTERS_OF_A_SENTENCE = 40
 _ROWS_TO_NAME = 5
 _ROWS_OF_A_COMMON_LEVEL = 10
 _HASHED = "\udfff"  # Half of a surrogate pair, with which no real text starts.
@@ -31,15 +32,16 @@ def count(texts: Sequence[str], codes: np.ndarray) -> Counter[str]:
 
 
 def is_open(counts: Counter[str]) -> bool:
-    """Whether a tenth of the rows have rare values, so that new rows will bring new ones."""
+    """Whether a tenth of the filled cells have rare values, so that new rows bring new ones."""
     n_rare = sum(n for n in counts.values() if n < _ROWS_OF_A_COMMON_LEVEL)
-    return len(counts) > _FEW_LEVELS and 10 * n_rare >= counts.total()
+    return len(counts) > FEW_LEVELS and 10 * n_rare >= counts.total() - counts[""]
 
 
 def keep(counts: Counter[str], label: str) -> tuple[str, ...]:
     """The levels, in the order of their texts' code points."""
-    if len(counts) <= _FEW_LEVELS:
-        return tuple(sorted(counts))
+    if len(counts) <= FEW_LEVELS:
+        lone = [t for t, n in counts.items() if n == 1 and len(t) >= _CHARACTERS_OF_A_SENTENCE]
+        return _with_hashes(sorted(counts), lone)
     n_with = Counter(counts.values())
     # By Good and Turing's estimate, a value seen once comes back 2 * n2 / n1 times in as many rows.
     singles_return = 40 * n_with[2] >= n_with[1] or not is_open(counts)
@@ -50,7 +52,10 @@ def keep(counts: Counter[str], label: str) -> tuple[str, ...]:
             f"Found {len(texts):,} categories that recur in {label}, and at most "
             f"{MAX_LEVELS:,} are supported. If it holds identifiers, drop it."
         )
-    rare = [text for text in texts if counts[text] < _ROWS_TO_NAME]
+    return _with_hashes(texts, [text for text in texts if counts[text] < _ROWS_TO_NAME])
+
+
+def _with_hashes(texts: list[str], rare: list[str]) -> tuple[str, ...]:
     hashed = dict(zip(rare, _hashed(rare), strict=True))
     return tuple(hashed.get(text, text) for text in texts)
 

@@ -21,6 +21,9 @@ MAX_COLUMNS = 100_000
 _PLURAL = {"number": "numbers", "category": "text", "datetime": "dates", "duration": "durations"}
 
 
+COLUMN_LISTS = "blank", "ordered", "open_ended", "text_dates"  # the fields that hold positions
+
+
 class Texts(NamedTuple):
     distinct: list[str]
     codes: np.ndarray  # (rows,): into `distinct`, or its length where the value is missing
@@ -44,6 +47,8 @@ class Schema:
     blank: tuple[int, ...] = ()
     ordered: tuple[int, ...] = ()  # Categories whose levels are in their declared order.
     open_ended: tuple[int, ...] = ()  # Categories in which new values are usual, as in free text.
+    # Dates that came as text. A later word among them is missing, as an unseen category would be.
+    text_dates: tuple[int, ...] = ()
 
     @property
     def n_levels(self) -> tuple[int, ...]:
@@ -91,12 +96,13 @@ class Schema:
 
         columns = columns or [table.read(position, keep) for position in range(n_columns)]
         values = np.empty((len(columns[0].present), n_columns))
-        ordered, open_ended = [], []
+        ordered, open_ended, text_dates = [], [], []
         for position, column in enumerate(columns):
             if kinds[position] == "category" and position not in declared:
                 dates = column.as_dates()
                 if set().union(*workers.gather(dates.kinds)) == {"datetime"}:
                     kinds[position], column = "datetime", dates
+                    text_dates.append(position)
             if kinds[position] != "category":
                 values[:, position] = column.numbers()
                 continue
@@ -112,7 +118,7 @@ class Schema:
                 findings.warn_at_fit(column.label, counts, position in open_ended)
             index = kept_levels.find(texts, _places(levels[position]))
             values[:, position] = column.spread(index[codes])
-        parts = kinds, levels, blank, ordered, open_ended
+        parts = kinds, levels, blank, ordered, open_ended, text_dates
         return cls(table.names, *map(tuple, parts)), values  # type: ignore[arg-type]
 
     def encode(
@@ -189,7 +195,7 @@ class Schema:
     def from_json(cls, state: dict[str, Any]) -> Schema:
         names = None if state["names"] is None else tuple(state["names"])
         levels = tuple(map(tuple, state["levels"]))
-        positions = (tuple(state.get(name, ())) for name in ("blank", "ordered", "open_ended"))
+        positions = (tuple(state.get(name, ())) for name in COLUMN_LISTS)
         return cls(names, tuple(state["kinds"]), levels, *positions)
 
     @cached_property
@@ -224,6 +230,9 @@ class Schema:
                     findings.warn_of_unseen(column, unseen, np.isnan(index)[codes])
             return column.spread(index[codes])
         column = column.as_dates() if kind == "datetime" else column
+        if position in self.text_dates and "category" in column.kinds:
+            findings.warn_of_stray_words(column)
+            column = column.as_dates(drop_others=True)
         if column.kinds == {kind}:
             return column.numbers()
         if not column.kinds or position in self.blank:

@@ -116,7 +116,7 @@ class Encoding:
         rows, n_rows, keep = _begin(rows, self.offset_columns)
         values = self.schema.encode(rows.X, keep, owner=owner, allow_extra=allow_extra)
         y = None if self.target is None else self.target.encode(rows.y, n_rows, keep)
-        return _assemble(self.schema, values, y, rows, keep)
+        return _assemble(self.schema, values, y, rows, keep, is_inherited=True)
 
     def read_eval_sets(self, named: dict[str, Rows]) -> dict[str, Table]:
         tables = {}
@@ -148,12 +148,20 @@ def learn_encoding(
         schema = pretrained_schema.inherited_by(rows.X, categorical_features)
         values = schema.encode(rows.X, keep, owner="the pretrainer", allow_extra=False)
     target, y = (None, None) if task is None else Target.infer(rows.y, task, n_rows, keep)
-    return Encoding(schema, target, offset_columns), _assemble(schema, values, y, rows, keep)
+    table = _assemble(schema, values, y, rows, keep, pretrained_schema is not None)
+    return Encoding(schema, target, offset_columns), table
 
 
-def content(values: Tensor, schema: Schema, texts: Callable[[int], Texts]) -> Tensor:
-    """Encoded values in a form that is equal only for equal rows."""
-    return with_level_hashes(values, schema.levels, {at: texts(at) for at in schema.open_ended})
+def content(
+    values: Tensor, schema: Schema, texts: Callable[[int], Texts], is_inherited: bool = True
+) -> Tensor:
+    """Encoded values in a form that is equal only for equal rows.
+
+    Under a schema that was learnt from other rows, any category may have values that are no level.
+    """
+    categories = [at for at, kind in enumerate(schema.kinds) if kind == "category"]
+    written = categories if is_inherited else schema.open_ended
+    return with_level_hashes(values, schema.levels, {at: texts(at) for at in written})
 
 
 def named_eval_sets(eval_set: Any) -> dict[str, Rows]:
@@ -194,7 +202,12 @@ def _begin(rows: Rows, columns: OffsetColumns) -> tuple[Rows, int, np.ndarray | 
 
 
 def _assemble(
-    schema: Schema, values: np.ndarray, y: np.ndarray | None, rows: Rows, keep: np.ndarray | None
+    schema: Schema,
+    values: np.ndarray,
+    y: np.ndarray | None,
+    rows: Rows,
+    keep: np.ndarray | None,
+    is_inherited: bool,
 ) -> Table:
     """`values` and `y` hold only the rows in `keep`, and `rows` all of them."""
     X, n_rows = torch.from_numpy(values), len(values)
@@ -210,7 +223,7 @@ def _assemble(
 
     def parts() -> dict[str, Tensor | None]:
         # Nothing here depends on other rows, so a row keeps its key when the table grows.
-        values = content(X, schema, texts)
+        values = content(X, schema, texts, is_inherited)
         return {"values": values, "target": target, "offset": offset, "weight": given[:, None]}
 
     keys = cache(lambda: row_keys(parts(), groups))

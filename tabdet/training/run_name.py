@@ -33,6 +33,7 @@ def run_name(setup: Setup, limits: Any) -> str:
         setup.origin | {"versions": None},
         list(data.eval_sets),
         setup.encoding.describe(),
+        setup.encoding.schema.ordered,
         values_of(setup.settings) | {"inner_cv": None},
         [data.table.digest(mask) for mask in masks],
         limits,

@@ -42,7 +42,7 @@ _BASE_TREES = {
     "min_samples_leaf": 20,
 }
 # Crosses are picked from many, and part of their gain is only that a short run gets further.
-_LEAST_GAIN, _NOISE_IN_ROWS = 0.015, 80
+_LEAST_GAIN, _NOISE_IN_ROWS = 0.015, 80  # beside the 20 that `is_better` asks of any trial
 
 
 def with_derived_columns(given: Setup) -> Stages[Setup]:
@@ -63,6 +63,8 @@ def with_derived_columns(given: Setup) -> Stages[Setup]:
         base = (yield from _base(setup)) if inherited and setup.learns_statistics else None
         result = _with(setup, inherited, base)
     n_crosses = sum(isinstance(each, Cross | Relative) for each in result.derivations)
+    if (most := given.settings.n_crosses) != "auto" and n_crosses > most:
+        raise ValueError(f"n_crosses is {most}, but warm_start continues a model with {n_crosses}.")
     return replace(result, settings=replace(result.settings, n_crosses=n_crosses))
 
 
@@ -143,8 +145,8 @@ def _with(setup: Setup, steps: Sequence[Any], base: Booster | None) -> Setup:
     data, seen = setup.data, {}
     if base is not None and (crosses := [each for each in steps if each.uses_targets]):
         scores = map(base.training_scores, range(len(base.members)))
-        terms, constant = [Terms.at(base.problem, raw) for raw in scores], Terms.at(base.problem)
-        seen = {each: each.learn(data.table.values, terms, constant, data) for each in crosses}
+        terms = [Terms.at(base.problem, raw) for raw in scores]
+        seen = {each: each.learn(data.table.values, terms, data) for each in crosses}
     return replace(setup, data=widened(data, steps, seen), derivations=(*setup.derivations, *steps))
 
 

@@ -30,7 +30,7 @@ def test_a_cell_has_the_shrunk_mean_of_other_rows(reach):
     by_row = torch.from_numpy(np.stack([-y, np.ones(300)], 1)[..., None])
     cross = Cross([Factor.plain(0), Factor(reach, 60, 1)])
     terms = statistics.Terms(by_row, torch.ones(1))
-    (seen,) = cross.learn(table.values, [terms], terms, data)
+    (seen,) = cross.learn(table.values, [terms], data)
 
     bucket = np.where(trains, statistics.buckets(data, 0), -1)
     level, distance = np.nan_to_num(X[:, 0]), abs(X[:, 1, None] - X[:, 1]) / 60
@@ -39,7 +39,7 @@ def test_a_cell_has_the_shrunk_mean_of_other_rows(reach):
     means = [weights @ y / (weights.sum(1) + prior) for prior in statistics.PRIOR_ROWS]
     assert any(np.allclose(seen[:, 0], own, atol=1e-5) for own in means)
     np.testing.assert_allclose(cross(table.values)[240:], seen[240:], rtol=1e-6)
-    assert cross(torch.tensor([[7.0, 0.0], [1.5, 6000.0]]).double()).tolist() == [[0, 0]] * 2
+    assert cross(torch.tensor([[7.0, 0.0], [1.5, 6000.0]]).double()).tolist() == [[0], [0]]
 
 
 def test_a_relative_number_is_divided_by_its_categorys_median():
@@ -103,3 +103,31 @@ def test_a_warm_start_learns_the_same_crosses_again():
     model = tabdet.BoostRegressor(**settings | {"n_estimators": 3}, warm_start=True).fit(X, y)
     model.set_params(n_estimators=6).fit(X, y)
     assert kinds_of(model) and np.allclose(model.predict(X), whole.predict(X), rtol=0, atol=1e-9)
+
+
+@pytest.mark.slow
+def test_later_dates_keep_the_last_level():
+    rng = np.random.default_rng(0)
+    day = rng.integers(300, size=3000)
+    X = pd.DataFrame({"day": pd.to_datetime(day, unit="D"), "x": rng.normal(size=3000)})
+    y = day * 0.04 + rng.normal(size=300)[day] + X["x"] + rng.normal(size=3000) * 0.3
+    past, later = (X[day < 270], y[day < 270]), (X[day >= 270], y[day >= 270])
+    crossed, plain = (cases.quick("Boost", n_crosses=n).fit(*past) for n in (3, 0))
+    assert ("cross", [0]) in kinds_of(crossed)
+    assert rmse(crossed, *later) < 1.1 * rmse(plain, *later)
+
+
+def test_a_warm_start_keeps_the_cells_that_its_rows_lack():
+    X, y = sales(3000)
+    settings = cases.TREES | {"n_members": 2, "patience": None, "n_crosses": 1, "warm_start": True}
+    is_first = X["item"] % 3 > 0
+    model = tabdet.BoostRegressor(**settings).fit(X[is_first], y[is_first])
+    rows = model._encode(X[X["item"] % 3 == 1])
+    before = model.module_.derived(rows)
+    X, y = sales(3000, 1)
+    is_second = X["item"] % 3 != 1
+    model.set_params(n_estimators=7).fit(X[is_second], y[is_second])
+    assert before[:, -1].count_nonzero() and torch.equal(model.module_.derived(rows), before)
+    assert model.module_.derived(model._encode(X[X["item"] % 3 == 0]))[:, -1].all()
+    with pytest.raises(ValueError, match="n_crosses is 0"):
+        model.set_params(n_estimators=8, n_crosses=0).fit(X, y)

@@ -97,3 +97,14 @@ def test_a_module_takes_one_number_for_a_date_also_once_reloaded(name):
     assert np.array_equal(twin(rows)[:, 0].detach(), model.predict(X))
     with pytest.raises(ValueError, match=r"X must be \(rows, 5\)"):
         twin(rows[:, :4])
+
+
+def test_a_later_word_among_dates_that_came_as_text_is_missing(tmp_path):
+    days = np.arange("2024-01-01", "2024-07-01", dtype="datetime64[D]")
+    y, model = np.arange(len(days)), tabdet.BoostRegressor(**cases.TREES)
+    model.fit({"day": days.astype(str)}, y).save(tmp_path / "m.tabdet")
+    with pytest.warns(UserWarning, match="1 of 2 rows .* 'unknown'"):
+        found = tabdet.load(tmp_path / "m.tabdet").predict({"day": ["2024-05-02", "unknown"]})
+    assert np.array_equal(found, model.predict({"day": ["2024-05-02", None]}))
+    with pytest.raises(ValueError, match="Found text"):
+        model.fit({"day": days}, y).predict({"day": ["2024-05-02", "unknown"]})

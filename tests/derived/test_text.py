@@ -196,3 +196,35 @@ def test_warm_starts():
     assert rmse(model, *fresh) < 1.05 * rmse(whole, *fresh)
     with pytest.raises(ValueError, match="text_features differs"):
         model.set_params(n_estimators=50, text_features=None).fit(*grown)
+
+
+def verdicts(n_rows, words, seed):
+    rng = np.random.default_rng(seed)
+    is_good, filler = rng.integers(2, size=n_rows), ["the", "parcel", "came", "on", "Monday", "box"]
+    texts = [" ".join([*rng.choice(filler, 10), words[each]]) for each in is_good]
+    return pd.DataFrame({"text": texts}), 3.0 * is_good + rng.normal(size=n_rows) * 0.3
+
+
+def test_a_warm_start_keeps_the_words_that_its_rows_lack():
+    old, new = ("awful", "superb"), ("junk", "tidy")
+    model = cases.quick("Boost", warm_start=True, n_estimators=60, patience=None)
+    model.fit(*verdicts(700, old, 0)).set_params(n_estimators=70).fit(*verdicts(700, new, 1))
+    assert model.score(*verdicts(700, old, 2)) > 0.8 < model.score(*verdicts(700, new, 3))
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_row_order_in_a_warm_start_with_texts_that_are_no_level():
+    X, y = verdicts(300, ("awful", "superb"), 0)
+    few, found = pd.DataFrame({"text": np.resize(X["text"][:12], 300)}), set()
+    for rows in (slice(None), slice(None, None, -1)):
+        model = tabdet.BoostRegressor(**cases.TREES, text_features=["text"], warm_start=True)
+        model.fit(few, y.round()).set_params(n_estimators=9).fit(X[rows], y.round()[rows])
+        found.add(model.fingerprint_)
+    assert len(found) == 1
+
+
+@pytest.mark.parametrize("gap", [None, ""])
+def test_a_rarely_filled_column_of_prose_is_text(gap):
+    X, y = verdicts(1000, ("awful", "superb"), 0)
+    X["text"] = X["text"].astype(object).where(X.index % 15 == 0, gap)
+    assert tabdet.BoostRegressor(**cases.TREES).fit(X, y).settings_["text_features"] == ["text"]

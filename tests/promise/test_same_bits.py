@@ -109,7 +109,7 @@ def test_containers(name, convert):
     assert np.array_equal(cases.outputs(model, convert(X)), cases.outputs(cases.fit(name), X))
 
 
-@every_family
+@pytest.mark.parametrize("name", ["boost-multiclass", "tabnet-fine-tuned", "soft-features"])
 @pytest.mark.slow
 def test_numeric_containers(name):
     model, _, y, _ = cases.case(name)

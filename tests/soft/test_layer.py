@@ -48,9 +48,11 @@ def scores_and_gradients(layer, X):
 @pytest.mark.slow
 def test_at_width_zero_the_scores_are_the_forests(name, kernels):
     forest, X = boosted(name)
-    edges = forest.binner.edges[: len(forest.binner.features.numbers)]
+    numbers = [
+        at for at in forest.binner.features.numbers.tolist() if at < X.shape[1]
+    ]  # not derived
     on_edges = X[:50].clone()
-    on_edges[:, forest.binner.features.numbers] = edges[:, :50].T.clamp(max=1e300)
+    on_edges[:, numbers] = forest.binner.edges[: len(numbers), :50].T.clamp(max=1e300)
     X = torch.cat([X, on_edges, X * 1e6, torch.full_like(X[:1], torch.nan), X[:20] + 100])
     assert torch.equal(SoftForest.from_forest(forest, gate_width=0)(X), forest(X))
     assert not torch.equal(SoftForest.from_forest(forest)(X), forest(X))

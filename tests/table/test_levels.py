@@ -105,5 +105,28 @@ def test_iso_text_is_dates(no_warnings):
     schema, values = Schema.infer({"c": [*cells, "1970-01-01T00:00:01.000000005Z"]})
     assert schema.kinds == ("datetime",)
     np.testing.assert_array_equal(values[:, 0], [86400, 60, 0.25, np.nan, np.nan, 1 + 5e-9])
-    with pytest.raises(ValueError, match=r"Found text in column 'c' of X \('02/01/1970'\)"):
+    with pytest.warns(UserWarning, match="column 'c' of X that is no date .*'02/01/1970'"):
         schema.encode({"c": ["1970-01-02", "02/01/1970"]})
+
+
+def test_a_long_enum_is_a_plain_category():
+    shops = [f"shop {n * 7 % 50}" for n in range(50)]
+    schema = Schema.infer(pl.DataFrame({"shop": pl.Series(shops * 9, dtype=pl.Enum(shops))}))[0]
+    assert not schema.ordered and schema.levels == (tuple(sorted(shops)),)
+
+
+def test_a_lone_sentence_among_few_levels_is_hashed():
+    sentence = "Rang twice about the overdue rent, and was rather rude"
+    schema, values = Schema.infer({"note": [sentence, "ok", "ok", "late"]})
+    assert [level for level in schema.levels[0] if level.isascii()] == ["late", "ok"]
+    assert schema.encode({"note": [sentence]})[0] == values[0]
+
+
+@pytest.mark.slow
+def test_another_order_is_another_run(tmp_path):
+    grades, y = pd.Series(list("abcde") * 40), np.arange(200) % 5
+    for is_ordered in (True, False):
+        X = pd.DataFrame({"grade": pd.Categorical(grades, ordered=is_ordered)})
+        model = tabdet.BoostRegressor(**cases.TREES)
+        expected = model.fit(X, y).fingerprint_
+        assert model.set_params(checkpoint_dir=tmp_path).fit(X, y).fingerprint_ == expected
