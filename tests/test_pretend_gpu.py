@@ -68,7 +68,7 @@ def test_a_fit_goes_on_from_the_cpu(name, gpu, tmp_path):
 @pytest.mark.filterwarnings("error:Steps run without")
 def test_a_mask_that_needs_more_steps_than_the_graph_has(gpu, monkeypatch):
     monkeypatch.setattr(reference, "_USUAL_NEWTON_STEPS", 3)
-    settings = {"n_members": 1, "learning_rate": 0.2, "max_epochs": 3}
+    settings = {"n_members": 1, "learning_rate": 0.2, "max_epochs": 3, "date_features": None}
     found = cases.fit("tabnet-regressor", device="cuda", **settings)
     assert (
         found.fingerprint_ == cases.fit("tabnet-regressor", device="cpu", **settings).fingerprint_

@@ -5,7 +5,7 @@ All is integer arithmetic on seconds since 1970, in the Gregorian calendar and o
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from itertools import combinations
 
 import numpy as np
@@ -16,7 +16,8 @@ from tabdet.derived.base import Derivation
 from tabdet.exact.elementary import cos_pi
 from tabdet.table import quantiles
 
-HOUR, WEEKDAY, DAY, MONTH, DAY_OF_YEAR, WEEK_OF_MONTH = range(6)
+HOUR, WEEKDAY, DAY, MONTH, DAY_OF_YEAR, WEEK_OF_MONTH = PARTS = range(6)
+SHORT_CYCLES, SEASONS = (HOUR, WEEKDAY, DAY, WEEK_OF_MONTH), (MONTH, DAY_OF_YEAR)
 PLAIN, COSINE, SINE = range(3)
 SECONDS_IN_A_DAY = 86_400
 _PERIODS = 24, 7, 31, 12, 366, 5  # in the part's own unit; each part counts from 0
@@ -37,6 +38,9 @@ class Calendar(Derivation):
     @property
     def width(self) -> int:
         return len(self.parts)
+
+    def only(self, parts: Collection[int]) -> Calendar:
+        return Calendar(int(self.columns), [own for own in self.parts.tolist() if own[0] in parts])
 
     def forward(self, X: Tensor) -> Tensor:
         seconds = X.detach()[:, 0]

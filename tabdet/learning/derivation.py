@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, partial
+from itertools import chain
 
 import torch
 from torch import Tensor
@@ -37,11 +38,39 @@ class DatesAndText:
         self._columns: dict[int, TextColumn] = {}
         self._steps: dict[int, list[TextDerivation]] = {}
         self._seen: dict[Derivation, list[Tensor]] = {}
+        # Not `cached_property`, whose lock would block workers that are threads of one process.
+        self._terms = cache(partial(_terms_of_constant, setup))
         if not self._is_fresh:
             _check_inherited(setup, self._inherited)
+        self._date_columns, self.text_columns = self._choose_dates(), self._choose_text()
+        self._of_dates = _of_dates(setup, self._date_columns) if self._is_fresh else []
 
-    @cached_property
-    def text_columns(self) -> list[int]:
+    @property
+    def sure_text_columns(self) -> list[int]:
+        """Those that need no trial."""
+        is_free = self._is_fresh and self._setup.settings.text_features == "auto"
+        return [at for at in self.text_columns if not is_free or self._column(at).is_prose]
+
+    def has_parts(self, parts: Collection[int]) -> bool:
+        calendars = (each for each in self._of_dates if isinstance(each, dates.Calendar))
+        return any(each.only(parts).width for each in calendars)
+
+    def setup_with(
+        self, text_columns: Sequence[int], parts: Collection[int] = dates.PARTS
+    ) -> Setup:
+        """`parts` are those of the calendar. Crosses are left for later."""
+        texts = [step for at in text_columns for step in self._of_text(at)]
+        texts.sort(key=lambda step: step.uses_targets)  # A pretrainer has just the first.
+        data = widened(self._setup.data, texts, self._seen, self._columns)
+        others = self._others(parts)
+        for steps in others:
+            data = widened(data, steps, {})
+        resolved = {"date_features": self._date_columns, "text_features": list(text_columns)}
+        settings = replace(self._setup.settings, **resolved)
+        derivations = *texts, *chain.from_iterable(others)
+        return replace(self._setup, settings=settings, data=data, derivations=derivations)
+
+    def _choose_text(self) -> list[int]:
         settings = self._setup.settings
         if not self._is_fresh:
             return self._inherited.columns_by_setting()["text_features"]
@@ -50,26 +79,7 @@ class DatesAndText:
         listed, schema = settings.categorical_features or (), self._setup.encoding.schema
         return [at for at in schema.open_ended if at not in listed and self._may_pay(at)]
 
-    @property
-    def sure_text_columns(self) -> list[int]:
-        """Those that need no trial."""
-        is_free = self._is_fresh and self._setup.settings.text_features == "auto"
-        return [at for at in self.text_columns if not is_free or self._column(at).is_prose]
-
-    def setup_with(self, text_columns: Sequence[int]) -> Setup:
-        """Crosses are left for later."""
-        texts = [step for at in text_columns for step in self._of_text(at)]
-        texts.sort(key=lambda step: step.uses_targets)  # A pretrainer has just the first.
-        data = widened(self._setup.data, texts, self._seen, self._columns)
-        for steps in self._others:
-            data = widened(data, steps, {})
-        others = [step for steps in self._others for step in steps]
-        resolved = {"date_features": self._date_columns, "text_features": list(text_columns)}
-        settings = replace(self._setup.settings, **resolved)
-        return replace(self._setup, settings=settings, data=data, derivations=(*texts, *others))
-
-    @cached_property
-    def _date_columns(self) -> list[int]:
+    def _choose_dates(self) -> list[int]:
         setup = self._setup
         if not self._is_fresh:
             return self._inherited.columns_by_setting()["date_features"]
@@ -80,13 +90,16 @@ class DatesAndText:
             at for at, (kind, is_bound) in enumerate(kinds) if kind == "datetime" and not is_bound
         ]
 
-    @cached_property
-    def _others(self) -> list[list[Derivation]]:
+    def _others(self, parts: Collection[int]) -> list[list[Derivation]]:
         """In lists whose steps do not read one another's columns."""
-        if self._is_fresh:
-            return [_of_dates(self._setup, self._date_columns)]
-        steps = self._inherited.steps[len(self._inherited.of_text) :]
-        return [[step] for step in steps if not isinstance(step, Cross)]
+        if not self._is_fresh:
+            steps = self._inherited.steps[len(self._inherited.of_text) :]
+            return [[step] for step in steps if not isinstance(step, Cross)]
+        steps = [
+            each.only(parts) if isinstance(each, dates.Calendar) else each
+            for each in self._of_dates
+        ]
+        return [[step for step in steps if step.width]]
 
     def _of_text(self, at: int) -> list[TextDerivation]:
         if at in self._steps:
@@ -100,7 +113,7 @@ class DatesAndText:
             steps += [TextStatistics(at, bags, *shape) for bags in (WORDS, GRAMS)]
         for step in steps if setup.learns_statistics else ():
             if isinstance(step, TextStatistics):
-                self._seen[step] = step.learn(column.tokens(), self._terms, setup.data)
+                self._seen[step] = step.learn(column.tokens(), self._terms(), setup.data)
         return self._steps.setdefault(at, steps)
 
     def _may_pay(self, at: int) -> bool:
@@ -112,23 +125,22 @@ class DatesAndText:
         if column.has_words and 10 * column.n_known >= column.n_rows:
             return True
         trains = torch.stack([fold.train for fold in setup.data.folds[: setup.data.n_members]])
-        return column.tells_of_new_texts(self._terms, trains.any(0))
+        return column.tells_of_new_texts(self._terms(), trains.any(0))
 
     def _column(self, at: int) -> TextColumn:
         if at not in self._columns:
             self._columns[at] = TextColumn(self._setup.data.table, at)
         return self._columns[at]
 
-    @cached_property
-    def _terms(self) -> Terms:
-        setup = self._setup
-        return Terms.at(supervised.build(setup.encoding.target, setup.data, setup.settings)[0])
-
 
 def with_dates_and_text(setup: Setup) -> Setup:
     """Without any trial."""
     deriving = DatesAndText(setup)
     return deriving.setup_with(deriving.text_columns)
+
+
+def _terms_of_constant(setup: Setup) -> Terms:
+    return Terms.at(supervised.build(setup.encoding.target, setup.data, setup.settings)[0])
 
 
 def _of_dates(setup: Setup, columns: list[int]) -> list[Derivation]:
@@ -139,7 +151,7 @@ def _of_dates(setup: Setup, columns: list[int]) -> list[Derivation]:
     is_cyclic = setup.recipe.family.takes_cycles
     calendars = [dates.calendar(at, sample[at], n_cycles, is_cyclic) for at in columns]
     differences = [] if setup.is_additive else dates.differences(columns, sample)
-    return [*(each for each in calendars if each.width), *differences]
+    return [*calendars, *differences]
 
 
 def _check_inherited(setup: Setup, inherited: Derived) -> None:

@@ -24,6 +24,8 @@ from tabdet.trees.initial_forest import initial_forest
 from tabdet.trees.settings import Boost
 
 _NOISE_IN_TIME = 0.05  # Errors within a period are correlated, so scores by time are noisier.
+# Derived columns give more to learn and make each round dearer, so the rate is higher with them.
+_HASTE_WITH_DERIVED_COLUMNS = 2.0
 
 
 class Trials(Generic[Boost]):
@@ -66,9 +68,9 @@ class Trials(Generic[Boost]):
                 if is_better(score, best, self._problem.data):
                     best, distance, choices[name] = score, its_distance, value
                     break
-        return defaults.with_rate(
-            replace(given, **choices), distance, self._n_rows, self._n_outputs
-        )
+        haste = _HASTE_WITH_DERIVED_COLUMNS if self._problem.data.added.sources else 1.0
+        chosen = replace(given, **choices)
+        return defaults.with_rate(chosen, distance, self._n_rows, self._n_outputs, haste)
 
     def _score(self, choices: dict[str, Any]) -> Stages[tuple[float, float]]:
         """The members' mean best score, and their mean rounds times the learning rate."""

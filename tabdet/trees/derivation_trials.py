@@ -10,13 +10,12 @@ from typing import Any
 import numpy as np
 import torch
 
-from tabdet.derived import screening, statistics
+from tabdet.derived import dates, screening, statistics
 from tabdet.derived.crosses import Cross, Factor, Relative
-from tabdet.derived.dates import SECONDS_IN_A_DAY
 from tabdet.derived.statistics import Terms
 from tabdet.derived.widening import widened
 from tabdet.exact import rng
-from tabdet.learning.derivation import DatesAndText
+from tabdet.learning.derivation import DatesAndText, with_dates_and_text
 from tabdet.learning.learner import Stages
 from tabdet.learning.prepare import Setup
 from tabdet.objectives import supervised
@@ -33,7 +32,7 @@ _MOST_OUTPUTS = 3
 _FEWEST_ROWS = 500
 _SCREENED_ROWS = 30_000
 _FEW_VALUES = 100
-_PERIODS = 3600, 6 * 3600, SECONDS_IN_A_DAY, 7 * SECONDS_IN_A_DAY
+_PERIODS = 3600, 6 * 3600, dates.SECONDS_IN_A_DAY, 7 * dates.SECONDS_IN_A_DAY
 _REACH = 2
 _BASE_TREES = {
     "n_estimators": 60,
@@ -43,19 +42,13 @@ _BASE_TREES = {
 }
 # Crosses are picked from many, and part of their gain is only that a short run gets further.
 _LEAST_GAIN, _NOISE_IN_ROWS = 0.015, 80  # beside the 20 that `is_better` asks of any trial
+_LEAST_GAIN_OF_PARTS = {dates.SHORT_CYCLES: 0.005, dates.SEASONS: 0.05}
 
 
 def with_derived_columns(given: Setup) -> Stages[Setup]:
-    deriving, score = DatesAndText(given), None
-    setup = deriving.setup_with(deriving.text_columns)
     if given.encoding.target is None:
-        return setup
-    if deriving.sure_text_columns != deriving.text_columns and _suits_trials(given):
-        plainer = deriving.setup_with(deriving.sure_text_columns)
-        score, its_score = (yield from _score(setup)), (yield from _score(plainer))
-        if autotune.is_better(its_score, score, given.data):
-            setup, score = plainer, its_score
-    del deriving  # It holds the tokens.
+        return with_dates_and_text(given)
+    setup, score = yield from _dates_and_text(given)
     if setup.recipe.warm_start is None:
         result = yield from _search(setup, score)
     else:
@@ -66,6 +59,34 @@ def with_derived_columns(given: Setup) -> Stages[Setup]:
     if (most := given.settings.n_crosses) != "auto" and n_crosses > most:
         raise ValueError(f"n_crosses is {most}, but warm_start continues a model with {n_crosses}.")
     return replace(result, settings=replace(result.settings, n_crosses=n_crosses))
+
+
+def _dates_and_text(given: Setup) -> Stages[tuple[Setup, float | None]]:
+    """With the score of its trial, if there was one."""
+    deriving, score = DatesAndText(given), None
+    setup = deriving.setup_with(text_columns := deriving.text_columns)
+    if deriving.sure_text_columns != text_columns and _suits_trials(given):
+        plainer = deriving.setup_with(deriving.sure_text_columns)
+        score, its_score = (yield from _score(setup)), (yield from _score(plainer))
+        if autotune.is_better(its_score, score, given.data):
+            setup, score, text_columns = plainer, its_score, deriving.sure_text_columns
+    if given.data.time is not None and given.stops_early and deriving.has_parts(dates.PARTS):
+        return (yield from _for_forecasts(deriving, text_columns))
+    return setup, score
+
+
+def _for_forecasts(deriving: DatesAndText, text_columns: list[int]) -> Stages[tuple[Setup, float]]:
+    """Calendar parts must pay on the latest rows. Seasons must pay well, since they would also
+    take the credit for a change of level, and then repeat it."""
+    kept: tuple[int, ...] = ()
+    best = deriving.setup_with(text_columns, kept)
+    best_score = yield from _score(best)
+    for parts, least in _LEAST_GAIN_OF_PARTS.items():
+        if deriving.has_parts(parts):
+            score = yield from _score(setup := deriving.setup_with(text_columns, kept + parts))
+            if score < best_score - least * abs(best_score):
+                best, best_score, kept = setup, score, kept + parts
+    return best, best_score
 
 
 def _search(setup: Setup, score: float | None) -> Stages[Setup]:

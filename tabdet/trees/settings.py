@@ -159,9 +159,11 @@ def with_plain_trees(settings: Boost, n_rows: int) -> Boost:
     )
 
 
-def with_rate(settings: Boost, distance: float, n_rows: int, n_outputs: int) -> Boost:
-    """A rate that covers `distance`, in rounds times rate, in a few hundred rounds."""
+def with_rate(
+    settings: Boost, distance: float, n_rows: int, n_outputs: int, haste: float = 1.0
+) -> Boost:
+    """A rate that covers `distance`, in rounds times rate, in a few hundred rounds over `haste`."""
     n_rounds = 150 if n_outputs > 1 else 400 if n_rows < FEW_ROWS else 220
-    rate = clamp(distance / n_rounds, 0.03, 0.1)
+    rate = clamp(distance / n_rounds, 0.03, 0.1) * haste
     rate = clamp(distance / int(settings.n_estimators), rate, 0.3)
     return with_auto(settings, learning_rate=round(rate * 1000) / 1000)

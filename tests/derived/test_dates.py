@@ -108,3 +108,14 @@ def test_a_later_word_among_dates_that_came_as_text_is_missing(tmp_path):
     assert np.array_equal(found, model.predict({"day": ["2024-05-02", None]}))
     with pytest.raises(ValueError, match="Found text"):
         model.fit({"day": days}, y).predict({"day": ["2024-05-02", "unknown"]})
+
+
+@pytest.mark.parametrize("swing", [0, 3])
+def test_a_forecast_has_seasons_only_where_they_pay(swing):
+    rng, day = np.random.default_rng(0), np.arange(1400)
+    X = pd.DataFrame({"day": pd.to_datetime(day, unit="D")})
+    y = swing * np.sin(day * 2 * np.pi / 365.25) + 2 * (day % 7 == 0) + rng.normal(size=1400) * 0.5
+    model = cases.quick("Boost", time_column="day").fit(X[:1200], y[:1200])
+    parts = model.module_.derived.steps[0].parts[:, 0].tolist()
+    assert dates.WEEKDAY in parts and (dates.MONTH in parts) == bool(swing)
+    assert rmse(model, X[1200:], y[1200:]) < 0.7
