@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -70,7 +71,7 @@ def of_final_members(by_fold: list[Tensor], data: Data) -> list[Tensor]:
 
 def updated(earlier: tuple[Tensor, Tensor], new: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
     """Two tables of ascending keys and their (keys, outputs) values as one. The new one wins."""
-    is_left = ~torch.isin(earlier[0], new[0])
+    is_left = torch.from_numpy(~np.isin(earlier[0].numpy(), new[0].numpy()))
     if not is_left.any():
         return new
     keys, order = torch.cat([earlier[0][is_left], new[0]]).sort(stable=True)

@@ -17,7 +17,7 @@ def test_columns():
 
 def test_categories(monkeypatch):
     monkeypatch.setattr("tabdet.table.levels.MAX_LEVELS", 4)
-    monkeypatch.setattr("tabdet.table.levels._FEW_LEVELS", 2)
+    monkeypatch.setattr("tabdet.table.levels.FEW_LEVELS", 2)
     with pytest.raises(ValueError, match=r"5 categories that recur in .*town"):
         cases.fit("boost-binary")
 
