@@ -54,9 +54,9 @@ class Trials(Generic[Boost]):
 
     def _search(self) -> Stages[Boost]:
         """Change one setting at a time, and keep each change that validates better."""
-        given = self._given
+        given, has_derived = self._given, bool(self._problem.data.added.sources)
         choices: dict[str, Any] = {}
-        options = defaults.worth_trying(given, self._n_rows, self._n_levels)
+        options = defaults.worth_trying(given, self._n_rows, self._n_levels, has_derived)
         if not options and given.learning_rate != "auto":
             return given
         best, distance = yield from self._score(choices)
@@ -68,7 +68,7 @@ class Trials(Generic[Boost]):
                 if is_better(score, best, self._problem.data):
                     best, distance, choices[name] = score, its_distance, value
                     break
-        haste = _HASTE_WITH_DERIVED_COLUMNS if self._problem.data.added.sources else 1.0
+        haste = _HASTE_WITH_DERIVED_COLUMNS if has_derived else 1.0
         chosen = replace(given, **choices)
         return defaults.with_rate(chosen, distance, self._n_rows, self._n_outputs, haste)
 
