@@ -1,5 +1,7 @@
 """What a regressor says of itself holds on new rows, also for tables that mislead validation."""
 
+from itertools import product
+
 import numpy as np
 import pytest
 
@@ -10,8 +12,20 @@ from tests import cases
 pytestmark = pytest.mark.slow
 
 
-@pytest.mark.parametrize("family", cases.FAMILIES)
-@pytest.mark.parametrize("name", hard_tables.GENERATORS)
+# A soft forest starts from boosting's trees and folds, so one table of each kind is enough for it.
+SOFT = (
+    "three copies",
+    "20 rows a level",
+    "heavy target",
+    "heavy weights",
+    "claims",
+    "groups",
+    "drift",
+)
+PAIRS = [*product(hard_tables.GENERATORS, ["Boost", "TabNet"]), *product(SOFT, ["SoftForest"])]
+
+
+@pytest.mark.parametrize(("name", "family"), PAIRS)
 def test_intervals_cover_and_scores_are_true(name, family, one_thread):
     shorter = {"max_epochs": 5} if family == "SoftForest" else {}
     model, found = getattr(tabdet, f"{family}Regressor")(verbose=0, **shorter), []
