@@ -14,7 +14,7 @@ from torch import Tensor
 from tabdet.derived import dates
 from tabdet.derived.base import Derivation, TextDerivation
 from tabdet.derived.columns import Derived
-from tabdet.derived.crosses import Cross
+from tabdet.derived.crosses import Cross, Relative
 from tabdet.derived.statistics import Terms
 from tabdet.derived.text_column import TextColumn
 from tabdet.derived.text_components import TextComponents
@@ -164,6 +164,9 @@ def _check_inherited(setup: Setup, inherited: Derived) -> None:
                 f"{name} differs from that of the pretrainer or earlier fit, whose columns this "
                 'fit keeps. Leave it at "auto", or fit afresh.'
             )
+    n_crosses = sum(isinstance(step, Cross | Relative) for step in inherited.steps)
+    if n_crosses and (most := setup.settings.n_crosses) != "auto" and n_crosses > most:
+        raise ValueError(f"n_crosses is {most}, but warm_start continues a model with {n_crosses}.")
     if not setup.learns_statistics and any(step.uses_targets for step in inherited.steps):
         warnings.warn(
             "warm_start has far fewer rows than this model's statistics of text and crosses were "

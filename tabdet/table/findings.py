@@ -93,9 +93,11 @@ def warn_of_unseen(column: Column, unseen: Sequence[str], is_unseen: np.ndarray)
     )
 
 
-def warn_of_stray_words(column: Column) -> None:
-    """For a column that held only dates at fit."""
-    words = [str(cell) for cell in column.values if cell != "" and as_date(cell) is None]
+def warn_of_stray_words(column: Column, dates: Column) -> None:
+    """Of the values of `column` that its `dates` have dropped. Empty text is just a gap."""
+    dropped = column.values[~dates.present[column.present]]
+    if not (words := [str(cell) for cell in dropped if cell != ""]):
+        return
     warnings.warn(
         f"{len(words):,} of {len(column.present):,} rows have a value in {column.label} that is no "
         f"date such as 2024-12-31, and counts as missing: {show(sorted(set(words)))}.",

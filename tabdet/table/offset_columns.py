@@ -11,7 +11,7 @@ import numpy as np
 from torch import Tensor
 
 from tabdet.table.columns import drop_columns, open_table
-from tabdet.table.schema import COLUMN_LISTS, Schema, find_names, find_position
+from tabdet.table.schema import POSITION_FIELDS, Schema, find_names, find_position
 
 # Settings that may name columns of X by position.
 BY_POSITION = (
@@ -92,7 +92,7 @@ class OffsetColumns:
             schema.names and self.names and widened(schema.names, self.names),
             widened(schema.kinds, ["number"] * len(self.positions)),
             widened(schema.levels, [()] * len(self.positions)),
-            *(tuple(map(self.position_in_x, getattr(schema, name))) for name in COLUMN_LISTS),
+            *(tuple(map(self.position_in_x, getattr(schema, name))) for name in POSITION_FIELDS),
         )
 
     def narrow_settings(self, settings: Any) -> Any:

@@ -19,9 +19,7 @@ from tabdet.table.columns import Column, Columns, open_table
 
 MAX_COLUMNS = 100_000
 _PLURAL = {"number": "numbers", "category": "text", "datetime": "dates", "duration": "durations"}
-
-
-COLUMN_LISTS = "blank", "ordered", "open_ended", "text_dates"  # the fields that hold positions
+POSITION_FIELDS = "blank", "ordered", "open_ended", "text_dates"  # of a Schema
 
 
 class Texts(NamedTuple):
@@ -195,7 +193,7 @@ class Schema:
     def from_json(cls, state: dict[str, Any]) -> Schema:
         names = None if state["names"] is None else tuple(state["names"])
         levels = tuple(map(tuple, state["levels"]))
-        positions = (tuple(state.get(name, ())) for name in COLUMN_LISTS)
+        positions = (tuple(state.get(name, ())) for name in POSITION_FIELDS)
         return cls(names, tuple(state["kinds"]), levels, *positions)
 
     @cached_property
@@ -229,10 +227,11 @@ class Schema:
                 if not findings.warn_of_changed_type(column, unseen, levels, none_match) and warns:
                     findings.warn_of_unseen(column, unseen, np.isnan(index)[codes])
             return column.spread(index[codes])
-        column = column.as_dates() if kind == "datetime" else column
-        if position in self.text_dates and "category" in column.kinds:
-            findings.warn_of_stray_words(column)
-            column = column.as_dates(drop_others=True)
+        if kind == "datetime":
+            dates = column.as_dates(drop_others=position in self.text_dates)
+            if dates.n_missing > column.n_missing:
+                findings.warn_of_stray_words(column, dates)
+            column = dates
         if column.kinds == {kind}:
             return column.numbers()
         if not column.kinds or position in self.blank:

@@ -159,7 +159,7 @@ def content(
 
     Under a schema that was learnt from other rows, any category may have values that are no level.
     """
-    categories = [at for at, kind in enumerate(schema.kinds) if kind == "category"]
+    categories = np.flatnonzero(schema.is_category).tolist()
     written = categories if is_inherited else schema.open_ended
     return with_level_hashes(values, schema.levels, {at: texts(at) for at in written})
 

@@ -56,8 +56,6 @@ def with_derived_columns(given: Setup) -> Stages[Setup]:
         base = (yield from _base(setup)) if inherited and setup.learns_statistics else None
         result = _with(setup, inherited, base)
     n_crosses = sum(isinstance(each, Cross | Relative) for each in result.derivations)
-    if (most := given.settings.n_crosses) != "auto" and n_crosses > most:
-        raise ValueError(f"n_crosses is {most}, but warm_start continues a model with {n_crosses}.")
     return replace(result, settings=replace(result.settings, n_crosses=n_crosses))
 
 

@@ -48,9 +48,8 @@ def scores_and_gradients(layer, X):
 @pytest.mark.slow
 def test_at_width_zero_the_scores_are_the_forests(name, kernels):
     forest, X = boosted(name)
-    numbers = [
-        at for at in forest.binner.features.numbers.tolist() if at < X.shape[1]
-    ]  # not derived
+    # Derived columns follow those of X, and cannot be set.
+    numbers = [at for at in forest.binner.features.numbers.tolist() if at < X.shape[1]]
     on_edges = X[:50].clone()
     on_edges[:, numbers] = forest.binner.edges[: len(numbers), :50].T.clamp(max=1e300)
     X = torch.cat([X, on_edges, X * 1e6, torch.full_like(X[:1], torch.nan), X[:20] + 100])
