@@ -79,6 +79,8 @@ def measure(fit: Fit, kind: str, frame: pd.DataFrame) -> pd.Series:
         if hasattr(model, "crps"):
             low, high = model.predict_interval(X, 0.9).T
             run |= {"CRPS": model.crps(X, y), "covered": np.mean((low <= y) & (y <= high))}
+        if hasattr(model, "predict_set"):
+            run["covered"] = model.predict_set(X)[y[:, None] == model.classes_].sum() / len(y)
         runs.append(run)
     return pd.DataFrame(runs).mean()
 
@@ -88,7 +90,7 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
     parser.add_argument("folder", type=Path)
-    parser.add_argument("family", choices=["Boost", "TabNet", "SoftForest"])
+    parser.add_argument("family", choices=["Boost", "TabNet", "SoftForest", "Blend"])
     parser.add_argument("--sets", nargs="+")
     parser.add_argument("--peers", nargs="*", choices=list(PEERS), default=["lightgbm"])
     arguments = parser.parse_args()

@@ -4,6 +4,8 @@ from . import exact as exact
 from . import nn as nn
 from . import plots as plots
 from . import scorers as scorers
+from .estimators.blend import BlendClassifier as BlendClassifier
+from .estimators.blend import BlendRegressor as BlendRegressor
 from .estimators.boost import BoostClassifier as BoostClassifier
 from .estimators.boost import BoostRegressor as BoostRegressor
 from .estimators.cross_validation import cross_validate as cross_validate
@@ -15,6 +17,7 @@ from .estimators.tabnet import TabNetPretrainer as TabNetPretrainer
 from .estimators.tabnet import TabNetRegressor as TabNetRegressor
 from .model_files import load as load
 from .training.data import TableDataModule as TableDataModule
+from .training.modules import BlendModule as BlendModule
 from .training.modules import BoostModule as BoostModule
 from .training.modules import PretrainModule as PretrainModule
 from .training.modules import SoftForestModule as SoftForestModule

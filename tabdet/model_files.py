@@ -9,23 +9,25 @@ import io
 import json
 import warnings
 import zipfile
-from contextlib import suppress
+from itertools import count
 from os import PathLike
-from pathlib import Path, PurePath
+from pathlib import Path
 from typing import Any
 
 import safetensors
 import safetensors.torch
 import torch
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, clone
 from torch import Tensor
 
 from tabdet.atomic import replacing
 from tabdet.exact.fingerprint import digest
 from tabdet.families import FAMILIES
 from tabdet.learning.fitted import Fitted
+from tabdet.learning.prediction_sets import PredictionSets
 from tabdet.learning.prepare import Recipe
 from tabdet.learning.uncertainty import Uncertainty
+from tabdet.plain_values import from_plain, plain_items
 from tabdet.settings import values_of
 from tabdet.table.offset_columns import OffsetColumns
 from tabdet.table.schema import Schema
@@ -115,7 +117,16 @@ def _describe(estimator: Any, prefix: str, tensors: dict[str, Tensor]) -> dict[s
         for name, value in list(parameters.items())
         if isinstance(value, BaseEstimator)
     }
-    plain = _plain_items(parameters)
+    places = count()
+
+    def describe_listed(candidate: BaseEstimator) -> dict[str, Any]:
+        """A blend never uses what a candidate has learnt, but a clone keeps any encoder."""
+        if not hasattr(candidate, "_family"):
+            raise TypeError(type(candidate))
+        own = f"{next(places)}/"
+        return {"place": own, **_describe(clone(candidate), prefix + own, tensors)}
+
+    plain = plain_items(parameters, describe_listed)
     description = {
         "class": estimator._family.estimator(estimator._task).__name__,
         "parameters": plain,
@@ -136,7 +147,7 @@ def _describe(estimator: Any, prefix: str, tensors: dict[str, Tensor]) -> dict[s
         "offset_columns": fitted.encoding.offset_columns.to_json(),
         "target": None if target is None else target.to_json(),
         "structure": fitted.module.structure,
-        "settings": _plain_items(fitted.settings),
+        "settings": plain_items(fitted.settings),
         "history": fitted.history,
         "n_iter": fitted.n_iter,
         "scores": fitted.scores,
@@ -149,7 +160,11 @@ def _restore(description: dict[str, Any], prefix: str, tensors: dict[str, Tensor
         name: _restore(inner, f"{prefix}{name}/", tensors)
         for name, inner in description["estimators"].items()
     }
-    parameters = {name: _from_plain(value) for name, value in description["parameters"].items()}
+
+    def restore_listed(inner: dict[str, Any]) -> Any:
+        return _restore(inner, prefix + inner["place"], tensors)
+
+    parameters = {n: from_plain(v, restore_listed) for n, v in description["parameters"].items()}
     estimator = _estimator_class(description["class"])(**parameters, **nested)
     if description["omitted"]:
         warnings.warn(
@@ -167,18 +182,23 @@ def _restore(description: dict[str, Any], prefix: str, tensors: dict[str, Tensor
     if state := _under(f"{prefix}uncertainty.", tensors):
         uncertainty = Uncertainty(Forest("log"), len(state["unit"]))
         uncertainty.load_state_dict(state)
+    sets = None
+    if state := _under(f"{prefix}sets.", tensors):
+        sets = PredictionSets()
+        sets.load_state_dict(state)
     target = description["target"] and Target.from_json(description["target"])
     offsets = OffsetColumns.from_json(description.get("offset_columns", [[], None, 0]))
     estimator._fitted = Fitted(
         Encoding(Schema.from_json(schema), target, offsets),
         module.eval(),
-        {name: _from_plain(value) for name, value in description["settings"].items()},
+        {name: from_plain(value) for name, value in description["settings"].items()},
         description["history"],
         description["n_iter"],
         tensors[f"{prefix}importances"].clone(),
         uncertainty,
         description["scores"],
         description["origin"],
+        sets,
     )
     return estimator
 
@@ -208,36 +228,3 @@ def _estimator_class(name: str) -> Any:
             if path.endswith(f":{name}"):
                 return family.estimator(task)
     raise ValueError(f"The file holds a {name}, which this release of tabdet does not know.")
-
-
-def _plain_items(values: dict[str, Any]) -> dict[str, Any]:
-    """Those of the values that are numbers, text, None or containers of these, as JSON."""
-    items = {}
-    for name, value in values.items():
-        with suppress(TypeError):
-            items[name] = _to_plain(value)
-    return items
-
-
-def _to_plain(value: Any) -> Any:
-    if isinstance(value, torch.device | PurePath):
-        return str(value)
-    if hasattr(value, "tolist"):  # NumPy and pandas
-        value = value.tolist()
-    if isinstance(value, tuple):
-        return {"tuple": [_to_plain(each) for each in value]}
-    if isinstance(value, dict):
-        return {"dict": _to_plain(list(value.items()))}
-    if isinstance(value, list | range):
-        return [_to_plain(each) for each in value]
-    if isinstance(value, str | int | float | None):
-        return value
-    raise TypeError(type(value))
-
-
-def _from_plain(value: Any) -> Any:
-    if isinstance(value, dict) and "dict" in value:
-        return dict(_from_plain(value["dict"]))
-    if isinstance(value, dict):
-        return tuple(map(_from_plain, value["tuple"]))
-    return [_from_plain(each) for each in value] if isinstance(value, list) else value

@@ -46,7 +46,8 @@ def learning_curves(model: Any, score: str = "loss", *, ax: Axes | None = None) 
     if everything.min() > 0 and everything.max() > 30 * everything.min():
         ax.set_yscale("log")
     ax.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
-    ax.set_xlabel("epoch" if "max_epochs" in model.settings_ else "round")
+    unit = "epoch" if "max_epochs" in model.settings_ else "round"
+    ax.set_xlabel("step" if hasattr(model, "leaderboard_") else unit)
     ax.set_ylabel(score.replace("_", " "))
     ax.legend(frameon=False)
     return ax
@@ -60,7 +61,8 @@ def importances(model: Any, top: int = 15, *, ax: Axes | None = None) -> Axes:
     bars = ax.barh(np.arange(len(order)), shares[order], color=_BLUE, tick_label=names[order])
     ax.bar_label(bars, fmt="{:.1%}", padding=3, fontsize="small")
     ax.xaxis.set_major_formatter(PercentFormatter(1))
-    ax.set_xlabel("share of attention" if hasattr(model, "masks") else "share of the splits' gain")
+    measure = "attention" if hasattr(model, "masks") else "the splits' gain"
+    ax.set_xlabel(f"share of {'importance' if hasattr(model, 'leaderboard_') else measure}")
     ax.set_ylim(len(order) - 0.4, -0.6)
     ax.margins(x=0.12)
     ax.tick_params(left=False)

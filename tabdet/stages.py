@@ -1,14 +1,14 @@
-"""A whole fit as one learner: derived columns, a family's stages and training, the spread."""
+"""A whole fit as one learner: derived columns, a family's stages and training, uncertainty."""
 
 from __future__ import annotations
 
 import warnings
-from collections.abc import Generator
 from dataclasses import replace
 from functools import partial
 
 from sklearn.exceptions import ConvergenceWarning
 
+from tabdet.learning import class_calibration
 from tabdet.learning.ensemble_learner import EnsembleLearner
 from tabdet.learning.finalize import Warn, finalize
 from tabdet.learning.fitted import Fitted
@@ -32,8 +32,7 @@ class Fit(Chain[Fitted]):
 
     def _all_stages(self) -> Stages[Fitted]:
         self.derived = setup = yield from with_derived_columns(self.setup)
-        built = setup.recipe.family.learner(setup)
-        self.main = main = (yield from built) if isinstance(built, Generator) else built
+        self.main = main = yield from setup.recipe.family.start(setup)
         yield main
         return (yield from self._last_stages(partial(warnings.warn, category=ConvergenceWarning)))
 
@@ -41,4 +40,6 @@ class Fit(Chain[Fitted]):
         assert self.main is not None
         learner = self.main.stopped_copy()
         fitted = finalize(self.derived, learner, warn)
+        if fitted.encoding.target is not None and not fitted.target.is_regression:
+            return class_calibration.on_held_out_rows(self.derived, learner, fitted)
         return replace(fitted, uncertainty=(yield from spread.learn(learner, fitted)))

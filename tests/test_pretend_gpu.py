@@ -45,7 +45,7 @@ def test_the_stand_in_keeps_the_rules(gpu):
 @pytest.mark.parametrize("name", cases.MODELS)
 def test_no_tensor_is_misplaced(name, gpu):
     assert checks.identify(cases.fit(name, device="cuda")) == RECORDED[name]
-    assert gpu.n_operations > 1000 and (gpu.n_replays > 0) == name.startswith("tabnet")
+    assert gpu.n_operations > 1000 and (gpu.n_replays > 0) == name.startswith(("tabnet", "blend"))
 
 
 def test_a_soft_forest_gives_the_same_gradients(gpu):

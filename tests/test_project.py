@@ -22,8 +22,9 @@ LAYERS = [
     ["__init__"],  # `import tabdet` reaches everything below
     ["estimators"],
     ["training", "scorers", "nn"],
-    ["model_files", "stages"],
+    ["model_files", "stages", "explanation"],
     ["families"],
+    ["blend"],
     ["soft"],
     ["trees", "tabnet"],
     ["learning"],
@@ -31,7 +32,7 @@ LAYERS = [
     ["objectives"],
     ["table"],
     ["parallel"],
-    ["exact", "settings", "resizable", "atomic", "memory"],
+    ["exact", "settings", "resizable", "atomic", "memory", "plain_values"],
     ["internals", "version"],
 ]
 MODULES = {
@@ -117,7 +118,7 @@ assert "torch" not in sys.modules and tabdet.__version__
 assert "dask" not in dir(tabdet) and "plots" not in tabdet.__all__
 tabdet.load, tabdet.BoostRegressor, tabdet.TabNetClassifier, tabdet.cross_validate
 assert not {"lightning", "dask", "matplotlib"} & set(sys.modules)
-assert all(getattr(tabdet, name) for name in dir(tabdet)) and len(tabdet.__all__) == 20
+assert all(getattr(tabdet, name) for name in dir(tabdet)) and len(tabdet.__all__) == 23
 """
     run_python("-c", script)
 

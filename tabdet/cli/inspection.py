@@ -57,8 +57,9 @@ def _sections(model: Any) -> Iterator[str]:
         *(("validation data", digest) for digest in origin["eval_sets"]),
         *((name, origin[name]) for name in _STARTS if origin[name]),
         ("versions", ", ".join(f"{name} {number}" for name, number in origin["versions"].items())),
-        ("kept", f"{', '.join(map(str, fitted.n_iter))} rounds or epochs, by member"),
     ]
+    if not hasattr(model, "leaderboard_"):
+        facts.append(("kept", f"{', '.join(map(str, fitted.n_iter))} rounds or epochs, by member"))
     if record:
         facts.append(("file", record["config"]["data"]["path"]))
         facts += [("target", name) for name in record["roles"]["y"]]
@@ -66,6 +67,8 @@ def _sections(model: Any) -> Iterator[str]:
         if task.classes is not None:
             facts.append(("classes", show(list(map(str, task.classes)), 10)))
     yield f"{type(model).__name__}\n{reports.aligned(facts)}"
+    if hasattr(model, "leaderboard_"):
+        yield reports.leaderboard(model)
     if fitted.scores:
         yield f"Validation\n{reports.scores(fitted.scores)}"
     rows, importances = [("column", "read as", "importance", "")], model.feature_importances_
@@ -78,8 +81,12 @@ def _sections(model: Any) -> Iterator[str]:
     settings = [
         (name, f"{value!r}" + " (auto)" * (given[name] == "auto" != value))
         for name, value in sorted(fitted.settings.items())
+        if name != "estimators"
     ]
     yield f"Settings\n{reports.aligned(settings)}"
+    for entry in fitted.settings.get("estimators", ()):
+        settings = [(name, repr(value)) for name, value in sorted(entry.items()) if name != "name"]
+        yield f"Settings of {entry['name']}\n{reports.aligned(settings)}"
 
 
 def _nouns(model: Any) -> list[str]:
@@ -124,13 +131,16 @@ def _differences(first: Any, second: Any) -> Iterator[str]:
     asked = [model.get_params(deep=False) for model in (first, second)]
     for name, value in sorted(first.settings_.items()):
         other = second.settings_.get(name, value)
+        if name == "estimators":
+            value, other = (repr(own.get(name, asked[0][name])) for own in asked)
         if value != other and not all(own[name] == "auto" for own in asked):
             yield f"the setting {name}: {value!r} against {other!r}"
 
 
 def _facts(model: Any) -> dict[str, Any]:
     fitted = fitted_of(model)
-    origin, target, spread = fitted.origin, fitted.encoding.target, fitted.uncertainty
+    origin, target = fitted.origin, fitted.encoding.target
+    spread = fitted.uncertainty or fitted.sets
     trainer = origin.get("command_line", {}).get("config", {}).get("trainer", {})
     callbacks = re.findall(r"'class_path': '.*?(\w+)'", str(trainer.get("callbacks")))
     return {
@@ -148,7 +158,10 @@ def _facts(model: Any) -> dict[str, Any]:
 
 
 def _outside_the_promise(model: Any) -> Iterator[str]:
-    if model.settings_.get("arithmetic") == "native":
+    settings = model.settings_
+    if any(
+        own.get("arithmetic") == "native" for own in (settings, *settings.get("estimators", ()))
+    ):
         yield 'arithmetic="native", which differs between machines'
     running = {each.name for each in fields(TableEstimator)} | {"pretrainer"}
     for each in fields(model):

@@ -60,7 +60,9 @@ def predict(arguments: Sequence[str]) -> None:
     )
     parser.add_argument("--keep", type=as_gathered, help="Columns to copy to the output, as a,b.")
     parser.add_argument(
-        "--coverage", type=float | None, help="Of a regressor's intervals; by default 0.9."
+        "--coverage",
+        type=float | None,
+        help="Of a regressor's intervals, by default 0.9; or of a classifier's prediction sets.",
     )
     config = parser.read(arguments)
     if config.coverage is not None and not number("(0, 1)").accepts(config.coverage):
@@ -69,8 +71,6 @@ def predict(arguments: Sequence[str]) -> None:
         writing.check_format(config.output)
         writing.check_output(config.output, [config.model, config.file])
     with _opened_job(config, streams=True) as job:
-        if config.coverage is not None and not job.fitted.target.is_regression:
-            raise ValueError(f"--coverage is for regression, but {config.model} predicts classes.")
         readers = tables.extra_readers(job.file, job.options, ("offset",))
         kept = job.file.find_all(config.keep, "--keep")
         readers["kept"] = {job.file.names[at]: Reader(at, "kept") for at in kept}
@@ -175,7 +175,9 @@ def _output(job: _Job, arrays: Arrays, coverage: float | None) -> dict[str, np.n
         parts = _values(job.model, rows, coverage)
     else:
         probabilities = job.model.predict_proba(rows.X, offset=rows.offset)
-        parts = writing.class_columns(target, probabilities, names, job.record.get("spellings", {}))
+        sets = coverage and job.model.predict_set(rows.X, coverage, offset=rows.offset)
+        spellings = job.record.get("spellings", {})
+        parts = writing.class_columns(target, probabilities, names, spellings, sets)
     found = writing.by_target(names, parts)
     if clash := [name for name in arrays["kept"] if name.lower() in map(str.lower, found)]:
         raise ValueError(f"--keep {clash[0]} has the name of a column that the model writes.")

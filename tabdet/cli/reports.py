@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import textwrap
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -30,6 +32,10 @@ def scores(values: Mapping[str, float]) -> str:
     is_repeat = np.isclose(values.get("loss", np.nan), others, rtol=0.01, atol=0)
     shown = {name: v for name, v in values.items() if name != "loss" or not is_repeat.any()}
     return aligned([(name, f"{value:.5g}") for name, value in shown.items()])
+
+
+def leaderboard(blend: Any) -> str:
+    return "Candidates\n" + textwrap.indent(str(blend.leaderboard_), "  ")
 
 
 def text_columns(fitted: Fitted) -> list[int]:

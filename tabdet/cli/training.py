@@ -57,6 +57,8 @@ def fit(arguments: Sequence[str], command: str = "fit") -> None:
     if waits:
         print(describe(reports.text_columns(fitted_of(model))))
     model.set_params(callbacks=None, logger=None, verbose=1).save(output)
+    if hasattr(model, "leaderboard_"):
+        print(f"\n{reports.leaderboard(model)}")
     if model.validation_scores_:
         source_of_rows = data.valid_path or "held-out training rows"
         print(f"\nValidation on {source_of_rows}, as the mean of {len(model.n_iter_)} member(s)")
@@ -142,6 +144,8 @@ def _prepare(cli: TrainingCLI) -> tuple[TrainingTable, Any, Callable[..., str]]:
         )
     if settings.get("metrics") is not None:
         settings["metrics"] = as_list(settings["metrics"])
+    if isinstance(settings.get("estimators"), str):
+        settings["estimators"] = as_list(settings["estimators"])
     running, trainer_options = _split_trainer_options(cli.trainer_options)
     if data.task == "auto" and str(settings.get("loss")) in LOSSES:
         data = replace(data, task=LOSSES[settings["loss"]].task)

@@ -39,16 +39,23 @@ def check_output(output: str, inputs: Sequence[Any]) -> None:
 
 
 def class_columns(
-    target: Target, probabilities: Any, names: list[str], label_texts: dict[str, dict[str, str]]
+    target: Target,
+    probabilities: Any,
+    names: list[str],
+    label_texts: dict[str, dict[str, str]],
+    sets: Any = None,
 ) -> list[Chunk]:
-    """For each task, its prediction and probabilities. Labels are written as in training."""
+    """For each task, its prediction, probabilities and any set. Labels are as in training."""
     parts, shares = [], probabilities if target.tasks else [probabilities]
-    for task, own, name in zip(target.each_task, shares, names, strict=True):
+    for at, (task, own, name) in enumerate(zip(target.each_task, shares, names, strict=True)):
         written = label_texts.get(name, {})
         classes = zip(task.class_texts(), np.asarray(task.classes), strict=True)
         labels = [written.get(text, str(label)) for text, label in classes]
         parts.append({"prediction": np.array(labels, object)[own.argmax(1)]})
         parts[-1] |= {f"probability_{label}": p for label, p in zip(labels, own.T, strict=True)}
+        if sets is not None:
+            flags = (sets[at] if target.tasks else sets).T.astype(np.int64)
+            parts[-1] |= {f"in_set_{label}": f for label, f in zip(labels, flags, strict=True)}
     return parts
 
 

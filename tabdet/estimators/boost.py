@@ -10,26 +10,22 @@ import numpy as np
 from torch import Tensor
 
 from tabdet.estimators.base import documented, runtime_of
+from tabdet.estimators.classifier import Classifier
+from tabdet.estimators.explained import Explained
 from tabdet.estimators.regressor import Regressor
-from tabdet.estimators.supervised import Classifier
-from tabdet.estimators.trees import TreeModel
 from tabdet.parallel import threads
 from tabdet.trees.forest import Forest
 from tabdet.trees.learner import BOOST
 from tabdet.trees.settings import BoostClassifierSettings, BoostRegressorSettings, suits_gpu
 
 
-class _Boost(TreeModel):
+class _Boost(Explained):
     _family = BOOST
-
-    @property
-    def _forest(self) -> Forest:
-        assert isinstance(self.module_, Forest)
-        return self.module_
 
     def _stages(self, X: Any, offset: Any) -> Iterator[Tensor]:
         fitted, runtime, rows = self._result, runtime_of(self), self._inputs(X, offset)
-        stages = self._forest.stages(rows.values)
+        assert isinstance(fitted.module, Forest)
+        stages = fitted.module.stages(rows.values)
         # The limit on threads must hold for each stage, but not for the caller's code in between.
         take = threads.limited_to(runtime.n_threads)(lambda: next(stages, None))
         return (fitted.from_raw(raw, rows.offset, runtime) for raw in iter(take, None))

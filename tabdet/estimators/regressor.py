@@ -21,7 +21,7 @@ from tabdet.learning.fitted import Inputs
 from tabdet.learning.uncertainty import Uncertainty
 from tabdet.settings import integer, number
 from tabdet.table.keys import row_keys
-from tabdet.table.table import Rows, Table
+from tabdet.table.table import Table
 from tabdet.table.target import REGRESSION
 from tabdet.trees.forest import Forest
 
@@ -130,9 +130,6 @@ class Regressor(RegressorMixin, Supervised):
         tags = super().__sklearn_tags__()
         tags.target_tags.multi_output = True
         return tags
-
-    def _read(self, X: Any, y: Any, sample_weight: Any, offset: Any) -> Table:
-        return self._result.read(Rows(X, y, sample_weight, offset), type(self).__name__)
 
     def _shaped(self, values: Tensor) -> Tensor:
         return values[:, 0] if self._target.flat else values

@@ -2,36 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
-from torch import Tensor
-
 from tabdet.estimators.base import documented
+from tabdet.estimators.classifier import Classifier
+from tabdet.estimators.explained import Explained
 from tabdet.estimators.regressor import Regressor
-from tabdet.estimators.supervised import Classifier
-from tabdet.estimators.trees import TreeModel
-from tabdet.soft.forest import SoftForest
 from tabdet.soft.learner import SOFT_FOREST
 from tabdet.soft.settings import SoftClassifierSettings, SoftRegressorSettings
-from tabdet.trees.forest import Forest
 
 
-class _SoftForest(TreeModel):
+class _SoftForest(Explained):
     _family = SOFT_FOREST
-
-    @property
-    def _soft(self) -> SoftForest:
-        assert isinstance(self.module_, SoftForest)
-        return self.module_
-
-    @property
-    def _forest(self) -> Forest:
-        return self._soft._with_learnt_leaves()
-
-    @property
-    def _openings_of(self) -> Callable[[Tensor], Tensor]:
-        return self._soft._openings
 
 
 @documented

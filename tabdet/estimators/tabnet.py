@@ -12,8 +12,9 @@ import torch
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin, clone
 
 from tabdet.estimators.base import TableEstimator, documented
+from tabdet.estimators.classifier import Classifier, MultiTaskClassifier
 from tabdet.estimators.regressor import Regressor
-from tabdet.estimators.supervised import Classifier, MultiTaskClassifier, Supervised
+from tabdet.estimators.supervised import Supervised
 from tabdet.learning.derivation import with_dates_and_text
 from tabdet.learning.fitted import Fitted
 from tabdet.learning.prepare import Hardware, Recipe, prepare

@@ -1,4 +1,4 @@
-"""Empirical quantiles of standardised residuals, for conformal prediction intervals."""
+"""Empirical quantiles of held-out errors, for conformal intervals and prediction sets."""
 
 from __future__ import annotations
 
@@ -53,11 +53,14 @@ class Calibration(ResizableModule):
         """Whether there are enough residuals for this level's guarantee."""
         return min(level, 1 - level) * (self.n_rows + 1) >= 1 - _SLACK
 
-    def forward(self, levels: Tensor) -> Tensor:
-        """Levels (..., n) in [0, 1] to (targets, n). Clamped to the residuals' range."""
+    def forward(self, levels: Tensor, is_upper: bool = False) -> Tensor:
+        """Levels (..., n) in [0, 1] to (targets, n). Clamped to the residuals' range.
+
+        Those under a half are lower bounds, unless `is_upper`.
+        """
         wanted = (levels * (self.ranks[:, -1:] + 1)).contiguous()
         upper = torch.searchsorted(self.ranks, wanted - _SLACK)
         first_ranks = self.ranks - self.own_weights + 1
         lower = torch.searchsorted(first_ranks, wanted + _SLACK, right=True) - 1
-        chosen = torch.where(levels < 0.5, lower.minimum(upper), upper)
+        chosen = upper if is_upper else torch.where(levels < 0.5, lower.minimum(upper), upper)
         return self.residuals.gather(1, chosen.clamp(0, self.residuals.shape[1] - 1))

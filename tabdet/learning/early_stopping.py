@@ -99,12 +99,22 @@ class EarlyStopper:
         """Whether its limit ended it, and not its patience."""
         return self.n_done >= self._limit and self.n_done - self.n_best < self._patience
 
+    def score_of(self, raw: Tensor) -> float:
+        """The deciding score, where lower is better, of raw scores for the deciding rows."""
+        assert self._problem.data.stop_set is not None
+        return self._score(self._problem.data.stop_set, raw, {})
+
+    def losses_of(self, raw: Tensor) -> Tensor:
+        """(rows,): likewise each of those rows' weighted loss."""
+        own = self.watched[self._problem.data.stop_set or ""]
+        return own.objective.losses(raw, own.y, own.weight)
+
     def loses_to_start(self) -> bool:
         """Whether the kept state validates worse than the best constant."""
         name = self._problem.data.stop_set
         if name is None or not self.best_scores:
             return False
-        return self._score(name, self._start_on(name), {}) < self.best_score
+        return self.score_of(self._start_on(name)) < self.best_score
 
     def misses_level(self, raw_of: Callable[[Tensor], Tensor] | None = None) -> bool:
         """Whether these raw scores, or else the best constant, are plainly too high or too low

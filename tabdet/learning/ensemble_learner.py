@@ -21,6 +21,7 @@ class EnsembleLearner(ABC):
     stage = MAIN_STAGE  # or what else a learner serves, such as "trials"
     steps_per_epoch = 1
     limit_setting = "max_epochs"  # the setting that limits rounds or epochs
+    can_be_constant = True  # whether `result` heeds a member's `is_constant`
 
     def __init__(
         self, problem: Problem, settings: Any, members: list[EarlyStopper], most_steps: int
@@ -46,6 +47,11 @@ class EnsembleLearner(ABC):
     def n_iter(self, model: Any) -> list[int]:
         """The rounds or epochs that each member of the finished model has kept."""
         return [member.n_best for member in self.members[-self.problem.data.n_members :]]
+
+    @property
+    def notes(self) -> dict[str, Any]:
+        """Plain values to keep in `Fitted.origin`."""
+        return {}
 
     @property
     def active(self) -> list[int]:

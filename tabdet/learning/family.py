@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Generator, Mapping
 from dataclasses import dataclass
 from pkgutil import resolve_name
 from typing import Any
 
 from torch import nn
+
+from tabdet.learning.learner import Stages
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +31,13 @@ class Family:
     shards_rows: bool = False  # or else every worker holds the whole table
     takes_cycles: bool = False  # whether calendar parts come as sines and cosines too
     pretraining: Family | None = None  # the family whose models it can fine-tune
+    # From the user's `Recipe` to the one that is followed, before any data is read.
+    reconcile: Callable[[Any], Any] = lambda recipe: recipe
+
+    def start(self, setup: Any) -> Stages[Any]:
+        """Yields the stages before the main learner, and returns that one, yet to be run."""
+        built = self.learner(setup)
+        return (yield from built) if isinstance(built, Generator) else built
 
     def estimator(self, task: str | None) -> Any:
         return resolve_name(self.tasks[task][1])

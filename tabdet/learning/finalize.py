@@ -20,9 +20,11 @@ Warn = Callable[[str], object]
 
 def finalize(setup: Setup, learner: EnsembleLearner, warn: Warn) -> Fitted:
     """All but the spread. It changes the learner's members to match the model."""
-    problem, data, origin = learner.problem, learner.problem.data, setup.origin
+    problem, data, origin = learner.problem, learner.problem.data, setup.origin | learner.notes
     if problem.target is not None:
-        may_change = setup.recipe.warm_start is None and setup.stops_early
+        may_change = (
+            setup.recipe.warm_start is None and setup.stops_early and learner.can_be_constant
+        )
         _fall_back_to_constant(learner, may_change, warn)
     _warn_if_cut_short(learner, warn)
     model = learner.result()

@@ -17,6 +17,7 @@ from torch import Tensor, nn
 from tabdet.derived.columns import Derived
 from tabdet.exact.devices import check_device
 from tabdet.exact.fingerprint import digest
+from tabdet.learning.prediction_sets import PredictionSets
 from tabdet.learning.uncertainty import Uncertainty
 from tabdet.objectives import links
 from tabdet.parallel import threads
@@ -27,6 +28,13 @@ from tabdet.table.table import Encoding, Rows, Table
 from tabdet.table.target import Target
 
 _WELL_BEYOND = 0.03  # of the span of the training dates
+_NO_ROWS_HELD_OUT = (
+    "This model held out no rows, so it cannot know how far off it is. Call calibrate(X, y) with "
+    "fresh rows, or fit with an eval_set or a validation_fraction and at least 30 rows."
+)
+_FROM_FIRST_RELEASE = (
+    "A model from tabdet 0.1 has no prediction sets yet. Call calibrate(X, y) with fresh rows."
+)
 
 
 class Inputs(NamedTuple):
@@ -57,6 +65,7 @@ class Fitted:
     uncertainty: Uncertainty | None  # of a regressor that held out rows
     scores: dict[str, float]  # of the members' kept states, on their validation rows
     origin: dict[str, Any]  # plain values that say what went into the fit
+    sets: PredictionSets | None = None  # of a classifier that held out rows
     warned_of: set[str] = field(default_factory=set)  # what is only to be said once
 
     @property
@@ -65,10 +74,10 @@ class Fitted:
 
     def state_dict(self) -> dict[str, Tensor]:
         """All that was learnt."""
-        modules = nn.ModuleDict({"module": self.module})
-        if self.uncertainty is not None:
-            modules["uncertainty"] = self.uncertainty
-        return modules.state_dict()
+        parts = {"module": self.module, "uncertainty": self.uncertainty, "sets": self.sets}
+        return nn.ModuleDict(
+            {n: each for n, each in parts.items() if each is not None}
+        ).state_dict()
 
     @property
     def target(self) -> Target:
@@ -88,12 +97,16 @@ class Fitted:
     def spread(self) -> Uncertainty:
         """`uncertainty`, or an error that says why there is none."""
         if self.uncertainty is None:
-            raise ValueError(
-                "This model held out no rows, so it cannot know how far off it is. Call "
-                "calibrate(X, y) with fresh rows, or fit with an eval_set or a validation_fraction "
-                "and at least 30 rows."
-            )
+            raise ValueError(_NO_ROWS_HELD_OUT)
         return self.uncertainty
+
+    @property
+    def prediction_sets(self) -> PredictionSets:
+        """`sets`, or an error that says why there are none."""
+        if self.sets is None:
+            is_old = self.origin["versions"]["tabdet"].startswith("0.1.")
+            raise ValueError(_FROM_FIRST_RELEASE if is_old else _NO_ROWS_HELD_OUT)
+        return self.sets
 
     def encode(self, X: Any, owner: str) -> Tensor:
         """What the module takes: the encoded columns, and then those that are read from text."""

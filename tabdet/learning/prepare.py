@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import copy
 import platform
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numba
@@ -52,6 +54,8 @@ class Setup:
     encoding: Encoding
     data: Data
     origin: dict[str, Any]  # see `Fitted`
+    # Turns the columns that other settings name into positions, as was done for `settings`.
+    locate: Callable[[Any], Any]
     derivations: tuple[Derivation, ...] = ()  # of the columns that `data` has beside those of X
 
     @property
@@ -101,6 +105,8 @@ class Setup:
         module.derived.assign(0, [])  # In training, the tables hold those columns.
         if "center" in earlier.origin:
             module.center.copy_(module.center.new_tensor(earlier.origin["center"]))
+        if earlier.sets is not None:  # Training never saw the calibration.
+            module.center.zero_(), module.unit.fill_(1.0)
         members = [*range(self.data.n_members)] * 2
         return module._of_members(members) if self.data.refits else module
 
@@ -117,6 +123,7 @@ class Setup:
 
 
 def prepare(recipe: Recipe, rows: Rows, eval_sets: dict[str, Rows], hardware: Hardware) -> Setup:
+    recipe = recipe.family.reconcile(recipe)
     family, earlier, settings = recipe.family, recipe.warm_start, recipe.settings
     if earlier is not None:
         settings = warm_start.continued(settings, earlier.settings, family.fixed, family.inherited)
@@ -126,20 +133,27 @@ def prepare(recipe: Recipe, rows: Rows, eval_sets: dict[str, Rows], hardware: Ha
     offsets = OffsetColumns.find(getattr(settings, "offset_column", None), rows.X)
     if offsets.positions and rows.offset is not None:
         raise ValueError("Pass either offset or offset_column, not both.")
-    settings = offsets.narrow_settings(settings)
-    encoding, table = _encode(recipe, rows, offsets, settings.categorical_features)
-    if (groups := getattr(settings, "grouped_features", None)) not in ("auto", None):
-        positions = encoding.schema.find_groups(groups, offsets.remove(rows.X))
-        settings = replace(settings, grouped_features=positions)
-    settings = column_settings.by_position(settings, encoding.schema, offsets.remove(rows.X))
+    categorical_features = offsets.narrow_settings(settings).categorical_features
+    encoding, table = _encode(recipe, rows, offsets, categorical_features)
+    locate = partial(_located, encoding, rows.X)
+    settings = locate(settings)
     data = Data(table, encoding.read_eval_sets(eval_sets), [])
     seen = None if earlier is None else earlier.origin.get("ranges")
     settings, data = validation.split(settings, family.resolve_folds, encoding, data, rows, seen)
     validation.check_eval_sets(data, encoding)
-    setup = Setup(recipe, hardware, settings, encoding, data, _origin(recipe, data, encoding))
+    origin = _origin(recipe, data, encoding)
+    setup = Setup(recipe, hardware, settings, encoding, data, origin, locate)
     if earlier is not None:
         warm_start.check_rows(settings, earlier, data, setup.has_new_rows)
     return setup
+
+
+def _located(encoding: Encoding, X: Any, settings: Any) -> Any:
+    offsets = encoding.offset_columns
+    settings, X = offsets.narrow_settings(settings), offsets.remove(X)
+    if (groups := getattr(settings, "grouped_features", None)) not in ("auto", None):
+        settings = replace(settings, grouped_features=encoding.schema.find_groups(groups, X))
+    return column_settings.by_position(settings, encoding.schema, X)
 
 
 def _encode(

@@ -67,6 +67,10 @@ class Data:
         return len(self.folds) // (1 + self.refits)
 
     @property
+    def members_share_validation(self) -> bool:
+        return bool(self.eval_sets) or self.refits
+
+    @property
     def tables(self) -> list[Table]:
         return [self.table, *self.eval_sets.values()]
 
@@ -108,10 +112,19 @@ class Problem:
         """Its name in the history."""
         return f"{self.data.stop_set or 'train'}_{self.metric.name if self.metric else 'loss'}"
 
+    def unscaled(self, scaled: Tensor) -> Tensor:
+        """The true raw scores, (outputs, rows)."""
+        center, unit = (part.to(scaled.device)[:, None] for part in self.scale)
+        return center + unit * scaled
+
+    def scaled(self, raw: Tensor) -> Tensor:
+        return (
+            Scale(*(part.to(raw.device) for part in self.scale)).standardise(raw.T).T.contiguous()
+        )
+
     def predictions(self, scaled: Tensor) -> Tensor:
         assert self.target is not None
-        center, unit = (part.to(scaled.device)[:, None] for part in self.scale)
-        return links.predictions(center + unit * scaled, self.target, self.link)
+        return links.predictions(self.unscaled(scaled), self.target, self.link)
 
     def predictions_by(self, model: nn.Module, rows: Tensor | slice = slice(None)) -> Tensor:
         """(rows, targets): a finished regressor's, for these rows of the training table."""

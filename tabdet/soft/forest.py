@@ -99,6 +99,11 @@ class SoftForest(ResizableModule):
         return self._source.center
 
     @property
+    def unit(self) -> Tensor:
+        """(outputs,): the buffer that multiplies the raw scores before that."""
+        return self._source.unit
+
+    @property
     def structure(self) -> dict[str, Any]:
         """The constructor's arguments, with which `load_state_dict` restores this forest."""
         return self._source.structure

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from tabdet.blend.learner import BLEND
 from tabdet.learning.family import Family
 from tabdet.soft.learner import SOFT_FOREST
 from tabdet.tabnet.learner import PRETRAINING, TABNET
@@ -19,6 +20,10 @@ class SoftForestModule(LearnerModule, family=SOFT_FOREST):
 
 class TabNetModule(LearnerModule, family=TABNET):
     """A step is a batch for every member."""
+
+
+class BlendModule(LearnerModule, family=BLEND):
+    """Trains the candidates first. A step then adds one share of weight to one of them."""
 
 
 class PretrainModule(LearnerModule, family=PRETRAINING):

@@ -13,6 +13,7 @@ from typing import Any
 
 import joblib
 import numpy as np
+from sklearn.base import BaseEstimator
 from torch import Tensor
 
 from tabdet.learning.prepare import Setup
@@ -63,6 +64,9 @@ def _parts(value: Any) -> Any:
             return [value.numpy(force=True)]
         case np.ndarray() | np.generic() if value.dtype != object:
             return [joblib.hash(value)]
+        case BaseEstimator() if hasattr(value, "_settings"):  # a blend's candidate, or its encoder
+            encoder = getattr(value, "pretrainer", None)
+            return type(value).__name__, values_of(value._settings), encoder
         case staticmethod() | classmethod():
             return [value.__func__]
         case property():

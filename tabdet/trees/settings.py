@@ -24,6 +24,9 @@ MAX_ROUNDS = 10**6
 _MOST_ROWS_TO_BAG = 200_000
 _SUBSET_LEVELS = 32
 FEW_ROWS = 3000  # Below this, validation is noisy and rounds are cheap.
+CONSTRAINTS = Rule(
+    lambda value: isinstance(value, Iterable) and not isinstance(value, str), "a list or dict"
+).or_one_of(None)
 
 
 @dataclass(kw_only=True, eq=False)
@@ -79,10 +82,7 @@ class BoostSettings(TreeSettings):
     )
     monotonic_cst: Any = setting(
         None,
-        Rule(
-            lambda value: isinstance(value, Iterable) and not isinstance(value, str),
-            "a list or dict",
-        ).or_one_of(None),
+        CONSTRAINTS,
         "For each column, or in a dict by name: 1 if predictions may only rise with it, -1 if "
         "they may only fall, 0 if they are free.",
     )

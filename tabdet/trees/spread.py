@@ -12,8 +12,7 @@ from torch import Tensor, nn
 from tabdet.exact import rng, sums
 from tabdet.exact.elementary import exp, log, sqrt
 from tabdet.exact.primitives import clamp
-from tabdet.learning import count_quantiles
-from tabdet.learning.early_stopping import EarlyStopper
+from tabdet.learning import count_quantiles, held_out
 from tabdet.learning.ensemble_learner import EnsembleLearner
 from tabdet.learning.fitted import Fitted
 from tabdet.learning.learner import Stages
@@ -64,10 +63,9 @@ class _LocalBooster(Booster):
 def learn(learner: EnsembleLearner, fitted: Fitted) -> Stages[Uncertainty | None]:
     """From each member's best predictions for its validation rows; None if there are none."""
     problem, seed = learner.problem, seed_of(learner.settings)
-    members = learner.members[: problem.data.n_members]
-    if not (problem.has_spread and problem.data.stop_set and all(m.best_scores for m in members)):
+    if not (problem.has_spread and held_out.has_rows(learner)):
         return None
-    table, second_residuals = _held_out(problem, members, fitted.module, seed)
+    table, second_residuals = _residuals(learner, fitted.module, seed)
     is_count = problem.variance_power == 1 and all(
         workers.gather(count_quantiles.are_counts(problem.data.table.target))
     )
@@ -92,32 +90,22 @@ def learn(learner: EnsembleLearner, fitted: Fitted) -> Stages[Uncertainty | None
             spreads[fold.valid] = booster.problem.predictions(member.best_raw).T
         result.forest = booster.result()
         result.forest.binner.features.held_out = None  # It is never trained further.
-        power = _power(both / spreads, log(spreads), len(members))
+        power = _power(both / spreads, log(spreads), problem.data.n_members)
         spreads = exp(log(spreads) * power)
         result.forest.center *= power
         result.forest.unit *= power
     first, second = both / spreads
-    factor = _ensemble_factor(first, second, len(members))
+    factor = _ensemble_factor(first, second, problem.data.n_members)
     with workers.joined(None):
         result.calibration.learn(first * factor, table.weight)
     return result
 
 
-def _held_out(
-    problem: Problem, members: Sequence[EarlyStopper], model: nn.Module, seed: int
-) -> tuple[Table, Tensor]:
+def _residuals(learner: EnsembleLearner, model: nn.Module, seed: int) -> tuple[Table, Tensor]:
     """A table whose targets are residuals and whose last columns are the predictions; and the
     residuals (rows, targets) of a second member that held the row out, or NaN."""
-    data = problem.data
-    predictions = [problem.predictions(member.best_raw).T.cpu() for member in members]
-    table = data.eval_sets.get(data.stop_set or "", data.table)
-    first, second = torch.full((2, *table.target.shape), torch.nan, dtype=torch.float64)
-    if data.eval_sets or data.refits:  # No member saw these rows, so they judge the members' mean.
-        rows = slice(None) if data.eval_sets else data.folds[0].valid
-        first[rows] = problem.predictions(sums.mean_in_order([m.best_raw for m in members])).T.cpu()
-    else:
-        for fold, own in zip(data.folds, predictions, strict=True):
-            second[fold.valid], first[fold.valid] = first[fold.valid], own
+    problem, data = learner.problem, learner.problem.data
+    table, (first, second) = held_out.table_of(data), held_out.by_row(learner, problem.predictions)
     rows = table.sample(rng.stream(seed, "spread"), _MOST_ROWS, ~first[:, 0].isnan())
     means = first[rows]
     residuals = [(table.target - each)[rows] for each in (first, second)]
@@ -183,8 +171,7 @@ def _power(standardised: Tensor, logs: Tensor, n_members: int) -> Tensor:
 def _ensemble_factor(first: Tensor, second: Tensor, n_members: int) -> Tensor:
     """(targets,): how much smaller the errors of all members' mean are than one member's.
 
-    Averaging n members removes (n - 1) / n of the variance in which they differ. Rows that two
-    members held out show how much that is.
+    Rows that two members held out show that.
     """
     both = ~second[:, 0].isnan()
     if both.sum() < _FEWEST_ROWS_TO_COMPARE:
@@ -193,4 +180,4 @@ def _ensemble_factor(first: Tensor, second: Tensor, n_members: int) -> Tensor:
     ratio = sums.total((first + second).abs(), 0) / (
         sums.total(first.abs() + second.abs(), 0) + 1e-300
     )
-    return sqrt(clamp(1.0 - (1.0 - ratio * ratio) * (2 - 2 / n_members), 0.25, 1.0))
+    return sqrt(clamp(1.0 - (1.0 - ratio * ratio) * held_out.extrapolation(n_members), 0.25, 1.0))

@@ -11,6 +11,7 @@ import numpy as np
 from torch import Tensor
 
 import tabdet
+from tabdet.estimators.base import fitted_of
 from tabdet.table.columns import Frame
 
 NETWORK = {"n_d": 5, "n_a": 4, "max_epochs": 2, "batch_size": 100, "verbose": 0}
@@ -104,6 +105,14 @@ _BALANCED = {"class_weight": "balanced", "stopping_metric": "balanced_accuracy"}
 _FORECAST = {"time_column": 3, "offset_column": 1, "loss": "poisson"}
 _FINE_TUNED = {"n_members": 2, "pretrainer": NETWORK}
 _TEXT = {"text_features": [5, 6]}
+_NETWORK = {"model": "TabNet", "n_d": 5, "n_a": 4, "max_epochs": 3, "learning_rate": 0.1}
+_TREES = {"model": "Boost", "n_estimators": 2, "max_leaf_nodes": 4, "learning_rate": 0.2} | UNTRIED
+_BLEND = {
+    "estimators": [_TREES, _NETWORK],
+    "n_members": 2,
+    "validation_fraction": 0.7,
+    "verbose": 0,
+}
 MODELS = {
     "boost-regressor": Case("BoostRegressor", _TWO),
     "boost-binary": Case("BoostClassifier", _ONE, 2),
@@ -126,6 +135,8 @@ MODELS = {
     "tabnet-text": Case("TabNetClassifier", NETWORK | _TEXT | _FINE_TUNED, 2, has_text=True),
     "soft-regressor": Case("SoftForestRegressor", SOFT | {"n_members": 1}),
     "soft-features": Case("SoftForestClassifier", SOFT | ALL_FEATURES | {"n_members": 2}, 3),
+    "blend-regressor": Case("BlendRegressor", _BLEND),
+    "blend-multiclass": Case("BlendClassifier", _BLEND, 3),
 }
 
 
@@ -156,6 +167,9 @@ def all_outputs(model: Any, X: Any) -> np.ndarray:
     parts = [outputs(model, X), model.explain(X)]
     if hasattr(model, "masks"):
         parts += [model.masks(X), model.transform(X)]
+    if hasattr(model, "predict_set") and fitted_of(model).sets is not None:
+        sets = model.predict_set(X)
+        parts += sets if isinstance(sets, list) else [sets]
     if hasattr(model, "predict_interval"):
         parts += [model.predict(X, return_std=True)[1], model.predict_interval(X)]
     return np.hstack([part.reshape(len(parts[0]), -1) for part in parts])

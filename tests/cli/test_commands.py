@@ -109,6 +109,22 @@ def test_a_soft_forest(run, frame):
     assert "gate_width" in run("inspect m.tabdet").out
 
 
+@pytest.mark.slow
+def test_a_blend_and_prediction_sets(run, frame):
+    listed = [{"model": "Boost", "n_estimators": 4}, {"model": "TabNet", "max_epochs": 2}]
+    options = f'--model.estimators "{listed}" --model.n_members 2 --data.target churn'
+    found = run(f"fit --model Blend {options} --data.path train.csv --output m.tabdet")
+    model = tabdet.BlendClassifier(estimators=listed, n_members=2, verbose=0)
+    assert found.fingerprint == model.fit(frame.drop(columns="churn"), frame["churn"]).fingerprint_
+    assert str(model.leaderboard_).splitlines()[-1] in found.out
+    assert "Settings of TabNet" in run("inspect m.tabdet").out
+    run("predict m.tabdet train.csv --coverage 0.8 --output out.csv")
+    sets = pd.read_csv("out.csv")[["in_set_no", "in_set_yes"]]
+    assert np.array_equal(sets, model.predict_set(frame, 0.8))
+    Path("again.yaml").write_text(run("inspect m.tabdet --print_config").out)
+    assert run("fit --config again.yaml --output again.tabdet").fingerprint == found.fingerprint
+
+
 def test_a_validation_file(run, frame):
     frame["churn"] = (frame["churn"] == "yes") * 10
     frame[:150].to_csv("train.csv", index=False)

@@ -9,6 +9,8 @@ pytestmark = pytest.mark.slow
 TREES = {"n_estimators": 10, "n_members": 2, "verbose": 0}
 NETWORK = {"n_d": 8, "n_a": 4, "max_epochs": 6, "batch_size": 16, "n_members": 1, "verbose": 0}
 SOFT = TREES | UNTRIED | {"boosting_rate": 0.3, "max_epochs": 2, "n_members": 1}
+CANDIDATE = {"model": "Boost", "n_estimators": 5, "learning_rate": 0.4} | UNTRIED
+BLEND = {"estimators": [CANDIDATE, CANDIDATE | {"max_depth": 1}], "n_members": 1, "verbose": 0}
 REASON = (
     "Rows are drawn into bags, batches and validation folds one by one, "
     "so a row of weight 2 stays together where two copies may part."
@@ -25,6 +27,8 @@ REASON = (
         tabdet.TabNetClassifier(**NETWORK, learning_rate=0.02),
         tabdet.TabNetRegressor(**NETWORK, learning_rate=0.02),
         tabdet.TabNetMultiTaskClassifier(**NETWORK, learning_rate=0.02),
+        tabdet.BlendClassifier(**BLEND),
+        tabdet.BlendRegressor(**BLEND),
         tabdet.TabNetPretrainer(**NETWORK),
     ],
     expected_failed_checks=lambda estimator: {

@@ -160,15 +160,15 @@ def test_files_of_every_format_can_be_warm_started(name, has_new_rows):
     _, X, y, weight = cases.case(name.removesuffix(".tabdet").partition("-")[2])
     before, n_iter = model.fingerprint_, model.n_iter_
     model.set_params(patience=None, **{"n_estimators": 9} if "boost" in name else {})
+    if "blend" in name:
+        model.estimators[0]["n_estimators"] = 9
     rows, is_forecast = slice(20 * has_new_rows, None), "forecast" in name
     held = {"eval_set": (X[:99], y[:99])} if is_forecast else {}
     model.fit(X[rows], y[rows], sample_weight=weight[rows], **held)
     assert model._result.origin["warm_start"] == before != model.fingerprint_
     assert len(model.n_iter_) == len(n_iter)
-    assert (
-        model.history_["train_loss"][-1]
-        < 1.25 * tabdet.load(SAVED / name).history_["train_loss"][-1]
-    )
+    loss = "valid_loss" if "blend" in name else "train_loss"
+    assert model.history_[loss][-1] < 1.25 * tabdet.load(SAVED / name).history_[loss][-1]
 
 
 def test_a_warm_start_keeps_the_share_that_was_held_out():

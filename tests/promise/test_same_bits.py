@@ -61,6 +61,7 @@ def test_a_drawn_seed_is_recorded(name):
 def test_threads(name):
     # Enough rows for every kernel to be shared out.
     n_rows, size = (70_000, {"n_estimators": 2}) if "boost" in name else (3000, {"batch_size": 700})
+    size = {} if "blend" in name else size
     found = [identify(cases.fit(name, n_rows, n_jobs=n, **size)) for n in (1, 2, 7)]
     assert found[0] == found[1] == found[2]
 

@@ -39,7 +39,7 @@ def awkward_owners(X, y, size):
 def work(rank, folder):
     for size in [size for size in (2, 3, 4) if rank < size]:
         for name in dict.fromkeys(
-            [*list(cases.MODELS)[size % 3 :: 3], "soft-features", "boost-text"]
+            [*list(cases.MODELS)[size % 3 :: 3], "soft-features", "boost-text", "blend-multiclass"]
         ):  # every family
             model, X, y, weight = cases.case(name)
             own = awkward_owners(X, y, size) == rank if name in BOOSTED else slice(None)

@@ -1,0 +1,1 @@
+"""Blends: a weighted mean of models of the other families."""

@@ -1,0 +1,148 @@
+"""Reading the setting `estimators`, and which settings a blend shares with its candidates."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import fields, replace
+from itertools import chain, count
+from typing import Any, NamedTuple
+
+from tabdet.blend.model import BLENDABLE
+from tabdet.learning.family import Family
+from tabdet.learning.prepare import Recipe
+from tabdet.objectives.custom import couples_rows
+from tabdet.settings import check, values_of
+from tabdet.tabnet.learner import PRETRAINING, TABNET
+from tabdet.tabnet.settings import PretrainSettings
+from tabdet.trees.learner import BOOST
+
+_FOLD_SIZES = "n_members", "validation_fraction"
+# Other tools read these from the blend itself, so it cannot take them from its candidates.
+_COLUMN_ROLES = "time_column", "offset_column"
+# All candidates have one table and one set of folds, which these settings decide.
+OF_THE_BLEND = (
+    *_FOLD_SIZES,
+    *_COLUMN_ROLES,
+    *("categorical_features", "date_features", "text_features", "n_crosses"),
+    *("inner_cv", "monotonic_cst"),
+)
+
+
+class Candidate(NamedTuple):
+    name: str
+    family: Family
+    changes: dict[str, Any]  # its settings that are not at their defaults
+    pretrainer: Any  # None, a fitted `TabNetPretrainer`, or the `changes` of one to be fitted
+
+
+def read(entries: Sequence[Any], task: str | None) -> list[Candidate]:
+    """Names that repeat are numbered."""
+    candidates: list[Candidate] = []
+    for at, entry in enumerate(entries):
+        try:
+            each = _candidate(entry, task)
+        except ValueError as error:
+            raise ValueError(f"In estimators[{at}]: {error}") from None
+        names = chain([each.name], (f"{each.name} {number}" for number in count(2)))
+        name = next(name for name in names if all(name != other.name for other in candidates))
+        candidates.append(each._replace(name=name))
+    return candidates
+
+
+def reconciled(recipe: Recipe) -> Recipe:
+    """The blend takes a setting on which all of the user's candidates agree, and their fitted
+    pretrainer, whose columns it must then have."""
+    check(settings := recipe.settings)
+    if settings.estimators is None:
+        return recipe
+    candidates = read(settings.estimators, recipe.task)
+    given = _changes(values_of(settings), type(settings))
+    agreed = {
+        name: value
+        for name, value in candidates[0].changes.items()
+        if hasattr(settings, name) and name not in (*given, *_COLUMN_ROLES, "random_state")
+        if all(_is_same(each.changes.get(name, ...), value) for each in candidates)
+    }
+    settings = replace(settings, **agreed)
+    for each in candidates:
+        _check_shared(each, settings)
+    encoders = [each.pretrainer._result for each in candidates if _is_fitted(each.pretrainer)]
+    if len({encoder.fingerprint for encoder in encoders}) > 1:
+        raise ValueError("The estimators share one encoding, so they need one fitted pretrainer.")
+    return recipe._replace(settings=settings, pretrained=next(iter(encoders), None))
+
+
+def able(candidates: list[Candidate], settings: Any, is_constrained: bool) -> list[Candidate]:
+    """Without those that cannot honour the blend's settings."""
+    if not is_constrained and not couples_rows(settings.loss):
+        return candidates
+    kept = [each for each in candidates if each.family is BOOST]
+    need = "monotonic_cst" if is_constrained else "a loss that takes groups"
+    if not kept:
+        raise ValueError(f"Only boosting can honour {need}, and estimators has none.")
+    if settings.estimators is not None and len(kept) < len(candidates):
+        names = ", ".join(each.name for each in candidates if each.family is not BOOST)
+        warnings.warn(
+            f"Only boosting can honour {need}. The blend leaves out {names}.", stacklevel=1
+        )
+    return kept
+
+
+def _candidate(entry: Any, task: str | None) -> Candidate:
+    if isinstance(entry, tuple | list) and len(entry) == 2 and isinstance(entry[0], str):
+        return _candidate(entry[1], task)._replace(name=entry[0])
+    given = {"model": entry} if isinstance(entry, str) else _as_dict(entry, task)
+    model = given.pop("model", None)
+    if not isinstance(model, str) or model not in BLENDABLE:
+        raise ValueError(f"A candidate must be a {' or '.join(BLENDABLE)}, not {model or entry!r}.")
+    family, name = BLENDABLE[model], str(given.pop("name", model))
+    pretrainer = given.pop("pretrainer", None) if family is TABNET else None
+    if pretrainer is not None and not _is_fitted(pretrainer):
+        own = _as_dict(pretrainer, None)
+        if own.pop("model", PRETRAINING.name) != PRETRAINING.name:
+            raise ValueError(f"pretrainer must be a TabNetPretrainer, not {pretrainer!r}.")
+        pretrainer = _changes(own, PretrainSettings)
+    return Candidate(name, family, _changes(given, family.tasks[task][0]), pretrainer)
+
+
+def _as_dict(entry: Any, task: str | None) -> dict[str, Any]:
+    if isinstance(entry, Mapping):
+        return dict(entry)
+    if isinstance(entry, type) or not hasattr(entry, "_family"):
+        return {"model": entry}
+    if entry._task != task:
+        raise ValueError(f"A {type(entry).__name__} is not for {task or 'pretraining'}.")
+    pretrainer = {"pretrainer": entry.pretrainer} if entry._family is TABNET else {}
+    return {"model": entry._family.name, **values_of(entry._settings), **pretrainer}
+
+
+def _is_fitted(pretrainer: Any) -> bool:
+    return getattr(pretrainer, "_family", None) is PRETRAINING and hasattr(pretrainer, "_fitted")
+
+
+def _changes(values: dict[str, Any], kind: Any) -> dict[str, Any]:
+    """Those that differ from the defaults of this class of settings, checked."""
+    defaults = {each.name: each.default for each in fields(kind)}
+    if unknown := [name for name in values if name not in defaults]:
+        raise ValueError(f"This model has no setting {unknown[0]!r}.")
+    check(kind(**values))
+    if values.get("random_state") is None:  # A candidate without a seed has the blend's.
+        defaults["random_state"] = None
+    return {name: v for name, v in values.items() if not _is_same(v, defaults[name])}
+
+
+def _is_same(first: Any, second: Any) -> bool:
+    """`==` would compare arrays by element, and splitters by identity."""
+    return first is second or repr(first) == repr(second)
+
+
+def _check_shared(candidate: Candidate, settings: Any) -> None:
+    pretraining = candidate.pretrainer if isinstance(candidate.pretrainer, dict) else {}
+    for name, value in (pretraining | candidate.changes).items():
+        if name not in OF_THE_BLEND or _is_same(value, getattr(settings, name)):
+            continue
+        message = f"All candidates have the blend's {name}, but {candidate.name} has {value!r}"
+        if name not in _FOLD_SIZES:
+            raise ValueError(f"{message}. Set it on the blend.")
+        warnings.warn(f"{message}, which is ignored.", stacklevel=1)

@@ -1,0 +1,147 @@
+"""The family of blends: each candidate trains in turn, and then a `Selection` weighs them."""
+
+from __future__ import annotations
+
+import warnings
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from sklearn.exceptions import ConvergenceWarning
+
+from tabdet.blend import candidates
+from tabdet.blend import settings as defaults
+from tabdet.blend.candidates import OF_THE_BLEND, Candidate
+from tabdet.blend.model import Blend
+from tabdet.blend.pretraining import pretrain
+from tabdet.blend.selection import Selection, Trained
+from tabdet.learning import warm_start
+from tabdet.learning.ensemble_learner import MAIN_STAGE
+from tabdet.learning.family import Family
+from tabdet.learning.finalize import finalize
+from tabdet.learning.fitted import Fitted
+from tabdet.learning.learner import Stages
+from tabdet.learning.prepare import Recipe, Setup
+from tabdet.objectives import losses, supervised
+from tabdet.settings import values_of, with_auto
+from tabdet.soft.learner import SOFT_FOREST
+from tabdet.table.target import CLASSIFICATION, REGRESSION
+from tabdet.trees.learner import BOOST
+
+# What boosting's trials settle. The default list does not try these again for its other trees.
+_TRIED = "n_pairs", "splitter", "max_leaf_nodes", "max_subset_levels"
+
+
+def build_learner(setup: Setup) -> Stages[Selection]:
+    problem, settings = supervised.build(setup.encoding.target, setup.data, setup.settings)
+    is_default = settings.estimators is None
+    entries = settings.estimators or defaults.default_candidates(
+        settings.effort, setup.origin["n_rows"]
+    )
+    listed = candidates.read(entries, setup.recipe.task)
+    listed = candidates.able(listed, settings, any(setup.constrained))
+    setups = [_setup_of(each, setup, problem.link) for each in listed]  # so mistakes show at once
+    trained: list[Trained] = []
+    for number, (each, own) in enumerate(zip(listed, setups, strict=True), 1):
+        if is_default and trained and each.family in (BOOST, SOFT_FOREST):
+            tried = {name: trained[0].fitted.settings[name] for name in _TRIED}
+            own = replace(own, settings=with_auto(own.settings, **tried))
+        # Nobody can act on a warning about a default candidate, and its weight shows any harm.
+        warn = (lambda message: None) if is_default else partial(_warn, each.name)
+        label = f"{each.name}, {number} of {len(listed)}"
+        trained.append((yield from _labelled(_train(each, own, warn), label)))
+    resolved = replace(settings, estimators=[each.entry for each in trained])
+    return Selection(problem, resolved, trained, setup.hardware.device)
+
+
+def _setup_of(candidate: Candidate, blend: Setup, link: str) -> Setup:
+    """The blend's tables and folds, with the candidate's settings."""
+    family, task, target = candidate.family, blend.recipe.task, blend.encoding.target
+    kind = family.tasks[task][0]
+    own = {name: v for name, v in candidate.changes.items() if name not in OF_THE_BLEND}
+    shared = [name for name in values_of(blend.settings) if hasattr(kind, name) and name not in own]
+    given = kind(**own, **{name: getattr(blend.recipe.settings, name) for name in shared})
+    settings = replace(blend.locate(given), **{n: getattr(blend.settings, n) for n in shared})
+    assert target is not None
+    if losses.entry(settings.loss, target).link != link:
+        raise ValueError(
+            f"{candidate.name} has loss={settings.loss!r}, whose raw scores cannot be averaged "
+            f"with those of the blend's loss={blend.settings.loss!r}: the link differs."
+        )
+    if (earlier := _earlier(candidate, blend.recipe.warm_start)) is not None:
+        settings = warm_start.continued(settings, earlier.settings, family.fixed, family.inherited)
+    encoder = blend.recipe.pretrained if hasattr(candidate.pretrainer, "_fitted") else None
+    return replace(blend, recipe=Recipe(family, task, given, earlier, encoder), settings=settings)
+
+
+def _earlier(candidate: Candidate, blend: Fitted | None) -> Fitted | None:
+    """The candidate of this name in the blend to continue. One that it dropped starts afresh."""
+    if blend is None:
+        return None
+    board = zip(blend.origin["leaderboard"], blend.settings["estimators"], strict=True)
+    kept = [(row, entry) for row, entry in board if row["weight"]]
+    for module, (row, entry) in zip(blend.module.candidates, kept, strict=True):  # type: ignore[arg-type]
+        if (entry["name"], entry["model"]) == (candidate.name, candidate.family.name):
+            origin = {name: v for name, v in blend.origin.items() if name != "center"}
+            origin |= {"center": row["center"]} if row["center"] else {}
+            return replace(blend, module=module, settings=blend.settings | entry, origin=origin)
+    return None
+
+
+def _train(candidate: Candidate, setup: Setup, warn: Any) -> Stages[Trained]:
+    entry: dict[str, Any] = {"name": candidate.name, "model": candidate.family.name}
+    if isinstance(candidate.pretrainer, dict):
+        entry["pretrainer"] = _plain(candidate.pretrainer)
+        if setup.recipe.warm_start is None:
+            encoder = yield from pretrain(setup, candidate.pretrainer)
+            setup = replace(setup, recipe=setup.recipe._replace(pretrained=encoder))
+    yield (learner := (yield from setup.recipe.family.start(setup)))
+    fitted = finalize(setup, learner := learner.stopped_copy(), warn)
+    fitted.derived.assign(0, [])  # The blend holds them for all.
+    is_shared = defaults.BlendRegressorSettings, defaults.BlendClassifierSettings
+    for name, value in _plain(fitted.settings).items():
+        is_own = name in candidate.changes or name == "patience"
+        if name not in OF_THE_BLEND and (is_own or not any(hasattr(k, name) for k in is_shared)):
+            entry[name] = value
+    return Trained.of(learner, fitted, entry)
+
+
+def _plain(settings: dict[str, Any]) -> dict[str, Any]:
+    """Without functions, which no model file can hold."""
+    return {
+        name: value
+        for name, value in settings.items()
+        if not any(map(callable, value if isinstance(value, list | tuple) else [value]))
+    }
+
+
+def _labelled(stages: Stages[Trained], label: str) -> Stages[Trained]:
+    """For the progress bar."""
+    try:
+        while True:
+            learner: Any = next(stages)
+            learner.stage = label if learner.stage == MAIN_STAGE else f"{label}: {learner.stage}"
+            yield learner
+            del learner  # Free its memory before the next stage takes some.
+    except StopIteration as end:
+        return end.value
+
+
+def _warn(name: str, message: str) -> None:
+    warnings.warn(f"In the candidate {name}: {message}", ConvergenceWarning, stacklevel=1)
+
+
+BLEND = Family(
+    name="Blend",
+    title="Blend",
+    summary="A weighted mean of boosted trees, TabNet and a soft forest.",
+    tasks={
+        CLASSIFICATION: (defaults.BlendClassifierSettings, "tabdet:BlendClassifier"),
+        REGRESSION: (defaults.BlendRegressorSettings, "tabdet:BlendRegressor"),
+    },
+    module=Blend,
+    resolve_folds=defaults.resolve_folds,
+    learner=build_learner,
+    takes_cycles=True,
+    reconcile=candidates.reconciled,
+)

@@ -1,0 +1,68 @@
+"""The hyperparameters of a blend, and the lists of candidates that `effort` picks."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from tabdet.objectives.settings import ClassificationLossSettings, RegressionLossSettings
+from tabdet.settings import Rule, Settings, one_of, setting, with_auto
+from tabdet.trees import settings as boosting
+
+_MOST_ROWS_TO_BAG = 100_000
+_MOST_ROWS_TO_PRETRAIN = 1500
+_EFFORTS = "low", "medium", "high"
+
+
+@dataclass(kw_only=True, eq=False)
+class BlendSettings(Settings):
+    estimators: Any = setting(
+        None,
+        Rule(
+            lambda value: isinstance(value, list | tuple) and len(value) > 0, "a list of estimators"
+        ).or_one_of(None),
+        "The candidates: tabdet estimators, pairs (name, estimator), or dicts such as "
+        '{"model": "Boost", "max_depth": 3}. None leaves the list to effort.',
+    )
+    effort: str = setting(
+        "medium",
+        one_of(*_EFFORTS),
+        'How long the default list of candidates is: "low", "medium" or "high".',
+    )
+    monotonic_cst: Any = setting(
+        None,
+        boosting.CONSTRAINTS,
+        "As for boosting. Candidates of the other families are then left out.",
+    )
+
+
+@dataclass(kw_only=True, eq=False)
+class BlendClassifierSettings(ClassificationLossSettings, BlendSettings):
+    pass
+
+
+@dataclass(kw_only=True, eq=False)
+class BlendRegressorSettings(RegressionLossSettings, BlendSettings):
+    pass
+
+
+def resolve_folds(settings: Any, n_rows: int, splits_rows: bool) -> Any:
+    """Boosting's folds, since they hold out every row. Members that all have the same training
+    rows differ less, so a few do."""
+    has_folds = splits_rows and settings.time_column is None
+    if not has_folds and n_rows <= _MOST_ROWS_TO_BAG:
+        settings = with_auto(settings, n_members=3)
+    return boosting.resolve_folds(settings, n_rows, splits_rows)
+
+
+def default_candidates(effort: str, n_rows: int) -> list[dict[str, Any]]:
+    """In the form that `estimators` takes."""
+    low = [{"model": "Boost"}, {"model": "TabNet"}]
+    medium: list[dict[str, Any]] = [{"model": "SoftForest"}]
+    high: list[dict[str, Any]] = [
+        {"model": "Boost", "name": "Boost, random splits", "splitter": "random"},
+    ]
+    pretrained = {"model": "TabNet", "name": "TabNet, pretrained", "pretrainer": {}}
+    (medium if n_rows <= _MOST_ROWS_TO_PRETRAIN else high).append(pretrained)
+    lists = [low, medium, high][: _EFFORTS.index(effort) + 1]
+    return [entry for own in lists for entry in own]

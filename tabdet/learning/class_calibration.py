@@ -1,0 +1,114 @@
+"""Calibrating a classifier: the scale of its logits, and its prediction sets.
+
+The scaling goes into the module's buffers `unit` and `center`, so all that reads the module, such
+as SHAP values, agrees with the probabilities.
+"""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from tabdet.exact import rng
+from tabdet.exact.elementary import exp, log
+from tabdet.learning import held_out, platt
+from tabdet.learning.ensemble_learner import EnsembleLearner
+from tabdet.learning.fitted import Fitted, Runtime
+from tabdet.learning.platt import Scaling, Scored
+from tabdet.learning.prediction_sets import PredictionSets
+from tabdet.learning.prepare import Setup
+from tabdet.objectives import links
+from tabdet.parallel import workers
+from tabdet.settings import seed_of
+from tabdet.table.table import Table
+from tabdet.table.target import Target
+
+_MOST_ROWS, _MOST_CELLS = 50_000, 2_000_000
+_FEWEST_ROWS_TO_COMPARE = 100
+_N_FOLDS = 8
+
+
+def on_held_out_rows(setup: Setup, learner: EnsembleLearner, fitted: Fitted) -> Fitted:
+    """Only a factor is fitted: the loss has settled the shifts, and with them the labels."""
+    problem, target = learner.problem, fitted.target
+    if not held_out.has_rows(learner):
+        return fitted
+    first, second = held_out.by_row(learner, problem.unscaled)
+    # The probabilities are to follow any class_weight, while sets cover rows as they come.
+    table, weighted = held_out.table_of(setup.data), held_out.table_of(problem.data)
+    size = min(_MOST_ROWS, _MOST_CELLS // target.n_outputs)
+    rows = table.sample(rng.stream(seed_of(setup.settings), "sets"), size, ~first[:, 0].isnan())
+    offset = torch.zeros_like(first) if table.offset is None else table.offset
+    parts = first - offset, second - offset, offset, table.target, weighted.weight, table.weight
+    first, second, *others, weight = (workers.concatenate(part[rows]) for part in parts)
+    tasks, scalings = _by_task(target, first, *others), []
+    has_twins = ~second[:, 0].isnan()
+    for at, twins in enumerate(_by_task(target, second, *others)):
+        pairs = tasks[at].take(has_twins), twins.take(has_twins)
+        ratio = _ensemble_ratio(*pairs, problem.data.n_members)
+        shrunk = tasks[at]._replace(raw=tasks[at].raw * (1 / ratio))
+        scalings.append(platt.choose(shrunk, may_shift=False))
+    module: Any = fitted.module
+    _rescale(module, scalings)
+    origin = fitted.origin | {"unit": module.unit.tolist()}
+    true = [task.of_true_class(scaling) for task, scaling in zip(tasks, scalings, strict=True)]
+    return replace(fitted, sets=PredictionSets().learn(torch.stack(true, 1), weight), origin=origin)
+
+
+def on_fresh_rows(fitted: Fitted, table: Table, on: Runtime) -> Fitted:
+    """It replaces any earlier call's calibration."""
+    module: Any = copy.deepcopy(fitted.module)
+    module.center.zero_()
+    module.unit.copy_(module.unit.new_tensor(fitted.origin.get("unit", 1.0)))
+    fitted = replace(fitted, module=module)
+    raw = fitted.apply(nn.Module.__call__, table.values, on)
+    offset = torch.zeros_like(raw) if table.offset is None else table.offset
+    links.check_offset(offset, raw.shape[1])
+    tasks = _by_task(fitted.target, raw, offset, table.target, table.weight)
+    scalings = [platt.choose(task, may_shift=True) for task in tasks]
+    _rescale(module, scalings)
+    fold = rng.draw(rng.stream(0, "calibration"), table.originals) % _N_FOLDS
+    true = [_cross_fitted(*both, fold) for both in zip(tasks, scalings, strict=True)]
+    sets = PredictionSets(is_conformal=True).learn(torch.stack(true, 1), table.weight)
+    return replace(fitted, sets=sets)
+
+
+def _cross_fitted(task: Scored, scaling: Scaling, fold: Tensor) -> Tensor:
+    """(rows,): each true class's probability, under a scaling that has not seen the row. One that
+    has would flatter it, and the sets would cover too little."""
+    true, has_shifts = task.of_true_class(scaling), bool(scaling.shifts.any())
+    for at in range(_N_FOLDS) if has_shifts or scaling.factor != 1 else ():
+        own = fold == at
+        true[own] = task.take(own).of_true_class(platt.fit(task.take(~own), has_shifts))
+    return true
+
+
+def _by_task(
+    target: Target, raw: Tensor, offset: Tensor, labels: Tensor, weight: Tensor
+) -> list[Scored]:
+    """The tensors have a row for each row."""
+    sizes = [task.n_scores for task in target.each_task]
+    parts = zip(raw.T.split(sizes), offset.T.split(sizes), labels.T.split(1), strict=True)
+    return [Scored(*own, weight) for own in parts]
+
+
+def _ensemble_ratio(first: Scored, second: Scored, n_members: int) -> float:
+    """How much higher the best factor is for the members' mean than for one, whose logits are
+    noisier. Rows that two members held out show that."""
+    if len(first.weight) < _FEWEST_ROWS_TO_COMPARE:
+        return 1.0
+    alone = Scored(*(torch.cat(both, -1) for both in zip(first, second, strict=True)))
+    alone = alone._replace(weight=alone.weight * 0.5)
+    mean = first._replace(raw=(first.raw + second.raw) * 0.5)
+    ratio = max(1.0, platt.fit(mean).factor / platt.fit(alone).factor)
+    return exp(log(ratio) * held_out.extrapolation(n_members))
+
+
+def _rescale(module: Any, scalings: Sequence[Scaling]) -> None:
+    module.unit.mul_(torch.cat([torch.full_like(s.shifts, s.factor) for s in scalings]))
+    module.center.add_(torch.cat([each.shifts for each in scalings]))
