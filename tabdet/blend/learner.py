@@ -128,7 +128,7 @@ def _labelled(stages: Stages[Trained], label: str) -> Stages[Trained]:
 
 
 def _warn(name: str, message: str) -> None:
-    warnings.warn(f"In the candidate {name}: {message}", ConvergenceWarning, stacklevel=1)
+    warnings.warn(f"{message} This is of the candidate {name}.", ConvergenceWarning, stacklevel=1)
 
 
 BLEND = Family(

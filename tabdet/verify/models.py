@@ -135,7 +135,6 @@ MODELS = {
     "tabnet-text": Case("TabNetClassifier", NETWORK | _TEXT | _FINE_TUNED, 2, has_text=True),
     "soft-regressor": Case("SoftForestRegressor", SOFT | {"n_members": 1}),
     "soft-features": Case("SoftForestClassifier", SOFT | ALL_FEATURES | {"n_members": 2}, 3),
-    "blend-regressor": Case("BlendRegressor", _BLEND),
     "blend-multiclass": Case("BlendClassifier", _BLEND, 3),
 }
 

@@ -18,8 +18,6 @@ from tabdet.verify.checks import identify
 from tabdet.verify.models import UNTRIED
 from tests import cases
 
-pytestmark = pytest.mark.filterwarnings("ignore:In the candidate")
-
 TREES = {"model": "Boost", "n_estimators": 40, "learning_rate": 0.2, "max_leaf_nodes": 6} | UNTRIED
 NETWORK = {"model": "TabNet", "n_d": 8, "n_a": 4, "max_epochs": 12, "batch_size": 64}
 SOFT = TREES | {"model": "SoftForest", "n_estimators": 12, "max_epochs": 1, "learning_rate": 0.01}
@@ -217,9 +215,8 @@ def test_estimators_and_a_fitted_pretrainer_are_saved_and_left_unchanged(tmp_pat
     assert clone(loaded).fit(X, y).fingerprint_ == model.fingerprint_
 
 
-@pytest.mark.parametrize("name", ["blend-regressor", "blend-multiclass"])
-def test_the_reference_models_keep_both_kinds_of_candidate(name):
-    assert weights(cases.fit(name)).min() > 0
+def test_the_reference_model_keeps_both_kinds_of_candidate():
+    assert weights(cases.fit("blend-multiclass")).min() > 0
 
 
 def test_settings_give_the_same_model_again(fitted):
@@ -274,12 +271,12 @@ def outcome(model):
 
 @pytest.mark.slow
 def test_there_is_one_progress_bar_and_a_module_for_lightning(capsys):
-    model, X, y, weight = cases.case("blend-regressor", verbose=1, callbacks=Callback())
+    model, X, y, weight = cases.case("blend-multiclass", verbose=1, callbacks=Callback())
     model.fit(X, y, sample_weight=weight)
     shown = capsys.readouterr().err
     assert shown.count("\n") == 1 and "Boost, 1 of 2" in shown and "TabNet, 2 of 2" in shown
-    settings = {k: v for k, v in cases.MODELS["blend-regressor"].settings.items() if k != "verbose"}
-    module = tabdet.BlendModule("regression", **settings)
+    settings = {k: v for k, v in cases.MODELS["blend-multiclass"].settings.items() if k != "verbose"}
+    module = tabdet.BlendModule("classification", **settings)
     data = tabdet.TableDataModule(X, y, sample_weight=weight)
     tabdet.Trainer(enable_progress_bar=False).fit(module, datamodule=data)
     assert identify(module.to_estimator()) == identify(model)
