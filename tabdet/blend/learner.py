@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import warnings
-from dataclasses import replace
+from dataclasses import fields, replace
 from functools import partial
 from typing import Any
 
 from sklearn.exceptions import ConvergenceWarning
 
-from tabdet.blend import candidates
+from tabdet.blend import candidates, default_list
 from tabdet.blend import settings as defaults
 from tabdet.blend.candidates import OF_THE_BLEND, Candidate
 from tabdet.blend.model import Blend
@@ -23,33 +23,22 @@ from tabdet.learning.fitted import Fitted
 from tabdet.learning.learner import Stages
 from tabdet.learning.prepare import Recipe, Setup
 from tabdet.objectives import losses, supervised
-from tabdet.settings import values_of, with_auto
-from tabdet.soft.learner import SOFT_FOREST
+from tabdet.settings import values_of
 from tabdet.table.target import CLASSIFICATION, REGRESSION
-from tabdet.trees.learner import BOOST
-
-# What boosting's trials settle. The default list does not try these again for its other trees.
-_TRIED = "n_pairs", "splitter", "max_leaf_nodes", "max_subset_levels"
 
 
 def build_learner(setup: Setup) -> Stages[Selection]:
     problem, settings = supervised.build(setup.encoding.target, setup.data, setup.settings)
-    is_default = settings.estimators is None
-    entries = settings.estimators or defaults.default_candidates(
-        settings.effort, setup.origin["n_rows"]
-    )
+    sizes = setup.origin["n_rows"], len(problem.start)
+    entries = settings.estimators or default_list.entries(settings.effort, *sizes)
     listed = candidates.read(entries, setup.recipe.task)
     listed = candidates.able(listed, settings, any(setup.constrained))
     setups = [_setup_of(each, setup, problem.link) for each in listed]  # so mistakes show at once
     trained: list[Trained] = []
     for number, (each, own) in enumerate(zip(listed, setups, strict=True), 1):
-        if is_default and trained and each.family in (BOOST, SOFT_FOREST):
-            tried = {name: trained[0].fitted.settings[name] for name in _TRIED}
-            own = replace(own, settings=with_auto(own.settings, **tried))
-        # Nobody can act on a warning about a default candidate, and its weight shows any harm.
-        warn = (lambda message: None) if is_default else partial(_warn, each.name)
+        earlier = None if settings.estimators else [other.fitted for other in trained]
         label = f"{each.name}, {number} of {len(listed)}"
-        trained.append((yield from _labelled(_train(each, own, warn), label)))
+        trained.append((yield from _labelled(_train(each, own, earlier), label)))
     resolved = replace(settings, estimators=[each.entry for each in trained])
     return Selection(problem, resolved, trained, setup.hardware.device)
 
@@ -88,22 +77,33 @@ def _earlier(candidate: Candidate, blend: Fitted | None) -> Fitted | None:
     return None
 
 
-def _train(candidate: Candidate, setup: Setup, warn: Any) -> Stages[Trained]:
+def _train(candidate: Candidate, setup: Setup, earlier: list[Fitted] | None) -> Stages[Trained]:
+    """`earlier` are the default list's candidates so far. The user's own train as they are."""
+    if isinstance(candidate.pretrainer, dict) and setup.recipe.warm_start is None:
+        encoder = yield from pretrain(setup, candidate.pretrainer)
+        setup = replace(setup, recipe=setup.recipe._replace(pretrained=encoder))
+    setup = default_list.with_tried_settings(setup, earlier or [])
+    learner = yield from setup.recipe.family.start(setup)
+    learner.should_stop = default_list.stop_rule(setup, earlier) if earlier else None
+    yield learner
+    # Nobody can act on a warning about a default candidate, and its weight shows any harm.
+    warn = partial(_warn, candidate.name) if earlier is None else lambda message: None
+    fitted = finalize(setup, learner, warn)
+    fitted.derived.assign(0, [])  # The blend holds them for all.
+    entry = _entry(candidate, fitted.settings)
+    if learner.is_stopped:  # With this limit it would end at the same point.
+        entry["max_epochs"] = learner.n_steps // learner.steps_per_epoch
+    return Trained.of(learner, fitted, entry)
+
+
+def _entry(candidate: Candidate, resolved: dict[str, Any]) -> dict[str, Any]:
+    """For `settings_`: an entry of `estimators` that gives this very candidate."""
     entry: dict[str, Any] = {"name": candidate.name, "model": candidate.family.name}
     if isinstance(candidate.pretrainer, dict):
         entry["pretrainer"] = _plain(candidate.pretrainer)
-        if setup.recipe.warm_start is None:
-            encoder = yield from pretrain(setup, candidate.pretrainer)
-            setup = replace(setup, recipe=setup.recipe._replace(pretrained=encoder))
-    yield (learner := (yield from setup.recipe.family.start(setup)))
-    fitted = finalize(setup, learner := learner.stopped_copy(), warn)
-    fitted.derived.assign(0, [])  # The blend holds them for all.
-    is_shared = defaults.BlendRegressorSettings, defaults.BlendClassifierSettings
-    for name, value in _plain(fitted.settings).items():
-        is_own = name in candidate.changes or name == "patience"
-        if name not in OF_THE_BLEND and (is_own or not any(hasattr(k, name) for k in is_shared)):
-            entry[name] = value
-    return Trained.of(learner, fitted, entry)
+    shared = {each.name for kind, _ in BLEND.tasks.values() for each in fields(kind)}
+    shared -= {"patience", *candidate.changes} - {*OF_THE_BLEND}
+    return entry | {name: value for name, value in _plain(resolved).items() if name not in shared}
 
 
 def _plain(settings: dict[str, Any]) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""The hyperparameters of a blend, and the lists of candidates that `effort` picks."""
+"""The hyperparameters of a blend."""
 
 from __future__ import annotations
 
@@ -10,8 +10,7 @@ from tabdet.settings import Rule, Settings, one_of, setting, with_auto
 from tabdet.trees import settings as boosting
 
 _MOST_ROWS_TO_BAG = 100_000
-_MOST_ROWS_TO_PRETRAIN = 1500
-_EFFORTS = "low", "medium", "high"
+EFFORTS = "low", "medium", "high"
 
 
 @dataclass(kw_only=True, eq=False)
@@ -26,7 +25,7 @@ class BlendSettings(Settings):
     )
     effort: str = setting(
         "medium",
-        one_of(*_EFFORTS),
+        one_of(*EFFORTS),
         'How long the default list of candidates is: "low", "medium" or "high".',
     )
     monotonic_cst: Any = setting(
@@ -53,16 +52,3 @@ def resolve_folds(settings: Any, n_rows: int, splits_rows: bool) -> Any:
     if not has_folds and n_rows <= _MOST_ROWS_TO_BAG:
         settings = with_auto(settings, n_members=3)
     return boosting.resolve_folds(settings, n_rows, splits_rows)
-
-
-def default_candidates(effort: str, n_rows: int) -> list[dict[str, Any]]:
-    """In the form that `estimators` takes."""
-    low = [{"model": "Boost"}, {"model": "TabNet"}]
-    medium: list[dict[str, Any]] = [{"model": "SoftForest"}]
-    high: list[dict[str, Any]] = [
-        {"model": "Boost", "name": "Boost, random splits", "splitter": "random"},
-    ]
-    pretrained = {"model": "TabNet", "name": "TabNet, pretrained", "pretrainer": {}}
-    (medium if n_rows <= _MOST_ROWS_TO_PRETRAIN else high).append(pretrained)
-    lists = [low, medium, high][: _EFFORTS.index(effort) + 1]
-    return [entry for own in lists for entry in own]

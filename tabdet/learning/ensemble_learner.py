@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any, Self
 
 from torch import Tensor
@@ -31,6 +32,7 @@ class EnsembleLearner(ABC):
         self.most_steps, self.n_steps = most_steps, 0
         self.history: dict[str, list[float]] = {}
         self.is_stopped = False  # by the caller, before the members' own stops
+        self.should_stop: Callable[[Any], bool] | None = None  # asked after each round or epoch
 
     @abstractmethod
     def step(self) -> None:
@@ -87,3 +89,5 @@ class EnsembleLearner(ABC):
         """Add the members' mean scores to the history."""
         for name, score in early_stopping.mean_scores(self.members).items():
             self.history.setdefault(name, []).append(score)
+        if self.should_stop is not None and self.should_stop(self):
+            self.is_stopped = True

@@ -12,7 +12,8 @@ from sklearn.base import clone
 
 import tabdet
 from benchmarks import hard_tables
-from tabdet.blend import selection
+from tabdet.blend import default_list, selection
+from tabdet.learning.gradient_settings import GradientSettings
 from tabdet.stages import Fit
 from tabdet.verify.checks import identify
 from tabdet.verify.models import UNTRIED
@@ -275,7 +276,9 @@ def test_there_is_one_progress_bar_and_a_module_for_lightning(capsys):
     model.fit(X, y, sample_weight=weight)
     shown = capsys.readouterr().err
     assert shown.count("\n") == 1 and "Boost, 1 of 2" in shown and "TabNet, 2 of 2" in shown
-    settings = {k: v for k, v in cases.MODELS["blend-multiclass"].settings.items() if k != "verbose"}
+    settings = {
+        k: v for k, v in cases.MODELS["blend-multiclass"].settings.items() if k != "verbose"
+    }
     module = tabdet.BlendModule("classification", **settings)
     data = tabdet.TableDataModule(X, y, sample_weight=weight)
     tabdet.Trainer(enable_progress_bar=False).fit(module, datamodule=data)
@@ -290,7 +293,21 @@ def test_cross_validation_and_several_targets():
 
 
 @pytest.mark.slow
-def test_more_effort_lengthens_the_list(one_thread):
+def test_a_hopeless_default_candidate_gives_up_and_its_settings_repeat_that(monkeypatch):
+    rows = np.random.default_rng(0).uniform(size=(600, 1))
+    y = np.floor(rows[:, 0] * 40) % 2  # Trees can learn so many steps, and networks cannot.
+    trees = TREES | {"max_leaf_nodes": 60, "min_samples_leaf": 1}
+    listed = [trees, NETWORK | {"max_epochs": 500, "patience": 500}]
+    monkeypatch.setattr(default_list, "entries", lambda *_: listed)
+    model = tabdet.BlendRegressor(n_members=1, verbose=0).fit(rows, y)
+    assert model.settings_["estimators"][1]["max_epochs"] < 100
+    again = tabdet.BlendRegressor(**model.settings_, verbose=0).fit(rows, y)
+    assert again.leaderboard_ == model.leaderboard_
+
+
+@pytest.mark.slow
+def test_more_effort_lengthens_the_list(one_thread, monkeypatch):
+    monkeypatch.setattr(GradientSettings, "epochs_for", lambda *_: 20)  # to be quick
     names = []
     for effort in ("low", "medium", "high"):
         model = tabdet.BlendClassifier(effort=effort, n_members=1, patience=1, verbose=0)

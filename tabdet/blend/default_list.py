@@ -1,0 +1,74 @@
+"""The candidates that `effort` picks, and how they save time by following earlier ones."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from tabdet.blend.settings import EFFORTS
+from tabdet.learning.ensemble_learner import EnsembleLearner
+from tabdet.learning.fitted import Fitted
+from tabdet.learning.prepare import Setup
+from tabdet.settings import with_auto
+from tabdet.soft.learner import SOFT_FOREST
+from tabdet.tabnet.learner import TABNET
+
+_MOST_ROWS_TO_PRETRAIN = 1000
+_MOST_OUTPUTS_FOR_DEEP_TREES = 3
+_DEEP_TREES = {
+    "splitter": "random",
+    "max_leaf_nodes": 255,
+    "min_samples_leaf": 1,
+    "l2_regularization": 5.0,
+    "max_features": 1.0,
+    "subsample": 1.0,
+    "learning_rate": 0.08,
+}
+_SHALLOW_TREES = {"max_leaf_nodes": 6, "n_pairs": 0, "splitter": "best", "learning_rate": 0.1}
+_TRIED = "n_pairs", "splitter", "max_leaf_nodes", "max_subset_levels"
+# How far behind the best loss a candidate can be and still help. A network errs unlike trees.
+_USEFUL_WITHIN = {TABNET: 0.08, SOFT_FOREST: 0.0}
+_FEWEST_BATCHES, _FEWEST_EPOCHS = 300, 4
+
+
+def entries(effort: str, n_rows: int, n_outputs: int) -> list[dict[str, Any]]:
+    """In the form that `estimators` takes. Boosting comes first."""
+    deep = "low" if n_outputs <= _MOST_OUTPUTS_FOR_DEEP_TREES else "high"
+    pretrained = "medium" if n_rows <= _MOST_ROWS_TO_PRETRAIN else "high"
+    all_entries: list[tuple[str, dict[str, Any]]] = [
+        ("low", {"model": "Boost"}),
+        (deep, {"model": "Boost", "name": "Deep trees", **_DEEP_TREES}),
+        ("high", {"model": "Boost", "name": "Shallow trees", **_SHALLOW_TREES}),
+        ("low", {"model": "TabNet"}),
+        (pretrained, {"model": "TabNet", "name": "Pretrained TabNet", "pretrainer": {}}),
+        ("medium", {"model": "SoftForest"}),
+    ]
+    return [entry for least, entry in all_entries if EFFORTS.index(least) <= EFFORTS.index(effort)]
+
+
+def with_tried_settings(setup: Setup, earlier: Sequence[Fitted]) -> Setup:
+    """Later trees keep what the first booster's trials chose."""
+    if not earlier or setup.recipe.family is TABNET:
+        return setup
+    tried = {name: earlier[0].settings[name] for name in _TRIED}
+    return replace(setup, settings=with_auto(setup.settings, **tried))
+
+
+def stop_rule(setup: Setup, earlier: Sequence[Fitted]) -> Callable[[Any], bool] | None:
+    """Gradient descent gives up once it is plain that it will not come near the best so far."""
+    margin, name = _USEFUL_WITHIN.get(setup.recipe.family), f"{setup.data.stop_set}_loss"
+    if margin is None or not setup.stops_early:
+        return None
+    best = min(min(each.history[name]) for each in earlier)
+    return partial(_is_hopeless, name, best + margin * abs(best))
+
+
+def _is_hopeless(name: str, goal: float, learner: EnsembleLearner) -> bool:
+    """Gains shrink as training goes on, so twice that of its last half is a generous forecast."""
+    losses = learner.history[name]
+    if learner.n_steps < _FEWEST_BATCHES or len(losses) < _FEWEST_EPOCHS:
+        return False
+    now, halfway = min(losses), min(losses[: len(losses) // 2])
+    return now - 2 * (halfway - now) > goal
