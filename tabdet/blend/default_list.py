@@ -16,7 +16,7 @@ from tabdet.soft.learner import SOFT_FOREST
 from tabdet.tabnet.learner import TABNET
 
 _MOST_ROWS_TO_PRETRAIN = 1000
-_MOST_OUTPUTS_FOR_DEEP_TREES = 3
+_MOST_COLUMNS, _MOST_OUTPUTS = 200, 3  # for deep trees to be worth their time
 _DEEP_TREES = {
     "splitter": "random",
     "max_leaf_nodes": 255,
@@ -33,9 +33,9 @@ _USEFUL_WITHIN = {TABNET: 0.08, SOFT_FOREST: 0.0}
 _FEWEST_BATCHES, _FEWEST_EPOCHS = 300, 4
 
 
-def entries(effort: str, n_rows: int, n_outputs: int) -> list[dict[str, Any]]:
+def entries(effort: str, n_rows: int, n_columns: int, n_outputs: int) -> list[dict[str, Any]]:
     """In the form that `estimators` takes. Boosting comes first."""
-    deep = "low" if n_outputs <= _MOST_OUTPUTS_FOR_DEEP_TREES else "high"
+    deep = "low" if n_columns <= _MOST_COLUMNS and n_outputs <= _MOST_OUTPUTS else "high"
     pretrained = "medium" if n_rows <= _MOST_ROWS_TO_PRETRAIN else "high"
     all_entries: list[tuple[str, dict[str, Any]]] = [
         ("low", {"model": "Boost"}),
