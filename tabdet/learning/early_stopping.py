@@ -33,14 +33,29 @@ class Watched(NamedTuple):
     objective: Objective
 
 
+class Plateau(NamedTuple):
+    """Stops a member whose validation loss has not fallen by the share `tol` for `n_rounds`
+    rounds or epochs, nor for a quarter of those before. The starting state does not count."""
+
+    tol: float
+    n_rounds: int
+
+
 class EarlyStopper:
     """One member's scores and early stopping. It counts rounds or epochs."""
 
     def __init__(
-        self, problem: Problem, watched: Mapping[str, Watched], patience: int | None, limit: int
+        self,
+        problem: Problem,
+        watched: Mapping[str, Watched],
+        patience: int | None,
+        limit: int,
+        plateau: Plateau | None = None,
     ) -> None:
         self.watched, self._problem, self._limit = watched, problem, limit
         self._patience = patience if patience and problem.data.stop_set else inf
+        self._plateau = plateau if self._patience < inf else None
+        self._loss_to_beat, self._plateau_end = inf, inf
         self.n_done = self.n_best = 0
         self.is_constant = False
         self.best_score = inf  # lower is better
@@ -51,12 +66,16 @@ class EarlyStopper:
 
     @property
     def is_active(self) -> bool:
-        return self.n_done < self._limit and self.n_done - self.n_best < self._patience
+        return self.n_done < self._limit and self._has_patience
+
+    @property
+    def _has_patience(self) -> bool:
+        return self.n_done < min(self.n_best + self._patience, self._plateau_end)
 
     def state(self) -> dict[str, Any]:
         """All but the raw scores, which belong to one worker's rows."""
         names = "n_done", "n_best", "best_score", "scores", "best_scores"
-        return {name: getattr(self, name) for name in names}
+        return {name: getattr(self, name) for name in (*names, "_loss_to_beat", "_plateau_end")}
 
     def restore(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -75,6 +94,7 @@ class EarlyStopper:
         """Score the state that training starts from, so that it is kept unless beaten."""
         self.record(raw_of)
         self.n_done = self.n_best = 0
+        self._loss_to_beat = self._plateau_end = inf
 
     def record(self, raw_of: Callable[[Tensor], Tensor]) -> bool:
         """Close a round or epoch, and say whether its state is the one to keep.
@@ -89,6 +109,11 @@ class EarlyStopper:
         if isnan(deciding):
             raise FloatingPointError(f"stopping_metric is NaN on {self._problem.data.stop_set!r}.")
         self.n_done += 1
+        if self._plateau:
+            loss = self.scores[f"{self._problem.data.stop_set}_loss"]
+            if loss < self._loss_to_beat:
+                self._loss_to_beat = loss - self._plateau.tol * abs(loss)
+                self._plateau_end = self.n_done + max(self._plateau.n_rounds, self.n_done // 4)
         if deciding < self.best_score or self._patience == inf or self.best_score == inf:
             self.n_best, self.best_score, self.best_scores = self.n_done, deciding, {**self.scores}
             self.best_raw = self.raw.get(self._problem.data.stop_set or "", self.best_raw)
@@ -97,7 +122,7 @@ class EarlyStopper:
     @property
     def is_cut_short(self) -> bool:
         """Whether its limit ended it, and not its patience."""
-        return self.n_done >= self._limit and self.n_done - self.n_best < self._patience
+        return self.n_done >= self._limit and self._has_patience
 
     def loses_to_start(self) -> bool:
         """Whether the kept state validates worse than the best constant."""
@@ -192,6 +217,7 @@ def for_members(
     device: torch.device,
     only_stop_set: bool = False,
     twins_catch_up: bool = False,
+    plateau: Plateau | None = None,
 ) -> list[EarlyStopper]:
     """An `EarlyStopper` for each member, which may add up to its limit of rounds or epochs."""
     data = problem.data
@@ -217,7 +243,7 @@ def for_members(
             own["train"] = watch(data.table.sample(rng.stream(0, "watched"), size, fold.train))
         if fold.valid is not None:
             own["valid"] = watch(fold.valid.nonzero()[:, 0])
-        members.append(EarlyStopper(problem, own | shared, patience, limit))
+        members.append(EarlyStopper(problem, own | shared, patience, limit, plateau))
     return members + [Twin(problem, leader, twins_catch_up) for leader in members if data.refits]
 
 

@@ -67,13 +67,20 @@ class GradientLearner(EnsembleLearner):
     """A step is a batch for every member. What is validated and kept is the moving average of
     the weights, at the end of each epoch."""
 
-    def __init__(self, trainable: Trainable, incumbents: Sequence[Tensor] = ()) -> None:
+    def __init__(
+        self,
+        trainable: Trainable,
+        incumbents: Sequence[Tensor] = (),
+        plateau: early_stopping.Plateau | None = None,
+    ) -> None:
         """`incumbents` are trained weights, which a member keeps unless an epoch beats them."""
         self._trainable, self.weights, data = trainable, trainable.weights, trainable.data
         problem, settings, n_epochs = data.problem, data.settings, int(data.settings.max_epochs)
         self.steps_per_epoch = data.batches.per_epoch
         limits = [n_epochs] * len(self.weights)
-        members = early_stopping.for_members(problem, limits, settings.patience, data.device)
+        members = early_stopping.for_members(
+            problem, limits, settings.patience, data.device, plateau=plateau
+        )
         super().__init__(problem, settings, members, n_epochs * self.steps_per_epoch)
         self._best = [weights.detach().clone() for weights in incumbents or self.weights]
         for member, weights in enumerate(incumbents):

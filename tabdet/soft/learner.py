@@ -39,7 +39,9 @@ def build_learner(setup: Setup) -> Stages[GradientLearner]:
     settings = defaults.resolve_training(settings, len(data.table), n_nodes, setup.stops_early)
     training = TrainingData(problem, settings, setup.hardware.device)
     trainable = _TrainableForest(forest, training, setup.hardware.group, settings.gate_width)
-    return GradientLearner(trainable, [weights.detach() for weights in forest._flat_weights()])
+    untouched = [weights.detach() for weights in forest._flat_weights()]
+    plateau = defaults.plateau(settings, training.batches.per_epoch)
+    return GradientLearner(trainable, untouched, plateau)
 
 
 def _boost(

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from tabdet.exact import sums
+from tabdet.learning.early_stopping import Plateau
 from tabdet.learning.gradient_settings import GradientSettings, UpdateFactors
 from tabdet.objectives.settings import ClassificationLossSettings, RegressionLossSettings
 from tabdet.settings import Auto, Settings, number, setting, values_of, with_auto
@@ -16,6 +17,7 @@ from tabdet.trees import settings as boosting
 from tabdet.trees.settings import BoostSettings, TreeSettings
 
 _BOOSTING_PATIENCE = 20
+_PLATEAU_BATCHES = 60
 _MOST_VISITS = 10**11  # of rows to nodes in all epochs, were every gate open
 _RATES = 0.15, 0.3, 0.5  # of thresholds, widths and leaves, over learning_rate
 TREE_SETTINGS = tuple(name for name in values_of(TreeSettings()) if not hasattr(Settings, name))
@@ -30,6 +32,12 @@ class SoftSettings(GradientSettings, TreeSettings):
         0.3,
         number("[0, inf)"),
         "The share of rows that a split sends both ways when tuning starts.",
+    )
+    tol: float | Auto | None = setting(
+        "auto",
+        number("[0, 1)").or_one_of("auto", None),
+        "Tuning also stops once the validation loss no longer falls by this share. None leaves "
+        "the stop to patience.",
     )
 
 
@@ -65,7 +73,14 @@ def resolve_training(
         settings,
         max_epochs=min(wanted, 500, max(3, _MOST_VISITS // (n_rows * n_nodes))),
         patience=max(3, min(100, settings.epochs_for(300, n_rows))),
+        tol=0.001 if settings.patience == "auto" else None,
     )
+
+
+def plateau(settings: SoftSettings, steps_per_epoch: int) -> Plateau | None:
+    if settings.tol is None:
+        return None
+    return Plateau(float(settings.tol), -(-_PLATEAU_BATCHES // steps_per_epoch))
 
 
 def update_factors(layout: Layout, weights: Tensor) -> UpdateFactors:

@@ -4,7 +4,9 @@ from math import factorial
 import numpy as np
 import pytest
 import torch
+from lightning.pytorch.callbacks import LambdaCallback
 from numpy.testing import assert_allclose
+from sklearn.base import clone
 
 import tabdet
 from tests import cases
@@ -103,3 +105,22 @@ def test_shap_values_add_up_for_classes_and_members():
     model, X = cases.fit("soft-features"), cases.table()[0]
     logits = torch.tensor(model.explain(X).sum(1) + model.expected_value_)
     assert_allclose(logits.softmax(1), model.predict_proba(X), atol=1e-9)
+
+
+def test_tuning_stops_on_a_plateau_also_after_a_crash(tmp_path):
+    X, noise = cases.pseudo_random(600, 3), cases.pseudo_random(600, 1, 1)[:, 0]
+    y = X[:, 0] + 3 * noise
+    settings = {"n_members": 1, "n_estimators": 5, "batch_size": 64, "verbose": 0}
+    model = tabdet.SoftForestRegressor(**settings, learning_rate=1e-4).fit(X, y)
+    patience, history = model.settings_["patience"], model.history_
+    assert len(history["valid_loss"]) < patience / 2
+    patient = clone(model).set_params(patience=patience, max_epochs=patience).fit(X, y)
+    assert len(patient.history_["valid_loss"]) == patience
+
+    def crash(trainer, *_):
+        assert trainer.global_step < 30
+
+    model.set_params(checkpoint_dir=tmp_path)
+    with pytest.raises(AssertionError):
+        clone(model).set_params(callbacks=[LambdaCallback(on_train_batch_end=crash)]).fit(X, y)
+    assert model.fit(X, y).history_ == history
