@@ -22,6 +22,8 @@ from tabdet.tabnet.graph_pass import Graphs
 from tabdet.tabnet.network import TabNet
 
 _ROWS_FOR_IMPORTANCES = 5000
+# At full strength from the start, the penalty masks out columns that only matter together.
+_STEPS_TO_FULL_SPARSITY = 400
 
 
 class Regularisation(NamedTuple):
@@ -67,7 +69,8 @@ class TrainableNetwork:
             self._group,
             self._graphs,
         )
-        return results, self._gradient(results.detach(), rows, blends)
+        sparsity = self._regularisation.sparsity * min(1.0, (step + 1) / _STEPS_TO_FULL_SPARSITY)
+        return results, self._gradient(results.detach(), rows, blends, sparsity)
 
     def scores(self, member: int, weights: Tensor, rows: Tensor) -> Tensor:
         noise = self._regularisation.validation_noise
@@ -109,24 +112,28 @@ class TrainableNetwork:
         partners = self._X.of(member, blend.partners)
         return blend.inputs(X, partners, self._is_category, self._groups), blend
 
-    def _gradient(self, results: Tensor, rows: Tensor, blends: Sequence[Blend]) -> Tensor:
+    def _gradient(
+        self, results: Tensor, rows: Tensor, blends: Sequence[Blend], sparsity: float
+    ) -> Tensor:
         """Of each member's mean loss and penalty, for `results` (outputs + 1, members, rows)."""
         each, given = 1 / rows.shape[1], self.data.weight
         if not self._regularisation.mixing:
-            return self._gradient_towards(results, rows, given[rows] * each)
+            return self._gradient_towards(results, rows, given[rows] * each, sparsity)
         # A mixed row's loss is its two rows' losses, each by its share.
         partners, shares, _ = map(torch.stack, zip(*blends, strict=True))
         weight = torch.cat([given[rows] * (1.0 - shares), given[partners] * shares], 1)
         both = self._gradient_towards(
-            results.repeat(1, 1, 2), torch.cat([rows, partners], 1), weight * each
+            results.repeat(1, 1, 2), torch.cat([rows, partners], 1), weight * each, sparsity
         )
         return torch.add(*both.chunk(2, 2))
 
-    def _gradient_towards(self, results: Tensor, rows: Tensor, weight: Tensor) -> Tensor:
+    def _gradient_towards(
+        self, results: Tensor, rows: Tensor, weight: Tensor, sparsity: float
+    ) -> Tensor:
         gradient = torch.zeros_like(results, memory_format=torch.contiguous_format)
         objective, *terms = self.data.loss_terms(results[:-1], rows, weight)
         gradient[:-1] = objective.slopes(*terms).unflatten(1, rows.shape)
-        if sparsity := self._regularisation.sparsity:
+        if sparsity:
             losses = objective.losses(*terms).view(rows.shape)
             penalties = [[abs(scalar_total_over_rows(own)) * sparsity] for own in losses]
             gradient[-1] = weight * weight.new_tensor(penalties)

@@ -233,3 +233,10 @@ def test_a_loaded_model_trains_on_new_rows(tmp_path):
     before = model.score(X, y)
     model.set_params(warm_start=True, loss="auto", max_epochs=10).fit(X[300:], y[300:])
     assert model.settings_["loss"] == "gamma" and model.score(X, y) > max(before, 0.9)
+
+
+def test_the_sparsity_penalty_waits_for_columns_that_only_matter_together():
+    cards = np.random.default_rng(0).integers(0, 13, (4000, 8)).astype(float)
+    has_pair = (np.diff(np.sort(cards[:, :5])) == 0).any(1)
+    model = classifier(max_epochs=12, lambda_sparse=0.5).fit(cards, has_pair)
+    assert model.validation_scores_["loss"] < 0.6
