@@ -131,6 +131,12 @@ class EarlyStopper:
             return False
         return self._score(name, self._start_on(name), {}) < self.best_score
 
+    def loss_of_start(self, name: str) -> float:
+        """The best constant's loss on the watched rows that have this name."""
+        scores: dict[str, float] = {}
+        self._score(name, self._start_on(name), scores)
+        return scores[f"{name}_loss"]
+
     def misses_level(self, raw_of: Callable[[Tensor], Tensor] | None = None) -> bool:
         """Whether these raw scores, or else the best constant, are plainly too high or too low
         on the validation rows."""

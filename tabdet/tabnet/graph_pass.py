@@ -33,11 +33,11 @@ class Graphs:
         return _GraphPass(program, batch, self)
 
     def recording_for(self, program: Program, batch: Batch, weights: Tensor) -> _Recording | None:
-        shape = batch.X.shape  # It changes when a member stops.
-        self._n_steps[shape] += 1
-        if self._n_steps[shape] == 1:
+        kind = batch.X.shape, batch.dropout  # It changes when a member stops, or dropout ends.
+        self._n_steps[kind] += 1
+        if self._n_steps[kind] == 1:
             self._recording = None
-        if self._n_steps[shape] == _STEPS_BEFORE_RECORDING + 1:
+        if self._n_steps[kind] == _STEPS_BEFORE_RECORDING + 1:
             try:
                 self._recording = _Recording(program, batch, weights)
             except RuntimeError as error:

@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from math import fsum, inf
 from typing import Any
+
+from torch import Tensor
 
 from tabdet.exact import rng
 from tabdet.learning.family import Family
@@ -111,7 +115,24 @@ def _learner(
     data = TrainingData(problem, settings, setup.hardware.device)
     trainable = TrainableNetwork(network, data, setup.hardware, regularisation)
     is_trained = setup.recipe.warm_start is not None
-    return GradientLearner(trainable, [each.detach() for each in network.weights if is_trained])
+    return _NetworkLearner(trainable, [each.detach() for each in network.weights if is_trained])
+
+
+class _NetworkLearner(GradientLearner):
+    """Ends dropout on a nearly noiseless target, where its own noise would limit the fit."""
+
+    def __init__(self, trainable: TrainableNetwork, incumbents: Sequence[Tensor]) -> None:
+        super().__init__(trainable, incumbents)
+        self._network, self._low_loss, data = trainable, -inf, self.problem.data
+        if data.stop_set and (share := getattr(self.settings, "dropout_until", None)):
+            losses = [each.loss_of_start(data.stop_set) for each in self.members[: data.n_members]]
+            if (constant := fsum(losses) / len(losses)) > 0:  # A user's loss may be negative.
+                self._low_loss = share * constant
+
+    def step(self) -> None:
+        if min(self.history.get(f"{self.problem.data.stop_set}_loss", [inf])) < self._low_loss:
+            self._network.dropout = 0.0
+        super().step()
 
 
 PRETRAINING = Family(

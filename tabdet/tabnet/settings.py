@@ -112,6 +112,12 @@ class NetworkSettings(GradientSettings, Architecture):
 
 @dataclass(kw_only=True, eq=False)
 class TabNetSettings(NetworkSettings):
+    dropout_until: float | Auto | None = setting(
+        "auto",
+        number("(0, 1)").or_one_of("auto", None),
+        "Dropout ends once the validation loss is under this share of the best constant's. None "
+        "keeps it to the end.",
+    )
     lambda_sparse: float = setting(
         0.05, number("[0, inf)"), "Weight of the masks' entropy, as a share of the batch's loss."
     )
@@ -170,6 +176,7 @@ def resolve_training(
         learning_rate=blend(0.01, 0.004 if fine_tunes else 0.003),
         weight_decay=blend(0.3, 1.0),
         dropout=blend(0.15, 0.25 if fine_tunes else 0.45),
+        dropout_until=0.02 if settings.dropout == "auto" and not classifies else None,
         resampling=blend(0.0, 0.05 if fine_tunes else 0.1),
         batch_size=64 if n_rows < 1500 else 128 if n_rows < 6000 else 256,
     )

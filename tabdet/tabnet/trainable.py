@@ -44,7 +44,7 @@ class TrainableNetwork:
     ) -> None:
         self.data, (device, self._group, network._float32_device) = data, on
         settings: Any = data.settings
-        network.arithmetic, self._dropout = settings.arithmetic, float(settings.dropout)
+        network.arithmetic, self.dropout = settings.arithmetic, float(settings.dropout)
         if self._group is not None and network.arithmetic == "native":
             raise ValueError('arithmetic="native" trains on one worker: its sums are not exact.')
         self._network, self._start = network.train().to(device), data.problem.start
@@ -65,7 +65,7 @@ class TrainableNetwork:
             [(program.outputs, len(self._start)), (program.entropy, 1)],
             {member: self.weights[member] for member in active},
             noise,
-            self._dropout,
+            self.dropout,
             self._group,
             self._graphs,
         )

@@ -240,3 +240,12 @@ def test_the_sparsity_penalty_waits_for_columns_that_only_matter_together():
     has_pair = (np.diff(np.sort(cards[:, :5])) == 0).any(1)
     model = classifier(max_epochs=12, lambda_sparse=0.5).fit(cards, has_pair)
     assert model.validation_scores_["loss"] < 0.6
+
+
+def test_dropout_ends_only_on_a_nearly_noiseless_target():
+    def losses(y, **settings):
+        return regressor(max_epochs=8, **settings).fit(X, y).history_["valid_loss"]
+
+    smooth = X[:, 0] + np.sin(X[:, 1])
+    assert losses(smooth)[-1] < 0.8 * losses(smooth, dropout=0.15)[-1]
+    assert losses(SKEWED) == losses(SKEWED, dropout=0.15)
