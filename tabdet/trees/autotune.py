@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 from math import fsum
-from typing import Any, Generic
+from typing import Any, Generic, NamedTuple
 
 import torch
 from torch import Tensor
@@ -26,6 +26,16 @@ from tabdet.trees.settings import Boost
 _NOISE_IN_TIME = 0.05  # Errors within a period are correlated, so scores by time are noisier.
 # Derived columns give more to learn and make each round dearer, so the rate is higher with them.
 _HASTE_WITH_DERIVED_COLUMNS = 2.0
+_SEPARABLE = 0.1  # the share of the best constant's loss that a trial leaves
+# Hessians vanish as classes separate, so the usual penalty would slow learning to a crawl. And a
+# short trial would only show which setting learns fastest.
+_L2_IF_SEPARABLE, _ROUNDS_IF_SEPARABLE = 0.1, 120
+
+
+class _Outcome(NamedTuple):
+    score: float  # the members' mean best score
+    distance: float  # their mean rounds times the learning rate
+    separates_classes: bool
 
 
 class Trials(Generic[Boost]):
@@ -42,6 +52,7 @@ class Trials(Generic[Boost]):
         self._problem, self._n_levels, self._given = problem, n_levels, settings
         self._directions, self._device = directions, device
         self._ranking: list[Pair] | None = None
+        self._least_rounds = 0
         self._n_rows, self._n_outputs = workers.count(len(problem.data.table)), len(problem.start)
 
     def choose(self, stops_early: bool) -> Stages[tuple[Forest, Boost]]:
@@ -55,31 +66,35 @@ class Trials(Generic[Boost]):
     def _search(self) -> Stages[Boost]:
         """Change one setting at a time, and keep each change that validates better."""
         given, has_derived = self._given, bool(self._problem.data.added.sources)
-        choices: dict[str, Any] = {}
         options = defaults.worth_trying(given, self._n_rows, self._n_levels, has_derived)
-        if not options and given.learning_rate != "auto":
+        may_separate = given.l2_regularization == "auto" and _is_multiclass(self._problem)
+        if not options and not may_separate and given.learning_rate != "auto":
             return given
-        best, distance = yield from self._score(choices)
+        chosen, best = given, (yield from self._try(given))
+        if may_separate and best.separates_classes:
+            chosen = replace(given, l2_regularization=_L2_IF_SEPARABLE)
+            self._least_rounds = _ROUNDS_IF_SEPARABLE
+            best = yield from self._try(chosen)
         for name, values in options.items():
             for value in values:
                 if name == "n_pairs" and not (yield from self._best_pairs(1)):
                     break
-                score, its_distance = yield from self._score(choices | {name: value})
-                if is_better(score, best, self._problem.data):
-                    best, distance, choices[name] = score, its_distance, value
+                changes: dict[str, Any] = {name: value}
+                trial = yield from self._try(changed := replace(chosen, **changes))
+                if is_better(trial.score, best.score, self._problem.data):
+                    chosen, best = changed, trial
                     break
         haste = _HASTE_WITH_DERIVED_COLUMNS if has_derived else 1.0
-        chosen = replace(given, **choices)
-        return defaults.with_rate(chosen, distance, self._n_rows, self._n_outputs, haste)
+        return defaults.with_rate(chosen, best.distance, self._n_rows, self._n_outputs, haste)
 
-    def _score(self, choices: dict[str, Any]) -> Stages[tuple[float, float]]:
-        """The members' mean best score, and their mean rounds times the learning rate."""
-        plain = defaults.with_plain_trees(replace(self._given, **choices), self._n_rows)
-        settings = shortened(plain, self._n_outputs)
+    def _try(self, settings: Boost) -> Stages[_Outcome]:
+        plain = defaults.with_plain_trees(settings, self._n_rows)
+        settings = shortened(plain, self._n_outputs, self._least_rounds)
         pairs = yield from self._best_pairs(int(settings.n_pairs))
         booster = yield from self._run(settings, pairs, trial_members(self._n_rows))
         n_rounds = sum(member.n_best for member in booster.members)
-        return mean_score(booster), float(settings.learning_rate) * n_rounds / len(booster.members)
+        distance = float(settings.learning_rate) * n_rounds / len(booster.members)
+        return _Outcome(mean_score(booster), distance, _separates_classes(booster))
 
     def _run(
         self, settings: defaults.BoostSettings, pairs: Sequence[Pair], n_members: int
@@ -132,10 +147,21 @@ class Trials(Generic[Boost]):
         return pairing.within_limit(ranked, data.added.sources)
 
 
-def shortened(settings: Boost, n_outputs: int) -> Boost:
+def _is_multiclass(problem: Problem) -> bool:
+    return bool(problem.target and problem.target.is_classification and len(problem.start) > 2)
+
+
+def _separates_classes(trial: Booster) -> bool:
+    if not (_is_multiclass(trial.problem) and (name := trial.problem.data.stop_set)):
+        return False
+    left = fsum(member.best_scores[f"{name}_loss"] for member in trial.members)
+    return 0 <= left < _SEPARABLE * fsum(member.loss_of_start(name) for member in trial.members)
+
+
+def shortened(settings: Boost, n_outputs: int, least_rounds: int = 0) -> Boost:
     """For a trial."""
     rate, n_rounds = (0.2, 200) if n_outputs == 1 else (0.3, max(30, 300 // n_outputs))
-    n_rounds = min(n_rounds, int(settings.n_estimators))
+    n_rounds = min(max(n_rounds, least_rounds), int(settings.n_estimators))
     return replace(settings, learning_rate=rate, n_estimators=n_rounds, patience=10)
 
 

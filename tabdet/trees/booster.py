@@ -27,7 +27,7 @@ from tabdet.trees.forest import Forest
 from tabdet.trees.grower import BinnedRows, TorchGrower
 from tabdet.trees.growth_rules import Growth, Tree, from_state, in_bag, to_state
 from tabdet.trees.kernel_grower import KernelGrower
-from tabdet.trees.settings import BoostSettings
+from tabdet.trees.settings import BoostSettings, l2_of
 
 _LEAF_BITS = 44  # relative to the largest residual, so that 1,000 leaves add up exactly
 _HIGHEST_TWIN_RATE = 0.3
@@ -61,7 +61,7 @@ class Booster(EnsembleLearner):
         self._reach, self._on_kernels = problem.reach(), use_kernels(device)
         # Weights have a mean of 1. Where a few rows hold nearly all, the penalty suits the others.
         typical_weight = typical_size(table.weight[None], table.weight, 1e-300).item()
-        self._l2 = settings.l2_regularization * min(1.0, 4 * typical_weight)
+        self._l2 = l2_of(settings) * min(1.0, 4 * typical_weight)
 
         def padded(values: Tensor) -> Tensor:
             extra = problem.y.shape[1] - len(values)

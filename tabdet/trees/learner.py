@@ -63,6 +63,6 @@ BOOST = Family(
     resolve_folds=defaults.resolve_folds,
     learner=build_learner,
     fixed=("n_members", "max_bins", "n_pairs", "max_subset_levels"),
-    inherited=("loss", "learning_rate", "max_leaf_nodes", "splitter"),
+    inherited=("loss", "learning_rate", "max_leaf_nodes", "l2_regularization", "splitter"),
     shards_rows=True,
 )

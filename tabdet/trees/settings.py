@@ -44,8 +44,10 @@ class TreeSettings(Settings):
     min_samples_leaf: int | Auto = setting(
         "auto", integer(1).or_one_of("auto"), "The fewest sampled rows in a leaf."
     )
-    l2_regularization: float = setting(
-        1.0, number("[0, inf)"), "Added to a leaf's sum of Hessians, which shrinks small leaves."
+    l2_regularization: float | Auto = setting(
+        "auto",
+        number("[0, inf)").or_one_of("auto"),
+        "Added to a leaf's sum of Hessians, which shrinks small leaves.",
     )
     max_bins: int = setting(
         255, integer(2, 255), "The most bins for a column, beside the one for missing values."
@@ -123,6 +125,10 @@ def leaf_rows(n_rows: int) -> int:
     return max(1, min(10, n_rows // 100))
 
 
+def l2_of(settings: TreeSettings) -> float:
+    return 1.0 if settings.l2_regularization == "auto" else float(settings.l2_regularization)
+
+
 def suits_gpu(n_rows: int, n_columns: int, n_threads: int) -> bool:
     """Whether a tree would take the CPU longer than it takes to start a GPU's many operations."""
     return n_rows * n_columns >= 15_000_000 * n_threads
@@ -157,6 +163,7 @@ def with_plain_trees(settings: Boost, n_rows: int) -> Boost:
     return with_auto(
         with_rate(settings, 50.0 if is_large else 15.0, n_rows, 1),
         max_leaf_nodes=127 if is_large else 31,
+        l2_regularization=l2_of(settings),
         splitter="best",
         n_pairs=0,
         max_subset_levels=_SUBSET_LEVELS,

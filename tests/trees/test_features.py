@@ -93,3 +93,19 @@ def test_the_chosen_settings_give_the_same_model_without_trials():
     model = tabdet.BoostRegressor(n_estimators=20, n_members=2, verbose=0).fit(X, X[:, 0] * X[:, 1])
     again = tabdet.BoostRegressor(**model.settings_, verbose=0).fit(X, X[:, 0] * X[:, 1])
     assert model.settings_["n_pairs"] and again.fingerprint_ == model.fingerprint_
+
+
+def test_only_nearly_separable_classes_get_a_smaller_penalty():
+    X = cases.pseudo_random(600, 3)
+    by_rule, by_chance = (np.argsort(np.argsort(column)) // 200 for column in X.T[:2])
+
+    def fit(y, **settings):
+        model = tabdet.BoostClassifier(n_estimators=20, n_members=1, n_crosses=0, verbose=0)
+        return model.set_params(**settings).fit(X[:, ::2], y)
+
+    model, usual = fit(by_rule), fit(by_rule, l2_regularization=1)
+    assert (model.settings_["l2_regularization"], usual.settings_["l2_regularization"]) == (0.1, 1)
+    assert fit(by_chance).settings_["l2_regularization"] == 1
+    assert fit(by_rule, **model.settings_).fingerprint_ == model.fingerprint_
+    model.set_params(warm_start=True, n_estimators=25).fit(X[:, ::2], by_rule)
+    assert model.settings_["l2_regularization"] == 0.1
