@@ -139,7 +139,7 @@ class Averaging:
         weight_decay: float,
         update_factors: Mapping[Tensor, UpdateFactors],
     ) -> None:
-        self._weight_decay, self._update_factors, self._n_steps = weight_decay, update_factors, 0
+        self.weight_decay, self._update_factors, self._n_steps = weight_decay, update_factors, 0
         parameters = [each for group in optimizer.param_groups for each in group["params"]]
         self._anchors, self._before, self._averages = (
             {each: each.detach().clone() for each in parameters} for _ in range(3)
@@ -166,7 +166,7 @@ class Averaging:
             for each in [each for each in group["params"] if each.grad is not None]:
                 before = self._before[each]
                 rate_factors, decay_factors, pulls = self._update_factors[each]
-                decay = before * decay_factors * (float(group["lr"]) * self._weight_decay)
+                decay = before * decay_factors * (float(group["lr"]) * self.weight_decay)
                 self._before[each], self._averages[each] = _settle(
                     before + (each - before - decay) * rate_factors,
                     self._averages[each],

@@ -71,6 +71,12 @@ class Optimization:
     def rate(self) -> float:
         return float(self.optimizer.param_groups[0]["lr"])
 
+    def set_decay(self, weight_decay: float) -> None:
+        if isinstance(self._averaging, Averaging):
+            self._averaging.weight_decay = weight_decay
+        else:
+            self.optimizer.param_groups[0]["weight_decay"] = weight_decay
+
     def average(self, member: int) -> Tensor:
         return self._averaging.average(self._members[member])
 

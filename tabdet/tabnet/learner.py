@@ -119,12 +119,12 @@ def _learner(
 
 
 class _NetworkLearner(GradientLearner):
-    """Ends dropout on a nearly noiseless target, where its own noise would limit the fit."""
+    """Relaxes dropout and decay on a nearly noiseless target, where they would limit the fit."""
 
     def __init__(self, trainable: TrainableNetwork, incumbents: Sequence[Tensor]) -> None:
         super().__init__(trainable, incumbents)
         self._network, self._low_loss, data = trainable, -inf, self.problem.data
-        if data.stop_set and (share := getattr(self.settings, "dropout_until", None)):
+        if data.stop_set and (share := getattr(self.settings, "relax_below", None)):
             losses = [each.loss_of_start(data.stop_set) for each in self.members[: data.n_members]]
             if (constant := fsum(losses) / len(losses)) > 0:  # A user's loss may be negative.
                 self._low_loss = share * constant
@@ -132,6 +132,7 @@ class _NetworkLearner(GradientLearner):
     def step(self) -> None:
         if min(self.history.get(f"{self.problem.data.stop_set}_loss", [inf])) < self._low_loss:
             self._network.dropout = 0.0
+            self._optimization.set_decay(self.settings.weight_decay * 0.1)
         super().step()
 
 

@@ -112,11 +112,11 @@ class NetworkSettings(GradientSettings, Architecture):
 
 @dataclass(kw_only=True, eq=False)
 class TabNetSettings(NetworkSettings):
-    dropout_until: float | Auto | None = setting(
+    relax_below: float | Auto | None = setting(
         "auto",
         number("(0, 1)").or_one_of("auto", None),
-        "Dropout ends once the validation loss is under this share of the best constant's. None "
-        "keeps it to the end.",
+        "Once the validation loss is under this share of the best constant's, dropout ends and "
+        "weight_decay falls to a tenth. None keeps both to the end.",
     )
     lambda_sparse: float = setting(
         0.05, number("[0, inf)"), "Weight of the masks' entropy, as a share of the batch's loss."
@@ -167,6 +167,7 @@ def resolve_training(
     settings: TabNetSettings, n_rows: int, *, stops_early: bool, classifies: bool, fine_tunes: bool
 ) -> TabNetSettings:
     few = scarcity(n_rows) if classifies else 0.0
+    relaxes = not classifies and settings.dropout == settings.weight_decay == "auto"
 
     def blend(with_many: float, with_few: float) -> float:
         return round(1e4 * (with_many + few * (with_few - with_many))) / 1e4
@@ -176,7 +177,7 @@ def resolve_training(
         learning_rate=blend(0.01, 0.004 if fine_tunes else 0.003),
         weight_decay=blend(0.3, 1.0),
         dropout=blend(0.15, 0.25 if fine_tunes else 0.45),
-        dropout_until=0.02 if settings.dropout == "auto" and not classifies else None,
+        relax_below=0.02 if relaxes else None,
         resampling=blend(0.0, 0.05 if fine_tunes else 0.1),
         batch_size=64 if n_rows < 1500 else 128 if n_rows < 6000 else 256,
     )

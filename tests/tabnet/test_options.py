@@ -242,7 +242,7 @@ def test_the_sparsity_penalty_waits_for_columns_that_only_matter_together():
     assert model.validation_scores_["loss"] < 0.6
 
 
-def test_dropout_ends_only_on_a_nearly_noiseless_target():
+def test_regularisation_relaxes_only_on_a_nearly_noiseless_target():
     def losses(y, **settings):
         return regressor(max_epochs=8, **settings).fit(X, y).history_["valid_loss"]
 
