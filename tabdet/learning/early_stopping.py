@@ -59,6 +59,7 @@ class EarlyStopper:
         self.n_done = self.n_best = 0
         self.is_constant = False
         self.best_score = inf  # lower is better
+        self.lowest_loss = inf  # on the deciding rows, and scaled so that it cannot overflow
         self.best_raw = torch.empty(0)  # on the deciding rows
         self.scores: dict[str, float] = {}
         self.best_scores: dict[str, float] = {}
@@ -74,7 +75,7 @@ class EarlyStopper:
 
     def state(self) -> dict[str, Any]:
         """All but the raw scores, which belong to one worker's rows."""
-        names = "n_done", "n_best", "best_score", "scores", "best_scores"
+        names = "n_done", "n_best", "best_score", "lowest_loss", "scores", "best_scores"
         return {name: getattr(self, name) for name in (*names, "_loss_to_beat", "_plateau_end")}
 
     def restore(self, state: dict[str, Any]) -> None:
@@ -101,19 +102,20 @@ class EarlyStopper:
 
         `raw_of(rows)` gives the member's raw scores (outputs, rows).
         """
-        deciding, self.raw, self.scores = inf, {}, {}  # New ones, as a copy may share the last.
+        deciding = loss = inf
+        self.raw, self.scores = {}, {}  # New ones, as a copy may share the last.
         for name, watched in self.watched.items():
             self.raw[name] = raw_of(watched.rows).contiguous()
-            score = self._score(name, self.raw[name], self.scores)
-            deciding = score if name == self._problem.data.stop_set else deciding
+            both = self._score(name, self.raw[name], self.scores)
+            if name == self._problem.data.stop_set:
+                deciding, loss = both
         if isnan(deciding):
             raise FloatingPointError(f"stopping_metric is NaN on {self._problem.data.stop_set!r}.")
         self.n_done += 1
-        if self._plateau:
-            loss = self.scores[f"{self._problem.data.stop_set}_loss"]
-            if loss < self._loss_to_beat:
-                self._loss_to_beat = loss - self._plateau.tol * abs(loss)
-                self._plateau_end = self.n_done + max(self._plateau.n_rounds, self.n_done // 4)
+        self.lowest_loss = min(self.lowest_loss, loss)
+        if self._plateau and loss < self._loss_to_beat:
+            self._loss_to_beat = loss - self._plateau.tol * abs(loss)
+            self._plateau_end = self.n_done + max(self._plateau.n_rounds, self.n_done // 4)
         if deciding < self.best_score or self._patience == inf or self.best_score == inf:
             self.n_best, self.best_score, self.best_scores = self.n_done, deciding, {**self.scores}
             self.best_raw = self.raw.get(self._problem.data.stop_set or "", self.best_raw)
@@ -129,13 +131,11 @@ class EarlyStopper:
         name = self._problem.data.stop_set
         if name is None or not self.best_scores:
             return False
-        return self._score(name, self._start_on(name), {}) < self.best_score
+        return self._score(name, self._start_on(name), {})[0] < self.best_score
 
     def loss_of_start(self, name: str) -> float:
-        """The best constant's loss on the watched rows that have this name."""
-        scores: dict[str, float] = {}
-        self._score(name, self._start_on(name), scores)
-        return scores[f"{name}_loss"]
+        """The best constant's scaled loss on the watched rows that have this name."""
+        return self._score(name, self._start_on(name), {})[1]
 
     def misses_level(self, raw_of: Callable[[Tensor], Tensor] | None = None) -> bool:
         """Whether these raw scores, or else the best constant, are plainly too high or too low
@@ -158,7 +158,7 @@ class EarlyStopper:
         """After a change to the kept state, which now has these scores on the deciding rows."""
         assert self._problem.data.stop_set is not None
         self.best_raw, self.best_scores = raw, {**self.best_scores}
-        self.best_score = self._score(self._problem.data.stop_set, raw, self.best_scores)
+        self.best_score = self._score(self._problem.data.stop_set, raw, self.best_scores)[0]
 
     def metrics_of(self, raw: Tensor, name: str, metrics: Sequence[Metric]) -> dict[str, float]:
         """For raw scores of the watched rows that have this name."""
@@ -172,8 +172,8 @@ class EarlyStopper:
             raw += problem.offset[:, rows.cpu()]
         return raw.to(rows.device)
 
-    def _score(self, name: str, raw: Tensor, scores: dict[str, float]) -> float:
-        """Write the loss and the metrics to `scores`, and return the one that decides."""
+    def _score(self, name: str, raw: Tensor, scores: dict[str, float]) -> tuple[float, float]:
+        """Write the loss and the metrics to `scores`. Return what decides, and the scaled loss."""
         problem, watched = self._problem, self.watched[name]
         losses = watched.objective.losses(raw, watched.y, watched.weight)
         score = scalar_total_over_rows(losses) / watched.total_weight
@@ -181,10 +181,11 @@ class EarlyStopper:
         if isnan(score):
             raise FloatingPointError(f"The loss on {name!r} is NaN: training has diverged.")
         if not problem.reported:
-            return score
+            return score, score
         values = self.metrics_of(raw, name, problem.reported)
         scores |= {f"{name}_{metric}": value for metric, value in values.items()}
-        return values[problem.metric.name] * problem.metric.sign if problem.metric else score
+        metric = problem.metric
+        return values[metric.name] * metric.sign if metric else score, score
 
 
 class Twin(EarlyStopper):

@@ -124,13 +124,14 @@ class _NetworkLearner(GradientLearner):
     def __init__(self, trainable: TrainableNetwork, incumbents: Sequence[Tensor]) -> None:
         super().__init__(trainable, incumbents)
         self._network, self._low_loss, data = trainable, -inf, self.problem.data
+        self._validating = self.members[: data.n_members]
         if data.stop_set and (share := getattr(self.settings, "relax_below", None)):
-            losses = [each.loss_of_start(data.stop_set) for each in self.members[: data.n_members]]
-            if (constant := fsum(losses) / len(losses)) > 0:  # A user's loss may be negative.
+            constant = fsum(member.loss_of_start(data.stop_set) for member in self._validating)
+            if constant > 0:  # A user's loss may be negative.
                 self._low_loss = share * constant
 
     def step(self) -> None:
-        if min(self.history.get(f"{self.problem.data.stop_set}_loss", [inf])) < self._low_loss:
+        if fsum(member.lowest_loss for member in self._validating) < self._low_loss:
             self._network.dropout = 0.0
             self._optimization.set_decay(self.settings.weight_decay * 0.1)
         super().step()

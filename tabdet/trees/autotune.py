@@ -154,7 +154,7 @@ def _is_multiclass(problem: Problem) -> bool:
 def _separates_classes(trial: Booster) -> bool:
     if not (_is_multiclass(trial.problem) and (name := trial.problem.data.stop_set)):
         return False
-    left = fsum(member.best_scores[f"{name}_loss"] for member in trial.members)
+    left = fsum(member.lowest_loss for member in trial.members)
     return 0 <= left < _SEPARABLE * fsum(member.loss_of_start(name) for member in trial.members)
 
 

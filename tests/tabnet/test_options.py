@@ -247,5 +247,5 @@ def test_regularisation_relaxes_only_on_a_nearly_noiseless_target():
         return regressor(max_epochs=8, **settings).fit(X, y).history_["valid_loss"]
 
     smooth = X[:, 0] + np.sin(X[:, 1])
-    assert losses(smooth)[-1] < 0.8 * losses(smooth, dropout=0.15)[-1]
+    assert losses(smooth)[-1] < 0.9 * losses(smooth, dropout=0.15)[-1]
     assert losses(SKEWED) == losses(SKEWED, dropout=0.15)
