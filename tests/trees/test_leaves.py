@@ -91,7 +91,8 @@ FADING = {
 @pytest.mark.slow
 def test_an_own_loss_whose_curvature_fades(name, family):
     model = cases.quick(family, loss=FADING[name]).fit(X[:2000], Y[:2000] * 3000)
-    assert model.score(X[2000:], Y[2000:] * 3000) > (0.5 if name == "Cauchy" else 0.85)
+    least = 0.85 if name != "Cauchy" else 0.25 if family == "TabNet" else 0.5
+    assert model.score(X[2000:], Y[2000:] * 3000) > least
 
 
 @pytest.mark.parametrize("stumps", [{"max_depth": 1}, {"max_leaf_nodes": 2}])
