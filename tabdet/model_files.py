@@ -126,11 +126,12 @@ def _describe(estimator: Any, prefix: str, tensors: dict[str, Tensor]) -> dict[s
         own = f"{next(places)}/"
         return {"place": own, **_describe(clone(candidate), prefix + own, tensors)}
 
-    plain = plain_items(parameters, describe_listed)
+    omitted: list[str] = []
+    plain = plain_items(parameters, omitted, describe_listed)
     description = {
         "class": estimator._family.estimator(estimator._task).__name__,
         "parameters": plain,
-        "omitted": sorted(set(parameters) - set(plain)),
+        "omitted": sorted(set(omitted)),
         "estimators": nested,
     }
     if not estimator.__sklearn_is_fitted__():
@@ -147,7 +148,7 @@ def _describe(estimator: Any, prefix: str, tensors: dict[str, Tensor]) -> dict[s
         "offset_columns": fitted.encoding.offset_columns.to_json(),
         "target": None if target is None else target.to_json(),
         "structure": fitted.module.structure,
-        "settings": plain_items(fitted.settings),
+        "settings": plain_items(fitted.settings, []),
         "history": fitted.history,
         "n_iter": fitted.n_iter,
         "scores": fitted.scores,

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import PurePath
 from typing import Any
 
@@ -17,13 +16,17 @@ def _refuse(value: Any) -> Any:
     raise TypeError(type(value))
 
 
-def plain_items(values: dict[str, Any], describe: Convert = _refuse) -> dict[str, Any]:
+def plain_items(
+    values: dict[Any, Any], omitted: list[str], describe: Convert = _refuse
+) -> dict[Any, Any]:
     """Those of the values that are numbers, text, None, estimators that `describe` takes, or
-    containers of these."""
+    containers of these. The others' names are added to `omitted`, also from dicts within."""
     items = {}
     for name, value in values.items():
-        with suppress(TypeError):
-            items[name] = _to_plain(value, describe)
+        try:
+            items[name] = _to_plain(value, omitted, describe)
+        except TypeError:
+            omitted.append(str(name))
     return items
 
 
@@ -41,7 +44,7 @@ def from_plain(value: Any, restore: Convert = _refuse) -> Any:
     return value
 
 
-def _to_plain(value: Any, describe: Convert) -> Any:
+def _to_plain(value: Any, omitted: list[str], describe: Convert) -> Any:
     if hasattr(value, "tolist"):  # NumPy and pandas
         value = value.tolist()
     match value:
@@ -50,11 +53,12 @@ def _to_plain(value: Any, describe: Convert) -> Any:
         case BaseEstimator():
             return {"estimator": describe(value)}
         case tuple():
-            return {"tuple": _to_plain(list(value), describe)}
+            return {"tuple": _to_plain(list(value), omitted, describe)}
         case dict():
-            return {"dict": _to_plain(list(value.items()), describe)}
+            items = plain_items(value, omitted, describe).items()
+            return {"dict": [{"tuple": [_to_plain(k, [], describe), v]} for k, v in items]}
         case list() | range():
-            return [_to_plain(each, describe) for each in value]
+            return [_to_plain(each, omitted, describe) for each in value]
         case str() | int() | float() | None:
             return value
     return _refuse(value)

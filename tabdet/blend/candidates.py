@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import fields, replace
 from itertools import chain, count
 from typing import Any, NamedTuple
 
 from tabdet.blend.model import BLENDABLE
 from tabdet.learning.family import Family
-from tabdet.learning.prepare import Recipe
+from tabdet.learning.prepare import Recipe, has_stumps
 from tabdet.objectives.custom import couples_rows
 from tabdet.settings import check, values_of
 from tabdet.tabnet.learner import PRETRAINING, TABNET
@@ -32,8 +32,13 @@ OF_THE_BLEND = (
 class Candidate(NamedTuple):
     name: str
     family: Family
-    changes: dict[str, Any]  # its settings that are not at their defaults
+    changes: dict[str, Any]  # the settings that it gives; the others are defaults, or the blend's
     pretrainer: Any  # None, a fitted `TabNetPretrainer`, or the `changes` of one to be fitted
+
+    @property
+    def encoder(self) -> Any:
+        """The `Fitted` of a fitted pretrainer, or None."""
+        return getattr(self.pretrainer, "_fitted", None)
 
 
 def read(entries: Sequence[Any], task: str | None) -> list[Candidate]:
@@ -57,7 +62,7 @@ def reconciled(recipe: Recipe) -> Recipe:
     if settings.estimators is None:
         return recipe
     candidates = read(settings.estimators, recipe.task)
-    given = _changes(values_of(settings), type(settings))
+    given = _not_at_defaults(settings)
     agreed = {
         name: value
         for name, value in candidates[0].changes.items()
@@ -67,10 +72,12 @@ def reconciled(recipe: Recipe) -> Recipe:
     settings = replace(settings, **agreed)
     for each in candidates:
         _check_shared(each, settings)
-    encoders = [each.pretrainer._result for each in candidates if _is_fitted(each.pretrainer)]
+    encoders = [each.encoder for each in candidates if each.encoder]
     if len({encoder.fingerprint for encoder in encoders}) > 1:
         raise ValueError("The estimators share one encoding, so they need one fitted pretrainer.")
-    return recipe._replace(settings=settings, pretrained=next(iter(encoders), None))
+    is_additive = all(has_stumps(each.changes) for each in candidates)
+    encoder = next(iter(encoders), None)
+    return recipe._replace(settings=settings, pretrained=encoder, is_additive=is_additive)
 
 
 def able(candidates: list[Candidate], settings: Any, is_constrained: bool) -> list[Candidate]:
@@ -95,15 +102,17 @@ def _candidate(entry: Any, task: str | None) -> Candidate:
     given = {"model": entry} if isinstance(entry, str) else _as_dict(entry, task)
     model = given.pop("model", None)
     if not isinstance(model, str) or model not in BLENDABLE:
-        raise ValueError(f"A candidate must be a {' or '.join(BLENDABLE)}, not {model or entry!r}.")
+        raise ValueError(
+            f"A candidate must be one of {', '.join(BLENDABLE)}, not {model or entry!r}."
+        )
     family, name = BLENDABLE[model], str(given.pop("name", model))
     pretrainer = given.pop("pretrainer", None) if family is TABNET else None
     if pretrainer is not None and not _is_fitted(pretrainer):
         own = _as_dict(pretrainer, None)
         if own.pop("model", PRETRAINING.name) != PRETRAINING.name:
             raise ValueError(f"pretrainer must be a TabNetPretrainer, not {pretrainer!r}.")
-        pretrainer = _changes(own, PretrainSettings)
-    return Candidate(name, family, _changes(given, family.tasks[task][0]), pretrainer)
+        pretrainer = _checked(own, PretrainSettings)
+    return Candidate(name, family, _checked(given, family.tasks[task][0]), pretrainer)
 
 
 def _as_dict(entry: Any, task: str | None) -> dict[str, Any]:
@@ -114,27 +123,37 @@ def _as_dict(entry: Any, task: str | None) -> dict[str, Any]:
     if entry._task != task:
         raise ValueError(f"A {type(entry).__name__} is not for {task or 'pretraining'}.")
     pretrainer = {"pretrainer": entry.pretrainer} if entry._family is TABNET else {}
-    return {"model": entry._family.name, **values_of(entry._settings), **pretrainer}
+    return {"model": entry._family.name, **_not_at_defaults(entry._settings), **pretrainer}
 
 
 def _is_fitted(pretrainer: Any) -> bool:
     return getattr(pretrainer, "_family", None) is PRETRAINING and hasattr(pretrainer, "_fitted")
 
 
-def _changes(values: dict[str, Any], kind: Any) -> dict[str, Any]:
-    """Those that differ from the defaults of this class of settings, checked."""
-    defaults = {each.name: each.default for each in fields(kind)}
-    if unknown := [name for name in values if name not in defaults]:
+def _not_at_defaults(settings: Any) -> dict[str, Any]:
+    values, defaults = values_of(settings), type(settings)()
+    return {name: v for name, v in values.items() if not _is_same(v, getattr(defaults, name))}
+
+
+def _checked(values: dict[str, Any], kind: type) -> dict[str, Any]:
+    if unknown := sorted(set(values) - {each.name for each in fields(kind)}):
         raise ValueError(f"This model has no setting {unknown[0]!r}.")
     check(kind(**values))
-    if values.get("random_state") is None:  # A candidate without a seed has the blend's.
-        defaults["random_state"] = None
-    return {name: v for name, v in values.items() if not _is_same(v, defaults[name])}
+    # A candidate's seed is never drawn. Without one, it has the blend's.
+    return {name: v for name, v in values.items() if name != "random_state" or v is not None}
 
 
 def _is_same(first: Any, second: Any) -> bool:
     """`==` would compare arrays by element, and splitters by identity."""
-    return first is second or repr(first) == repr(second)
+
+    def comparable(value: Any) -> Any:
+        if hasattr(value, "items"):
+            return dict(value.items())
+        if isinstance(value, Iterable) and not isinstance(value, str):
+            return list(map(comparable, value))
+        return repr(value) if hasattr(value, "split") else value
+
+    return bool(comparable(first) == comparable(second))
 
 
 def _check_shared(candidate: Candidate, settings: Any) -> None:

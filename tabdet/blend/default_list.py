@@ -28,9 +28,10 @@ _DEEP_TREES = {
 }
 _SHALLOW_TREES = {"max_leaf_nodes": 6, "n_pairs": 0, "splitter": "best", "learning_rate": 0.1}
 _TRIED = "n_pairs", "splitter", "max_leaf_nodes", "max_subset_levels"
-# How far behind the best loss a candidate can be and still help. A network errs unlike trees.
-_USEFUL_WITHIN = {TABNET: 0.08, SOFT_FOREST: 0.0}
-_FEWEST_BATCHES, _FEWEST_EPOCHS = 300, 4
+# How far behind the best loss a candidate can be and still help, and the batches that it gets in
+# any case. A network errs unlike trees, and starts from nothing.
+_ALLOWANCES = {TABNET: (0.08, 1000), SOFT_FOREST: (0.0, 300)}
+_FEWEST_EPOCHS = 4
 
 
 def entries(effort: str, n_rows: int, n_columns: int, n_outputs: int) -> list[dict[str, Any]]:
@@ -58,17 +59,17 @@ def with_tried_settings(setup: Setup, earlier: Sequence[Fitted]) -> Setup:
 
 def stop_rule(setup: Setup, earlier: Sequence[Fitted]) -> Callable[[Any], bool] | None:
     """Gradient descent gives up once it is plain that it will not come near the best so far."""
-    margin, name = _USEFUL_WITHIN.get(setup.recipe.family), f"{setup.data.stop_set}_loss"
-    if margin is None or not setup.stops_early:
+    if setup.recipe.family not in _ALLOWANCES or not setup.stops_early:
         return None
+    (margin, n_batches), name = _ALLOWANCES[setup.recipe.family], f"{setup.data.stop_set}_loss"
     best = min(min(each.history[name]) for each in earlier)
-    return partial(_is_hopeless, name, best + margin * abs(best))
+    return partial(_is_hopeless, name, best + margin * abs(best), n_batches)
 
 
-def _is_hopeless(name: str, goal: float, learner: EnsembleLearner) -> bool:
+def _is_hopeless(name: str, goal: float, n_batches: int, learner: EnsembleLearner) -> bool:
     """Gains shrink as training goes on, so twice that of its last half is a generous forecast."""
     losses = learner.history[name]
-    if learner.n_steps < _FEWEST_BATCHES or len(losses) < _FEWEST_EPOCHS:
+    if learner.n_steps < n_batches or len(losses) < _FEWEST_EPOCHS:
         return False
     now, halfway = min(losses), min(losses[: len(losses) // 2])
     return now - 2 * (halfway - now) > goal

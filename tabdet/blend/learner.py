@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import fields, replace
 from functools import partial
 from typing import Any
@@ -33,17 +35,21 @@ def build_learner(setup: Setup) -> Stages[Selection]:
     entries = settings.estimators or default_list.entries(settings.effort, *sizes)
     listed = candidates.read(entries, setup.recipe.task)
     listed = candidates.able(listed, settings, any(setup.constrained))
-    setups = [_setup_of(each, setup, problem.link) for each in listed]  # so mistakes show at once
+    setups = []
+    for each in listed:  # all first, so that most mistakes show before any training
+        with _blaming(each):
+            setups.append(_setup_of(each, setup, settings.loss))
     trained: list[Trained] = []
     for number, (each, own) in enumerate(zip(listed, setups, strict=True), 1):
         earlier = None if settings.estimators else [other.fitted for other in trained]
-        label = f"{each.name}, {number} of {len(listed)}"
-        trained.append((yield from _labelled(_train(each, own, earlier), label)))
+        label = f"candidate {number} of {len(listed)}, {each.name}"
+        with _blaming(each):
+            trained.append((yield from _labelled(_train(each, own, earlier), label)))
     resolved = replace(settings, estimators=[each.entry for each in trained])
     return Selection(problem, resolved, trained, setup.hardware.device)
 
 
-def _setup_of(candidate: Candidate, blend: Setup, link: str) -> Setup:
+def _setup_of(candidate: Candidate, blend: Setup, loss: Any) -> Setup:
     """The blend's tables and folds, with the candidate's settings."""
     family, task, target = candidate.family, blend.recipe.task, blend.encoding.target
     kind = family.tasks[task][0]
@@ -52,14 +58,16 @@ def _setup_of(candidate: Candidate, blend: Setup, link: str) -> Setup:
     given = kind(**own, **{name: getattr(blend.recipe.settings, name) for name in shared})
     settings = replace(blend.locate(given), **{n: getattr(blend.settings, n) for n in shared})
     assert target is not None
-    if losses.entry(settings.loss, target).link != link:
+    if losses.entry(settings.loss, target).link != losses.entry(loss, target).link:
         raise ValueError(
-            f"{candidate.name} has loss={settings.loss!r}, whose raw scores cannot be averaged "
-            f"with those of the blend's loss={blend.settings.loss!r}: the link differs."
+            f"The raw scores of loss={settings.loss!r} cannot be averaged with those of the "
+            f"blend's loss={loss!r}: the link differs."
         )
     if (earlier := _earlier(candidate, blend.recipe.warm_start)) is not None:
+        if "loss" not in earlier.settings and not callable(settings.loss):
+            raise ValueError("Its loss was a function, which no file holds: set loss again.")
         settings = warm_start.continued(settings, earlier.settings, family.fixed, family.inherited)
-    encoder = blend.recipe.pretrained if hasattr(candidate.pretrainer, "_fitted") else None
+    encoder = candidate.encoder
     return replace(blend, recipe=Recipe(family, task, given, earlier, encoder), settings=settings)
 
 
@@ -73,7 +81,8 @@ def _earlier(candidate: Candidate, blend: Fitted | None) -> Fitted | None:
         if (entry["name"], entry["model"]) == (candidate.name, candidate.family.name):
             origin = {name: v for name, v in blend.origin.items() if name != "center"}
             origin |= {"center": row["center"]} if row["center"] else {}
-            return replace(blend, module=module, settings=blend.settings | entry, origin=origin)
+            shared = {name: v for name, v in blend.settings.items() if name != "loss"}
+            return replace(blend, module=module, settings=shared | entry, origin=origin)
     return None
 
 
@@ -97,22 +106,21 @@ def _train(candidate: Candidate, setup: Setup, earlier: list[Fitted] | None) -> 
 
 
 def _entry(candidate: Candidate, resolved: dict[str, Any]) -> dict[str, Any]:
-    """For `settings_`: an entry of `estimators` that gives this very candidate."""
+    """For `settings_`, in the form that `estimators` takes."""
     entry: dict[str, Any] = {"name": candidate.name, "model": candidate.family.name}
     if isinstance(candidate.pretrainer, dict):
-        entry["pretrainer"] = _plain(candidate.pretrainer)
+        entry["pretrainer"] = candidate.pretrainer
     shared = {each.name for kind, _ in BLEND.tasks.values() for each in fields(kind)}
-    shared -= {"patience", *candidate.changes} - {*OF_THE_BLEND}
-    return entry | {name: value for name, value in _plain(resolved).items() if name not in shared}
+    overridden = {"loss", "patience", *candidate.changes}.difference(OF_THE_BLEND)
+    return entry | {n: v for n, v in resolved.items() if n in overridden or n not in shared}
 
 
-def _plain(settings: dict[str, Any]) -> dict[str, Any]:
-    """Without functions, which no model file can hold."""
-    return {
-        name: value
-        for name, value in settings.items()
-        if not any(map(callable, value if isinstance(value, list | tuple) else [value]))
-    }
+@contextmanager
+def _blaming(candidate: Candidate) -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        raise ValueError(f"In the candidate {candidate.name}: {error}") from error
 
 
 def _labelled(stages: Stages[Trained], label: str) -> Stages[Trained]:
@@ -128,7 +136,7 @@ def _labelled(stages: Stages[Trained], label: str) -> Stages[Trained]:
 
 
 def _warn(name: str, message: str) -> None:
-    warnings.warn(f"{message} This is of the candidate {name}.", ConvergenceWarning, stacklevel=1)
+    warnings.warn(f"{message} (In the candidate {name}.)", ConvergenceWarning, stacklevel=1)
 
 
 BLEND = Family(

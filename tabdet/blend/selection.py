@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from functools import partial
-from itertools import permutations
+from itertools import product
 from math import fsum
 from typing import Any, NamedTuple, Self
 
@@ -89,7 +89,8 @@ class Selection(EnsembleLearner):
             }
             for at, each in enumerate(self._candidates)
         ]
-        return {"leaderboard": rows, "deciding_score": self.problem.deciding_score}
+        name = self.problem.deciding_score if self._alone else "score"
+        return {"leaderboard": rows, "deciding_score": name}
 
     def step(self) -> None:
         self.n_steps += 1
@@ -136,7 +137,11 @@ class Selection(EnsembleLearner):
             self._best = self._chosen = tuple(share * finer for share in self._latest)
 
     def _even_out(self) -> None:
-        if found := next(filter(self._is_as_good, _more_even(self._chosen)), None):
+        # A candidate that has hardly learnt anything would only pull the blend to a constant.
+        constant = fsum(each.score_of_start() for each in self._judges) / len(self._judges)
+        limit = (constant + min(self._alone)) / 2
+        takers = [at for at, score in enumerate(self._alone) if score < limit]
+        if found := next(filter(self._is_as_good, _more_even(self._chosen, takers)), None):
             self._chosen = found
         else:
             self.most_steps = self.n_steps
@@ -176,9 +181,9 @@ def _with_one_more(shares: Shares) -> list[Shares]:
     return [tuple(shares[at] + (at == taker) for at in places) for taker in places]
 
 
-def _more_even(shares: Shares) -> Iterator[Shares]:
+def _more_even(shares: Shares, takers: Sequence[int]) -> Iterator[Shares]:
     """With one share moved, across the widest gap first."""
     places = range(len(shares))
-    for giver, taker in sorted(permutations(places, 2), key=lambda p: shares[p[1]] - shares[p[0]]):
+    for giver, taker in sorted(product(places, takers), key=lambda p: shares[p[1]] - shares[p[0]]):
         if shares[giver] > shares[taker] + 1:
             yield tuple(shares[at] + (at == taker) - (at == giver) for at in places)

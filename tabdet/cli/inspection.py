@@ -132,8 +132,9 @@ def _differences(first: Any, second: Any) -> Iterator[str]:
     for name, value in sorted(first.settings_.items()):
         other = second.settings_.get(name, value)
         if name == "estimators":
-            value, other = (repr(own.get(name, asked[0][name])) for own in asked)
-        if value != other and not all(own[name] == "auto" for own in asked):
+            if repr(asked[0][name]) != repr(asked[1].get(name, asked[0][name])):
+                yield f"the estimators: {asked[0][name]!r} against {asked[1][name]!r}"
+        elif value != other and not all(own[name] == "auto" for own in asked):
             yield f"the setting {name}: {value!r} against {other!r}"
 
 

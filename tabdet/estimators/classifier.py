@@ -50,8 +50,8 @@ class Classifier(ClassifierMixin, Supervised):
                 f"{ceil(coverage / (1 - coverage) - 1e-9)} calibration rows, but calibrate was "
                 f"given {sets.calibration.n_rows}."
             )
-        thresholds = np.repeat(sets.thresholds(coverage).numpy(), [t.n_outputs for t in tasks])
-        return self._predict(X, offset).numpy() >= thresholds
+        thresholds = sets.thresholds(coverage, len(tasks)).numpy()
+        return self._predict(X, offset).numpy() >= thresholds.repeat([t.n_outputs for t in tasks])
 
     def calibrate(self, X: Any, y: Any, *, offset: Any = None) -> Self:
         """Use rows that played no part in the fit to correct the probabilities, if they are

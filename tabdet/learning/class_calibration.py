@@ -18,7 +18,7 @@ from tabdet.exact import rng
 from tabdet.exact.elementary import exp, log
 from tabdet.learning import held_out, platt
 from tabdet.learning.ensemble_learner import EnsembleLearner
-from tabdet.learning.fitted import Fitted, Runtime
+from tabdet.learning.fitted import Fitted, Inputs, Runtime
 from tabdet.learning.platt import Scaling, Scored
 from tabdet.learning.prediction_sets import PredictionSets
 from tabdet.learning.prepare import Setup
@@ -28,7 +28,7 @@ from tabdet.settings import seed_of
 from tabdet.table.table import Table
 from tabdet.table.target import Target
 
-_MOST_ROWS, _MOST_CELLS = 50_000, 2_000_000
+_MOST_ROWS, _MOST_CELLS = 10_000, 2_000_000
 _FEWEST_ROWS_TO_COMPARE = 100
 _N_FOLDS = 8
 
@@ -47,9 +47,9 @@ def on_held_out_rows(setup: Setup, learner: EnsembleLearner, fitted: Fitted) -> 
     parts = first - offset, second - offset, offset, table.target, weighted.weight, table.weight
     first, second, *others, weight = (workers.concatenate(part[rows]) for part in parts)
     tasks, scalings = _by_task(target, first, *others), []
-    has_twins = ~second[:, 0].isnan()
-    for at, twins in enumerate(_by_task(target, second, *others)):
-        pairs = tasks[at].take(has_twins), twins.take(has_twins)
+    has_two = ~second[:, 0].isnan()
+    for at, again in enumerate(_by_task(target, second, *others)):
+        pairs = tasks[at].take(has_two), again.take(has_two)
         ratio = _ensemble_ratio(*pairs, problem.data.n_members)
         shrunk = tasks[at]._replace(raw=tasks[at].raw * (1 / ratio))
         scalings.append(platt.choose(shrunk, may_shift=False))
@@ -57,7 +57,22 @@ def on_held_out_rows(setup: Setup, learner: EnsembleLearner, fitted: Fitted) -> 
     _rescale(module, scalings)
     origin = fitted.origin | {"unit": module.unit.tolist()}
     true = [task.of_true_class(scaling) for task, scaling in zip(tasks, scalings, strict=True)]
-    return replace(fitted, sets=PredictionSets().learn(torch.stack(true, 1), weight), origin=origin)
+    if not problem.data.eval_sets:  # With one, these are the finished model's already.
+        inputs = Inputs(setup.data.inputs[rows], None if table.offset is None else offset[rows])
+        true += workers.concatenate(_of_true_classes(fitted, inputs, table.target[rows])).unbind(1)
+    sets = PredictionSets().learn(torch.stack(true, 1), weight)
+    return replace(fitted, sets=sets, origin=origin)
+
+
+def _of_true_classes(fitted: Fitted, rows: Inputs, labels: Tensor) -> Tensor:
+    """(rows, tasks): their probabilities."""
+    if not len(labels):  # A worker may have no row.
+        return labels
+    sizes = [task.n_outputs for task in fitted.target.each_task]
+    shares = zip(
+        fitted.predictions(rows, Runtime()).split(sizes, 1), labels.split(1, 1), strict=True
+    )
+    return torch.cat([p.gather(1, own.long()) for p, own in shares], 1)
 
 
 def on_fresh_rows(fitted: Fitted, table: Table, on: Runtime) -> Fitted:

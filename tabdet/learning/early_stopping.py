@@ -33,17 +33,33 @@ class Watched(NamedTuple):
     objective: Objective
 
 
+class Plateau(NamedTuple):
+    """Stops a member whose validation loss has not fallen by the share `tol` for `n_rounds`
+    rounds or epochs, nor for a quarter of those before. The starting state does not count."""
+
+    tol: float
+    n_rounds: int
+
+
 class EarlyStopper:
     """One member's scores and early stopping. It counts rounds or epochs."""
 
     def __init__(
-        self, problem: Problem, watched: Mapping[str, Watched], patience: int | None, limit: int
+        self,
+        problem: Problem,
+        watched: Mapping[str, Watched],
+        patience: int | None,
+        limit: int,
+        plateau: Plateau | None = None,
     ) -> None:
         self.watched, self._problem, self._limit = watched, problem, limit
         self._patience = patience if patience and problem.data.stop_set else inf
+        self._plateau = plateau if self._patience < inf else None
+        self._loss_to_beat, self._plateau_end = inf, inf
         self.n_done = self.n_best = 0
         self.is_constant = False
         self.best_score = inf  # lower is better
+        self.lowest_loss = inf  # on the deciding rows, and scaled so that it cannot overflow
         self.best_raw = torch.empty(0)  # on the deciding rows
         self.scores: dict[str, float] = {}
         self.best_scores: dict[str, float] = {}
@@ -51,12 +67,16 @@ class EarlyStopper:
 
     @property
     def is_active(self) -> bool:
-        return self.n_done < self._limit and self.n_done - self.n_best < self._patience
+        return self.n_done < self._limit and self._has_patience
+
+    @property
+    def _has_patience(self) -> bool:
+        return self.n_done < min(self.n_best + self._patience, self._plateau_end)
 
     def state(self) -> dict[str, Any]:
         """All but the raw scores, which belong to one worker's rows."""
-        names = "n_done", "n_best", "best_score", "scores", "best_scores"
-        return {name: getattr(self, name) for name in names}
+        names = "n_done", "n_best", "best_score", "lowest_loss", "scores", "best_scores"
+        return {name: getattr(self, name) for name in (*names, "_loss_to_beat", "_plateau_end")}
 
     def restore(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -75,20 +95,27 @@ class EarlyStopper:
         """Score the state that training starts from, so that it is kept unless beaten."""
         self.record(raw_of)
         self.n_done = self.n_best = 0
+        self._loss_to_beat = self._plateau_end = inf
 
     def record(self, raw_of: Callable[[Tensor], Tensor]) -> bool:
         """Close a round or epoch, and say whether its state is the one to keep.
 
         `raw_of(rows)` gives the member's raw scores (outputs, rows).
         """
-        deciding, self.raw, self.scores = inf, {}, {}  # New ones, as a copy may share the last.
+        deciding = loss = inf
+        self.raw, self.scores = {}, {}  # New ones, as a copy may share the last.
         for name, watched in self.watched.items():
             self.raw[name] = raw_of(watched.rows).contiguous()
-            score = self._score(name, self.raw[name], self.scores)
-            deciding = score if name == self._problem.data.stop_set else deciding
+            both = self._score(name, self.raw[name], self.scores)
+            if name == self._problem.data.stop_set:
+                deciding, loss = both
         if isnan(deciding):
             raise FloatingPointError(f"stopping_metric is NaN on {self._problem.data.stop_set!r}.")
         self.n_done += 1
+        self.lowest_loss = min(self.lowest_loss, loss)
+        if self._plateau and loss < self._loss_to_beat:
+            self._loss_to_beat = loss - self._plateau.tol * abs(loss)
+            self._plateau_end = self.n_done + max(self._plateau.n_rounds, self.n_done // 4)
         if deciding < self.best_score or self._patience == inf or self.best_score == inf:
             self.n_best, self.best_score, self.best_scores = self.n_done, deciding, {**self.scores}
             self.best_raw = self.raw.get(self._problem.data.stop_set or "", self.best_raw)
@@ -97,24 +124,30 @@ class EarlyStopper:
     @property
     def is_cut_short(self) -> bool:
         """Whether its limit ended it, and not its patience."""
-        return self.n_done >= self._limit and self.n_done - self.n_best < self._patience
+        return self.n_done >= self._limit and self._has_patience
 
     def score_of(self, raw: Tensor) -> float:
         """The deciding score, where lower is better, of raw scores for the deciding rows."""
         assert self._problem.data.stop_set is not None
-        return self._score(self._problem.data.stop_set, raw, {})
+        return self._score(self._problem.data.stop_set, raw, {})[0]
+
+    def score_of_start(self) -> float:
+        """That of the best constant."""
+        return self.score_of(self._start_on(self._problem.data.stop_set or ""))
 
     def losses_of(self, raw: Tensor) -> Tensor:
-        """(rows,): likewise each of those rows' weighted loss."""
+        """(rows,): each deciding row's weighted loss."""
         own = self.watched[self._problem.data.stop_set or ""]
         return own.objective.losses(raw, own.y, own.weight)
 
     def loses_to_start(self) -> bool:
         """Whether the kept state validates worse than the best constant."""
-        name = self._problem.data.stop_set
-        if name is None or not self.best_scores:
-            return False
-        return self.score_of(self._start_on(name)) < self.best_score
+        is_judged = self._problem.data.stop_set is not None and bool(self.best_scores)
+        return is_judged and self.score_of_start() < self.best_score
+
+    def loss_of_start(self, name: str) -> float:
+        """The best constant's scaled loss on the watched rows that have this name."""
+        return self._score(name, self._start_on(name), {})[1]
 
     def misses_level(self, raw_of: Callable[[Tensor], Tensor] | None = None) -> bool:
         """Whether these raw scores, or else the best constant, are plainly too high or too low
@@ -137,7 +170,7 @@ class EarlyStopper:
         """After a change to the kept state, which now has these scores on the deciding rows."""
         assert self._problem.data.stop_set is not None
         self.best_raw, self.best_scores = raw, {**self.best_scores}
-        self.best_score = self._score(self._problem.data.stop_set, raw, self.best_scores)
+        self.best_score = self._score(self._problem.data.stop_set, raw, self.best_scores)[0]
 
     def metrics_of(self, raw: Tensor, name: str, metrics: Sequence[Metric]) -> dict[str, float]:
         """For raw scores of the watched rows that have this name."""
@@ -151,8 +184,8 @@ class EarlyStopper:
             raw += problem.offset[:, rows.cpu()]
         return raw.to(rows.device)
 
-    def _score(self, name: str, raw: Tensor, scores: dict[str, float]) -> float:
-        """Write the loss and the metrics to `scores`, and return the one that decides."""
+    def _score(self, name: str, raw: Tensor, scores: dict[str, float]) -> tuple[float, float]:
+        """Write the loss and the metrics to `scores`. Return what decides, and the scaled loss."""
         problem, watched = self._problem, self.watched[name]
         losses = watched.objective.losses(raw, watched.y, watched.weight)
         score = scalar_total_over_rows(losses) / watched.total_weight
@@ -160,10 +193,11 @@ class EarlyStopper:
         if isnan(score):
             raise FloatingPointError(f"The loss on {name!r} is NaN: training has diverged.")
         if not problem.reported:
-            return score
+            return score, score
         values = self.metrics_of(raw, name, problem.reported)
         scores |= {f"{name}_{metric}": value for metric, value in values.items()}
-        return values[problem.metric.name] * problem.metric.sign if problem.metric else score
+        metric = problem.metric
+        return values[metric.name] * metric.sign if metric else score, score
 
 
 class Twin(EarlyStopper):
@@ -202,6 +236,7 @@ def for_members(
     device: torch.device,
     only_stop_set: bool = False,
     twins_catch_up: bool = False,
+    plateau: Plateau | None = None,
 ) -> list[EarlyStopper]:
     """An `EarlyStopper` for each member, which may add up to its limit of rounds or epochs."""
     data = problem.data
@@ -227,7 +262,7 @@ def for_members(
             own["train"] = watch(data.table.sample(rng.stream(0, "watched"), size, fold.train))
         if fold.valid is not None:
             own["valid"] = watch(fold.valid.nonzero()[:, 0])
-        members.append(EarlyStopper(problem, own | shared, patience, limit))
+        members.append(EarlyStopper(problem, own | shared, patience, limit, plateau))
     return members + [Twin(problem, leader, twins_catch_up) for leader in members if data.refits]
 
 

@@ -35,6 +35,7 @@ class Recipe(NamedTuple):
     settings: Any
     warm_start: Fitted | None = None
     pretrained: Fitted | None = None
+    is_additive: bool = False  # for a blend, whose own settings do not say so
 
 
 class Hardware(NamedTuple):
@@ -72,9 +73,7 @@ class Setup:
 
     @property
     def is_additive(self) -> bool:
-        """Whoever asks for stumps wants a model without interactions."""
-        depth, leaves = (getattr(self.settings, n, None) for n in ("max_depth", "max_leaf_nodes"))
-        return depth == 1 or leaves == 2
+        return self.recipe.is_additive or has_stumps(vars(self.settings))
 
     @property
     def inherited_derivations(self) -> list[Derivation]:
@@ -106,7 +105,8 @@ class Setup:
         if "center" in earlier.origin:
             module.center.copy_(module.center.new_tensor(earlier.origin["center"]))
         if earlier.sets is not None:  # Training never saw the calibration.
-            module.center.zero_(), module.unit.fill_(1.0)
+            module.center.zero_()
+            module.unit.fill_(1.0)
         members = [*range(self.data.n_members)] * 2
         return module._of_members(members) if self.data.refits else module
 
@@ -120,6 +120,11 @@ class Setup:
             used = getattr(self.settings, name)
             values[name] = [names[at] if names else offsets.position_in_x(at) for at in used]
         return values
+
+
+def has_stumps(settings: dict[str, Any]) -> bool:
+    """Whoever asks for them wants a model without interactions."""
+    return settings.get("max_depth") == 1 or settings.get("max_leaf_nodes") == 2
 
 
 def prepare(recipe: Recipe, rows: Rows, eval_sets: dict[str, Rows], hardware: Hardware) -> Setup:

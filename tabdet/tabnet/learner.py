@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from math import fsum, inf
 from typing import Any
+
+from torch import Tensor
 
 from tabdet.exact import rng
 from tabdet.learning.family import Family
@@ -111,7 +115,26 @@ def _learner(
     data = TrainingData(problem, settings, setup.hardware.device)
     trainable = TrainableNetwork(network, data, setup.hardware, regularisation)
     is_trained = setup.recipe.warm_start is not None
-    return GradientLearner(trainable, [each.detach() for each in network.weights if is_trained])
+    return _NetworkLearner(trainable, [each.detach() for each in network.weights if is_trained])
+
+
+class _NetworkLearner(GradientLearner):
+    """Relaxes dropout and decay on a nearly noiseless target, where they would limit the fit."""
+
+    def __init__(self, trainable: TrainableNetwork, incumbents: Sequence[Tensor]) -> None:
+        super().__init__(trainable, incumbents)
+        self._network, self._low_loss, data = trainable, -inf, self.problem.data
+        self._validating = self.members[: data.n_members]
+        if data.stop_set and (share := getattr(self.settings, "relax_below", None)):
+            constant = fsum(member.loss_of_start(data.stop_set) for member in self._validating)
+            if constant > 0:  # A user's loss may be negative.
+                self._low_loss = share * constant
+
+    def step(self) -> None:
+        if fsum(member.lowest_loss for member in self._validating) < self._low_loss:
+            self._network.dropout = 0.0
+            self._optimization.set_decay(self.settings.weight_decay * 0.1)
+        super().step()
 
 
 PRETRAINING = Family(

@@ -16,7 +16,7 @@ from tabdet.blend import default_list, selection
 from tabdet.learning.gradient_settings import GradientSettings
 from tabdet.stages import Fit
 from tabdet.verify.checks import identify
-from tabdet.verify.models import UNTRIED
+from tabdet.verify.models import UNTRIED, log_cosh
 from tests import cases
 
 TREES = {"model": "Boost", "n_estimators": 40, "learning_rate": 0.2, "max_leaf_nodes": 6} | UNTRIED
@@ -179,7 +179,7 @@ def test_only_boosting_stays_under_a_constraint():
     [
         ([], "estimators must be a list"),
         ([tabdet.BoostClassifier()], r"estimators\[0\]: A BoostClassifier is not for regression"),
-        (["Boost", tabdet.BlendRegressor()], r"estimators\[1\]: A candidate must be a Boost or"),
+        (["Boost", tabdet.BlendRegressor()], r"estimators\[1\]: A candidate must be one of Boost,"),
         ([tabdet.BoostRegressor], "A candidate must be"),
         ([{"model": "Boost", "depth": 3}], "no setting 'depth'"),
         (["Boost", tabdet.TabNetRegressor(n_d=0)], "n_d must be"),
@@ -192,6 +192,30 @@ def test_only_boosting_stays_under_a_constraint():
 def test_a_wrong_list_is_refused(estimators, message):
     with pytest.raises(ValueError, match=message):
         tabdet.BlendRegressor(estimators=estimators, verbose=0).fit(X[:99], Y[:99] + 9)
+
+
+def test_a_dict_keeps_a_setting_that_equals_the_default():
+    listed = [TREES | {"quantile": 0.5, "categorical_features": [3]}, TREES]
+    model = blend(*listed, loss="quantile", quantile=0.9, categorical_features=(3,))
+    median, upper = model.fit(X[:300].round(1), Y[:300]).leaderboard_
+    assert median.score > 1.2 * upper.score
+
+
+def test_a_blend_of_stumps_has_no_interactions():
+    days = np.datetime64("2024-01-01") + np.random.default_rng(0).integers(300, size=(600, 2))
+    rows = pd.DataFrame(days, columns=["start", "end"])
+    y = abs((rows["end"] - rows["start"]).dt.days)
+    assert blend(TREES | {"max_depth": 1}).fit(rows, y).score(rows, y) < 0.5
+
+
+def test_a_candidate_s_own_loss_must_be_set_again_after_loading(tmp_path):
+    model = blend(TREES | {"loss": log_cosh}, TREES | {"n_estimators": 1})
+    model.fit(X[:99], Y[:99]).save(tmp_path / "m")
+    with pytest.warns(UserWarning, match="so loss of this BlendRegressor"):
+        model = tabdet.load(tmp_path / "m")
+    assert model.estimators == [TREES, TREES | {"n_estimators": 1}]
+    with pytest.raises(ValueError, match="In the candidate Boost: Its loss was a function"):
+        model.set_params(warm_start=True).fit(X[:99], Y[:99])
 
 
 def test_it_takes_the_settings_on_which_its_estimators_agree():
@@ -241,7 +265,7 @@ def test_pretraining_learns_nothing_of_the_targets_from_their_statistics(monkeyp
 
     data = seen[0].problem.data
     statistics = slice(data.inputs.shape[1] - 2, data.inputs.shape[1])
-    assert highest_correlation("pretraining") < 0.2 < 0.7 < highest_correlation("1 of 1")
+    assert highest_correlation("pretraining") < 0.2 < 0.7 < highest_correlation("TabNet")
 
 
 @pytest.mark.slow
@@ -262,7 +286,7 @@ def test_it_resumes_within_every_stage(tmp_path, monkeypatch):
         with pytest.raises(KeyboardInterrupt):
             model.set_params(checkpoint_dir=tmp_path).fit(X[:400], Y[:400])
     model.fit(X[:400], Y[:400])
-    assert stages[1:3] == ["TabNet, 2 of 3: pretraining", "TabNet, 2 of 3"]
+    assert stages[1:3] == [f"candidate 2 of 3, TabNet{part}" for part in (": pretraining", "")]
     assert outcome(model) == outcome(whole)
 
 
@@ -275,7 +299,7 @@ def test_there_is_one_progress_bar_and_a_module_for_lightning(capsys):
     model, X, y, weight = cases.case("blend-multiclass", verbose=1, callbacks=Callback())
     model.fit(X, y, sample_weight=weight)
     shown = capsys.readouterr().err
-    assert shown.count("\n") == 1 and "Boost, 1 of 2" in shown and "TabNet, 2 of 2" in shown
+    assert shown.count("\n") == 1 and "1 of 2, Boost" in shown and "2 of 2, TabNet" in shown
     settings = {
         k: v for k, v in cases.MODELS["blend-multiclass"].settings.items() if k != "verbose"
     }
@@ -300,7 +324,7 @@ def test_a_hopeless_default_candidate_gives_up_and_its_settings_repeat_that(monk
     listed = [trees, NETWORK | {"max_epochs": 500, "patience": 500}]
     monkeypatch.setattr(default_list, "entries", lambda *_: listed)
     model = tabdet.BlendRegressor(n_members=1, verbose=0).fit(rows, y)
-    assert model.settings_["estimators"][1]["max_epochs"] < 100
+    assert model.settings_["estimators"][1]["max_epochs"] < 200
     again = tabdet.BlendRegressor(**model.settings_, verbose=0).fit(rows, y)
     assert again.leaderboard_ == model.leaderboard_
 

@@ -62,6 +62,18 @@ def test_sets_cover_new_rows(family, tmp_path):
     assert sets[0].dtype == bool and (sets[0] <= sets[1]).all() and (sets[1] <= sets[2]).all()
 
 
+@pytest.mark.parametrize("time_column", [None, 1])
+def test_sets_cover_where_many_rows_are_alike_and_nearly_certain(time_column):
+    for seed in range(4):
+        rng = np.random.default_rng(seed)
+        y = rng.integers(3, size=600)
+        rows = np.c_[y, rng.random(600)]
+        model = cases.quick("Boost", "Classifier", n_estimators=30, time_column=time_column)
+        model.fit(rows[:300], y[:300])
+        for coverage in (0.8, 0.99):
+            assert covered(model.predict_set(rows[300:], coverage), y[300:]) > coverage - 0.07
+
+
 def test_sets_cover_rows_as_they_come_whatever_the_class_weights():
     model = cases.quick("Boost", "Classifier", class_weight={0: 20}, n_members=5).fit(X, Y)
     assert covered(model.predict_set(NEW), NEW_Y) == pytest.approx(0.9, abs=0.025)
