@@ -34,7 +34,6 @@ _N_FOLDS = 8
 
 
 def on_held_out_rows(setup: Setup, learner: EnsembleLearner, fitted: Fitted) -> Fitted:
-    """Only a factor is fitted: the loss has settled the shifts, and with them the labels."""
     problem, target = learner.problem, fitted.target
     if not held_out.has_rows(learner):
         return fitted
@@ -47,15 +46,18 @@ def on_held_out_rows(setup: Setup, learner: EnsembleLearner, fitted: Fitted) -> 
     parts = first - offset, second - offset, offset, table.target, weighted.weight, table.weight
     first, second, *others, weight = (workers.concatenate(part[rows]) for part in parts)
     tasks, scalings = _by_task(target, first, *others), []
+    # Shifts change labels. They mend classes that training has neglected, but must not undo a
+    # user's own loss, nor follow the mix of classes in an eval_set or in the latest rows.
+    may_shift = learner.settings.loss == "log_loss" and not problem.data.members_share_validation
     has_two = ~second[:, 0].isnan()
     for at, again in enumerate(_by_task(target, second, *others)):
         pairs = tasks[at].take(has_two), again.take(has_two)
         ratio = _ensemble_ratio(*pairs, problem.data.n_members)
         shrunk = tasks[at]._replace(raw=tasks[at].raw * (1 / ratio))
-        scalings.append(platt.choose(shrunk, may_shift=False))
+        scalings.append(platt.choose(shrunk, may_shift and len(shrunk.raw) > 1))
     module: Any = fitted.module
     _rescale(module, scalings)
-    origin = fitted.origin | {"unit": module.unit.tolist()}
+    origin = fitted.origin | {"scaling": [module.unit.tolist(), module.center.tolist()]}
     true = [task.of_true_class(scaling) for task, scaling in zip(tasks, scalings, strict=True)]
     if not problem.data.eval_sets:  # With one, these are the finished model's already.
         inputs = Inputs(setup.data.inputs[rows], None if table.offset is None else offset[rows])
@@ -78,8 +80,10 @@ def _of_true_classes(fitted: Fitted, rows: Inputs, labels: Tensor) -> Tensor:
 def on_fresh_rows(fitted: Fitted, table: Table, on: Runtime) -> Fitted:
     """It replaces any earlier call's calibration."""
     module: Any = copy.deepcopy(fitted.module)
-    module.center.zero_()
-    module.unit.copy_(module.unit.new_tensor(fitted.origin.get("unit", 1.0)))
+    for buffer, values in zip(
+        (module.unit, module.center), fitted.origin.get("scaling", (1, 0)), strict=True
+    ):
+        buffer.copy_(buffer.new_tensor(values))
     fitted = replace(fitted, module=module)
     raw = fitted.apply(nn.Module.__call__, table.values, on)
     offset = torch.zeros_like(raw) if table.offset is None else table.offset
@@ -96,10 +100,13 @@ def on_fresh_rows(fitted: Fitted, table: Table, on: Runtime) -> Fitted:
 def _cross_fitted(task: Scored, scaling: Scaling, fold: Tensor) -> Tensor:
     """(rows,): each true class's probability, under a scaling that has not seen the row. One that
     has would flatter it, and the sets would cover too little."""
-    true, has_shifts = task.of_true_class(scaling), bool(scaling.shifts.any())
-    for at in range(_N_FOLDS) if has_shifts or scaling.factor != 1 else ():
-        own = fold == at
-        true[own] = task.take(own).of_true_class(platt.fit(task.take(~own), has_shifts))
+    true = task.of_true_class(scaling)
+    for at in range(_N_FOLDS) if (scaling.factors != 1).any() else ():
+        own, others = task.take(fold == at), task.take(fold != at)
+        if len(own.weight) and len(others.weight):
+            refitted = Scaling.by(platt.fit_factor(others), others)
+            refitted = platt.fit_each_class(others, refitted) if scaling.shifts.any() else refitted
+            true[fold == at] = own.of_true_class(refitted)
     return true
 
 
@@ -120,10 +127,11 @@ def _ensemble_ratio(first: Scored, second: Scored, n_members: int) -> float:
     alone = Scored(*(torch.cat(both, -1) for both in zip(first, second, strict=True)))
     alone = alone._replace(weight=alone.weight * 0.5)
     mean = first._replace(raw=(first.raw + second.raw) * 0.5)
-    ratio = max(1.0, platt.fit(mean).factor / platt.fit(alone).factor)
+    ratio = max(1.0, platt.fit_factor(mean) / platt.fit_factor(alone))
     return exp(log(ratio) * held_out.extrapolation(n_members))
 
 
 def _rescale(module: Any, scalings: Sequence[Scaling]) -> None:
-    module.unit.mul_(torch.cat([torch.full_like(s.shifts, s.factor) for s in scalings]))
-    module.center.add_(torch.cat([each.shifts for each in scalings]))
+    factors, shifts = map(torch.cat, zip(*scalings, strict=True))
+    module.unit.mul_(factors)
+    module.center.mul_(factors).add_(shifts)

@@ -159,8 +159,10 @@ def test_counts_with_an_offset_column_keep_their_total():
 @pytest.mark.parametrize("name", ["three copies", "groups", "drift", "heavy weights"])
 @pytest.mark.slow
 def test_intervals_cover_and_scores_are_true_on_hard_tables(name):
-    task = hard_tables.GENERATORS[name](np.random.RandomState(0), 3000, 10_000)
-    covered, claimed_over_true = hard_tables.honesty(hard_tables.fit(blend(), task), task)
+    seeds = range(4 if name == "drift" else 1)  # Its coverage swings by 4 points between draws.
+    tasks = (hard_tables.GENERATORS[name](np.random.RandomState(at), 3000, 10_000) for at in seeds)
+    found = [hard_tables.honesty(hard_tables.fit(blend(), task), task) for task in tasks]
+    covered, claimed_over_true = np.mean(found, 0)
     assert 0.86 <= covered <= 0.94 and 0.85 <= claimed_over_true <= 1.15
 
 

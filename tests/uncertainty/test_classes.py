@@ -43,13 +43,15 @@ def test_scaling_reaches_the_least_log_loss(seed, n_classes, factor):
     weight, own = rng.uniform(0.5, 1.5, len(y)), slice(n_classes == 2, None)
 
     def loss(x):
-        scores = log_softmax(x[0] * logits + offset + np.c_[x[1:]], 0)
+        scores = log_softmax(np.c_[x[:n_classes]] * logits + offset + np.c_[x[n_classes:]], 0)
         return -np.average(scores[y, np.arange(len(y))], weights=weight)
 
     rows = platt.Scored(*map(torch.tensor, (logits[own], offset[own], y[None] * 1.0, weight)))
-    found = platt.fit(rows, has_shifts=True)
-    shifts = np.r_[[0.0] * (n_classes == 2), found.shifts]
-    assert loss(np.r_[found.factor, shifts]) < minimize(loss, np.ones(n_classes + 1)).fun + 3e-4
+    common = platt.Scaling.by(platt.fit_factor(rows), rows)
+    best = minimize(lambda x: loss(np.repeat([x[0], 0], n_classes)), [1.0])
+    assert common.factors[0] == pytest.approx(best.x[0], rel=0.02)  # The prior pulls a little.
+    found = [np.r_[[0.0] * (n_classes == 2), each] for each in platt.fit_each_class(rows, common)]
+    assert loss(np.concatenate(found)) < minimize(loss, np.ones(2 * n_classes)).fun + 3e-4
 
 
 @pytest.mark.parametrize("family", cases.FAMILIES)
@@ -93,6 +95,16 @@ def test_a_timid_model_is_sharpened_and_all_its_outputs_agree(n_classes):
     whole = cases.quick("Boost", "Classifier", n_estimators=15).fit(X, y)
     model.calibrate(new, new_y).set_params(warm_start=True, n_estimators=15).fit(X, y)
     np.testing.assert_allclose(model.predict_proba(new), whole.predict_proba(new), atol=1e-9)
+
+
+def test_a_rare_class_keeps_its_share_while_the_others_are_sharpened():
+    rng = np.random.default_rng(0)
+    rows = rng.normal(size=(12_000, 3))
+    y = np.where(rng.random(len(rows)) < 0.02, 2, rows[:, 0] > 0)
+    model = cases.quick("Boost", "Classifier", n_members=5, n_estimators=8, learning_rate=0.1)
+    p = model.fit(rows[:3000], y[:3000]).predict_proba(rows[3000:])
+    assert model.module_.center.any() and p[:, 2].mean() == pytest.approx(0.02, abs=0.006)
+    assert log_loss(y[3000:], p) < 1.25 * -(0.02 * np.log(0.02) + 0.98 * np.log(0.98))
 
 
 def test_rows_that_show_no_fault_change_no_probability_and_give_split_conformal_sets():
