@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import product
-from math import fsum
 from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor
 
 from tabdet.blend import sampled_shapley
+from tabdet.blend.judge import Judge, Shares, weights_of
 from tabdet.blend.model import Blend, weighted
 from tabdet.exact import sums
 from tabdet.learning import early_stopping
@@ -21,10 +21,6 @@ from tabdet.objectives.problem import Problem
 from tabdet.settings import seed_of
 
 _GREEDY_STEPS, _MOST_STEPS = 20, 60
-# Squared standard errors. It is under 1, which a single wild prediction would just reach.
-_NOISE = 0.8
-
-Shares = tuple[int, ...]  # by candidate; a weight is a share over their sum
 
 
 class Trained(NamedTuple):
@@ -65,11 +61,12 @@ class Selection(EnsembleLearner):
             member.watched = {n: own for n, own in member.watched.items() if n == data.stop_set}
         has_choice = data.stop_set is not None and len(candidates) > 1
         super().__init__(problem, settings, members, _MOST_STEPS if has_choice else 1)
-        self._judges = members[:1] if data.members_share_validation else members
-        self._held_out = [list(map(problem.scaled, each.held_out)) for each in candidates]
         self._background = sampled_shapley.background(data, seed_of(settings))
         self._latest: Shares = (0,) * len(candidates)
-        self._alone = [self._score(each) for each in _with_one_more(self._latest) if data.stop_set]
+        self._alone: list[float] = []
+        if data.stop_set is not None:
+            self._judge = Judge(problem, members, [each.held_out for each in candidates])
+            self._alone = list(map(self._judge.score, _with_one_more(self._latest)))
         self._best: Shares = self._latest
         self._chosen: Shares = (1,) * len(candidates)
 
@@ -84,7 +81,7 @@ class Selection(EnsembleLearner):
             {
                 "name": each.entry["name"],
                 "score": self._alone[at] * unit if self._alone else None,
-                "weight": _weights(self._chosen)[at],
+                "weight": weights_of(self._chosen)[at],
                 "center": each.fitted.origin.get("center"),
             }
             for at, each in enumerate(self._candidates)
@@ -101,7 +98,7 @@ class Selection(EnsembleLearner):
         else:
             self._even_out()
         for index, member in enumerate(self.members):
-            member.record(partial(self._raw_of, index, self._chosen))
+            member.record(partial(self._raw_of, index))
         self._record()
 
     def result(self) -> Blend:
@@ -127,53 +124,32 @@ class Selection(EnsembleLearner):
         self._latest, self._best, self._chosen = state["shares"]
         self.most_steps = state["most_steps"]
         for index, member in enumerate(self.members):
-            member.recall_best(partial(self._raw_of, index, self._chosen))
-            member.recall_last(partial(self._raw_of, index, self._chosen))
+            member.recall_best(partial(self._raw_of, index))
+            member.recall_last(partial(self._raw_of, index))
 
     def _add_a_share(self) -> None:
-        self._latest = min(_with_one_more(self._latest), key=self._score)
-        if not any(self._best) or self._score(self._latest) < self._score(self._best):
+        forecast = self._judge.forecast
+        self._latest = min(_with_one_more(self._latest), key=forecast)
+        if not any(self._best) or forecast(self._latest) < forecast(self._best):
             finer = -(-_GREEDY_STEPS // sum(self._latest))  # so that moving a share is a small step
             self._best = self._chosen = tuple(share * finer for share in self._latest)
 
     def _even_out(self) -> None:
         # A candidate that has hardly learnt anything would only pull the blend to a constant.
-        constant = fsum(each.score_of_start() for each in self._judges) / len(self._judges)
-        limit = (constant + min(self._alone)) / 2
+        limit = (self._judge.score_of_constant() + min(self._alone)) / 2
         takers = [at for at, score in enumerate(self._alone) if score < limit]
-        if found := next(filter(self._is_as_good, _more_even(self._chosen, takers)), None):
+        is_as_good = partial(self._judge.are_alike, self._best)
+        if found := next(filter(is_as_good, _more_even(self._chosen, takers)), None):
             self._chosen = found
         else:
             self.most_steps = self.n_steps
 
-    def _is_as_good(self, shares: Shares) -> bool:
-        """Whether the rows' losses differ from the best blend's by less than chance makes them."""
-        changes = torch.cat(
-            [
-                each.losses_of(self._raw_of(at, shares))
-                - each.losses_of(self._raw_of(at, self._best))
-                for at, each in enumerate(self._judges)
-            ]
-        )
-        total, squares = (sums.total(each, 0).item() for each in (changes, changes * changes))
-        return total * total < _NOISE * squares
-
     def _kept(self) -> list[tuple[Trained, float]]:
-        pairs = zip(self._candidates, _weights(self._chosen), strict=True)
+        pairs = zip(self._candidates, weights_of(self._chosen), strict=True)
         return [(each, weight) for each, weight in pairs if weight]
 
-    def _raw_of(self, member: int, shares: Shares, rows: Any = None) -> Tensor:
-        """(outputs, the member's validation rows)."""
-        pairs = zip(self._held_out, _weights(shares), strict=True)
-        return weighted(*zip(*((own[member], w) for own, w in pairs if w), strict=True))
-
-    def _score(self, shares: Shares) -> float:
-        scores = [each.score_of(self._raw_of(at, shares)) for at, each in enumerate(self._judges)]
-        return fsum(scores) / len(scores)
-
-
-def _weights(shares: Shares) -> list[float]:
-    return [share / sum(shares) for share in shares]
+    def _raw_of(self, member: int, rows: Tensor) -> Tensor:
+        return self._judge.raw_of(member, self._chosen)
 
 
 def _with_one_more(shares: Shares) -> list[Shares]:

@@ -15,10 +15,10 @@ import torch
 from torch import Tensor, nn
 
 from tabdet.exact import rng
-from tabdet.exact.elementary import exp, log
 from tabdet.learning import held_out, platt
 from tabdet.learning.ensemble_learner import EnsembleLearner
 from tabdet.learning.fitted import Fitted, Inputs, Runtime
+from tabdet.learning.member_noise import Pairs
 from tabdet.learning.platt import Scaling, Scored
 from tabdet.learning.prediction_sets import PredictionSets
 from tabdet.learning.prepare import Setup
@@ -29,7 +29,6 @@ from tabdet.table.table import Table
 from tabdet.table.target import Target
 
 _MOST_ROWS, _MOST_CELLS = 10_000, 2_000_000
-_FEWEST_ROWS_TO_COMPARE = 100
 _N_FOLDS = 8
 
 
@@ -45,20 +44,20 @@ def on_held_out_rows(setup: Setup, learner: EnsembleLearner, fitted: Fitted) -> 
     offset = torch.zeros_like(first) if table.offset is None else table.offset
     parts = first - offset, second - offset, offset, table.target, weighted.weight, table.weight
     first, second, *others, weight = (workers.concatenate(part[rows]) for part in parts)
-    tasks, scalings = _by_task(target, first, *others), []
     # Shifts change labels. They mend classes that training has neglected, but must not undo a
     # user's own loss, nor follow the mix of classes in an eval_set or in the latest rows.
     may_shift = learner.settings.loss == "log_loss" and not problem.data.members_share_validation
-    has_two = ~second[:, 0].isnan()
-    for at, again in enumerate(_by_task(target, second, *others)):
-        pairs = tasks[at].take(has_two), again.take(has_two)
-        ratio = _ensemble_ratio(*pairs, problem.data.n_members)
-        shrunk = tasks[at]._replace(raw=tasks[at].raw * (1 / ratio))
-        scalings.append(platt.choose(shrunk, may_shift and len(shrunk.raw) > 1))
+    has_two, scalings, true = ~second[:, 0].isnan(), [], []
+    for task, again in zip(
+        *(_by_task(target, raw, *others) for raw in (first, second)), strict=True
+    ):
+        pairs = Pairs(task.take(has_two), again.take(has_two), problem.data.n_members)
+        shrunk = task._replace(raw=task.raw * (1 / pairs.factor_ratio()))
+        scalings.append(scaling := platt.choose(shrunk, may_shift and len(task.raw) > 1))
+        true.append(pairs.denoised(task.of_true_class(scaling), scaling))
     module: Any = fitted.module
     _rescale(module, scalings)
     origin = fitted.origin | {"scaling": [module.unit.tolist(), module.center.tolist()]}
-    true = [task.of_true_class(scaling) for task, scaling in zip(tasks, scalings, strict=True)]
     if not problem.data.eval_sets:  # With one, these are the finished model's already.
         inputs = Inputs(setup.data.inputs[rows], None if table.offset is None else offset[rows])
         true += workers.concatenate(_of_true_classes(fitted, inputs, table.target[rows])).unbind(1)
@@ -117,18 +116,6 @@ def _by_task(
     sizes = [task.n_scores for task in target.each_task]
     parts = zip(raw.T.split(sizes), offset.T.split(sizes), labels.T.split(1), strict=True)
     return [Scored(*own, weight) for own in parts]
-
-
-def _ensemble_ratio(first: Scored, second: Scored, n_members: int) -> float:
-    """How much higher the best factor is for the members' mean than for one, whose logits are
-    noisier. Rows that two members held out show that."""
-    if len(first.weight) < _FEWEST_ROWS_TO_COMPARE:
-        return 1.0
-    alone = Scored(*(torch.cat(both, -1) for both in zip(first, second, strict=True)))
-    alone = alone._replace(weight=alone.weight * 0.5)
-    mean = first._replace(raw=(first.raw + second.raw) * 0.5)
-    ratio = max(1.0, platt.fit_factor(mean) / platt.fit_factor(alone))
-    return exp(log(ratio) * held_out.extrapolation(n_members))
 
 
 def _rescale(module: Any, scalings: Sequence[Scaling]) -> None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
@@ -30,7 +30,11 @@ def by_row(learner: EnsembleLearner, convert: Callable[[Tensor], Tensor]) -> tup
     best = [member.best_raw for member in learner.members[: data.n_members]]
     if data.members_share_validation:  # No member saw these rows, so they judge the members' mean.
         best = [sums.mean_in_order(best)]
-    results = [convert(raw).T.cpu() for raw in best]
+    return first_and_second(data, [convert(raw).T.cpu() for raw in best])
+
+
+def first_and_second(data: Data, results: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+    """As `by_row`, from each member's (validation rows, any)."""
     shape = 2, len(table_of(data)), results[0].shape[1]
     first, second = torch.full(shape, torch.nan, dtype=torch.float64)
     for fold, own in zip(data.folds, results, strict=False):

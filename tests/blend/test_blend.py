@@ -12,9 +12,15 @@ from sklearn.base import clone
 
 import tabdet
 from benchmarks import hard_tables
-from tabdet.blend import default_list, selection
+from tabdet.blend import default_list, judge
+from tabdet.blend.learner import BLEND
+from tabdet.blend.selection import Selection, Trained
+from tabdet.blend.settings import BlendRegressorSettings
 from tabdet.learning.gradient_settings import GradientSettings
+from tabdet.learning.prepare import Hardware, Recipe, prepare
+from tabdet.objectives import supervised
 from tabdet.stages import Fit
+from tabdet.table.table import Rows
 from tabdet.verify.checks import identify
 from tabdet.verify.models import UNTRIED, log_cosh
 from tests import cases
@@ -90,8 +96,28 @@ def test_few_validation_rows_mislead_it_less_than_greedy_steps_alone(monkeypatch
         return np.mean([each.score(NEW, NEW_Y) for each in fits])
 
     guarded = mean_score()
-    monkeypatch.setattr(selection, "_NOISE", 0.0)
+    monkeypatch.setattr(judge, "_NOISE", 0.0)
     assert guarded > mean_score()
+
+
+def test_weights_allow_for_the_noise_that_averaging_members_removes():
+    recipe = Recipe(BLEND, "regression", BlendRegressorSettings(n_crosses=0))
+    setup = prepare(recipe, Rows(NEW, NEW_Y), {}, Hardware())
+    problem, settings = supervised.build(setup.encoding.target, setup.data, setup.settings)
+    rng = np.random.default_rng(0)
+    bias, noise = rng.normal(size=len(NEW)), rng.normal(size=(6, len(NEW)))
+    errors = [[bias] * 6, noise]  # The members of one candidate err alike, and of the other apart.
+    masks = [fold.valid.numpy() for fold in setup.data.folds]
+    candidates = [
+        Trained(
+            None, {}, [torch.tensor((NEW_Y + e)[None, m]) for e, m in zip(own, masks, strict=True)]
+        )
+        for own in errors
+    ]
+    learner = Selection(problem, settings, candidates, torch.device("cpu"))
+    while not learner.is_done:
+        learner.step()
+    assert judge.weights_of(learner._chosen)[1] == pytest.approx(6 / 7, abs=0.06)
 
 
 def test_a_useless_candidate_is_dropped_and_the_leaderboard_says_so(tmp_path):

@@ -14,6 +14,7 @@ from sklearn.metrics import log_loss
 
 import tabdet
 from tabdet.learning import platt
+from tabdet.learning.member_noise import Pairs
 from tests import cases
 
 
@@ -74,6 +75,21 @@ def test_sets_cover_where_many_rows_are_alike_and_nearly_certain(time_column):
         model.fit(rows[:300], y[:300])
         for coverage in (0.8, 0.99):
             assert covered(model.predict_set(rows[300:], coverage), y[300:]) > coverage - 0.07
+
+
+def test_noisy_members_scores_are_moved_to_those_of_their_mean():
+    rng = np.random.default_rng(0)
+    members = 3 + rng.normal(size=8000) + 2 * rng.normal(size=(6, 8000))  # log odds of the truth
+    zeros = torch.zeros(1, 8000, dtype=torch.float64)
+    first, second = (
+        platt.Scored(torch.tensor(own[None]), zeros, zeros + 1, zeros[0] + 1) for own in members[:2]
+    )
+    identity = platt.Scaling.by(1.0, first)
+    moved = Pairs(first, second, 6).denoised(first.of_true_class(identity), identity)
+    covers = [
+        np.mean(expit(members.mean(0)) >= np.quantile(p, 0.1)) for p in (moved, expit(members[0]))
+    ]
+    assert covers[0] == pytest.approx(0.9, abs=0.04) and covers[1] > 0.98
 
 
 def test_sets_cover_rows_as_they_come_whatever_the_class_weights():
