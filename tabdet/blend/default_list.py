@@ -26,7 +26,13 @@ _DEEP_TREES = {
     "subsample": 1.0,
     "learning_rate": 0.08,
 }
-_SHALLOW_TREES = {"max_leaf_nodes": 6, "n_pairs": 0, "splitter": "best", "learning_rate": 0.1}
+_PLAIN_TREES = {
+    "splitter": "best",
+    "n_pairs": 0,
+    "max_leaf_nodes": 127,
+    "min_samples_leaf": 3,
+    "learning_rate": 0.06,
+}
 _TRIED = "n_pairs", "splitter", "max_leaf_nodes", "max_subset_levels"
 # How far behind the best loss a candidate can be and still help, and the batches that it gets in
 # any case. A network errs unlike trees, and starts from nothing.
@@ -34,14 +40,16 @@ _ALLOWANCES = {TABNET: (0.08, 1000), SOFT_FOREST: (0.0, 300)}
 _FEWEST_EPOCHS = 4
 
 
-def entries(effort: str, n_rows: int, n_columns: int, n_outputs: int) -> list[dict[str, Any]]:
+def entries(
+    effort: str, n_rows: int, n_columns: int, n_outputs: int, classifies: bool
+) -> list[dict[str, Any]]:
     """In the form that `estimators` takes. Boosting comes first."""
     deep = "low" if n_columns <= _MOST_COLUMNS and n_outputs <= _MOST_OUTPUTS else "high"
-    pretrained = "medium" if n_rows <= _MOST_ROWS_TO_PRETRAIN else "high"
+    pretrained = "medium" if classifies and n_rows <= _MOST_ROWS_TO_PRETRAIN else "high"
     all_entries: list[tuple[str, dict[str, Any]]] = [
         ("low", {"model": "Boost"}),
         (deep, {"model": "Boost", "name": "Deep trees", **_DEEP_TREES}),
-        ("high", {"model": "Boost", "name": "Shallow trees", **_SHALLOW_TREES}),
+        ("high", {"model": "Boost", "name": "Plain trees", **_PLAIN_TREES}),
         ("low", {"model": "TabNet"}),
         (pretrained, {"model": "TabNet", "name": "Pretrained TabNet", "pretrainer": {}}),
         ("medium", {"model": "SoftForest"}),

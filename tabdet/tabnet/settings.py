@@ -26,6 +26,7 @@ from tabdet.settings import (
 )
 
 _MOST_ROWS_TO_BAG = 100_000
+_ROWS_FOR_SMALL_BATCHES = 1500
 
 
 class Design(NamedTuple):
@@ -179,9 +180,10 @@ def resolve_training(
         dropout=blend(0.15, 0.25 if fine_tunes else 0.45),
         relax_below=0.02 if relaxes else None,
         resampling=blend(0.0, 0.05 if fine_tunes else 0.1),
-        batch_size=64 if n_rows < 1500 else 128 if n_rows < 6000 else 256,
+        batch_size=64 if n_rows < _ROWS_FOR_SMALL_BATCHES else 128 if n_rows < 6000 else 256,
     )
-    n_steps = max(3000, n_rows // 4) if stops_early else max(600, n_rows // 8)
+    least = 6000 if n_rows < _ROWS_FOR_SMALL_BATCHES else 3000  # Small batches are cheap.
+    n_steps = max(least, n_rows // 4) if stops_early else max(600, n_rows // 8)
     return _with_schedule(settings, n_rows, min(n_steps, 30_000), patience=500)
 
 
