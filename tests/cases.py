@@ -63,6 +63,13 @@ def quick(family, kind="Regressor", **settings):
     return getattr(tabdet, family + kind)(**common | trees | _QUICK[family] | settings)
 
 
+def uncalibrated(classifier):
+    """As training left it, which is what `history_` and loggers have scored."""
+    classifier.module_.unit.fill_(1.0)
+    classifier.module_.center.zero_()
+    return classifier
+
+
 def coverage(model, X, y):
     low, high = model.predict_interval(X, 0.9).T
     return np.mean((low <= y) & (y <= high))

@@ -16,6 +16,7 @@ from torch import Tensor, nn
 
 from tabdet.exact import rng
 from tabdet.learning import held_out, platt
+from tabdet.learning.early_stopping import final_scores
 from tabdet.learning.ensemble_learner import EnsembleLearner
 from tabdet.learning.fitted import Fitted, Inputs, Runtime
 from tabdet.learning.member_noise import Pairs
@@ -23,6 +24,7 @@ from tabdet.learning.platt import Scaling, Scored
 from tabdet.learning.prediction_sets import PredictionSets
 from tabdet.learning.prepare import Setup
 from tabdet.objectives import links
+from tabdet.objectives.tasks import losses_and_class_weights, weigh_classes
 from tabdet.parallel import workers
 from tabdet.settings import seed_of
 from tabdet.table.table import Table
@@ -33,36 +35,61 @@ _N_FOLDS = 8
 
 
 def on_held_out_rows(setup: Setup, learner: EnsembleLearner, fitted: Fitted) -> Fitted:
-    problem, target = learner.problem, fitted.target
+    """It changes the module, and the learner's members to match."""
+    problem, target, data = learner.problem, fitted.target, setup.data
     if not held_out.has_rows(learner):
         return fitted
-    first, second = held_out.by_row(learner, problem.unscaled)
-    # The probabilities are to follow any class_weight, while sets cover rows as they come.
-    table, weighted = held_out.table_of(setup.data), held_out.table_of(problem.data)
+    table, (first, second) = held_out.table_of(data), held_out.by_row(learner, problem.unscaled)
     size = min(_MOST_ROWS, _MOST_CELLS // target.n_outputs)
     rows = table.sample(rng.stream(seed_of(setup.settings), "sets"), size, ~first[:, 0].isnan())
     offset = torch.zeros_like(first) if table.offset is None else table.offset
-    parts = first - offset, second - offset, offset, table.target, weighted.weight, table.weight
-    first, second, *others, weight = (workers.concatenate(part[rows]) for part in parts)
-    # Shifts change labels. They mend classes that training has neglected, but must not undo a
-    # user's own loss, nor follow the mix of classes in an eval_set or in the latest rows.
-    may_shift = learner.settings.loss == "log_loss" and not problem.data.members_share_validation
+    parts = first - offset, second - offset, offset, table.target, table.weight
+    first, second, *others = (workers.concatenate(part[rows]) for part in parts)
     has_two, scalings, true = ~second[:, 0].isnan(), [], []
-    for task, again in zip(
-        *(_by_task(target, raw, *others) for raw in (first, second)), strict=True
-    ):
-        pairs = Pairs(task.take(has_two), again.take(has_two), problem.data.n_members)
-        shrunk = task._replace(raw=task.raw * (1 / pairs.factor_ratio()))
-        scalings.append(scaling := platt.choose(shrunk, may_shift and len(task.raw) > 1))
+    losses, class_weights = losses_and_class_weights(learner.settings, len(target.each_task))
+    repeats_training = setup.origin["eval_sets"][-1:] == [setup.origin["data"]]
+    agains = _by_task(target, second, *others)
+    for at, task in enumerate(_by_task(target, first, *others)):
+        # The probabilities are to follow any class_weight, while sets cover rows as they come.
+        weight = task.weight * _class_weights(class_weights[at], setup, at)[task.labels[0].long()]
+        task, again = task._replace(weight=weight), agains[at]._replace(weight=weight)
+        pairs = Pairs(task.take(has_two), again.take(has_two), data.n_members)
+        scaling = Scaling.by(1.0, task)
+        if not callable(losses[at]) and not repeats_training:  # A user's own loss has its own aim.
+            # Shifts would follow the mix of classes in an eval_set, or in the latest rows.
+            may_shift = len(task.raw) > 1 and not data.members_share_validation
+            shrunk = task._replace(raw=task.raw * (1 / pairs.factor_ratio()))
+            scaling = platt.choose(shrunk, may_shift)
+        scalings.append(scaling)
         true.append(pairs.denoised(task.of_true_class(scaling), scaling))
+    fitted = _with_scalings(fitted, learner, scalings)
+    if not data.eval_sets:  # With one, these are the finished model's already.
+        inputs = Inputs(data.inputs[rows], None if table.offset is None else offset[rows])
+        true += workers.concatenate(_of_true_classes(fitted, inputs, table.target[rows])).unbind(1)
+    with workers.joined(None):  # Every worker has gathered all of these rows.
+        return replace(fitted, sets=PredictionSets().learn(torch.stack(true, 1), others[-1]))
+
+
+def _class_weights(choice: Any, setup: Setup, at: int) -> Tensor:
+    """(classes,), for one task."""
+    assert setup.encoding.target is not None
+    task, table = setup.encoding.target.each_task[at], setup.data.table
+    return weigh_classes(choice or {}, task, replace(table, target=table.target[:, at, None]))
+
+
+def _with_scalings(fitted: Fitted, learner: EnsembleLearner, scalings: list[Scaling]) -> Fitted:
     module: Any = fitted.module
     _rescale(module, scalings)
+    if (module.unit == 1).all():
+        return fitted
+    problem, members = learner.problem, learner.members[: learner.problem.data.n_members]
+    for member in members:
+        raw, rows = member.best_raw.cpu(), member.watched[problem.data.stop_set or ""].rows.cpu()
+        offset = 0.0 if problem.offset is None else problem.offset[:, rows]
+        raw = (raw - offset) * module.unit[:, None] + module.center[:, None] + offset
+        member.rescore(raw.to(member.best_raw.device))
     origin = fitted.origin | {"scaling": [module.unit.tolist(), module.center.tolist()]}
-    if not problem.data.eval_sets:  # With one, these are the finished model's already.
-        inputs = Inputs(setup.data.inputs[rows], None if table.offset is None else offset[rows])
-        true += workers.concatenate(_of_true_classes(fitted, inputs, table.target[rows])).unbind(1)
-    sets = PredictionSets().learn(torch.stack(true, 1), weight)
-    return replace(fitted, sets=sets, origin=origin)
+    return replace(fitted, scores=final_scores(problem, members), origin=origin)
 
 
 def _of_true_classes(fitted: Fitted, rows: Inputs, labels: Tensor) -> Tensor:

@@ -30,7 +30,7 @@ def test_each_task_keeps_its_labels_and_scores_are_their_mean():
         map(metrics.log_loss, (Y[name][800:] for name in Y), model.predict_proba(X[800:]))
     )
     best = {name: scores[model.n_iter_[0] - 1] for name, scores in model.history_.items()}
-    assert best["valid_loss"] == pytest.approx(np.mean(losses))
+    assert best["valid_loss"] > model.validation_scores_["loss"] == pytest.approx(np.mean(losses))
     assert best["valid_accuracy"] == pytest.approx(right.mean())
     assert model.score(X[800:], Y[800:]) == pytest.approx(right.mean())
 

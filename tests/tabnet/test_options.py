@@ -91,7 +91,7 @@ def test_metrics_are_recorded_for_every_named_set():
     best = model.n_iter_[0] - 1
     assert best == np.argmax(history["south_recall"])
     for name, (rows, truth) in sets.items():
-        p = model.predict_proba(rows)[:, 1]
+        p = cases.uncalibrated(model).predict_proba(rows)[:, 1]
         expected = (
             metrics.log_loss(truth, p),
             metrics.balanced_accuracy_score(truth, p > 0.5),

@@ -77,7 +77,11 @@ def test_logged_scores_are_the_models_own(name, tmp_path):
     logged = pd.read_csv(f"{logger.log_dir}/metrics.csv").iloc[-1]
     X, y = X[300:], y[300:]
     if name == "boost-binary":
-        assert logged["last_loss"] == pytest.approx(log_loss(y, model.predict_proba(X)))
+        assert model.validation_scores_["loss"] == pytest.approx(
+            log_loss(y, model.predict_proba(X))
+        )
+        p = cases.uncalibrated(model).predict_proba(X)
+        assert logged["last_loss"] == pytest.approx(log_loss(y, p))
         assert logged["last_accuracy"] == pytest.approx(accuracy_score(y, model.predict(X)))
         assert logged["last_auc"] == pytest.approx(roc_auc_score(y, model.predict_proba(X)[:, 1]))
     else:

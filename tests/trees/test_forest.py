@@ -150,7 +150,8 @@ def test_stages_equal_shorter_fits(name, kernels):
     model, X = cases.fit(name, patience=None), cases.table()[0]
     stages = list(getattr(model, "staged_predict_proba", model.staged_predict)(X))
     assert len(stages) == 6 and np.array_equal(stages[-1], cases.outputs(model, X))
-    assert np.array_equal(
-        stages[1], cases.outputs(cases.fit(name, patience=None, n_estimators=2), X)
-    )
+    shorter = cases.fit(name, patience=None, n_estimators=2)
+    for buffer in ("unit", "center"):  # Every stage of a classifier has its final calibration.
+        getattr(shorter.module_, buffer).copy_(getattr(model.module_, buffer))
+    assert np.array_equal(stages[1], cases.outputs(shorter, X))
     assert np.array_equal(list(model.staged_predict(X))[-1], model.predict(X))

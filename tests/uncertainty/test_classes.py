@@ -156,6 +156,13 @@ def test_small_calibration_sets_cover_on_average_even_where_they_change_the_prob
     assert np.mean(found) == pytest.approx(0.905, abs=0.017)
 
 
+def test_each_task_s_calibration_follows_its_class_weights():
+    y = np.c_[Y == 0, Y == 0]
+    model = tabdet.TabNetMultiTaskClassifier(**cases.NETWORK, class_weight=[{True: 8}, None])
+    weighted, plain = (p[:, 1].mean() for p in model.fit(X, y).predict_proba(NEW))
+    assert weighted > 0.55 and plain == pytest.approx(1 / 3, abs=0.06)
+
+
 def test_each_task_has_its_sets():
     model = tabdet.TabNetMultiTaskClassifier(**cases.NETWORK).fit(X, np.c_[Y, Y == 1])
     for _ in range(2):
