@@ -55,9 +55,11 @@ def on_held_out_rows(setup: Setup, learner: EnsembleLearner, fitted: Fitted) -> 
         task, again = task._replace(weight=weight), agains[at]._replace(weight=weight)
         pairs = Pairs(task.take(has_two), again.take(has_two), data.n_members)
         scaling = Scaling.by(1.0, task)
-        if not callable(losses[at]) and not repeats_training:  # A user's own loss has its own aim.
-            # Shifts would follow the mix of classes in an eval_set, or in the latest rows.
-            may_shift = len(task.raw) > 1 and not data.members_share_validation
+        if not repeats_training:
+            # Shifts would undo a user's own loss, or follow the mix of classes in an eval_set or
+            # in the latest rows.
+            is_free = not callable(losses[at]) and not data.members_share_validation
+            may_shift = len(task.raw) > 1 and is_free
             shrunk = task._replace(raw=task.raw * (1 / pairs.factor_ratio()))
             scaling = platt.choose(shrunk, may_shift)
         scalings.append(scaling)
