@@ -98,7 +98,9 @@ class _Model(BaseEstimator):
     def best_cost(self) -> float:
         """The score that decided the stop: the last metric on the last set."""
         metric = getattr(self._model, "stopping_metric", "loss")
-        scores = self._model.validation_scores_ or {"loss": self.history["loss"][-1]}
+        fitted = self._model._result
+        scores = fitted.origin.get("scores_before_scaling", fitted.scores)  # as in `history`
+        scores = scores or {"loss": self.history["loss"][-1]}
         return scores[getattr(metric, "__name__", metric)]
 
     @property

@@ -91,6 +91,7 @@ def _with_scalings(fitted: Fitted, learner: EnsembleLearner, scalings: list[Scal
         raw = (raw - offset) * module.unit[:, None] + module.center[:, None] + offset
         member.rescore(raw.to(member.best_raw.device))
     origin = fitted.origin | {"scaling": [module.unit.tolist(), module.center.tolist()]}
+    origin["scores_before_scaling"] = fitted.scores
     return replace(fitted, scores=final_scores(problem, members), origin=origin)
 
 
