@@ -16,7 +16,6 @@ from tabdet.exact.compiler import formula, kernel, use_kernels
 from tabdet.exact.primitives import Values, to_bits, where
 from tabdet.exact.rng import mix
 from tabdet.parallel import threads, workers
-from tabdet.table import levels as kept_levels
 from tabdet.table.rows import text_hashes
 from tabdet.table.schema import Texts
 
@@ -45,7 +44,7 @@ def with_level_hashes(
 ) -> Tensor:
     """Replace each category's index, which depends on the other levels, by a hash of its text.
 
-    `texts` has the columns in which a value need not be a level.
+    `texts` has the columns in which a value need not be a named level.
     """
     if not any(levels) and not texts:
         return values
@@ -56,7 +55,7 @@ def with_level_hashes(
             column[:] = np.append(text_hashes(distinct) >> 12, np.nan)[index]
         elif own:
             present = ~np.isnan(column)
-            column[present] = (kept_levels.hashes(own) >> 12)[column[present].astype(np.int64)]
+            column[present] = (text_hashes(own) >> 12)[column[present].astype(np.int64)]
     return torch.from_numpy(result)
 
 

@@ -12,14 +12,13 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from tabdet.parallel import workers
-from tabdet.table.cells import FEW_LEVELS
-from tabdet.table.rows import text_hashes
+from tabdet.table.cells import FEW_LEVELS, as_number
+from tabdet.table.digests import MARK, Digest
 
 MAX_LEVELS = 1_000_000
 _CHARACTERS_OF_A_SENTENCE = 40
 _ROWS_TO_NAME = 5
 _ROWS_OF_A_COMMON_LEVEL = 10
-_HASHED = "\udfff"  # Half of a surrogate pair, with which no real text starts.
 
 
 def count(texts: Sequence[str], codes: np.ndarray) -> Counter[str]:
@@ -56,25 +55,18 @@ def keep(counts: Counter[str], label: str) -> tuple[str, ...]:
 
 
 def _with_hashes(texts: list[str], rare: list[str]) -> tuple[str, ...]:
+    # A fraction names nobody, and an exported model could not spell it to hash it.
+    rare = [text for text in rare if text.lstrip("-").isdigit() or as_number(text) != text]
     hashed = dict(zip(rare, _hashed(rare), strict=True))
     return tuple(hashed.get(text, text) for text in texts)
 
 
 def is_named(level: str) -> bool:
-    return not level.startswith(_HASHED)
+    return not level.startswith(MARK)
 
 
 def named(levels: Sequence[str]) -> list[str]:
     return list(filter(is_named, levels))
-
-
-def hashes(levels: Sequence[str]) -> np.ndarray:
-    """`text_hashes` of the texts that the levels stand for."""
-    result = text_hashes(levels)
-    for at, level in enumerate(levels):
-        if not is_named(level):
-            result[at] = int(level[1:], 16)
-    return result
 
 
 def find(texts: Sequence[str], places: Mapping[str, int]) -> np.ndarray:
@@ -88,4 +80,4 @@ def find(texts: Sequence[str], places: Mapping[str, int]) -> np.ndarray:
 
 
 def _hashed(texts: Sequence[str]) -> list[str]:
-    return [f"{_HASHED}{each:x}" for each in text_hashes(texts).tolist()]
+    return [each.level for each in Digest.of(texts)]
