@@ -7,12 +7,13 @@ from __future__ import annotations
 
 import hashlib
 import pickle
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from datetime import timedelta
 from importlib import import_module
 from typing import Any
 
+import torch
 import torch.distributed as dist
 from numba.core import caching, cgutils, codegen, config, serialize
 from numba.cpython.unsafe import numbers
@@ -75,6 +76,15 @@ def buffers_of(module: nn.Module) -> dict[str, Any]:
 def import_torch_compiler() -> None:
     """Do now what torch's first optimiser would do, as it sets environment variables."""
     import_module("torch._dynamo")
+
+
+@contextmanager
+def recording_gradients() -> Iterator[None]:
+    """As `torch.enable_grad`, within an operator, where the dispatcher has turned autograd off."""
+    keys, guard = torch._C.DispatchKey, vars(torch._C)["_SetExcludeDispatchKeyGuard"]
+    autograd, views = keys.AutogradFunctionality, keys.ADInplaceOrView
+    with guard(autograd, False), guard(views, False), torch.enable_grad():
+        yield
 
 
 def skip_profiler(step: Any) -> Any:

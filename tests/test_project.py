@@ -22,7 +22,7 @@ LAYERS = [
     ["__init__"],  # `import tabdet` reaches everything below
     ["estimators"],
     ["training", "scorers", "nn"],
-    ["model_files", "stages", "explanation"],
+    ["model_files", "export", "stages", "explanation"],
     ["families"],
     ["blend"],
     ["soft"],
@@ -32,7 +32,7 @@ LAYERS = [
     ["objectives"],
     ["table"],
     ["parallel"],
-    ["exact", "settings", "resizable", "atomic", "memory", "plain_values"],
+    ["exact", "settings", "resizable", "compiling", "atomic", "memory", "plain_values"],
     ["internals", "version"],
 ]
 MODULES = {

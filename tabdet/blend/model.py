@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from tabdet.compiling import Model
 from tabdet.derived.columns import Derived
 from tabdet.resizable import ResizableModule
 from tabdet.soft.learner import SOFT_FOREST
@@ -17,7 +18,7 @@ from tabdet.trees.learner import BOOST
 BLENDABLE = {family.name: family for family in (BOOST, TABNET, SOFT_FOREST)}
 
 
-class Blend(ResizableModule):
+class Blend(Model, ResizableModule):
     """`forward` maps encoded rows to the weighted mean of the candidates' raw scores.
 
     The blend computes the derived columns once, and its candidates take them as inputs.
@@ -43,7 +44,7 @@ class Blend(ResizableModule):
         candidates = [[names[type(each)], each.structure] for each in self.candidates]
         return {"candidates": candidates, "link": self.link}
 
-    def forward(self, X: Tensor) -> Tensor:
+    def _raw_scores(self, X: Tensor) -> Tensor:
         X = self.derived(X)
         return self.center + self.unit * weighted([own(X) for own in self.candidates], self.weights)
 

@@ -103,7 +103,11 @@ class Derived(ResizableModule):
 
 def append(X: Tensor, steps: Sequence[Derivation]) -> Tensor:
     """X with the columns that these steps compute from it."""
-    columns = list(X.double().unbind(1)) if steps else []
+    if not steps:
+        return X
+    parts = [X.double()]
     for step in steps:
-        columns += step(torch.stack([columns[at] for at in step.columns.tolist()], 1)).unbind(1)
-    return torch.stack(columns, 1) if steps else X
+        if int(step.columns.max()) >= parts[0].shape[1]:
+            parts = [torch.cat(parts, 1)]
+        parts.append(step(parts[0][:, step.columns]))
+    return torch.cat(parts, 1)

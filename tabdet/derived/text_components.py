@@ -44,10 +44,15 @@ class TextComponents(TextDerivation):
     def read(self, tokens: Tokens) -> Tensor:
         places = bag_kernels.places_of(self.vocabulary.numpy())
         totals = _by_text(tokens.grams, places, self.values)
-        lengths = torch.from_numpy(tokens.lengths).double()[:, None]
-        result = torch.cat([lengths, totals[:, 1:] * _inverse_norms(totals[:, :1]) + 0.0], 1)
+        result = self.from_totals(totals, torch.from_numpy(tokens.lengths))
         result[-1] = torch.nan
         return result[torch.from_numpy(tokens.text_of_row)]
+
+    @staticmethod
+    def from_totals(totals: Tensor, lengths: Tensor) -> Tensor:
+        """`totals` (texts, width) are the sums of `values` over each text's n-grams."""
+        places = totals[:, 1:] * _inverse_norms(totals[:, :1]) + 0.0
+        return torch.cat([lengths.double()[:, None], places], 1)
 
     def learn(self, texts: Texts, is_prose: bool) -> Self:
         bags = tokenize(Texts(_sample(texts.distinct), np.empty(0, np.int64))).grams

@@ -77,6 +77,11 @@ class TextStatistics(TextDerivation):
         self.vocabulary, self.values = slots[is_used], _on_grid(mean[is_used], 0)
         return seen
 
+    def from_totals(self, totals: Tensor, n_tokens: Tensor) -> Tensor:
+        """`totals` (rows, outputs, 3) are the sum, greatest and least of the tokens' values."""
+        scaled = totals[:, :, :1] * inverse_sqrt(n_tokens.double() + 1.0)[:, None, None]
+        return torch.cat([scaled, totals[:, :, 1 : int(self.n_summaries)]], 2).flatten(1) + 0.0
+
     def _bags_of(self, tokens: Tokens) -> Bags:
         return tokens.grams if self.bags == GRAMS else tokens.words
 
@@ -84,10 +89,10 @@ class TextStatistics(TextDerivation):
         self, tokens: Tokens, places: np.ndarray, groups: np.ndarray, values: Tensor
     ) -> Tensor:
         bags, texts = self._bags_of(tokens), tokens.text_of_row
-        result = torch.from_numpy(bag_kernels.by_row(bags, places, texts, groups, values.numpy()))
-        result[..., 0] *= inverse_sqrt(torch.from_numpy(np.diff(bags.starts)[texts] + 1.0))[:, None]
+        totals = torch.from_numpy(bag_kernels.by_row(bags, places, texts, groups, values.numpy()))
+        result = self.from_totals(totals, torch.from_numpy(np.diff(bags.starts)[texts]))
         result[torch.from_numpy(tokens.is_missing)] = torch.nan
-        return result[..., : int(self.n_summaries)].flatten(1) + 0.0
+        return result
 
 
 def vocabulary_of(bags: Bags, texts: np.ndarray) -> np.ndarray:

@@ -12,14 +12,16 @@ import numpy as np
 import torch
 
 from tabdet.derived.characters import ALONE, IGNORED, N_LISTED, SPACE, folded
-from tabdet.exact.compiler import kernel, routine
+from tabdet.exact.compiler import formula, kernel, routine
+from tabdet.exact.primitives import Values
 from tabdet.parallel import threads
 from tabdet.table.schema import Texts
 
 MOST_CHARACTERS = 4000  # of a cell; the rest is not read
 N_SLOTS = 2**18
-_PRIME = 2**31 - 1
+PRIME = 2**31 - 1
 _A, _B, _C, _D = 1_103_515_245, 1_664_525_011, 690_695_077, 1_812_433_253
+WORD_BASE = _A  # A word's hash is a polynomial in this, modulo PRIME.
 _CHARACTERS_PER_CHUNK = 2**19
 _CPU = torch.device("cpu")
 
@@ -35,7 +37,7 @@ class Tokens(NamedTuple):
     words: Bags  # single words, and pairs of neighbours
     grams: Bags  # runs of three and of four characters
     lengths: np.ndarray  # (texts + 1,): characters that were read
-    text_of_row: np.ndarray  # (rows,): a missing value has the last text
+    text_of_row: np.ndarray  # (rows,): a missing or empty value has the last text
 
     @property
     def is_missing(self) -> np.ndarray:
@@ -62,7 +64,28 @@ def tokenize(texts: Texts) -> Tokens:
         Bags(counts[kind].cumsum(), np.concatenate([own[kind] for own in chunks]))
         for kind in range(2)
     )
-    return Tokens(words, grams, counts[2, 1:], texts.codes)
+    text_of_row = np.where(sizes[texts.codes] > 0, texts.codes, len(cells) - 1)
+    return Tokens(words, grams, counts[2, 1:], text_of_row)
+
+
+@formula
+def ends_word(code: Values, following: Values) -> Values:
+    return (following == SPACE) | ((code | following) & ALONE != 0)
+
+
+@formula
+def pair_hash(first: Values, second: Values) -> Values:
+    return first * _B + second * _C
+
+
+@formula
+def trigram_hash(first: Values, second: Values, third: Values) -> Values:
+    return first * _A + second * _B + third * _C
+
+
+@formula
+def fourgram_hash(trigram: Values, fourth: Values) -> Values:
+    return trigram + fourth * _D
 
 
 @kernel
@@ -106,11 +129,11 @@ def _words(line: np.ndarray, text: int, last_seen: np.ndarray, out: np.ndarray) 
     for i in range(1, len(line) - 1):
         if line[i] == SPACE:
             continue
-        word = (word + line[i]) * _A % _PRIME
-        if line[i + 1] == SPACE or (line[i] | line[i + 1]) & ALONE:
+        word = (word + line[i]) * WORD_BASE % PRIME
+        if ends_word(line[i], line[i + 1]):
             count = _add(word, text, last_seen, out, count)
             if previous >= 0:
-                count = _add(previous * _B + word * _C, text, last_seen, out, count)
+                count = _add(pair_hash(previous, word), text, last_seen, out, count)
             previous, word = word, 0
     return count
 
@@ -119,16 +142,16 @@ def _words(line: np.ndarray, text: int, last_seen: np.ndarray, out: np.ndarray) 
 def _grams(line: np.ndarray, text: int, last_seen: np.ndarray, out: np.ndarray) -> int:
     count = 0
     for i in range(len(line) - 2):
-        three = line[i] * _A + line[i + 1] * _B + line[i + 2] * _C
+        three = trigram_hash(line[i], line[i + 1], line[i + 2])
         count = _add(three, text, last_seen, out, count)
         if i + 3 < len(line):
-            count = _add(three + line[i + 3] * _D, text, last_seen, out, count)
+            count = _add(fourgram_hash(three, line[i + 3]), text, last_seen, out, count)
     return count
 
 
 @routine
 def _add(total: int, text: int, last_seen: np.ndarray, out: np.ndarray, count: int) -> int:
-    slot = np.uint64(total) % np.uint64(_PRIME) % np.uint64(N_SLOTS)
+    slot = np.uint64(total) % np.uint64(PRIME) % np.uint64(N_SLOTS)
     is_new = last_seen[slot] != text
     last_seen[slot], out[count] = text, slot
     return count + is_new

@@ -6,11 +6,14 @@ a negative binomial's above, and a binomial's below. One recursion gives all thr
 
 from __future__ import annotations
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
 from tabdet.exact import sums
 from tabdet.exact.elementary import exp, log, sqrt
+from tabdet.exact.loops import scan
 
 _LARGEST_MEAN = 20.0
 _RATIOS = 0.5, 12.0  # of variance to mean, between which the recursion suits
@@ -58,12 +61,13 @@ def _gamma_quantiles(means: Tensor, ratios: Tensor, levels: Tensor) -> Tensor:
 
 
 def _quantiles(means: Tensor, ratios: Tensor, levels: Tensor) -> Tensor:
-    term = torch.ones_like(means)
-    totals = [term]
-    for count in range(_MOST_TERMS):
-        term = term * (means + (ratios - 1.0) * count).clamp(min=0.0) / (ratios * (count + 1))
-        totals.append(totals[-1] + term)
-        if torch.equal(totals[-1], totals[-2]):  # No later term would change a bit either.
-            break
-    wanted = levels * totals[-1][:, None]
-    return torch.searchsorted(torch.stack(totals, 1), wanted.contiguous()).double()
+    def add_term(count: float, term: Tensor, total: Tensor) -> tuple[Tensor, Tensor, Any]:
+        term = term * (means + (ratios - 1.0) * count).clamp(min=0.0) / (ratios * (count + 1.0))
+        larger = total + term
+        # Once a term changes no bit, no later one would.
+        return (larger != total).any(), larger, (term, larger)
+
+    first = torch.ones_like(means)
+    later, (_, total) = scan(add_term, (first, first), _MOST_TERMS)
+    totals = torch.cat([first[:, None], later.T], 1)
+    return torch.searchsorted(totals, (levels * total[:, None]).contiguous()).double()

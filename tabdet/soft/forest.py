@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from tabdet.compiling import Model
 from tabdet.derived.columns import Derived
 from tabdet.parallel.process_group import ProcessGroup
 from tabdet.resizable import ResizableModule
@@ -23,7 +24,7 @@ from tabdet.trees.forest import Forest
 _CELLS_PER_CHUNK = 2**22
 
 
-class SoftForest(ResizableModule):
+class SoftForest(Model, ResizableModule):
     """Trees whose splits are smooth steps. `forward` maps rows to raw scores as `Forest` does, and
     passes gradients on to its parameters and to the numbers among its inputs.
 
@@ -108,7 +109,7 @@ class SoftForest(ResizableModule):
         """The constructor's arguments, with which `load_state_dict` restores this forest."""
         return self._source.structure
 
-    def forward(self, X: Tensor) -> Tensor:
+    def _raw_scores(self, X: Tensor) -> Tensor:
         source, weights = self._source, dict(enumerate(self._flat_weights()))
         source._check_precision()
         features, chunks = source.binner.features, [X := self.derived(X)]

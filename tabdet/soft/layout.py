@@ -7,6 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from tabdet.trees import node_rules
 from tabdet.trees.forest import Forest
 from tabdet.trees.growth_rules import N_BINS
 
@@ -52,7 +53,7 @@ def lay_out(forest: Forest, member: int) -> Layout:
     own, is_split = forest.member == member, forest.left[nodes] != nodes
     splits, leaves = nodes[is_split], nodes[~is_split]
     sets = forest.category_set[splits].long()
-    by_category = splits[sets > 0]
+    sides = node_rules.sides_by_rank(forest, splits[sets > 0])
     roots = torch.searchsorted(nodes, forest.root[own].long())
     trees = Trees(
         bounds=torch.cat([roots, torch.tensor([len(nodes)])]),
@@ -62,32 +63,22 @@ def lay_out(forest: Forest, member: int) -> Layout:
         feature=forest.feature[splits].long(),
         missing=forest.missing_right[splits].double() - 0.5,
         category_set=(sets > 0).cumsum(0) * (sets > 0),
-        goes_right=_sides_by_rank(forest, by_category),
+        goes_right=torch.cat([sides.new_zeros(1, N_BINS), sides]),
     )
     order = torch.searchsorted(nodes, torch.cat([splits, leaves]))
     return Layout(trees, splits, leaves, order, *_origins_and_scales(forest, splits))
-
-
-def _sides_by_rank(forest: Forest, splits: Tensor) -> Tensor:
-    edges = forest.binner.edges
-    ranks = torch.arange(N_BINS - 1, dtype=torch.float64).repeat(len(edges), 1)
-    bins = torch.cat([ranks[:, :1].long(), torch.searchsorted(edges, ranks) + 1], 1)
-    bins = bins[forest.feature[splits]]
-    masks = forest.category_sets[forest.category_set[splits]]
-    sides = (masks.gather(1, bins >> 3) >> (bins & 7)) & 1
-    return torch.cat([sides.new_zeros(1, N_BINS), sides]).to(torch.uint8)
 
 
 def _origins_and_scales(forest: Forest, splits: Tensor) -> tuple[Tensor, Tensor]:
     """Bins hold about equal numbers of rows, so the nearby edges show how dense the rows are."""
     edges, feature = forest.binner.edges, forest.feature[splits]
     n_edges = (forest.binner.n_bins - 2)[feature]
-    edge = forest.threshold[splits].long() + forest.missing_right[splits] - 1
+    edge = node_rules.edge_indices(forest, splits)
 
     def at(index: Tensor) -> Tensor:
         return edges[feature, index.minimum(n_edges - 1).clamp(min=0)]
 
-    origin = torch.where(edge < 0, -torch.inf, torch.where(edge < n_edges, at(edge), torch.inf))
+    origin = node_rules.cuts(forest, splits)
     scale = torch.full_like(origin, torch.inf)
     for direction in (-1, 1):  # The denser side counts, so that a long tail blurs nothing.
         far = (edge + direction * (n_edges // _WINDOWS + 1)).minimum(n_edges - 1).clamp(min=0)

@@ -16,11 +16,16 @@ from tabdet.parallel import threads, workers
 from tabdet.parallel.process_group import ProcessGroup, share_of
 from tabdet.soft import kernels, reference
 from tabdet.soft.gates import NARROWEST, Gates, Grids
-from tabdet.soft.layout import Layout
+from tabdet.soft.layout import Layout, Trees
 from tabdet.trees.features import Features
 
 _MOST_VISITS = 2**24  # (row, node) pairs per chunk of the plain-torch reference
 _STEEPEST = 3.0  # bounds |d tree output / d position|, as a multiple of the largest leaf
+
+
+def score_grid(trees: Trees, largest_leaf: float) -> float:
+    """A row's shares of a tree's leaves add up to 1, which bounds the sum."""
+    return rounder(largest_leaf, sum_bits(2 * len(trees.output)))
 
 
 class MemberPass:
@@ -39,9 +44,9 @@ class MemberPass:
         self._chunks = [slice(i, min(i + step, own.stop)) for i in range(own.start, own.stop, step)]
 
     def scores(self, n_outputs: int) -> Tensor:
-        """(rows, outputs). A row's shares of a tree's leaves add up to 1, which bounds the sum."""
+        """(rows, outputs)."""
         trees, scores = self._layout.trees, self._X.new_zeros(len(self._X), n_outputs)
-        grid = rounder(self._peak, sum_bits(2 * len(trees.output)))
+        grid = score_grid(trees, self._peak)
         for rows in self._chunks:
             self._implementation.add_scores(trees, self._gates, grid, self._X[rows], scores[rows])
         return self._all_reduce(scores)

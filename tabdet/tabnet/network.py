@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from tabdet.compiling import Model
 from tabdet.derived.columns import Derived
 from tabdet.exact import sums
 from tabdet.exact.compiler import use_kernels
@@ -29,7 +30,7 @@ from tabdet.tabnet.settings import Architecture
 _NATIVE_SLOTS_PER_CHUNK = 2**24
 
 
-class TabNet(nn.Module):
+class TabNet(Model):
     """`forward` maps encoded rows (rows, columns) to float64 raw scores (rows, outputs).
 
     Args:
@@ -97,10 +98,6 @@ class TabNet(nn.Module):
         """Learn each column's scale, quantiles and rare levels from encoded training rows."""
         self._adapt(self._checked(X).T.numpy(force=True))
 
-    def forward(self, X: Tensor) -> Tensor:
-        members = self._evaluate(X, self._program.outputs, len(self.center)).unbind(1)
-        return (self.center + self.unit * sums.mean_in_order(members).T).contiguous()
-
     def represent(self, X: Tensor) -> Tensor:
         """(rows, members * n_d): what the output layers see."""
         results = self._evaluate(X, self._program.representation, self._program.design.n_d)
@@ -127,6 +124,13 @@ class TabNet(nn.Module):
         sizes = sums.total(maximum(decisions, 0.0), 0) + 1e-12
         shares = sums.total(masks * sizes, 1)
         return self._by_column((shares / sums.total(shares, 0)).T)
+
+    def _raw_scores(self, X: Tensor) -> Tensor:
+        return self._combine(self._evaluate(X, self._program.outputs, len(self.center)).unbind(1))
+
+    def _combine(self, members: Sequence[Tensor]) -> Tensor:
+        """Each member's outputs are (outputs, rows)."""
+        return (self.center + self.unit * sums.mean_in_order(members).T).contiguous()
 
     def _by_column(self, shares: Tensor) -> Tensor:
         """From mask entries to columns, along the last axis. A group's share is split evenly."""

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from tabdet.exact.elementary import SQRT_HALF
+from tabdet.exact.loops import scan
 from tabdet.exact.primitives import indicator, maximum, where
 from tabdet.exact.sums import on_grid, rounder, snap
 from tabdet.tabnet import formulas
@@ -67,7 +68,7 @@ def forward(
     tape[: len(inputs)] = inputs
     for op in program.ops:
         result = _apply(op, tape, weights, constants, noise, dropout, unconverged)
-        _at(tape, op.target, op.groups * op.size)[:] = result
+        tape[op.target : op.target + op.groups * op.size] = result
     return tape
 
 
@@ -138,14 +139,14 @@ def _apply(
             bias = _at(weights, op.bias, op.groups * op.size)
             return bias[:, None] + (_matrix(weights, op) @ x).flatten(0, 1)
         case ops.GATE:
-            slots = torch.arange(op.target, op.target + op.size, device=tape.device)[:, None]
+            slots = torch.arange(op.target, op.target + op.size, device=noise.device)[:, None]
             keep = formulas.kept(noise, slots, dropout) if dropout.threshold else 1.0
             output, *slopes = formulas.gated(source, _at(tape, op.source + op.size, op.size), keep)
-            _at(tape, op.saved, 2 * op.size)[:] = torch.cat(slopes)
+            tape[op.saved : op.saved + 2 * op.size] = torch.cat(slopes)
             return output if op.other < 0 else (other + output) * SQRT_HALF
         case ops.SPARSEMAX | ops.ENTMAX:
             mask, mask_slopes = _mask(source * other * op.factor, op, unconverged)
-            _at(tape, op.saved, op.size)[:] = mask_slopes
+            tape[op.saved : op.saved + op.size] = mask_slopes
             return mask
         case ops.PRIOR:
             return other * (op.factor - source)
@@ -165,16 +166,17 @@ def _apply(
 def _mask(scores: Tensor, op: Op, unconverged: Tensor | None) -> tuple[Tensor, Tensor]:
     is_entmax, grid = op.kind == ops.ENTMAX, rounder(1.0, op.bits)
     scores = (scores - scores.amax(0)) * (0.5 if is_entmax else 1.0)
-    threshold = torch.full_like(scores[0], -1.0)
-    for _ in range(formulas.MOST_NEWTON_STEPS if unconverged is None else _USUAL_NEWTON_STEPS):
+
+    def newton_step(count: float, threshold: Tensor) -> tuple[Tensor | bool, Tensor, tuple[Tensor]]:
         shares, slopes = formulas.mask_terms(scores, threshold, is_entmax)
         totals = snap(shares, grid).sum(0), snap(slopes, grid).sum(0)
         step = formulas.threshold_step(*totals, is_entmax)
-        if unconverged is None and not (step > 0).any():
-            break
-        threshold = threshold + step
+        return unconverged is not None or (step > 0).any(), step, (threshold + step,)
+
+    most = formulas.MOST_NEWTON_STEPS if unconverged is None else _USUAL_NEWTON_STEPS
+    steps, (threshold,) = scan(newton_step, (torch.full_like(scores[0], -1.0),), most)
     if unconverged is not None:
-        unconverged |= (step > 0).any()
+        unconverged |= (steps[-1] > 0).any()
     return formulas.mask_terms(scores, threshold, is_entmax)
 
 

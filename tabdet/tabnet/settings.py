@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from numbers import Integral
 from typing import Any, NamedTuple, TypeVar
 
 from tabdet.exact.elementary import log
@@ -90,7 +91,7 @@ class Architecture:
     def design(self) -> Design:
         """Groups must be given by position. They are sorted, so their order cannot matter."""
         chosen = {k: v for k, v in values_of(self, Architecture).items() if v != "auto"}
-        design = Design(**chosen)
+        design = Design(**{k: int(v) if isinstance(v, Integral) else v for k, v in chosen.items()})
         groups = sorted(sorted(map(int, group)) for group in design.grouped_features or ())
         columns = [column for group in groups for column in group]
         if repeated := [column for column in columns if columns.count(column) > 1]:

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from tabdet.compiling import Model
 from tabdet.derived.columns import Derived
 from tabdet.exact import sums
 from tabdet.exact.compiler import use_kernels
@@ -24,7 +25,7 @@ _STEPS_PER_THREAD = 2**16
 _CELLS_PER_CHUNK = 2**22
 
 
-class Forest(ResizableModule):
+class Forest(Model, ResizableModule):
     """Boosted trees. `forward` maps encoded rows (rows, columns) to raw scores (rows, outputs).
 
     A category is given as the index of its level, and a missing value as NaN. The scores are
@@ -75,7 +76,7 @@ class Forest(ResizableModule):
     def extra_repr(self) -> str:
         return f"members={self.n_members}, trees={len(self.root)}, nodes={len(self.left)}"
 
-    def forward(self, X: Tensor) -> Tensor:
+    def _raw_scores(self, X: Tensor) -> Tensor:
         self._check_precision()
         return self._combine(self._leaf_sums(self._bins(X), self.n_members))
 
