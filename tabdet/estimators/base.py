@@ -6,6 +6,7 @@ import inspect
 import textwrap
 from collections.abc import Callable
 from dataclasses import dataclass, fields
+from importlib.util import find_spec
 from itertools import chain
 from os import PathLike
 from typing import Any, ClassVar, Self, TypeVar
@@ -28,6 +29,7 @@ from tabdet.settings import (
     check,
     integer,
     number,
+    require,
     setting,
     values_of,
 )
@@ -152,6 +154,23 @@ class TableEstimator(BaseEstimator):
         """Write the model and its settings to one file, which `tabdet.load` reads."""
         check_is_fitted(self)
         model_files.save(self, path)
+
+    def to_onnx(self, path: str | PathLike[str], coverage: float = 0.9) -> None:
+        """Write one ONNX file that gives this model's very answers, without torch or tabdet.
+
+        It takes an input for each column, and gives `prediction`; `probabilities` for a classifier;
+        and for a regressor that has them, `std` and the `interval` of this `coverage`.
+        """
+        require("coverage", coverage, number("(0, 1)"))
+        if self._result.encoding.target is None:
+            raise ValueError(
+                f"A {type(self).__name__} has no predictions to export. Fine-tune it first."
+            )
+        if find_spec("onnx") is None:
+            raise ImportError("to_onnx needs two more packages: pip install onnx onnxruntime")
+        from tabdet.export import onnx_file
+
+        onnx_file.write(self._result, path, coverage)
 
     @property
     def fingerprint_(self) -> str:

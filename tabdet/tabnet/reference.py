@@ -66,10 +66,23 @@ def forward(
     """
     tape = inputs.new_zeros(program.n_slots, inputs.shape[1])
     tape[: len(inputs)] = inputs
+    fill(program, tape, weights, constants, noise, dropout, unconverged)
+    return tape
+
+
+def fill(
+    program: Program,
+    tape: Tensor,
+    weights: Tensor,
+    constants: Tensor,
+    noise: Tensor,
+    dropout: Dropout,
+    unconverged: Tensor | None = None,
+) -> None:
+    """Complete a tape of values that holds the inputs."""
     for op in program.ops:
         result = _apply(op, tape, weights, constants, noise, dropout, unconverged)
         tape[op.target : op.target + op.groups * op.size] = result
-    return tape
 
 
 def backward(
@@ -112,8 +125,8 @@ def _matrix(weights: Tensor, op: Op) -> Tensor:
 
 
 def _round_rows(x: Tensor, tape: Tensor, op: Op) -> Tensor:
-    tape[op.saved] = x.abs().amax(0)
-    return _grouped(snap(x, rounder(tape[op.saved], op.bits)), op)
+    tape[op.saved] = peaks = x.abs().amax(0)
+    return _grouped(snap(x, rounder(peaks, op.bits)), op)
 
 
 def _apply(

@@ -1,0 +1,1 @@
+"""A fitted model as one ONNX graph, from raw columns to answers, traced from its own code."""
