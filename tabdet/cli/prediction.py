@@ -9,6 +9,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
+from torch import Tensor
 
 import tabdet
 from tabdet.cli import columns, reports, tables, writing
@@ -28,9 +29,11 @@ from tabdet.cli.source import opened
 from tabdet.cli.table_file import TableFile
 from tabdet.estimators import placement
 from tabdet.estimators.base import fitted_of, runtime_of
-from tabdet.learning.fitted import Fitted
+from tabdet.learning.fitted import Fitted, Inputs
+from tabdet.learning.uncertainty import CRPS_LEVELS, mean_crps
 from tabdet.objectives import losses, metrics
 from tabdet.settings import number
+from tabdet.table import labels
 from tabdet.table.findings import expecting_unseen
 
 _INHERITED = (
@@ -105,15 +108,15 @@ def test(arguments: Sequence[str]) -> None:
 def _scores(model: Any, rows: Any) -> dict[str, Any]:
     fitted = fitted_of(model)
     table, target = fitted.read(rows, "the model"), fitted.target
-    predictions = fitted.predictions(table, runtime_of(model)).T
+    predictions = fitted.predictions(table, runtime_of(model))
     is_varied = bool((table.target.amax(0) > table.target.amin(0)).all())
     names = losses.entry(fitted.settings.get("loss"), target).metrics
     usual = [each for each in metrics.usual(target, names) if each.name != "auc" or is_varied]
-    scores = {each.name: each.score(table.target.T, predictions, table.weight) for each in usual}
+    scores = {each.name: each.score(table.target.T, predictions.T, table.weight) for each in usual}
     if fitted.uncertainty is not None:
-        extras = {"sample_weight": rows.sample_weight, "offset": rows.offset}
-        scores["crps"] = model.crps(rows.X, rows.y, **extras)
-        ends = model.predict_interval(rows.X, offset=rows.offset).reshape(len(table), -1, 2)
+        levels = predictions.new_tensor([*CRPS_LEVELS, *fitted.spread.interval_levels(0.9)])
+        quantiles = fitted.quantiles(table, levels, runtime_of(model), predictions).numpy()
+        scores["crps"], ends = mean_crps(quantiles[..., :-2], table), quantiles[..., -2:]
         inside = (ends[..., 0] <= table.target.numpy()) & (table.target.numpy() <= ends[..., 1])
         scores["in 90% interval"] = np.average(inside.mean(1), weights=table.weight.numpy())
     return scores
@@ -171,25 +174,36 @@ def _output(job: _Job, arrays: Arrays, coverage: float | None) -> dict[str, np.n
     rows, target = tables.as_rows(arrays), job.fitted.target
     n_targets = target.n_outputs if target.is_regression else len(target.tasks) or 1
     names = job.record.get("roles", {}).get("y") or list(map(str, range(n_targets)))
+    inputs = job.fitted.inputs(rows.X, rows.offset, type(job.model).__name__)
+    predictions = job.fitted.predictions(inputs, runtime_of(job.model))
     if target.is_regression:
-        parts = _values(job.model, rows, coverage)
+        parts = _values(job, inputs, predictions, coverage)
     else:
-        probabilities = job.model.predict_proba(rows.X, offset=rows.offset)
-        sets = coverage and job.model.predict_set(rows.X, coverage, offset=rows.offset)
-        spellings = job.record.get("spellings", {})
-        parts = writing.class_columns(target, probabilities, names, spellings, sets)
+        parts = _classes(job, predictions, coverage, names)
     found = writing.by_target(names, parts)
     if clash := [name for name in arrays["kept"] if name.lower() in map(str.lower, found)]:
         raise ValueError(f"--keep {clash[0]} has the name of a column that the model writes.")
     return arrays["kept"] | found
 
 
-def _values(model: Any, rows: Any, coverage: float | None) -> list[dict[str, np.ndarray]]:
-    predictions = model.predict(rows.X, offset=rows.offset).reshape(rows.X.shape[0], -1)
-    parts = [{"prediction": own} for own in predictions.T]
-    if coverage is not None or fitted_of(model).uncertainty is not None:
-        ends = model.predict_interval(rows.X, coverage or 0.9, offset=rows.offset)
-        by_target = ends.reshape(-1, len(parts), 2).transpose(1, 2, 0)
-        for own, (lower, upper) in zip(parts, by_target, strict=True):
+def _values(
+    job: _Job, inputs: Inputs, predictions: Tensor, coverage: float | None
+) -> list[dict[str, np.ndarray]]:
+    parts = [{"prediction": own} for own in predictions.numpy().T]
+    if coverage is not None or job.fitted.uncertainty is not None:
+        levels = predictions.new_tensor(job.fitted.spread.interval_levels(coverage or 0.9))
+        ends = job.fitted.quantiles(inputs, levels, runtime_of(job.model), predictions)
+        for own, (lower, upper) in zip(parts, ends.numpy().transpose(1, 2, 0), strict=True):
             own |= {"lower": lower, "upper": upper}
     return parts
+
+
+def _classes(
+    job: _Job, probabilities: Tensor, coverage: float | None, names: list[str]
+) -> list[dict[str, np.ndarray]]:
+    def by_task(by_class: Tensor) -> Any:
+        return labels.by_task(job.model.classes_, by_class.numpy())
+
+    sets = by_task(probabilities >= job.fitted.set_thresholds(coverage)) if coverage else None
+    spellings = job.record.get("spellings", {})
+    return writing.class_columns(job.fitted.target, by_task(probabilities), names, spellings, sets)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from math import ceil
 from statistics import fmean
 from typing import Any, Self
 
@@ -43,15 +42,8 @@ class Classifier(ClassifierMixin, Supervised):
         They are as small as can be on average, so a set may be empty.
         """
         require("coverage", coverage, number("(0, 1)"))
-        sets, tasks = self._result.prediction_sets, self._target.each_task
-        if sets.is_conformal and not sets.calibration.supports(max(coverage, 0.5)):
-            raise ValueError(
-                f"A conformal set of coverage {coverage} needs "
-                f"{ceil(coverage / (1 - coverage) - 1e-9)} calibration rows, but calibrate was "
-                f"given {sets.calibration.n_rows}."
-            )
-        thresholds = sets.thresholds(coverage, len(tasks)).numpy()
-        return self._predict(X, offset).numpy() >= thresholds.repeat([t.n_outputs for t in tasks])
+        thresholds = self._result.set_thresholds(coverage)
+        return (self._predict(X, offset) >= thresholds).numpy()
 
     def calibrate(self, X: Any, y: Any, *, offset: Any = None) -> Self:
         """Use rows that played no part in the fit to correct the probabilities, if they are

@@ -18,14 +18,12 @@ from tabdet.estimators.supervised import Supervised
 from tabdet.exact import rng
 from tabdet.learning import distributions
 from tabdet.learning.fitted import Inputs
-from tabdet.learning.uncertainty import Uncertainty
+from tabdet.learning.uncertainty import CRPS_LEVELS, Uncertainty, mean_crps
 from tabdet.settings import integer, number
 from tabdet.table.keys import row_keys
 from tabdet.table.table import Table
 from tabdet.table.target import REGRESSION
 from tabdet.trees.forest import Forest
-
-_CRPS_LEVELS = (np.arange(100) + 0.5) / 100
 
 
 class Regressor(RegressorMixin, Supervised):
@@ -54,15 +52,8 @@ class Regressor(RegressorMixin, Supervised):
 
     def predict_interval(self, X: Any, coverage: float = 0.9, *, offset: Any = None) -> np.ndarray:
         """(rows, 2): the central interval that holds this share of the targets."""
-        if not number("(0, 1)").accepts(coverage):
-            raise ValueError(f"coverage must be a number in (0, 1), not {coverage!r}.")
-        tail, uncertainty = (1 - coverage) / 2, self._result.spread
-        if uncertainty.is_conformal and not uncertainty.calibration.supports(tail):
-            raise ValueError(
-                f"A conformal interval of coverage {coverage} needs {round(1 / tail) - 1} "
-                f"calibration rows, but calibrate was given {uncertainty.calibration.n_rows}."
-            )
-        return self.predict_quantiles(X, [tail, 1 - tail], offset=offset)
+        levels = self._result.spread.interval_levels(coverage)
+        return self.predict_quantiles(X, levels, offset=offset)
 
     def predict_dist(
         self, X: Any, family: str = "normal", *, offset: Any = None
@@ -102,10 +93,8 @@ class Regressor(RegressorMixin, Supervised):
     def crps(self, X: Any, y: Any, *, sample_weight: Any = None, offset: Any = None) -> float:
         """The mean continuous ranked probability score, from 100 quantiles. Lower is better."""
         table = self._read(X, y, sample_weight, offset)
-        quantiles = self._quantiles(table, torch.from_numpy(_CRPS_LEVELS))
-        misses = self._shaped(table.target).numpy()[..., None] - quantiles
-        losses = 2 * misses * (_CRPS_LEVELS - (misses < 0))
-        return float(np.average(losses.reshape(len(table), -1).mean(1), weights=table.weight))
+        quantiles = self._quantiles(table, torch.from_numpy(CRPS_LEVELS))
+        return mean_crps(quantiles.reshape(*table.target.shape, -1), table)
 
     def log_likelihood(
         self,

@@ -156,13 +156,23 @@ class Fitted:
             spreads = self.spread(self.derived(rows.values), predictions)
         return predictions, spreads * self.spread.calibration.root_mean_square
 
-    def quantiles(self, rows: Inputs | Table, levels: Tensor, on: Runtime) -> Tensor:
-        """(rows, targets, n), for `levels` of shape (n,) or (targets, rows, n)."""
+    def quantiles(
+        self, rows: Inputs | Table, levels: Tensor, on: Runtime, predictions: Tensor | None = None
+    ) -> Tensor:
+        """(rows, targets, n), for `levels` of shape (n,) or (targets, rows, n).
+
+        Given the rows' `predictions`, it does not run the module again.
+        """
         self._warn_of_forecasts(rows.values)
-        predictions = self.predictions(rows, on)
+        predictions = self.predictions(rows, on) if predictions is None else predictions
         levels = levels.repeat(predictions.shape[1], 1, 1) if levels.ndim == 1 else levels
         with threads.limited_to(on.n_threads):
             return self.spread.quantiles(self.derived(rows.values), predictions, levels, self.link)
+
+    def set_thresholds(self, coverage: float) -> Tensor:
+        """(classes,): a class is in a row's set if its probability is at least this."""
+        n_classes = [task.n_outputs for task in self.target.each_task]
+        return self.prediction_sets.class_thresholds(coverage, n_classes)
 
     def _offset_of(self, X: Any, offset: Any) -> Any:
         """One that is given stands in for the `offset_column`. A number serves all rows."""

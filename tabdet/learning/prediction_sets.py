@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from math import ceil
+
 import torch
 from torch import Tensor
 
@@ -34,3 +37,14 @@ class PredictionSets(ResizableModule):
         """(tasks,): the least probability that gets a class into the set."""
         levels = self.calibration.ranks.new_tensor([coverage])
         return -self.calibration(levels, is_upper=True).view(-1, n_tasks).amax(0)
+
+    def class_thresholds(self, coverage: float, n_classes: Sequence[int]) -> Tensor:
+        """`thresholds` for each column of the probabilities, given each task's classes."""
+        if self.is_conformal and not self.calibration.supports(max(coverage, 0.5)):
+            raise ValueError(
+                f"A conformal set of coverage {coverage} needs "
+                f"{ceil(coverage / (1 - coverage) - 1e-9)} calibration rows, but calibrate was "
+                f"given {self.calibration.n_rows}."
+            )
+        by_task = self.thresholds(coverage, len(n_classes))
+        return by_task.repeat_interleave(torch.tensor(n_classes))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -12,7 +13,10 @@ from tabdet.exact.primitives import maximum
 from tabdet.learning import count_quantiles
 from tabdet.learning.calibration import Calibration
 from tabdet.resizable import ResizableModule
+from tabdet.settings import number
 from tabdet.table.table import Table
+
+CRPS_LEVELS = (np.arange(100) + 0.5) / 100
 
 
 class Uncertainty(ResizableModule):
@@ -61,6 +65,18 @@ class Uncertainty(ResizableModule):
             result.round(), predictions, self.dispersion, self.is_rare, levels
         )
 
+    def interval_levels(self, coverage: float) -> list[float]:
+        """The levels of the quantiles at the two ends of a central interval."""
+        if not number("(0, 1)").accepts(coverage):
+            raise ValueError(f"coverage must be a number in (0, 1), not {coverage!r}.")
+        tail = (1 - coverage) / 2
+        if self.is_conformal and not self.calibration.supports(tail):
+            raise ValueError(
+                f"A conformal interval of coverage {coverage} needs {round(1 / tail) - 1} "
+                f"calibration rows, but calibrate was given {self.calibration.n_rows}."
+            )
+        return [tail, 1 - tail]
+
     def trend(self, predictions: Tensor) -> Tensor:
         if not self.variance_power:
             return torch.ones_like(predictions)
@@ -75,3 +91,10 @@ class Uncertainty(ResizableModule):
             self.unit = torch.where(self.unit > 0, self.unit, 1.0)
         self.calibration.learn(residuals / self(table.values, predictions), table.weight)
         self.is_conformal.fill_(True)
+
+
+def mean_crps(quantiles: np.ndarray, table: Table) -> float:
+    """From the table's quantiles (rows, targets, levels) at `CRPS_LEVELS`."""
+    misses = table.target.numpy()[..., None] - np.ascontiguousarray(quantiles)
+    losses = 2 * misses * (CRPS_LEVELS - (misses < 0))
+    return float(np.average(losses.reshape(len(table), -1).mean(1), weights=table.weight))
