@@ -20,8 +20,12 @@ def _scan(step: Step, state: Sequence[Traced], most: int) -> tuple[Tensor, tuple
 
 
 def by_row(function: Callable[[Tensor], Tensor], x: Traced) -> Tensor:
-    """`function` of each x[i], stacked. Its work may differ in size, but not its result."""
-    return _loop(x.graph, lambda at: (True, function(x[at]), ()), (), size_of(x))[0]
+    """`function` of each entry of a vector, stacked. Its work may differ in size, but not its result."""
+
+    def step(at: Tensor) -> tuple[bool, Tensor, tuple[()]]:
+        return True, function(node("Gather", x, at, like=blank(x.dtype))), ()
+
+    return _loop(x.graph, step, (), size_of(x))[0]
 
 
 def in_chunks(function: Callable[[Tensor], Tensor], x: Any, most_rows: int) -> Tensor:
@@ -57,4 +61,5 @@ def _loop(
     body = Body(nodes, [described(x.value, x) for x in inputs], outputs)
     names = graph.add("Loop", names_of(graph, [most, True, *state]), len(state) + 1, body=body)
     last = tuple(Traced.of(graph, *each) for each in zip(names, samples[2:], strict=False))
-    return Traced.of(graph, names[-1], blank(kept.dtype, 0, *kept.shape)), last
+    n_kept = 0 if isinstance(most, Traced) else most  # or fewer, but 0 would mean rows
+    return Traced.of(graph, names[-1], blank(kept.dtype, n_kept, *kept.shape)), last

@@ -58,7 +58,7 @@ class Graph:
         self, operator: str, inputs: Sequence[str], n_outputs: int = 1, **attributes: Any
     ) -> tuple[str, ...]:
         """Returns the names of the node's outputs."""
-        is_small = all(isinstance(each, int | str | tuple) for each in attributes.values())
+        is_small = all(type(each) in (int, str, tuple) for each in attributes.values())
         key = (operator, *inputs, *attributes.items()) if is_small else object()
         for scope in self._scopes:
             if key in scope:
