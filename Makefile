@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo quick test gpu lint benchmark
+.PHONY: demo quick test gpu web lint benchmark
 
 demo: $(VENV)/installed
 	$(BIN)/python examples/demo.py
@@ -17,6 +17,10 @@ gpu: $(VENV)/installed
 	$(BIN)/tabdet verify --device cuda
 	$(BIN)/python -m pytest -m gpu
 	$(BIN)/python benchmarks/speed.py --device cuda --only boost tabnet --repeats 1
+
+web: $(VENV)/installed
+	npm install --silent --prefix $(VENV) onnxruntime-web
+	NODE_PATH=$(VENV)/node_modules $(BIN)/python -m pytest tests/export -k webassembly
 
 lint: $(VENV)/installed
 	$(BIN)/ruff check .

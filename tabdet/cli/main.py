@@ -19,6 +19,7 @@ COMMANDS = {
     "cv": ("training", "Cross-validate a model on a table."),
     "test": ("prediction", "Score a saved model on a table that has the target."),
     "predict": ("prediction", "Write a saved model's prediction for each row of a table."),
+    "export": ("exporting", "Write a saved model as an ONNX file, which runs without torch."),
     "inspect": ("inspection", "Show what is in a model file, or why two models differ."),
     "verify": ("verifying", "Check that this machine trains the reference models bit for bit."),
 }
