@@ -119,7 +119,7 @@ def _reinterpreted(result: Tensor, x: Tensor, dtype: torch.dtype) -> Tensor:
 def _reduction(
     operator: str, result: Tensor, x: Tensor, dim: int | None = None, keepdim: bool = False
 ) -> Tensor:
-    axes = () if dim is None else ([dim],)
+    axes = () if dim is None else ([dim % x.ndim],)  # Runtimes mistake -1 if x is empty.
     return node(operator, cast(x, result.dtype), *axes, keepdims=int(keepdim))
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -24,71 +26,101 @@ _AT_MOST = 0  # TreeEnsemble's mode BRANCH_LEQ
 
 def forest_scores(forest: Forest, X: Tensor) -> Tensor:
     """Leaf values share a grid, so the runtime may add them in any order."""
-    features, n_outputs = forest.binner.features.all_of(forest.derived(X)), len(forest.start)
-    ensemble = _Ensemble(forest)
-    if ensemble.n_flags > _MOST_FLAGS_AT_ONCE:
-        totals = in_chunks(ensemble, features, 1 + _CELLS_PER_CHUNK // ensemble.n_flags)
-    else:
-        totals = ensemble(features)
-    return forest._combine(totals.T.unflatten(0, (-1, n_outputs)))
+    tests, n_outputs = _Tests.of(forest), len(forest.start)
+    owner = (forest.member * n_outputs + forest.output)[forest._trees_of_nodes()]
+    sizes = owner.bincount(minlength=forest.n_members * n_outputs).tolist()
+    by_owner = owner.argsort(stable=True).split(sizes)
+
+    def scores(features: Tensor) -> Tensor:
+        tested = tests.columns(features)
+        # ONNX Runtime walks trees faster for a single sum.
+        totals = [_sum_of_leaves(forest, tests, nodes, tested) for nodes in by_owner]
+        return forest._combine(torch.cat(totals, 1).T.unflatten(0, (-1, n_outputs)))
+
+    features = forest.binner.features.all_of(forest.derived(X))
+    if tests.n_flags <= _MOST_FLAGS_AT_ONCE:
+        return scores(features)
+    return in_chunks(scores, features, 1 + _CELLS_PER_CHUNK // tests.n_flags)
 
 
-class _Ensemble:
-    """Features to (rows, members * outputs), by one TreeEnsemble node.
+class _Tests(NamedTuple):
+    """Each split as `column <= cut`, which holds for the child that fewer rows reach. The runtime
+    stores the other beside its parent, so most of a walk stays within the cache.
 
-    That has splits by subset too, but ONNX Runtime copies the subtree below for every level. So
-    each distinct subset becomes a feature of its own, a flag that is 1 for the right side.
+    The columns are the features, their negatives, and a flag for each distinct subset of levels.
+    TreeEnsemble has subsets too, but ONNX Runtime copies the subtree below for every level.
     """
 
-    def __init__(self, forest: Forest) -> None:
-        self._forest = forest
-        self._feature = forest.feature.long()
-        self._cut = node_rules.cuts(forest, torch.arange(len(forest.left)))
-        self._missing_left = forest.missing_right == 0
-        self._sides: dict[int, Tensor] = {}  # by feature: (1 + ranks, flags)
-        self.n_flags = 0
-        for feature in forest.feature[forest.category_set > 0].unique().tolist():
-            splits = ((forest.feature == feature) & (forest.category_set > 0)).nonzero()[:, 0]
-            n_ranks = int(forest.binner.features.lookup(feature).values.nan_to_num().max()) + 1
-            sides = node_rules.sides_by_rank(forest, splits)[:, : 1 + n_ranks].numpy()
-            distinct, flag = map(torch.from_numpy, np.unique(sides, return_inverse=True, axis=0))
-            self._sides[feature] = distinct.T.contiguous()
-            self._feature[splits] = len(forest.binner.edges) + self.n_flags + flag
-            self._cut[splits] = 0.5
-            self.n_flags += len(distinct)
+    column: Tensor  # (nodes,)
+    cut: Tensor
+    holds_if_missing: Tensor
+    holds_for_right: Tensor
+    flags: dict[int, Tensor]  # by feature: (1 + ranks, subsets), 0 where the test holds
 
-    def __call__(self, features: Tensor) -> Tensor:
-        forest, n_outputs = self._forest, len(self._forest.start)
-        if self._sides:
-            ranks = features[:, torch.tensor(list(self._sides))]
+    @classmethod
+    def of(cls, forest: Forest) -> _Tests:
+        nodes, left, features = torch.arange(len(forest.left)), forest.left, forest.binner.features
+        is_right = forest.count[left + (left != nodes)] < forest.count[left]
+        cut, n_features = node_rules.cuts(forest, nodes), len(forest.binner.edges)
+        cut = torch.where(is_right, (-cut).nextafter(cut.new_tensor(-torch.inf)), cut)
+        column, flags, n_columns = forest.feature + n_features * is_right, {}, 2 * n_features
+        for feature in forest.feature[forest.category_set > 0].unique().tolist():
+            splits = nodes[(forest.feature == feature) & (forest.category_set > 0)]
+            n_ranks = int(features.lookup(feature).values.nan_to_num().max()) + 1
+            fails = (
+                node_rules.sides_by_rank(forest, splits)[:, : 1 + n_ranks] ^ is_right[splits, None]
+            )
+            distinct, flag = np.unique(fails.numpy(), return_inverse=True, axis=0)
+            flags[feature] = torch.from_numpy(distinct.T.copy())
+            column[splits], cut[splits] = n_columns + torch.from_numpy(flag).flatten(), 0.5
+            n_columns += len(distinct)
+        return cls(column, cut, forest.missing_right == is_right, is_right, flags)
+
+    @property
+    def n_flags(self) -> int:
+        return sum(own.shape[1] for own in self.flags.values())
+
+    def columns(self, features: Tensor) -> Tensor:
+        parts = [features, -features]
+        if self.flags:
+            ranks = features[:, torch.tensor(list(self.flags))]
             cells = torch.where(ranks == ranks, ranks + 1.0, 0.0).long().unbind(1)
-            flags = [own[cell] for own, cell in zip(self._sides.values(), cells, strict=True)]
-            features = torch.cat([features, torch.cat(flags, 1)], 1)
-        left, root = forest.left.long(), forest.root.long()
-        is_leaf = left == torch.arange(len(left))
-        # Splits and leaves are numbered apart. A tree of one leaf needs a split above that leaf.
-        is_split = (~is_leaf).index_fill(0, root, True)
-        split_number, leaf_number = is_split.cumsum(0) - 1, is_leaf.cumsum(0) - 1
-        number = torch.where(is_leaf, leaf_number, split_number)
-        below, above = left[is_split], (left + ~is_leaf)[is_split]
-        target = (forest.member * n_outputs + forest.output)[forest._trees_of_nodes()]
-        return node(
-            "TreeEnsemble",
-            features,
-            like=blank(torch.float64, 0, forest.n_members * n_outputs),
-            n_targets=forest.n_members * n_outputs,
-            tree_roots=split_number[root].tolist(),
-            nodes_featureids=self._feature[is_split].tolist(),
-            nodes_modes=np.full(len(below), _AT_MOST, np.uint8),
-            nodes_splits=self._cut[is_split].numpy(),
-            nodes_missing_value_tracks_true=self._missing_left[is_split].long().tolist(),
-            nodes_truenodeids=number[below].tolist(),
-            nodes_trueleafs=is_leaf[below].long().tolist(),
-            nodes_falsenodeids=number[above].tolist(),
-            nodes_falseleafs=is_leaf[above].long().tolist(),
-            leaf_targetids=target[is_leaf].tolist(),
-            leaf_weights=forest.value[is_leaf].numpy(),
-        )
+            found = [own[cell] for own, cell in zip(self.flags.values(), cells, strict=True)]
+            parts.append(torch.cat(found, 1))
+        return torch.cat(parts, 1)
+
+
+def _sum_of_leaves(forest: Forest, tests: _Tests, nodes: Tensor, columns: Tensor) -> Tensor:
+    """(rows, 1), over the trees that these nodes make up."""
+    if not len(nodes):
+        return torch.zeros_like(columns[:, :1])
+    left = torch.searchsorted(nodes, forest.left[nodes])
+    roots = torch.isin(nodes, forest.root).nonzero()[:, 0]
+    is_leaf = left == torch.arange(len(left))
+    # Splits and leaves are numbered apart. A tree of one leaf needs a split above that leaf.
+    is_split = (~is_leaf).index_fill(0, roots, True)
+    splits, split_number = nodes[is_split], is_split.cumsum(0) - 1
+    number = torch.where(is_leaf, is_leaf.cumsum(0) - 1, split_number)
+    left, right = left[is_split], (left + ~is_leaf)[is_split]
+    holds = torch.where(tests.holds_for_right[splits], right, left)
+    fails = left + right - holds
+    return node(
+        "TreeEnsemble",
+        columns,
+        like=blank(torch.float64, 0, 1),
+        n_targets=1,
+        tree_roots=split_number[roots].tolist(),
+        nodes_featureids=tests.column[splits].tolist(),
+        nodes_modes=np.full(len(splits), _AT_MOST, np.uint8),
+        nodes_splits=tests.cut[splits].numpy(),
+        nodes_missing_value_tracks_true=tests.holds_if_missing[splits].long().tolist(),
+        nodes_truenodeids=number[holds].tolist(),
+        nodes_trueleafs=is_leaf[holds].long().tolist(),
+        nodes_falsenodeids=number[fails].tolist(),
+        nodes_falseleafs=is_leaf[fails].long().tolist(),
+        leaf_targetids=[0] * int(is_leaf.sum()),
+        leaf_weights=forest.value[nodes[is_leaf]].numpy(),
+    )
 
 
 def soft_forest_scores(soft: SoftForest, X: Tensor) -> Tensor:

@@ -20,4 +20,7 @@ async function main() {
   console.log(JSON.stringify(session.outputNames.map((k) => [found[k].dims, cellsOf(found[k])])));
 }
 
-main();
+main().catch((error) => {
+  console.error(error.message);
+  process.exit(1);
+});

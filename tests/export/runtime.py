@@ -26,7 +26,7 @@ def session_of(path, level=LEVELS[-1], n_threads=1):
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level, options.intra_op_num_threads = level, n_threads
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    return onnxruntime.InferenceSession(str(path), options)
+    return onnxruntime.InferenceSession(path, options)
 
 
 def schema_of(session):
