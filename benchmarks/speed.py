@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 
 import itself
 import numpy as np
+import serving
 import text
 import workloads
 from measuring import Row, Run, measure, show
@@ -130,6 +131,7 @@ SECTIONS: dict[str, Callable[[Options], Iterator[Row]]] = {
     "first-fit": itself.first_fits,
     "scaling": itself.scaling,
     "text": text.scaling,
+    "serving": serving.from_files,
     "loops": itself.hot_loops,
 }
 
