@@ -15,7 +15,7 @@ from sklearn.base import clone
 from sklearn.pipeline import Pipeline
 
 from tabdet.table import copies
-from tabdet.table.columns import open_table, take_rows
+from tabdet.table.columns import Columns, open_table, take_rows
 from tabdet.table.folds import split_kept_rows
 from tabdet.table.keys import row_keys
 from tabdet.table.rows import read_offset, read_times, text_hashes
@@ -60,6 +60,12 @@ def splits_for(
     if not isinstance(cv, Integral):
         _warn_of_copies(_units(rows, y, keep).numpy(), found)
     return [(kept[train], kept[test]) for train, test in found]
+
+
+def rows_in(X: Any) -> int:
+    """X may also be one column, such as the documents that a pipeline turns into numbers."""
+    shape = Columns(X, "X").shape
+    return shape[0] if len(shape) == 1 and shape[0] else open_table(X).shape[0]
 
 
 def times_seen_by(estimator: Any, X: Any, y: Any, keep: np.ndarray) -> np.ndarray:
@@ -108,8 +114,9 @@ def _warn_of_copies(units: np.ndarray, splits: list[Split]) -> None:
 
 def _units(rows: Rows, y: np.ndarray, keep: np.ndarray) -> torch.Tensor:
     """See `copies.units`. No schema is inferred, since a pipeline may take any X."""
-    table = open_table(rows.X)
-    values, is_category = np.zeros((len(y), table.shape[1])), [False] * table.shape[1]
+    table = Columns(rows.X, "X")
+    n_columns = table.shape[1] if len(table.shape) == 2 else 1
+    values, is_category = np.zeros((len(y), n_columns)), [False] * n_columns
     for position, own in enumerate(values.T):
         with suppress(TypeError, ValueError):  # A fit says what is wrong, if anything is.
             column = table.read(position, keep)

@@ -7,11 +7,14 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.utils.metaestimators import available_if
 
+from tabdet.estimators.fold_fits import is_own
 from tabdet.scorers import last_step
 from tabdet.table.cells import canonical_text
 
 Classes = np.ndarray | list[np.ndarray] | None  # A list has the classes of each task.
+_TIE_BREAK = 2.0**-20  # the weight of a probability beside a vote
 
 
 def scoring_labels(classes: np.ndarray | None) -> np.ndarray | None:
@@ -28,7 +31,8 @@ def fold_views(model: Any, classes: Classes, offset: Any) -> list[Any]:
         return [model if offset is None else _RegressorView(model, offset)]
     if isinstance(classes, list):
         return [_ClassifierView(model, own, offset, task) for task, own in enumerate(classes)]
-    is_complete = len(model.classes_) == len(classes) and scoring_labels(classes) is classes
+    has_all = list(map(canonical_text, model.classes_)) == list(map(canonical_text, classes))
+    is_complete = has_all and scoring_labels(classes) is classes
     return [model if is_complete and offset is None else _ClassifierView(model, classes, offset)]
 
 
@@ -36,22 +40,39 @@ def responses(model: Any, classes: Classes, X: Any, offset: Any) -> np.ndarray:
     """A regressor's predictions, or the probabilities of all tasks' classes side by side."""
     views = fold_views(model, classes, offset)
     if classes is None:
-        return views[0].predict(X)
+        return np.asarray(views[0].predict(X))
     return np.hstack([view.predict_proba(X) for view in views])
+
+
+def preferences(
+    model: Any, classes: Classes, X: Any, offset: Any, probabilities: np.ndarray | None
+) -> np.ndarray:
+    """Shaped as `probabilities`, and highest for the labels that the model predicts.
+
+    Another library's label need not be its most probable one, as under a tuned threshold.
+    """
+    assert classes is not None
+    if probabilities is not None and is_own(model):
+        return probabilities
+    tasks = enumerate(classes) if isinstance(classes, list) else [(None, classes)]
+    views = [_ClassifierView(model, own, offset, task) for task, own in tasks]
+    votes = np.hstack([view.positions(X)[:, None] == range(len(view.classes)) for view in views])
+    return votes + (0.0 if probabilities is None else probabilities * _TIE_BREAK)
+
+
+def _call(model: Any, offset: Any, name: str, X: Any, *args: Any, **kwargs: Any) -> Any:
+    last, X = last_step(model, X)
+    return getattr(last, name)(X, *args, **kwargs, **({} if offset is None else {"offset": offset}))
 
 
 class _RegressorView(RegressorMixin, BaseEstimator):
     def __init__(self, model: Any, offset: Any) -> None:
         self.model, self.offset = model, offset
-        self.crps = partial(self._call, "crps")
-        self.log_likelihood = partial(self._call, "log_likelihood")
+        self.crps = partial(_call, model, offset, "crps")
+        self.log_likelihood = partial(_call, model, offset, "log_likelihood")
 
     def predict(self, X: Any) -> np.ndarray:
-        return self._call("predict", X)
-
-    def _call(self, name: str, X: Any, *args: Any, **kwargs: Any) -> Any:
-        regressor, X = last_step(self.model, X)
-        return getattr(regressor, name)(X, *args, offset=self.offset, **kwargs)
+        return _call(self.model, self.offset, "predict", X)
 
 
 class _ClassifierView(ClassifierMixin, BaseEstimator):
@@ -62,15 +83,27 @@ class _ClassifierView(ClassifierMixin, BaseEstimator):
         self.classes_: Any = scoring_labels(classes)
 
     def predict(self, X: Any) -> np.ndarray:
-        return self.classes_[self.predict_proba(X).argmax(1)]
+        return self.classes_[self.positions(X)]
 
+    def positions(self, X: Any) -> np.ndarray:
+        """Of the predicted labels, among the classes."""
+        if is_own(self.model):
+            return self.predict_proba(X).argmax(1)
+        labels = np.asarray(_call(self.model, self.offset, "predict", X))
+        return self._find(labels.ravel() if self.task is None else labels[:, self.task])
+
+    @available_if(lambda self: hasattr(self.model, "predict_proba"))
     def predict_proba(self, X: Any) -> np.ndarray:
         """0 for a class that the fold's training rows lacked."""
-        classifier, X = last_step(self.model, X)
-        own, seen = classifier.predict_proba(X, offset=self.offset), classifier.classes_
-        if self.task is not None:
+        own, seen = _call(self.model, self.offset, "predict_proba", X), self.model.classes_
+        if self.task is not None and isinstance(own, list):
             own, seen = own[self.task], seen[self.task]
-        position = {canonical_text(label): i for i, label in enumerate(self.classes)}
+        elif self.task is not None:  # A multi-label classifier gives each task's chance of a 1.
+            own, seen = np.column_stack([1 - own[:, self.task], own[:, self.task]]), [0, 1]
         probabilities = np.zeros((len(own), len(self.classes)))
-        probabilities[:, [position[canonical_text(label)] for label in seen]] = own
+        probabilities[:, self._find(seen)] = own
         return probabilities
+
+    def _find(self, labels: Any) -> np.ndarray:
+        position = {canonical_text(label): i for i, label in enumerate(self.classes)}
+        return np.array([position[canonical_text(label)] for label in labels])
