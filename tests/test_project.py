@@ -22,7 +22,7 @@ LAYERS = [
     ["__init__"],  # `import tabdet` reaches everything below
     ["estimators"],
     ["training", "scorers", "nn"],
-    ["model_files", "export", "stages", "explanation"],
+    ["model_files", "export", "stages", "explanation", "readable"],
     ["families"],
     ["blend"],
     ["soft"],

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from tabdet.estimators.base import documented, runtime_of
 from tabdet.estimators.classifier import Classifier
-from tabdet.estimators.explained import Explained
+from tabdet.estimators.of_trees import OfTrees
 from tabdet.estimators.regressor import Regressor
 from tabdet.parallel import threads
 from tabdet.trees.forest import Forest
@@ -19,7 +19,7 @@ from tabdet.trees.learner import BOOST
 from tabdet.trees.settings import BoostClassifierSettings, BoostRegressorSettings, suits_gpu
 
 
-class _Boost(Explained):
+class _Boost(OfTrees):
     _family = BOOST
 
     def _stages(self, X: Any, offset: Any) -> Iterator[Tensor]:

@@ -12,6 +12,8 @@ from tabdet import explanation
 from tabdet.estimators.base import runtime_of
 from tabdet.estimators.supervised import Supervised
 from tabdet.parallel import threads
+from tabdet.readable.features import column_names, output_names
+from tabdet.readable.shown_rows import shown_rows
 
 
 class Explained(Supervised):
@@ -29,6 +31,28 @@ class Explained(Supervised):
             values, outputs = offsets.widen(values, 1), list(range(len(offsets.positions)))
             values[:, list(offsets.positions), outputs] = torch.from_numpy(offsets.read(X))
         return self._without_lone_output(values)
+
+    def to_shap(self, X: Any) -> Any:
+        """`explain(X)` as a `shap.Explanation`, for the plots of the package shap.
+
+        `display_data` has the columns' own values. `data` has numbers for them: a category's
+        position among the levels, a date in years, and a duration in seconds.
+        """
+        try:
+            import shap
+        except ImportError as error:
+            raise ImportError("to_shap needs the package shap: pip install shap") from error
+        values, encoding = self.explain(X), self._result.encoding
+        data, display_data = shown_rows(encoding.columns, X)
+        outputs = output_names(self._target)
+        return shap.Explanation(
+            values,
+            base_values=np.full((len(values), *values.shape[2:]), self.expected_value_),
+            data=data,
+            display_data=display_data,
+            feature_names=column_names(encoding),
+            output_names=outputs if values.ndim == 3 else outputs[0],
+        )
 
     @property
     def expected_value_(self) -> Any:

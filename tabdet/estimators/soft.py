@@ -6,13 +6,13 @@ from dataclasses import dataclass
 
 from tabdet.estimators.base import documented
 from tabdet.estimators.classifier import Classifier
-from tabdet.estimators.explained import Explained
+from tabdet.estimators.of_trees import OfTrees
 from tabdet.estimators.regressor import Regressor
 from tabdet.soft.learner import SOFT_FOREST
 from tabdet.soft.settings import SoftClassifierSettings, SoftRegressorSettings
 
 
-class _SoftForest(Explained):
+class _SoftForest(OfTrees):
     _family = SOFT_FOREST
 
 

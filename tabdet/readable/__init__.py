@@ -1,0 +1,1 @@
+"""A fitted model and its rows in the columns' own names and units."""
