@@ -1,12 +1,16 @@
 """What is drawn is what the model says."""
 
+from itertools import pairwise
+
 import numpy as np
+import pandas as pd
 import pytest
 from matplotlib import pyplot
 
 import tabdet
 from tabdet import plots
 from tests import cases
+from tests.readable import shop
 
 X, SIGNAL, _ = cases.table()
 
@@ -83,3 +87,18 @@ def test_labels_drawn_from_the_model_lie_on_the_diagonal(name):
     assert (
         len(claimed) > 3 and (abs(claimed - observed) < 3.5 * errors).all() and errors.max() < 0.05
     )
+
+
+@pytest.mark.parametrize(
+    ("step", "form", "inches"),
+    [("5D", "dates", None), ("7h", "text", 3), ("20min", "zoned", 4), ("40D", "objects", 2.5)],
+)
+def test_date_labels_do_not_overlap(step, form, inches):
+    days = pd.Series(pd.date_range("2023-11-20", periods=50, freq=step))
+    forms = {"dates": days, "text": days.astype(str), "objects": days.dt.date}
+    along = forms.get(form, days.dt.tz_localize("Asia/Tokyo"))
+    ax = inches and pyplot.subplots(figsize=(inches, 3))[1]
+    ax = plots.intervals(shop.saved("format2-boost-regressor"), X[:50], along=along, ax=ax)
+    ax.figure.draw_without_rendering()
+    boxes = [label.get_window_extent() for label in ax.get_xticklabels()]
+    assert len(boxes) > 1 and not any(a.overlaps(b) for a, b in pairwise(boxes))

@@ -1,27 +1,17 @@
-"""Pictures of a fitted model. They need matplotlib, which the extra `plots` installs.
-
-Each function draws on the axes `ax`, or on a new figure, and returns the axes.
-"""
+"""Charts of a model's training, columns and uncertainty."""
 
 from __future__ import annotations
 
 from typing import Any
 
 import numpy as np
-
-try:
-    from matplotlib import pyplot
-except ImportError as error:
-    raise ImportError("tabdet.plots needs matplotlib: pip install matplotlib") from error
+from matplotlib import pyplot
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
+from tabdet.plots._date_axis import label_dates, with_dates_read
+from tabdet.plots._style import BLUE, COLOURS, GREY, ORANGE, shortened
 from tabdet.table.columns import count_rows
-
-__all__ = ["calibration", "importances", "intervals", "learning_curves", "masks"]
-
-_BLUE, _ORANGE, _GREY = "#0072b2", "#d55e00", "#8a8a8a"  # told apart by colour-blind eyes too
-_COLOURS = _BLUE, _ORANGE, "#009e73", "#cc79a7", "#e69f00", "#56b4e9"
 
 
 def learning_curves(model: Any, score: str = "loss", *, ax: Axes | None = None) -> Axes:
@@ -35,7 +25,7 @@ def learning_curves(model: Any, score: str = "loss", *, ax: Axes | None = None) 
         raise ValueError(f"history_ has no score {score!r}, only {', '.join(model.history_)}.")
     ax = _axes(ax, 6, 3.6)
     for number, (name, values) in enumerate(curves.items()):
-        colour = _GREY if name == "train" else _COLOURS[(number - 1) % len(_COLOURS)]
+        colour = GREY if name == "train" else COLOURS[(number - 1) % len(COLOURS)]
         marker = "o" if len(values) == 1 else ""
         ax.plot(np.arange(len(values)) + 1, values, color=colour, label=name, marker=marker)
     everything = np.concatenate(list(curves.values()))
@@ -58,7 +48,7 @@ def importances(model: Any, top: int = 15, *, ax: Axes | None = None) -> Axes:
     shares, names = model.feature_importances_, _names(model)
     order = np.argsort(-shares, kind="stable")[:top]
     ax = _axes(ax, 6, 1 + 0.25 * len(order))
-    bars = ax.barh(np.arange(len(order)), shares[order], color=_BLUE, tick_label=names[order])
+    bars = ax.barh(np.arange(len(order)), shares[order], color=BLUE, tick_label=names[order])
     ax.bar_label(bars, fmt="{:.1%}", padding=3, fontsize="small")
     ax.xaxis.set_major_formatter(PercentFormatter(1))
     measure = "attention" if hasattr(model, "masks") else "the splits' gain"
@@ -122,17 +112,20 @@ def intervals(
     x = predicted.argsort().argsort() if along is None else np.asarray(along)
     if x.shape != predicted.shape:
         raise ValueError(f"along must have a value for each of the {len(ends)} rows.")
+    x = with_dates_read(x)
     order, ax = np.argsort(x), _axes(ax, 6.4, 4)
-    band = {"color": _BLUE, "alpha": 0.2, "linewidth": 0, "label": f"{100 * coverage:g}% interval"}
+    band = {"color": BLUE, "alpha": 0.2, "linewidth": 0, "label": f"{100 * coverage:g}% interval"}
     ax.fill_between(x[order], low[order], high[order], **band)  # type: ignore[arg-type]
-    ax.plot(x[order], predicted[order], color=_BLUE, label="prediction")
+    ax.plot(x[order], predicted[order], color=BLUE, label="prediction")
     size = np.clip(5000 / len(x), 2, 14)
     if y is not None:
         truth = _truth(model, X, y)[:, target]
         inside = (low <= truth) & (truth <= high)
-        for rows, colour, name in ((inside, "#333333", "inside"), (~inside, _ORANGE, "outside")):
+        for rows, colour, name in ((inside, "#333333", "inside"), (~inside, ORANGE, "outside")):
             label = f"{name} ({rows.mean():.0%})"
             ax.scatter(x[rows], truth[rows], size, colour, linewidths=0, label=label, zorder=1.5)
+    if x.dtype.kind == "M":
+        label_dates(ax, getattr(getattr(along, "dtype", None), "tz", None))
     ax.set_xlabel("rows, by prediction" if along is None else getattr(along, "name", None) or "")
     ax.set_ylabel(getattr(y, "name", None) or "target")
     above: Any = {"loc": "lower left", "bbox_to_anchor": (0, 1), "ncols": 4, "borderaxespad": 0}
@@ -161,12 +154,12 @@ def calibration(model: Any, X: Any, y: Any, *, offset: Any = None, ax: Axes | No
         curves = list(map(_reliability, tasks, truth.T))
         names = "predicted probability", "observed frequency"
     ax = _axes(ax, 4.4, 4.4)
-    ax.plot([0, 1], [0, 1], color=_GREY, linestyle=":", label="ideal")
+    ax.plot([0, 1], [0, 1], color=GREY, linestyle=":", label="ideal")
     style: Any = {"fmt": "o-", "markersize": 4, "elinewidth": 0.8}
     for number, (claimed, observed, n_rows) in enumerate(curves):
         bars = 2 * np.sqrt(claimed * (1 - claimed) / n_rows)
         label = f"target {number}" if len(curves) > 1 else "model"
-        colour = _COLOURS[number % len(_COLOURS)]
+        colour = COLOURS[number % len(COLOURS)]
         ax.errorbar(claimed, observed, bars, color=colour, label=label, **style)
     ax.set(xlabel=names[0], ylabel=names[1], xlim=(-0.02, 1.02), ylim=(-0.02, 1.02), aspect="equal")
     for axis in (ax.xaxis, ax.yaxis):
@@ -194,7 +187,7 @@ def _names(model: Any) -> np.ndarray:
     """Shortened column names, with $ escaped so that matplotlib does not parse it as maths."""
     numbered = [f"column {n}" for n in range(model.n_features_in_)]
     names = getattr(model, "feature_names_in_", numbered)
-    return np.array([(n if len(n) <= 32 else n[:31] + "…").replace("$", r"\$") for n in names])
+    return np.array([shortened(n).replace("$", r"\$") for n in names])
 
 
 def _axes(ax: Axes | None, width: float, height: float) -> Axes:
