@@ -1,10 +1,13 @@
 """Every example, config and notebook runs, and shows what it says it does."""
 
+import os
 import re
 import runpy
 import shlex
 import shutil
+import sys
 from pathlib import Path
+from unittest import mock
 
 import nbclient
 import nbformat
@@ -68,6 +71,25 @@ def test_dask():
 def test_picture(example):
     example("picture.py")
     assert Path("picture.png").stat().st_size > 20_000
+
+
+def test_optuna_ends_poor_trials_early(example):
+    output = example("tune_with_optuna.py")
+    pruned, complete = (
+        [int(n) for n in re.findall(rf"{state} after round (\d+)", output)]
+        for state in ("pruned", "complete")
+    )
+    assert pruned and 2 * min(pruned) <= min(complete)
+    assert last_numbers(output)[-1] < 2.5
+
+
+@mock.patch.dict(os.environ)
+def test_mlflow_gives_the_same_bits_and_requires_no_stranger(example, monkeypatch):
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    first, *lines = example("track_with_mlflow.py").splitlines()
+    required = {re.match(r"[\w.-]*", line)[0].lower() for line in lines}
+    assert "The predictions are equal." in first
+    assert {"torch", "numba"} <= required and "tabdet" not in required
 
 
 def test_configs(example):
