@@ -35,8 +35,8 @@ def last_numbers(output):
     return [float(number) for number in re.findall(r" ([\d.]+)$", output, re.MULTILINE)]
 
 
-def test_every_example_is_run_here():
-    tests = Path(__file__).read_text("utf-8")
+def test_every_example_is_run():
+    tests = "".join(path.read_text("utf-8") for path in ROOT.glob("tests/**/test_*.py"))
     assert all(f'"{path.name}"' in tests for path in ROOT.glob("examples/*.py"))
 
 

@@ -26,6 +26,16 @@ def test_numba_option_nrt():
         numba.njit(lambda: np.zeros(3), **internals.NO_REFERENCE_COUNTS)()
 
 
+def test_recording_gradients():
+    @torch.library.custom_op("tabdet_tests::slope", mutates_args=())
+    def slope(x: torch.Tensor) -> torch.Tensor:
+        with internals.recording_gradients():
+            x = x.detach().requires_grad_()
+            return torch.autograd.grad((x * x).sum(), x)[0]
+
+    assert slope(torch.ones(1)).item() == 2
+
+
 def test_numba_trailing_zeros():
     count = internals.trailing_zeros
     assert numba.njit(lambda word: count(word))(40) == 3

@@ -53,9 +53,10 @@ def code_points(text: Tensor) -> Tensor:
     """
     settings = {"mark": 0, "mincharnum": 1, "pad_value": "", "separators": ("",)}
     characters = node("Tokenizer", text[None], like=blank(STRING, 1, 0), **settings)[0]
-    n_bytes = 4 - sum(
-        matches(characters, f"[\\x00-\\x{{{last:x}}}]").long() for last in (0x7F, 0x7FF, 0xFFFF)
+    a, b, c = (
+        matches(characters, f"[\\x00-\\x{{{last}}}]").long() for last in ("7f", "7ff", "ffff")
     )
+    n_bytes = 4 - a - b - c
     word = node("MurmurHash3", characters, like=blank(torch.int32, 0), positive=0).long() & _WORD
     word = _divided(word ^ (word >> 16), 0xC2B2AE35)
     word = _divided(word ^ (word >> 13) ^ (word >> 26), 0x85EBCA6B)

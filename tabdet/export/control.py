@@ -20,7 +20,7 @@ def _scan(step: Step, state: Sequence[Traced], most: int) -> tuple[Tensor, tuple
 
 
 def by_row(function: Callable[[Tensor], Tensor], x: Traced) -> Tensor:
-    """`function` of each entry of a vector, stacked. Its work may differ in size, but not its result."""
+    """`function` of each entry of a vector, stacked. Its results must be of one shape."""
 
     def step(at: Tensor) -> tuple[bool, Tensor, tuple[()]]:
         return True, function(node("Gather", x, at, like=blank(x.dtype))), ()
@@ -56,7 +56,7 @@ def _loop(
     count, is_on, *carried = inputs = [Traced.of(graph, graph.new_name(), own) for own in samples]
     with graph.inner_scope() as nodes:
         goes_on, kept, carried = step(count, *carried)  # type: ignore[assignment]
-        results = [is_on if goes_on is True else goes_on, *carried, kept]
+        results: list[Any] = [is_on if goes_on is True else goes_on, *carried, kept]
         outputs = [described(graph.output(x.value, graph.new_name()), x) for x in results]
     body = Body(nodes, [described(x.value, x) for x in inputs], outputs)
     names = graph.add("Loop", names_of(graph, [most, True, *state]), len(state) + 1, body=body)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from typing import Any
 
 import torch
@@ -91,7 +91,7 @@ def _split(results: Sequence[Tensor], x: Tensor, size: Any, dim: int = 0) -> lis
     if len(results) == 1:
         return [x]
     ends = list(accumulate((each.shape[dim] for each in results), initial=0))
-    return [node("Slice", x, [a], [b], [dim]) for a, b in zip(ends, ends[1:], strict=False)]
+    return [node("Slice", x, [a], [b], [dim]) for a, b in pairwise(ends)]
 
 
 @translates("expand_as")
@@ -133,7 +133,7 @@ def counting_to(n: Tensor) -> Tensor:
 
 def looked_up(x: Tensor, keys: Any, values: Tensor, default: float) -> Tensor:
     """By a hash table. `keys` is an array of x's type."""
-    tensors = {
+    tensors: dict[str, Any] = {
         "values_tensor": values.numpy(),
         "default_tensor": values.new_tensor([default]).numpy(),
     }

@@ -91,7 +91,8 @@ class Architecture:
     def design(self) -> Design:
         """Groups must be given by position. They are sorted, so their order cannot matter."""
         chosen = {k: v for k, v in values_of(self, Architecture).items() if v != "auto"}
-        design = Design(**{k: int(v) if isinstance(v, Integral) else v for k, v in chosen.items()})
+        chosen |= {k: int(v) for k, v in chosen.items() if isinstance(v, Integral)}
+        design = Design(**chosen)
         groups = sorted(sorted(map(int, group)) for group in design.grouped_features or ())
         columns = [column for group in groups for column in group]
         if repeated := [column for column in columns if columns.count(column) > 1]:

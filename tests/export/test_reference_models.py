@@ -20,7 +20,7 @@ from tests.processes import ROOT
 
 FILES = sorted(path.stem for path in ROOT.glob("tests/saved/*.tabdet"))
 # Each level and each number of threads, in turn.
-SETTINGS = list(zip(runtime.LEVELS, itertools.cycle([1, 2]))) + [(runtime.LEVELS[-1], 2)]
+SETTINGS = [*zip(runtime.LEVELS, itertools.cycle([1, 2])), (runtime.LEVELS[-1], 2)]
 WITHOUT_TORCH = """
 import runpy, sys
 sys.modules.update(dict.fromkeys(["torch", "tabdet", "numba", "sklearn", "pandas", "onnx"]))
