@@ -96,7 +96,7 @@ def _split(results: Sequence[Tensor], x: Tensor, size: Any, dim: int = 0) -> lis
 
 @translates("expand_as")
 def _expanded(result: Tensor, x: Tensor, other: Tensor) -> Tensor:
-    return node("Expand", x, node("Shape", other))
+    return node("Expand", x, node("Shape", other), like=result)
 
 
 @translates("full_like")
