@@ -21,7 +21,7 @@ from tabdet.learning.prediction_sets import PredictionSets
 from tabdet.learning.uncertainty import Uncertainty
 from tabdet.objectives import links
 from tabdet.parallel import threads
-from tabdet.table.columns import count_rows
+from tabdet.table.columns import as_table, count_rows
 from tabdet.table.ranges import n_beyond
 from tabdet.table.rows import read_offset
 from tabdet.table.table import Encoding, Rows, Table
@@ -110,7 +110,7 @@ class Fitted:
 
     def encode(self, X: Any, owner: str) -> Tensor:
         """What the module takes: the encoded columns, and then those that are read from text."""
-        X, schema = self.encoding.offset_columns.remove(X), self.encoding.schema
+        X, schema = self.encoding.offset_columns.remove(as_table(X)), self.encoding.schema
         expect_new = {*schema.open_ended, *(int(each.columns) for each in self.derived.of_text)}
         values = torch.from_numpy(schema.encode(X, owner=owner, expect_new=expect_new))
         return self.derived.with_text(values, partial(schema.texts, X))

@@ -1,11 +1,10 @@
-"""Any container to columns. No other file tells pandas, polars, Arrow and sparse input apart."""
+"""Any container to columns. With `series` and `python_rows`, all that tells containers apart."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
-from importlib import import_module
 from typing import Any
 
 import narwhals as nw
@@ -16,8 +15,17 @@ from scipy import sparse
 
 from tabdet.memory import require_memory
 from tabdet.parallel import workers
-from tabdet.table import cells, records
-from tabdet.table.cells import FEW_LEVELS
+from tabdet.table import cells, python_rows, records
+from tabdet.table.series import (
+    declared_order,
+    is_arrow,
+    is_polars,
+    is_series,
+    names_of,
+    read_series,
+    series_at,
+    without_runs,
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,11 +121,11 @@ class Columns:
         self._data = data = _unwrap(data, argument)
         if isinstance(data, np.ndarray) or sparse.issparse(data):
             self.shape: tuple[int, ...] = data.shape
-        elif _is_series(data):
+        elif is_series(data):
             self.shape = (len(data),)
         else:
             self.shape = data.shape
-            self.names = tuple(map(str, data.column_names if _is_arrow(data) else data.columns))
+            self.names = names_of(data)
 
     def label(self, position: int) -> str:
         if len(self.shape) == 1:
@@ -134,12 +142,20 @@ class Columns:
             values, present = np.asarray(part), ~np.ma.getmaskarray(part)
             values = values if present.all() else values[present]
         else:
-            series = _series_at(data, position)
-            values, present, declared = _read_series(series)
-            order = _declared_order(series) if declared else ()
+            series = series_at(data, position)
+            values, present, declared = read_series(series)
+            order = declared_order(series) if declared else ()
         if keep is not None:
             values, present = values[keep[present]], present[keep]
         return replace(_column(self.label(position), values, present, declared), order=order)
+
+    def rows(self, positions: Sequence[int]) -> Sequence[Sequence[Any]]:
+        """These columns' cells, unchecked. Some may be `python_rows.UNREAD`, and need `read`."""
+        data = self._dense()
+        if isinstance(data, Frame):
+            arrays = list(data.arrays.values())
+            return python_rows.of_columns([arrays[at] for at in positions])
+        return python_rows.of_table(data, positions)
 
     def matrix(self, keep: np.ndarray | None = None) -> np.ndarray | None:
         """A plain 2-D array of numbers as C-ordered floats, uncopied if possible; else None."""
@@ -199,6 +215,8 @@ def take_rows(data: Any, rows: np.ndarray) -> Any:
     if data is None:
         return None
     if isinstance(data, Mapping) and not sparse.issparse(data):
+        if records.is_row(data):
+            return {name: [cell] * len(rows) for name, cell in data.items()}
         return {name: take_rows(own, rows) for name, own in data.items()}
     if records.are_records(data):  # With all keys, which these rows alone may lack.
         columns = take_rows(records.to_columns(data), rows)
@@ -209,10 +227,10 @@ def take_rows(data: Any, rows: np.ndarray) -> Any:
         return data.index_select(0, torch.tensor(np.ascontiguousarray(rows), device=data.device))
     if sparse.issparse(data):
         return data.tocsr()[rows].asformat(data.format)
-    if isinstance(data, np.ndarray | Frame) or _is_polars(data):
+    if isinstance(data, np.ndarray | Frame) or is_polars(data):
         return data[rows]
-    if _is_arrow(data):
-        data = _without_runs(data)
+    if is_arrow(data):
+        data = without_runs(data)
     return data.take(rows) if hasattr(data, "take") else np.asarray(data)[rows]
 
 
@@ -227,24 +245,9 @@ def drop_columns(data: Any, positions: Collection[int]) -> Any:
     data, kept = table._dense(), [at for at in range(table.shape[1]) if at not in positions]
     if isinstance(data, Frame):
         return Frame({data.columns[at]: data.arrays[data.columns[at]] for at in kept})
-    if _is_arrow(data):
+    if is_arrow(data):
         return data.select(kept)
     return data.iloc[:, kept] if hasattr(data, "iloc") else data[:, kept]
-
-
-def _is_polars(data: Any) -> bool:
-    return libraries.is_polars_dataframe(data) or libraries.is_polars_series(data)
-
-
-def _is_arrow(data: Any) -> bool:
-    arrow = libraries.get_pyarrow()
-    return arrow is not None and isinstance(
-        data, (arrow.Table, arrow.RecordBatch, arrow.ChunkedArray, arrow.Array)
-    )
-
-
-def _is_series(data: Any) -> bool:
-    return len(getattr(data, "shape", ())) != 2  # Arrow's arrays have no shape.
 
 
 def _unwrap(data: Any, argument: str) -> Any:
@@ -259,6 +262,8 @@ def _unwrap(data: Any, argument: str) -> Any:
     if records.are_records(data):
         data = records.to_columns(data)
     if isinstance(data, Mapping) and not sparse.issparse(data):  # SciPy's DOK format is a dict.
+        if argument == "X" and records.is_row(data):
+            return Frame(records.row_to_columns(data))
         records.check_columns(data, argument)
         return Frame({str(name): _as_column(own, argument) for name, own in data.items()})
     if isinstance(data, list | tuple):
@@ -270,7 +275,7 @@ def _unwrap(data: Any, argument: str) -> Any:
             raise ValueError(f"The rows of {argument} differ in shape.") from error
     if libraries.is_pandas_like_dataframe(data) or libraries.is_pandas_like_series(data):
         return data
-    if _is_polars(data) or _is_arrow(data) or sparse.issparse(data) or isinstance(data, Frame):
+    if is_polars(data) or is_arrow(data) or sparse.issparse(data) or isinstance(data, Frame):
         return data
     return np.asarray(data)
 
@@ -285,79 +290,6 @@ def _take_apart(row: Any) -> Any:
         return row
     row = np.asanyarray(row)
     return list(row) if row.ndim else row[()]
-
-
-def _series_at(data: Any, position: int) -> Any:
-    # By position and natively, because narwhals refuses a frame with any repeated name.
-    if _is_series(data):
-        return data
-    if _is_arrow(data):
-        return data.column(position)
-    return data.to_series(position) if _is_polars(data) else data.iloc[:, position]
-
-
-def _read_series(native: Any) -> tuple[np.ndarray, np.ndarray, bool]:
-    """The cells that are not null, a mask of their rows, and whether the dtype is categorical."""
-    if isinstance(getattr(native, "dtype", None), np.dtype):
-        return native.to_numpy(), np.ones(len(native), bool), False
-    declared = False
-    if _is_arrow(native) or hasattr(native.dtype, "pyarrow_dtype"):
-        native, declared = _plain_arrow(native)
-    series = nw.from_native(native, series_only=True)
-    dtype = series.dtype
-    if isinstance(dtype, nw.Datetime) and dtype.time_zone:
-        series = series.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
-    present = ~np.asarray(series.is_null().to_numpy(), bool)
-    if not present.all():
-        series = series.drop_nulls()  # Before NumPy sees them: nulls would make integers floats.
-    declared |= dtype in (nw.Categorical, nw.Enum)
-    if dtype.is_nested() or dtype in (nw.Int128, nw.UInt128, nw.Time, nw.Unknown):
-        return cells.object_array(series.to_list()), present, declared
-    # narwhals would give polars text a fixed width, which is large and drops trailing NULs.
-    values = series.to_native().to_numpy() if _is_polars(native) else series.to_numpy()
-    return np.asarray(values), present, declared
-
-
-def _plain_arrow(native: Any) -> tuple[Any, bool]:
-    """A chunked array of a type whose nulls Arrow can drop, and whether it was a dictionary."""
-    arrow = libraries.get_pyarrow()
-    array = _without_runs(native if _is_arrow(native) else arrow.array(native))
-    array = arrow.chunked_array([array]) if isinstance(array, arrow.Array) else array
-    is_dictionary = arrow.types.is_dictionary(array.type)
-    plain = array.type.value_type if is_dictionary else array.type
-    plain = {"string_view": "large_string", "binary_view": "large_binary"}.get(str(plain), plain)
-    if is_dictionary:
-        chunks = [chunk.dictionary.cast(plain).take(chunk.indices) for chunk in array.chunks]
-        return arrow.chunked_array(chunks, plain), True
-    return array.cast(plain), False
-
-
-def _without_runs(data: Any) -> Any:
-    """Arrow can neither take rows of run-end encoded data nor find its nulls."""
-    arrow = libraries.get_pyarrow()
-    if not _is_series(data):
-        return type(data).from_arrays(list(map(_without_runs, data.columns)), data.column_names)
-    if not arrow.types.is_run_end_encoded(data.type):
-        return data
-    return import_module("pyarrow.compute").run_end_decode(data)
-
-
-def _declared_order(native: Any) -> tuple[str, ...]:
-    """For a series of a categorical dtype. A polars Categorical has no order."""
-    if _is_polars(native):
-        levels = getattr(nw.from_native(native, series_only=True).dtype, "categories", ())
-        # An Enum is also polars' type for any known set, such as of shops. Scales are short.
-        levels = levels if len(levels) <= FEW_LEVELS else ()
-    elif _is_arrow(native) or hasattr(native.dtype, "pyarrow_dtype"):
-        arrow = libraries.get_pyarrow()
-        array = _without_runs(native if _is_arrow(native) else arrow.array(native))
-        if not array.type.ordered:
-            return ()
-        array = array.combine_chunks() if isinstance(array, arrow.ChunkedArray) else array
-        levels = _read_series(array.dictionary)[0]
-    else:
-        levels = _read_series(native.cat.categories.to_series())[0] if native.dtype.ordered else ()
-    return tuple(dict.fromkeys(map(cells.canonical_text, levels)))
 
 
 def _column(label: str, values: np.ndarray, present: np.ndarray, declared: bool) -> Column:

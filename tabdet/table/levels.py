@@ -69,10 +69,10 @@ def named(levels: Sequence[str]) -> list[str]:
     return list(filter(is_named, levels))
 
 
-def find(texts: Sequence[str], places: Mapping[str, int]) -> np.ndarray:
+def find(texts: Sequence[str], places: Mapping[str, int], has_hashes: bool = True) -> np.ndarray:
     """The float64 index of each text, NaN if it is no level. `places` maps levels to indices."""
     index = np.array([places.get(text, np.nan) for text in texts], float)
-    if len(places) and len(absent := np.flatnonzero(np.isnan(index))):
+    if has_hashes and len(places) and len(absent := np.flatnonzero(np.isnan(index))):
         index[absent] = [
             places.get(each, np.nan) for each in _hashed([texts[i] for i in absent.tolist()])
         ]

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tabdet.parallel import workers
-from tabdet.table import findings
+from tabdet.table import cell_encoders, findings
 from tabdet.table import levels as kept_levels
 from tabdet.table.cells import as_date, show
 from tabdet.table.columns import Column, Columns, open_table
@@ -139,9 +139,13 @@ class Schema:
             if matrix is not None:
                 return matrix
         n_rows = table.shape[0] if keep is None else np.count_nonzero(keep)
-        values = np.empty((n_rows, len(self.kinds)))
-        for position, source in enumerate(sources):
-            column = table.read(source, keep)
+        if keep is None and 0 < n_rows <= cell_encoders.MOST_ROWS:
+            values = cell_encoders.encode(table.rows(sources), self._cell_encoders)
+            unread = np.isinf(values).any(0).nonzero()[0].tolist()
+        else:
+            values, unread = np.empty((n_rows, len(sources))), range(len(sources))
+        for position in unread:
+            column = table.read(sources[position], keep)
             warns = expect_new is not None and position not in expect_new
             values[:, position] = self._encode_column(column, position, owner, warns)
         return values
@@ -196,6 +200,17 @@ class Schema:
         positions = (tuple(state.get(name, ())) for name in POSITION_FIELDS)
         return cls(names, tuple(state["kinds"]), levels, *positions)
 
+    def __getstate__(self) -> dict[str, Any]:
+        return self.to_json()  # without what is cached
+
+    @cached_property
+    def _cell_encoders(self) -> list[cell_encoders.Encoder]:
+        return list(map(cell_encoders.for_column, self.kinds, self._level_places))
+
+    @cached_property
+    def _has_hashes(self) -> list[bool]:
+        return [not all(map(kept_levels.is_named, own)) for own in self.levels]
+
     @cached_property
     def _level_places(self) -> list[dict[str, int]]:
         return list(map(_places, self.levels))
@@ -209,6 +224,8 @@ class Schema:
                     f"{len(self.kinds)} features as input."
                 )
             return range(len(self.kinds))
+        if table.names == self.names:
+            return range(len(self.kinds))
         sources = find_names(self.names, table.names)
         if not allow_extra and len(table.names) > len(sources):
             extra = sorted(set(table.names) - set(self.names))
@@ -221,7 +238,9 @@ class Schema:
         kind, levels = self.kinds[position], self.levels[position]
         if kind == "category":
             texts, codes = column.factorize()
-            index = kept_levels.find(texts, self._level_places[position])
+            index = kept_levels.find(
+                texts, self._level_places[position], self._has_hashes[position]
+            )
             if unseen := [texts[code] for code in np.flatnonzero(np.isnan(index))]:
                 none_match = len(unseen) == len(texts)
                 if not findings.warn_of_changed_type(column, unseen, levels, none_match) and warns:

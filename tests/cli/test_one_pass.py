@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 import pytest
 
-import tabdet
 from tabdet.trees.forest import Forest
 from tests import cases
 
