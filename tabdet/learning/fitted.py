@@ -86,8 +86,9 @@ class Fitted:
 
     @property
     def derived(self) -> Derived:
-        assert isinstance(self.module.derived, Derived)
-        return self.module.derived
+        derived = self.module.derived
+        assert isinstance(derived, Derived)
+        return derived
 
     @property
     def link(self) -> str:

@@ -57,7 +57,7 @@ def _level(places: Mapping[str, int], cell: Any) -> float:
 def _seconds(kind: str, cell: Any) -> float:
     if type(cell) is str:
         time = cells.as_date(cell) if kind == "datetime" else None
-    elif cells.kind_of(type(cell)) == kind and cell == cell:
+    elif cells.kind_of(cell.__class__) == kind and cell == cell:
         try:
             time = cells.numpy_time(cell)
         except (ValueError, OverflowError):
@@ -69,6 +69,6 @@ def _seconds(kind: str, cell: Any) -> float:
 
 def _gap(cell: Any) -> float:
     """NaN if the cell is missing."""
-    kind = cells.kind_of(type(cell))
+    kind = cells.kind_of(cell.__class__)
     may_be_nan = type(cell) in _NUMBERS or kind in ("datetime", "duration")
     return nan if kind == "missing" or (may_be_nan and cell != cell) else inf

@@ -39,6 +39,11 @@ class Column:
     declared: bool  # It had a categorical dtype.
     order: tuple[str, ...] = ()  # The canonical texts of that dtype's levels, if it is ordered.
 
+    @classmethod
+    def of_texts(cls, label: str, texts: Sequence[str]) -> Column:
+        present = np.ones(len(texts), bool)
+        return cls(label, cells.object_array(texts), present, frozenset(["category"]), False)
+
     @property
     def n_missing(self) -> int:
         return len(self.present) - len(self.values)

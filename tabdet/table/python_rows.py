@@ -65,8 +65,10 @@ def _of_pandas(frame: Any, positions: Sequence[int]) -> Rows:
 
 
 def _is_plain_in_pandas(dtype: Any) -> bool:
-    if dtype.kind in "biufU" or isinstance(dtype, np.dtype):
+    if isinstance(dtype, np.dtype):
         return True
+    if dtype.kind in "biufU":
+        return not hasattr(dtype, "fill_value")  # A sparse column's is not rounded to its type.
     if dtype.name == "category":
         return len(dtype.categories) <= _MOST_CATEGORIES
     return dtype.name in ("str", "string") or hasattr(dtype, "tz")

@@ -29,7 +29,7 @@ def to_columns(records: Sequence[Mapping[Any, Any]]) -> dict[Any, list[Any]]:
 
 def is_row(data: Mapping[Any, Any]) -> bool:
     """Whether a dict holds single values, and not columns."""
-    return bool(data) and "unsupported" not in map(cells.kind_of, set(map(type, data.values())))
+    return bool(data) and all(map(_is_single, set(map(type, data.values()))))
 
 
 def row_to_columns(row: Mapping[Any, Any]) -> dict[str, np.ndarray]:
@@ -46,6 +46,12 @@ def check_columns(columns: Mapping[Any, Any], argument: str) -> None:
     _check_names(columns, argument)
 
 
+def _is_single(cell_type: type) -> bool:
+    if hasattr(cell_type, "__len__"):
+        return issubclass(cell_type, str | bytes)
+    return cells.kind_of(cell_type) != "unsupported"
+
+
 def _is_column(own: Any) -> bool:
     is_sized = hasattr(own, "__len__") and getattr(own, "ndim", 1) == 1
     return is_sized and not isinstance(own, _NO_COLUMNS)
@@ -59,7 +65,7 @@ def _neither_columns_nor_row(data: Mapping[Any, Any], others: list[Any], argumen
     if argument != "X":
         return f"{rule}, but {entry(others[0])}."
     rule += ", or each a single value of one row"
-    if odd := [name for name in others if not is_row({name: data[name]})]:
+    if odd := [name for name in others if not _is_single(type(data[name]))]:
         return f"{rule}, but {entry(odd[0])}."
     column = next(name for name, own in data.items() if _is_column(own))
     return f"{rule}, but it mixes the two: {entry(column)} and {entry(others[0])}."

@@ -140,12 +140,11 @@ class Schema:
                 return matrix
         n_rows = table.shape[0] if keep is None else np.count_nonzero(keep)
         if keep is None and 0 < n_rows <= cell_encoders.MOST_ROWS:
-            values = cell_encoders.encode(table.rows(sources), self._cell_encoders)
-            unread = np.isinf(values).any(0).nonzero()[0].tolist()
+            values, columns = self._encode_cells(table, sources)
         else:
-            values, unread = np.empty((n_rows, len(sources))), range(len(sources))
-        for position in unread:
-            column = table.read(sources[position], keep)
+            values = np.empty((n_rows, len(sources)))
+            columns = enumerate(table.read(source, keep) for source in sources)
+        for position, column in columns:
             warns = expect_new is not None and position not in expect_new
             values[:, position] = self._encode_column(column, position, owner, warns)
         return values
@@ -231,6 +230,22 @@ class Schema:
             extra = sorted(set(table.names) - set(self.names))
             raise ValueError(f"X has columns that {owner} was not fitted on: {show(extra, 20)}.")
         return sources
+
+    def _encode_cells(
+        self, table: Columns, sources: Sequence[int]
+    ) -> tuple[np.ndarray, Iterable[tuple[int, Column]]]:
+        """Encoded values, and the columns in them that are still to be encoded, by position."""
+        rows = table.rows(sources)
+        values = cell_encoders.encode(rows, self._cell_encoders)
+
+        def column(position: int) -> Column:
+            own = [row[position] for row in rows]
+            if set(map(type, own)) == {str}:  # such as a new category, which is common
+                return Column.of_texts(table.label(sources[position]), own)
+            return table.read(sources[position])
+
+        left = np.isinf(values).any(0).nonzero()[0].tolist()
+        return values, ((position, column(position)) for position in left)
 
     def _encode_column(
         self, column: Column, position: int, owner: str, warns: bool

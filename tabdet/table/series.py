@@ -48,6 +48,9 @@ def read_series(native: Any) -> tuple[np.ndarray, np.ndarray, bool]:
     """The cells that are not null, a mask of their rows, and whether the dtype is categorical."""
     if isinstance(getattr(native, "dtype", None), np.dtype):
         return native.to_numpy(), np.ones(len(native), bool), False
+    if libraries.is_pandas_series(native) and native.dtype.name in ("str", "string"):
+        present = ~native.array.isna()  # The general way takes five times as long on a few rows.
+        return np.asarray(native.array if present.all() else native.array[present]), present, False
     declared = False
     if is_arrow(native) or hasattr(native.dtype, "pyarrow_dtype"):
         native, declared = _plain_arrow(native)

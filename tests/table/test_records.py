@@ -1,4 +1,4 @@
-"""Lists of dicts, dicts of lists, and Arrow's run-end encoding."""
+"""Lists of dicts, dicts of lists, a dict as one row, and Arrow's run-end encoding."""
 
 import numpy as np
 import pandas as pd
@@ -8,6 +8,7 @@ import pytest
 
 import tabdet
 from tabdet.table.columns import take_rows
+from tabdet.table.rows import read_weights
 from tabdet.table.schema import Schema
 from tabdet.training.data import TableDataModule
 from tests import cases
@@ -38,17 +39,43 @@ def test_the_order_of_columns_does_not_follow_the_order_of_rows():
     assert Schema.infer(rows)[0].names == Schema.infer(rows[::-1])[0].names == ("a", "b", "c")
 
 
+@pytest.mark.parametrize("kind", ["Regressor", "Classifier"])
+def test_a_dict_is_a_row(kind):
+    table, y = X.assign(shift=Y / 9), Y if kind == "Regressor" else np.median(Y) < Y
+    settings = {"n_estimators": 20, "validation_fraction": 0.3, "offset_column": "shift"}
+    model = cases.quick("Boost", kind, **settings).fit(table, y)
+    own = (
+        ["predict_interval", "sample"] if kind == "Regressor" else ["predict_proba", "predict_set"]
+    )
+    for at, row in enumerate(table.head(4).to_dict("records")):
+        given = {"note": None} | dict(reversed(row.items()))
+        for method in (getattr(model, name) for name in ["predict", "explain", *own]):
+            np.testing.assert_array_equal(method(given), method(table)[at : at + 1], strict=True)
+    given["Town"] = given.pop("town")
+    with pytest.raises(ValueError, match="missing columns that were present at fit: 'town'"):
+        model.predict(given)
+
+
+def test_only_x_can_be_a_row():
+    assert take_rows({"a": "xy", "b": None}, np.array([0, 0])) == {"a": ["xy"] * 2, "b": [None] * 2}
+    with pytest.raises(ValueError, match="sample_weight is a dict, so each entry must be a list"):
+        read_weights({0: 1.0, 1: 2.0}, 2)
+
+
 def test_records_are_imputed_as_an_array():
     pretrainer = tabdet.TabNetPretrainer(**cases.NETWORK).fit(X)
     filled = pretrainer.impute(WITHOUT_GAPS)
     assert filled[:, [0, 2]].tolist() == pretrainer.impute(X).to_numpy()[:, [0, 2]].tolist()
+    assert pretrainer.impute(FORMS["records"][0]).shape == (1, X.shape[1])
 
 
 @pytest.mark.parametrize(
     ("table", "message"),
     [
-        ({"a": 1.5, "b": 2}, r"For a single row, pass \[row\]"),
-        ({"a": "xy", "b": "zw"}, "'a' is a str"),
+        ({"a": [1.5], "b": 2}, "mixes the two: 'a' is a list and 'b' is a int"),
+        ({"a": "xy", "b": ["z", "w"]}, "mixes the two: 'b' is a list and 'a' is a str"),
+        ({"a": 1, "b": {2}}, "'b' is a set"),
+        ({1: 1, "1": 2}, "duplicate column names"),
         ({"a": {0: 1.5}}, "'a' is a dict"),
         ({"a": [1, 2], "b": [3]}, "'a' has 2, 'b' has 1"),
         ({1: [1], "1": [2]}, "duplicate column names"),
