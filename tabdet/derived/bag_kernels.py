@@ -13,11 +13,25 @@ from tabdet.exact.compiler import kernel
 from tabdet.parallel import threads
 
 _TOKENS_PER_THREAD = 2**16
+_FEW_TOKENS = 2**10
 
 
 def places_of(vocabulary: np.ndarray) -> np.ndarray:
     places = np.full(N_SLOTS + 1, len(vocabulary), np.int32)
     places[vocabulary] = np.arange(len(vocabulary))
+    return places
+
+
+def places_for(bags: Bags, vocabulary: np.ndarray) -> np.ndarray:
+    """`places_of` an ascending vocabulary, valid for these bags alone.
+
+    A few tokens are looked up sooner than the whole table is filled.
+    """
+    if len(bags.slots) > _FEW_TOKENS or not len(vocabulary):
+        return places_of(vocabulary)
+    places, at = np.empty(N_SLOTS + 1, np.int32), vocabulary.searchsorted(bags.slots)
+    is_known = vocabulary.take(at, mode="clip") == bags.slots
+    places[bags.slots], places[-1] = np.where(is_known, at, len(vocabulary)), len(vocabulary)
     return places
 
 

@@ -52,11 +52,11 @@ class Derived(ResizableModule):
 
     @property
     def steps(self) -> list[Any]:
-        return list(self.children())
+        return list(self._modules.values())
 
     @property
     def of_text(self) -> list[TextDerivation]:
-        return [step for step in self.children() if isinstance(step, TextDerivation)]
+        return [step for step in self.steps if isinstance(step, TextDerivation)]
 
     def sources(self, n_all: int) -> list[tuple[int, ...]]:
         """For each of all `n_all` columns, the columns of X that it is made from."""
@@ -81,13 +81,13 @@ class Derived(ResizableModule):
         return torch.cat([values, *(step.read(tokens(int(step.columns))) for step in steps)], 1)
 
     def forward(self, X: Tensor) -> Tensor:
-        if self.n_columns is None or not isinstance(X, Tensor):
+        if (n_columns := self.n_columns) is None or not isinstance(X, Tensor):
             return X
         of_text = self.of_text
         n_read = sum(step.width for step in of_text)
-        if X.ndim != 2 or X.shape[1] != int(self.n_columns) + n_read:
+        if X.ndim != 2 or X.shape[1] != int(n_columns) + n_read:
             raise ValueError(
-                f"X must be (rows, {int(self.n_columns) + n_read}), not {tuple(X.shape)}."
+                f"X must be (rows, {int(n_columns) + n_read}), not {tuple(X.shape)}."
                 + " This model reads text: call its estimator, or fit with text_features=None."
                 * bool(n_read)
             )
@@ -107,7 +107,8 @@ def append(X: Tensor, steps: Sequence[Derivation]) -> Tensor:
         return X
     parts = [X.double()]
     for step in steps:
-        if int(step.columns.max()) >= parts[0].shape[1]:
+        columns = step.columns
+        if max(columns.tolist()) >= parts[0].shape[1]:
             parts = [torch.cat(parts, 1)]
-        parts.append(step(parts[0][:, step.columns]))
+        parts.append(step(parts[0][:, columns]))
     return torch.cat(parts, 1)

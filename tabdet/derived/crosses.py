@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -11,17 +12,19 @@ from torch import Tensor, nn
 
 from tabdet.derived import statistics
 from tabdet.derived.base import Derivation
-from tabdet.derived.dates import whole_seconds
+from tabdet.derived.dates import whole_second, whole_seconds
 from tabdet.derived.statistics import Terms
 from tabdet.exact import sums
+from tabdet.exact.compiler import kernel, routine, use_kernels
 from tabdet.objectives.problem import Data
-from tabdet.parallel import workers
+from tabdet.parallel import threads, workers
 from tabdet.table import quantiles
 
 _MISSING = -torch.inf  # No cell of a table holds it, and unlike NaN it equals itself.
 _NO_DATE = -(2.0**50)  # far from any stretch of time, and with whole numbers beside it
 _LARGEST = 1e300
 _FEWEST_ROWS_FOR_A_MEDIAN = 10
+_ROWS_PER_THREAD = 2**12
 
 
 class Factor(NamedTuple):
@@ -68,6 +71,12 @@ class Cross(Derivation):
         return self.values.shape[1]
 
     def forward(self, X: Tensor) -> Tensor:
+        if use_kernels(X.device) and self.levels.dtype == torch.float64:
+            out = np.zeros((len(X), self.width))
+            tensors = X.detach().contiguous(), self.periods, self.levels, self.cells, self.values
+            run = partial(_cross_kernel, *(tensor.numpy() for tensor in tensors), out)
+            threads.over_ranges(run, len(out), _ROWS_PER_THREAD)
+            return torch.from_numpy(out)
         at, is_known = _find(self.cells, self._cells_of(self._factor_values(X.detach())))
         return torch.where(is_known[:, None], self.values[at].double(), 0.0)
 
@@ -173,3 +182,42 @@ def _find(ascending: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
     """A valid index for each value, and whether the value is there."""
     at = torch.searchsorted(ascending, values.contiguous()).clamp(max=len(ascending) - 1)
     return at, ascending[at] == values
+
+
+@kernel
+def _cross_kernel(
+    X: np.ndarray,
+    periods: np.ndarray,
+    levels: np.ndarray,
+    cells: np.ndarray,
+    values: np.ndarray,
+    out: np.ndarray,
+    start: int,
+    stop: int,
+) -> None:
+    """`Cross.forward`, into zeros."""
+    for row in range(start, stop):
+        cell = 0
+        for factor in range(len(periods)):
+            value, period, own = X[row, factor], periods[factor], levels[factor]
+            if np.isnan(value):
+                value = _NO_DATE if period else _MISSING
+            elif period:
+                value = float(whole_second(value) // period)
+            digit = _n_below(own, value)
+            is_known = cell >= 0 and digit < len(own) and own[digit] == value
+            cell = cell * _n_below(own, np.inf) + digit if is_known else -1
+        at = _n_below(cells, cell)
+        if at < len(cells) and cells[at] == cell:
+            for output in range(out.shape[1]):
+                out[row, output] = values[at, output]
+
+
+@routine
+def _n_below(ascending: np.ndarray, value: float) -> int:
+    low, size = 0, len(ascending)
+    while size > 1:  # The step is a product, as a branch could not be predicted.
+        half = size >> 1
+        low += half * (ascending[low + half - 1] < value)
+        size -= half
+    return low + (size > 0 and ascending[low] < value)

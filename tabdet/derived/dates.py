@@ -6,6 +6,7 @@ All is integer arithmetic on seconds since 1970, in the Gregorian calendar and o
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
+from functools import partial
 from itertools import combinations
 
 import numpy as np
@@ -13,7 +14,10 @@ import torch
 from torch import Tensor, nn
 
 from tabdet.derived.base import Derivation
+from tabdet.exact.compiler import formula, kernel, use_kernels
 from tabdet.exact.elementary import cos_pi
+from tabdet.exact.primitives import Values, to_float
+from tabdet.parallel import threads
 from tabdet.table import quantiles
 
 HOUR, WEEKDAY, DAY, MONTH, DAY_OF_YEAR, WEEK_OF_MONTH = PARTS = range(6)
@@ -25,6 +29,8 @@ _CYCLE_DAYS = 1, 7, 31, 365, 365, 31
 _CYCLIC = HOUR, WEEKDAY, DAY_OF_YEAR
 _FARTHEST = 2.0**53
 _MOST_DATES_TO_SUBTRACT = 4
+_ROWS_PER_THREAD = 2**13
+_cos_pi = formula(cos_pi)
 
 
 class Calendar(Derivation):
@@ -43,6 +49,13 @@ class Calendar(Derivation):
         return Calendar(int(self.columns), [own for own in self.parts.tolist() if own[0] in parts])
 
     def forward(self, X: Tensor) -> Tensor:
+        if use_kernels(X.device):
+            out = np.empty((len(X), self.width))
+            run = partial(
+                _calendar_kernel, X.detach().contiguous().numpy(), self.parts.numpy(), out
+            )
+            threads.over_ranges(run, len(out), _ROWS_PER_THREAD)
+            return torch.from_numpy(out)
         seconds = X.detach()[:, 0]
         parts, columns = calendar_parts(seconds), []
         for part, form in self.parts.tolist():
@@ -65,9 +78,19 @@ def whole_seconds(seconds: Tensor) -> Tensor:
     return seconds.long() - (seconds < seconds.long().double()).long()
 
 
+@formula
+def whole_second(seconds: float) -> int:
+    """`whole_seconds` for a kernel, and a value that is not missing."""
+    return int(np.floor(min(max(seconds, -_FARTHEST), _FARTHEST)))
+
+
 def calendar_parts(seconds: Tensor) -> list[Tensor]:
     """Each part as float64. The hour has a fraction, and weeks start on Monday."""
-    whole = whole_seconds(seconds)
+    return list(_parts_of(whole_seconds(seconds)))
+
+
+@formula
+def _parts_of(whole: Values) -> tuple[Values, ...]:
     days = whole // SECONDS_IN_A_DAY
     # Years that start on 1 March end with their leap day. They repeat after 400, or 146,097 days.
     in_era = (days + 719_468) % 146_097
@@ -77,9 +100,27 @@ def calendar_parts(seconds: Tensor) -> list[Tensor]:
     day = since_march - (month * 153 + 2) // 5
     # Every year counts a 29 February, so that a holiday has one number.
     day_of_year = (since_march + 60) % 366
-    hour = (whole % SECONDS_IN_A_DAY).double() * (1 / 3600)
-    counted = (days + 3) % 7, day, (month + 2) % 12, day_of_year, day // 7
-    return [hour, *(part.double() for part in counted)]
+    hour = to_float(whole % SECONDS_IN_A_DAY) * (1 / 3600)
+    weekday, of_year = to_float((days + 3) % 7), to_float((month + 2) % 12)
+    return hour, weekday, to_float(day), of_year, to_float(day_of_year), to_float(day // 7)
+
+
+@kernel
+def _calendar_kernel(
+    X: np.ndarray, parts: np.ndarray, out: np.ndarray, start: int, stop: int
+) -> None:
+    for row in range(start, stop):
+        if np.isnan(X[row, 0]):
+            for at in range(len(parts)):
+                out[row, at] = np.nan
+            continue
+        found = _parts_of(whole_second(X[row, 0]))
+        for at in range(len(parts)):
+            part, form = parts[at, 0], parts[at, 1]
+            out[row, at] = found[part]
+            if form != PLAIN:
+                turns = found[part] * (1 / _PERIODS[part]) - 0.25 * (form == SINE)
+                out[row, at] = _cos_pi(min(abs(turns), 1.0 - turns) * 2.0)
 
 
 def calendar(column: int, seconds: np.ndarray, n_cycles: float, is_cyclic: bool) -> Calendar:

@@ -42,7 +42,7 @@ class TextComponents(TextDerivation):
         return self.values.shape[1]
 
     def read(self, tokens: Tokens) -> Tensor:
-        places = bag_kernels.places_of(self.vocabulary.numpy())
+        places = bag_kernels.places_for(tokens.grams, self.vocabulary.numpy())
         totals = _by_text(tokens.grams, places, self.values)
         result = self.from_totals(totals, torch.from_numpy(tokens.lengths))
         result[-1] = torch.nan

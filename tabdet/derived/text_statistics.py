@@ -45,7 +45,7 @@ class TextStatistics(TextDerivation):
         return self.values.shape[1] * int(self.n_summaries)
 
     def read(self, tokens: Tokens) -> Tensor:
-        places = bag_kernels.places_of(self.vocabulary.numpy())
+        places = bag_kernels.places_for(self._bags_of(tokens), self.vocabulary.numpy())
         values = torch.cat([self.values, self.values.new_zeros(1, self.values.shape[1])])
         everyone = np.zeros(len(tokens.text_of_row), np.int64)
         return self._summaries(tokens, places, everyone, values[None])

@@ -70,17 +70,17 @@ class Binner(ResizableModule):
 
     def forward(self, X: Tensor) -> Tensor:
         """(rows, columns) floats to (features, rows) uint8."""
-        features, n_numbers = self.features, len(self.features.numbers)
+        features, edges = self.features, self.edges
         features.check(X)
         X = X.detach() if X.dtype == torch.float32 else X.detach().double()
-        bins = empty((len(self.edges), len(X)), "uint8", X.device)
-        fill_bins(X, features.numbers, self.edges, bins, 0)
-        if features.n_derived:
-            columns = torch.arange(features.n_derived, device=X.device)
-            step = max(1, _CELLS_PER_CHUNK // features.n_derived)
-            for start in range(0, len(X), step):
-                derived = features(X[start : start + step])
-                fill_bins(derived, columns, self.edges[n_numbers:], bins[n_numbers:], start)
+        bins = empty((edges.shape[0], X.shape[0]), "uint8", X.device)
+        fill_bins(X, features.numbers, edges, bins, 0)
+        if n_derived := features.n_derived:
+            columns = torch.arange(n_derived, device=X.device)
+            step = max(1, _CELLS_PER_CHUNK // n_derived)
+            for start in range(0, X.shape[0], step):
+                derived = features.without_gradient(X[start : start + step])
+                fill_bins(derived, columns, edges[-n_derived:], bins[-n_derived:], start)
         return bins
 
 

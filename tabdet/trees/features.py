@@ -8,15 +8,22 @@ follow the ranks, one after another. A pair is the sum, product or ratio of two 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
+from tabdet.exact.compiler import kernel, use_kernels
+from tabdet.internals import buffers_of
+from tabdet.parallel import threads
 from tabdet.resizable import ResizableModule
 
 SUM, PRODUCT, RATIO = range(3)
 _LARGEST = 1e300
+_CELLS_PER_THREAD = 2**16
+_KERNEL_BUFFERS = "lookups", "lookup_values", "pairs", "pair_factors"
 
 
 class Lookup(NamedTuple):
@@ -62,7 +69,7 @@ class Features(ResizableModule):
 
     @property
     def n_derived(self) -> int:
-        return len(self.lookups) + len(self.pairs)
+        return self.lookups.shape[0] + self.pairs.shape[0]
 
     @property
     def sources(self) -> Tensor:
@@ -132,6 +139,16 @@ class Features(ResizableModule):
                 result[:, column] += torch.where(d_pair != 0, d_pair * factor * slope, 0.0)
         return result
 
+    def without_gradient(self, X: Tensor) -> Tensor:
+        """`forward` of a detached float32 or float64 X, by a kernel if it is on the CPU."""
+        if not use_kernels(X.device):
+            return self(X)
+        buffers, out = buffers_of(self), np.empty((X.shape[0], self.n_derived))
+        arrays = (buffers[name].numpy() for name in _KERNEL_BUFFERS)
+        run = partial(_features_kernel, X.contiguous().numpy(), *arrays, out)
+        threads.over_ranges(run, len(out), _CELLS_PER_THREAD // max(1, out.shape[1]))
+        return torch.from_numpy(out)
+
     def forward(self, X: Tensor) -> Tensor:
         """(rows, lookups and pairs), float64."""
         column, _, start, n_levels = self.lookups.T
@@ -142,6 +159,30 @@ class Features(ResizableModule):
         product_or_ratio = torch.where(operation == PRODUCT, a * b, a / (b + 0.0))
         paired = torch.where(operation == SUM, a + b, product_or_ratio)
         return torch.cat([looked_up, paired.clamp(-_LARGEST, _LARGEST)], 1)
+
+
+@kernel
+def _features_kernel(
+    X: np.ndarray,
+    lookups: np.ndarray,
+    lookup_values: np.ndarray,
+    pairs: np.ndarray,
+    factors: np.ndarray,
+    out: np.ndarray,
+    start: int,
+    stop: int,
+) -> None:
+    for row in range(start, stop):
+        for at in range(len(lookups)):
+            code, n_levels = X[row, lookups[at, 0]], lookups[at, 3]
+            level = int(code) if 0 <= code < n_levels else n_levels
+            out[row, at] = lookup_values[lookups[at, 2] + level]
+        for at in range(len(pairs)):
+            operation = pairs[at, 0]
+            a, b = X[row, pairs[at, 1]] * factors[at, 0], X[row, pairs[at, 2]] * factors[at, 1]
+            value = a + b if operation == SUM else a * b if operation == PRODUCT else a / (b + 0.0)
+            is_large = abs(value) > _LARGEST
+            out[row, len(lookups) + at] = np.copysign(_LARGEST, value) if is_large else value
 
 
 def _joined_held_out(lookups: Sequence[Lookup]) -> Tensor | None:

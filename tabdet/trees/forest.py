@@ -66,7 +66,8 @@ class Forest(Model, ResizableModule):
 
     @property
     def n_members(self) -> int:
-        return int(self.member.max()) + 1 if len(self.member) else 1
+        member = self.member
+        return int(member.max()) + 1 if member.numel() else 1
 
     @property
     def n_rounds(self) -> list[int]:

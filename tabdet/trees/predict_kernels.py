@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,6 +11,8 @@ from tabdet.trees.partition import split_at_threshold, split_by_set
 
 _BLOCK = 2048  # rows whose bins stay in the cache for all trees
 _MIN_PARTITION_ROWS = 48
+_MAX_LOCKSTEP_ROWS = 2
+_LOCKSTEP_TREES = 16
 _MAX_PARTITION_NODES = 511  # at most 256 leaves, so that a place fits in a byte
 
 
@@ -51,6 +53,12 @@ def add_leaf_values(
     stop: int,
 ) -> None:
     """`out` is (members, outputs, rows)."""
+    if stop - start <= _MAX_LOCKSTEP_ROWS:
+        for row in range(start, stop):
+            for first in range(0, len(trees), _LOCKSTEP_TREES):
+                some = trees[first : first + _LOCKSTEP_TREES]
+                _add_in_lockstep(bins, np.uint64(row), nodes, some, out, scratch.place_of)
+        return
     for first in range(start, stop, _BLOCK):
         n_rows = min(_BLOCK, stop - first)
         for tree in trees:
@@ -79,7 +87,8 @@ def is_in(members: np.ndarray, cell: int) -> np.int64:
 @formula
 def child_for(nodes: Nodes, node: int, cell: int) -> int:
     beyond = (cell - nodes.missing_right[node]) & 255 > nodes.threshold[node]
-    return nodes.left[node] + (beyond | is_in(nodes.category_sets[nodes.category_set[node]], cell))
+    own_set = np.uint32(nodes.category_set[node])
+    return nodes.left[node] + (beyond | is_in(nodes.category_sets[own_set], cell))
 
 
 @routine
@@ -87,6 +96,26 @@ def _walk(bins: np.ndarray, row: int, nodes: Nodes, node: int) -> int:
     while nodes.left[node] != node:
         node = child_for(nodes, node, bins[nodes.feature[node], row])
     return node
+
+
+@formula
+def _add_in_lockstep(
+    bins: np.ndarray, row: Any, nodes: Nodes, trees: np.ndarray, out: np.ndarray, at: np.ndarray
+) -> None:
+    """A lone row finds no node in the cache. Walking several trees at once overlaps the waits."""
+    for i in range(len(trees)):
+        at[i] = nodes.root[np.uint64(trees[i])]
+    has_moved = True
+    while has_moved:
+        has_moved = False
+        for i in range(len(trees)):
+            node: Any = np.uint64(at[i])  # Unsigned indices need no test for being negative.
+            child = child_for(nodes, node, bins[np.uint32(nodes.feature[node]), row])
+            has_moved |= child != at[i]
+            at[i] = child
+    for i in range(len(trees)):
+        tree, leaf = np.uint64(trees[i]), np.uint64(at[i])
+        out[np.uint32(nodes.member[tree]), np.uint32(nodes.output[tree]), row] += nodes.value[leaf]
 
 
 @routine
