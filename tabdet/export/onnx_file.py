@@ -17,6 +17,7 @@ from tabdet.export.graph import Graph
 from tabdet.export.inputs import Signature
 from tabdet.export.tracing import ELEMENT_TYPES, described, node
 from tabdet.learning.fitted import Fitted
+from tabdet.parallel import threads
 from tabdet.table import levels
 from tabdet.version import __version__
 
@@ -27,7 +28,7 @@ _MOST_BYTES = 2**31 - 1  # of a protobuf message
 def write(fitted: Fitted, path: str | PathLike[str], coverage: float) -> None:
     atomic.check_writable(path)
     signature = Signature(fitted, outputs.names(fitted))
-    with torch.no_grad():
+    with torch.no_grad(), threads.limited_to(1):  # for many small operations
         model = _traced(fitted, signature, coverage)
     model.producer_name, model.producer_version = "tabdet", __version__
     helper.set_model_props(model, _metadata(fitted, signature, coverage))

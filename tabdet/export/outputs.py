@@ -36,7 +36,7 @@ def answers(fitted: Fitted, rows: Inputs, coverage: float) -> list[Any]:
     """In the order of `names`, for traced rows or real ones. Several tasks' probabilities are a
     list. A label is its index in `labels`."""
     # That warning reads the rows' values.
-    fitted, target, on = replace(fitted, warned_of={"forecasts"}), fitted.target, Runtime()
+    fitted, target, on = replace(fitted, warned_of={"forecasts"}), fitted.target, Runtime(None, 1)
     if not target.is_regression:
         sizes = [task.n_outputs for task in target.each_task]
         by_task = fitted.predictions(rows, on).split(sizes, 1)

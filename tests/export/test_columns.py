@@ -68,6 +68,11 @@ def test_rare_levels_are_found_by_their_hashes(spelling, is_standard, path):
     assert (domains(path) <= runtime.STANDARD) == is_standard
 
 
+def test_a_column_whose_levels_are_all_rare(path):
+    X = pd.DataFrame({"id": [f"id{at // 3}" for at in range(N_ROWS)]})
+    assert not runtime.schema_of(check(fit(X, np.arange(N_ROWS)), path, X))["columns"][0]["levels"]
+
+
 def test_an_array_is_one_matrix_whose_categories_stay_numbers(path):
     X = np.column_stack([NOISE[:, 0], CODES * 1001 - 5000, CODES / 8])
     model = fit(X, CODES % 7 + NOISE[:, 0], settings={"categorical_features": [1, 2]})
