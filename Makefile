@@ -1,6 +1,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+# Tests and benchmarks start many interpreters, and each would compile torch's source again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo quick test gpu web lint benchmark
 

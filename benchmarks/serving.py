@@ -1,6 +1,7 @@
 """The section of `speed.py` on serving: default models from their files, beside LightGBM's."""
 
 import json
+import os
 import statistics
 import subprocess
 import sys
@@ -56,11 +57,12 @@ def table(n_rows: int, n_numbers: int, n_categories: int) -> tuple[Any, np.ndarr
 def cold_start(path: Path, repeats: int) -> tuple[float, float]:
     """Seconds from starting Python to its end after one answer, and the peak of its megabytes."""
     script, seconds = f"path = {json.dumps(str(path))}\n{_STARTS[path.suffix]}\n{_PEAK}", []
-    for _ in range(repeats):
+    environment = os.environ | {"PYTHONDONTWRITEBYTECODE": ""}
+    for _ in range(1 + repeats):  # The first may compile the packages' source.
         start = time.perf_counter()
-        kilobytes = subprocess.check_output([sys.executable, "-c", script])
+        kilobytes = subprocess.check_output([sys.executable, "-c", script], env=environment)
         seconds.append(time.perf_counter() - start)
-    return statistics.median(seconds), int(kilobytes) / 1024
+    return statistics.median(seconds[1:]), int(kilobytes) / 1024
 
 
 def milliseconds(predict: Callable[[Any], Any], rows: list[Any]) -> float:

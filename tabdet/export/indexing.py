@@ -77,7 +77,8 @@ def _joined(result: Tensor, parts: Sequence[Tensor], dim: int = 0) -> Tensor:
 
 @translates("stack")
 def _stacked(result: Tensor, parts: Sequence[Tensor], dim: int = 0) -> Tensor:
-    return torch.cat([each[(slice(None),) * dim + (None,)] for each in parts], dim)
+    sequence = node("SequenceConstruct", *parts)  # quicker than a node for each part
+    return node("ConcatFromSequence", sequence, axis=dim, new_axis=1)
 
 
 @translates("unbind")
