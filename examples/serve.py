@@ -1,5 +1,7 @@
 """A web service for an exported model. It needs onnxruntime, and neither torch nor tabdet.
 
+It is written for a model that was fitted on named columns, without `offset=`.
+
 python examples/serve.py churn.onnx 8000
 curl localhost:8000 --data '[{"age": 31, "plan": "basic", "joined": "2024-05-01", ...}]'
 """

@@ -7,6 +7,7 @@ operator instead, which takes a model's description and state, and runs that mod
 from __future__ import annotations
 
 import ast
+import weakref
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
@@ -15,9 +16,8 @@ from torch import Tensor, nn
 
 from tabdet.internals import recording_gradients
 
-_MOST_KEPT = 32
 _kinds: dict[str, type[Model]] = {}
-_rebuilt: dict[tuple[Any, ...], Model] = {}
+_rebuilt: dict[tuple[Any, ...], tuple[Model, list[str]]] = {}
 
 
 class Model(nn.Module):
@@ -42,6 +42,9 @@ class Model(nn.Module):
     def _raw_scores(self, X: Tensor) -> Tensor:
         raise NotImplementedError
 
+    def _follow_buffers(self) -> None:
+        """Forget what was worked out from the buffers, if they have been overwritten since."""
+
 
 def _literal(value: Any) -> str:
     """`repr`, for a compiler that may hold numbers as symbols. It compiles anew if they change."""
@@ -54,26 +57,29 @@ def _literal(value: Any) -> str:
     return repr(value if value is None or isinstance(value, str) else guard_scalar(value))
 
 
-def _model(description: str, state: Sequence[Tensor]) -> Model:
-    """One that shares the state's memory, so it follows an optimiser's steps. That also keeps the
-    memory from being used again while its address is in a key."""
+def _model(description: str, state: Sequence[Tensor]) -> tuple[Model, list[str]]:
+    """A model that shares the state's memory, so it follows an optimiser's steps; and the state's
+    names. It is kept while all of the state lives."""
     key = description, *((each.data_ptr(), each.shape, each.stride(), each.dtype) for each in state)
-    if (model := _rebuilt.pop(key, None)) is None:
+    if (found := _rebuilt.get(key)) is None:
         kind, structure, names = ast.literal_eval(description)
         with torch.inference_mode(False):
-            model = _kinds[kind](**structure)
+            model = _kinds[kind](**structure).requires_grad_(False)
             aliases = {name: each.detach() for name, each in zip(names, state, strict=True)}
-            model.load_state_dict(aliases, assign=True)
-    _rebuilt[key] = model
-    for oldest in list(_rebuilt)[:-_MOST_KEPT]:
-        _rebuilt.pop(oldest, None)
-    return model
+            model.load_state_dict(aliases, strict=False, assign=True)  # A subclass may hold more.
+        found = _rebuilt[key] = model, names
+        for each in state:
+            weakref.finalize(each, _rebuilt.pop, key, None)
+    for part in found[0].modules():
+        if isinstance(part, Model):
+            part._follow_buffers()
+    return found
 
 
 @torch.library.custom_op("tabdet::raw_scores", mutates_args=())
 def _raw_scores(X: Tensor, state: list[Tensor], description: str, n_outputs: int) -> Tensor:
     with torch.no_grad():
-        return _model(description, state)._raw_scores(X).contiguous()
+        return _model(description, state)[0]._raw_scores(X).contiguous()
 
 
 @_raw_scores.register_fake
@@ -86,11 +92,11 @@ def _gradients(
     upstream: Tensor, X: Tensor, state: list[Tensor], description: str, wanted: list[int]
 ) -> list[Tensor]:
     """Of the `wanted` ones among X and the state, from a second forward pass."""
-    model = _model(description, state)
+    model, names = _model(description, state)
+    own = dict(model.named_parameters(remove_duplicate=False))
     with recording_gradients():
-        X = X.detach().requires_grad_(0 in wanted)
-        inputs = [X, *(each for _, each in model.named_parameters(remove_duplicate=False))]
-        inputs, scores = [inputs[at] for at in wanted], model._raw_scores(X)
+        given = [X.detach(), *map(own.get, names, map(Tensor.detach, state))]
+        inputs, scores = [given[at].requires_grad_() for at in wanted], model._raw_scores(given[0])
         if not scores.requires_grad:  # hard trees
             return [each.new_zeros(each.shape) for each in inputs]
         found = torch.autograd.grad(scores, inputs, upstream, materialize_grads=True)

@@ -21,7 +21,6 @@ from tabdet.table.levels import is_named, named
 # Patterns take time by the square of the length, and space by the number of characters.
 _MOST_CHARACTERS, _MOST_BITS = 100, 11
 _ROWS_PER_CHUNK = 1024
-_MOST_DIGITS, _BITS_OF_A_DIGIT = 18, 6
 
 
 def of_strings(texts: Tensor, levels: Sequence[str]) -> Tensor:
@@ -35,17 +34,14 @@ def of_strings(texts: Tensor, levels: Sequence[str]) -> Tensor:
 
 def are_numbers(levels: Sequence[str]) -> bool:
     """Whether `of_numbers` can tell these levels apart."""
-    rare = _hashed(levels).values()
-    return all(
-        as_number(level) == level and as_number(repr(float(level))) == level
-        for level in named(levels)
-    ) and all(own.length <= _MOST_DIGITS and own.n_bits <= _BITS_OF_A_DIGIT for own in rare)
+    are_named = all(as_number(own) == own == as_number(repr(float(own))) for own in named(levels))
+    return are_named and all(own.is_whole for own in _hashed(levels).values())
 
 
 def of_numbers(numbers: Tensor, levels: Sequence[str]) -> Tensor:
     places = torch.tensor([at for at, level in enumerate(levels) if is_named(level)]).double()
     index = looked_up(numbers + 0.0, np.array(list(map(float, named(levels)))), places, torch.nan)
-    if hashed := _hashed(levels):  # These are all whole.
+    if hashed := _hashed(levels):
         is_new = (index != index) & (numbers == numbers.round()) & (numbers.abs() < 2.0**63)
         index[is_new] = _by_hash(cast(numbers[is_new].long(), STRING), hashed)
     return index
@@ -56,7 +52,7 @@ def _hashed(levels: Sequence[str]) -> dict[int, Digest]:
 
 
 def _by_hash(texts: Any, hashed: dict[int, Digest]) -> Tensor:
-    hashes, lengths, n_bits = np.array(list(hashed.values())).T
+    hashes, lengths, n_bits, _ = np.array(list(hashed.values())).T
     length, bits = max(1, int(lengths.max())), max(1, int(n_bits.max()))
 
     def find(found: Tensor) -> Tensor:

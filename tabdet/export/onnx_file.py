@@ -59,7 +59,7 @@ def _metadata(fitted: Fitted, signature: Signature, coverage: float) -> dict[str
         field._asdict() | {"levels": levels.named(own)}
         for field, own in zip(signature.fields, fitted.encoding.columns.levels, strict=True)
     ]
-    schema: dict[str, Any] = {"columns": columns}
+    schema: dict[str, Any] = {"columns": columns, "has_offset": signature.has_offset}
     if not fitted.target.is_regression:
         schema["classes"] = _classes(fitted)
     found = {"fingerprint": fitted.fingerprint, "schema": json.dumps(schema)}

@@ -11,7 +11,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tabdet.export import arithmetic, network, trees  # noqa: F401  (It registers translations.)
+import tabdet.export.arithmetic  # noqa: F401  (It registers its translations.)
+from tabdet.export import network, trees
 from tabdet.export.tracing import STRING, Traced, blank, node
 from tabdet.learning.fitted import Fitted, Inputs, Runtime
 from tabdet.soft.forest import SoftForest

@@ -98,9 +98,8 @@ class ReadableForest:
 
     def _subset_rule(self, at: int, sides: bytes) -> Rule:
         feature = self._features[at]
-        cells = np.nan_to_num(feature.by_level + 1).astype(
-            int
-        )  # A level without a rank is missing.
+        # A level without a rank is missing.
+        cells = np.nan_to_num(feature.by_level + 1).astype(int)
         return _by_levels(feature, np.frombuffer(sides, bool)[cells])
 
     def _number_rule(self, at: int, cut: float, width: float, missing_right: int) -> Rule:

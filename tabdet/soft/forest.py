@@ -39,6 +39,7 @@ class SoftForest(Model, ResizableModule):
     """
 
     _cache: list[Layout] | None = None
+    _bytes_seen: Sequence[Tensor] = ()
 
     def __init__(self, link: str = "identity") -> None:
         super().__init__()
@@ -121,6 +122,11 @@ class SoftForest(Model, ResizableModule):
 
     def __getstate__(self) -> dict[str, Any]:
         return super().__getstate__() | {"_cache": None}
+
+    def _follow_buffers(self) -> None:
+        now = [each.reshape(-1).view(torch.uint8) for each in self.buffers() if each.numel()]
+        if not self._bytes_seen or not all(map(torch.equal, now, self._bytes_seen)):
+            self._cache, self._bytes_seen = None, [each.clone() for each in now]
 
     def _resize(self, *args: Any) -> None:
         self._cache = None

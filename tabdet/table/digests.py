@@ -6,6 +6,7 @@ on it, so it must never change.
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -16,29 +17,31 @@ from tabdet.exact.primitives import Values
 from tabdet.exact.rng import mix
 
 MARK = "\udfff"  # Half of a surrogate pair, with which no real text starts.
+_WHOLE = re.compile(r"0|-?[1-9][0-9]{0,14}")
 
 
 class Digest(NamedTuple):
     hash: int
-    # These two tell an export how much of a cell it must be able to read.
+    # The rest tells an export what it must be able to read.
     length: int
     n_bits: int  # of the greatest symbol, which is a code point plus 1
+    is_whole: int = 0  # whether the text is that of an integer which a double holds exactly
 
     @classmethod
     def of(cls, texts: Sequence[str]) -> list[Digest]:
         codes = np.frombuffer("".join(texts).encode("utf-32-le", "surrogatepass"), "<u4")
-        found = np.zeros((3, len(texts)), np.int64)
-        found[1] = list(map(len, texts))
+        found = np.zeros((4, len(texts)), np.int64)
+        found[1], found[3] = list(map(len, texts)), [bool(_WHOLE.fullmatch(t)) for t in texts]
         _digest_kernel(codes, found[1], found[0].view(np.uint64), found[2])
         return list(map(cls._make, found.T.tolist()))
 
     @classmethod
     def from_level(cls, level: str) -> Digest:
-        return cls._make(int(part, 16) for part in level.removeprefix(MARK).split())
+        return cls(*(int(part, 16) for part in level.removeprefix(MARK).split()))
 
     @property
     def level(self) -> str:
-        return f"{MARK}{self.hash:x} {self.length:x} {self.n_bits:x}"
+        return f"{MARK}{self.hash:x} {self.length:x} {self.n_bits:x}" + " 1" * self.is_whole
 
 
 @formula

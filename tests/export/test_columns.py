@@ -82,6 +82,13 @@ def test_an_array_is_one_matrix_whose_categories_stay_numbers(path):
     assert domains(path) <= runtime.STANDARD
 
 
+@pytest.mark.parametrize("rare", [[f"00{at}" for at in range(40)], 10**17 + np.arange(40)])
+def test_an_array_whose_rare_levels_are_no_doubles_is_given_as_strings(rare, path):
+    X = np.array([*rare] * 4 + [7] * 20, object)[:, None]
+    model = fit(X, np.arange(180) % 40 // 20, settings={"categorical_features": [0]})
+    assert [own.name for own in check(model, path, X).get_inputs()] == ["x0"]
+
+
 def test_an_array_with_text_has_an_input_for_each_column(path):
     X = np.array([NOISE[:, 0], np.array(["a", "b", "c"])[CODES % 3]], object).T
     X[:, 0] = NOISE[:, 0]

@@ -1,6 +1,7 @@
 """The modules under `torch.export` and `torch.compile`."""
 
 import copy
+import gc
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ import torch
 from torch import nn
 
 import tabdet
+from tabdet import compiling
 from tabdet.nn import SoftForest, TabNet
 from tests import cases
 from tests.processes import ROOT
@@ -50,6 +52,41 @@ def test_a_module_compiles_to_one_graph(name):
 def test_a_trace_does_not_keep_its_examples_scores():
     module, X = module_and_rows("boost-text")
     assert_same_scores(torch.jit.trace(module, X[:5]), module, X)
+
+
+def test_a_program_follows_its_state_and_keeps_no_model_alive():
+    X = torch.from_numpy(cases.pseudo_random(50, 3))
+    first, second = (SoftForest.from_inputs(X, n_trees=3, random_state=seed) for seed in (0, 1))
+    second.values.data.normal_()
+    gc.collect()
+    n_kept, program = len(compiling._rebuilt), torch.export.export(first, (X,)).module()
+    assert torch.equal(program(X), first(X)) and len(compiling._rebuilt) == n_kept + 1
+    program.load_state_dict(second.state_dict())
+    assert torch.equal(program(X), second(X))
+    del program, first
+    gc.collect()
+    assert len(compiling._rebuilt) <= n_kept
+
+
+@pytest.mark.parametrize("name", ["tabnet-options", "soft-features"])
+def test_a_model_that_is_loaded_in_inference_mode(name):
+    with torch.inference_mode():
+        module, X = module_and_rows(name)
+        assert torch.equal(torch.compile(module, backend="eager")(X), module(X))
+
+
+def test_a_subclass_with_a_parameter_of_its_own():
+    class Scaled(TabNet):
+        def forward(self, X):
+            return super().forward(X) * self.scale
+
+    network, X = Scaled([0] * 3, 1), torch.randn(9, 3)
+    network.scale = nn.Parameter(torch.tensor(2.0))
+    compiled = torch.compile(network, backend="aot_eager", fullgraph=True)
+    gradients = [
+        torch.autograd.grad(f(X).sum(), [*network.parameters()]) for f in (network, compiled)
+    ]
+    assert all(map(torch.equal, *gradients))
 
 
 def test_networks_of_equal_shapes_are_not_mistaken_for_each_other():
