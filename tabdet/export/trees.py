@@ -67,9 +67,8 @@ class _Tests(NamedTuple):
         for feature in forest.feature[forest.category_set > 0].unique().tolist():
             splits = nodes[(forest.feature == feature) & (forest.category_set > 0)]
             n_ranks = int(features.lookup(feature).values.nan_to_num().max()) + 1
-            fails = (
-                node_rules.sides_by_rank(forest, splits)[:, : 1 + n_ranks] ^ is_right[splits, None]
-            )
+            sides = node_rules.sides_by_rank(forest, splits)[:, : 1 + n_ranks]
+            fails = sides ^ is_right[splits, None]
             distinct, flag = np.unique(fails.numpy(), return_inverse=True, axis=0)
             flags[feature] = torch.from_numpy(distinct.T.copy())
             column[splits], cut[splits] = n_columns + torch.from_numpy(flag).flatten(), 0.5
