@@ -103,6 +103,10 @@ def _sum_of_leaves(forest: Forest, tests: _Tests, nodes: Tensor, columns: Tensor
     left, right = left[is_split], (left + ~is_leaf)[is_split]
     holds = torch.where(tests.holds_for_right[splits], right, left)
     fails = left + right - holds
+    # That split gets a copy of the leaf, as older runtimes misread one whose children are the same.
+    is_lone = left == right
+    leaves = torch.cat([nodes[is_leaf], splits[is_lone]])
+    fails_number = torch.where(is_lone, is_leaf.sum() + is_lone.cumsum(0) - 1, number[fails])
     return node(
         "TreeEnsemble",
         columns,
@@ -115,10 +119,10 @@ def _sum_of_leaves(forest: Forest, tests: _Tests, nodes: Tensor, columns: Tensor
         nodes_missing_value_tracks_true=tests.holds_if_missing[splits].long().tolist(),
         nodes_truenodeids=number[holds].tolist(),
         nodes_trueleafs=is_leaf[holds].long().tolist(),
-        nodes_falsenodeids=number[fails].tolist(),
+        nodes_falsenodeids=fails_number.tolist(),
         nodes_falseleafs=is_leaf[fails].long().tolist(),
-        leaf_targetids=[0] * int(is_leaf.sum()),
-        leaf_weights=forest.value[nodes[is_leaf]].numpy(),
+        leaf_targetids=[0] * len(leaves),
+        leaf_weights=forest.value[leaves].numpy(),
     )
 
 
