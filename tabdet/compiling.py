@@ -27,7 +27,8 @@ class Model(nn.Module):
     center: Any
     _kind: ClassVar[str]
 
-    def __init_subclass__(cls) -> None:
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
         if Model in cls.__bases__:  # A user's subclass runs as the model that it extends.
             cls._kind, _kinds[cls.__name__] = cls.__name__, cls
 
