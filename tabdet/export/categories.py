@@ -24,7 +24,7 @@ _ROWS_PER_CHUNK = 1024
 
 
 def of_strings(texts: Tensor, levels: Sequence[str]) -> Tensor:
-    places = torch.tensor([at for at, level in enumerate(levels) if is_named(level)]).double()
+    places = _named_places(levels)
     index = looked_up(texts, object_array(named(levels)), places, torch.nan)
     if hashed := _hashed(levels):
         is_new = index != index
@@ -39,12 +39,16 @@ def are_numbers(levels: Sequence[str]) -> bool:
 
 
 def of_numbers(numbers: Tensor, levels: Sequence[str]) -> Tensor:
-    places = torch.tensor([at for at, level in enumerate(levels) if is_named(level)]).double()
+    places = _named_places(levels)
     index = looked_up(numbers + 0.0, np.array(list(map(float, named(levels)))), places, torch.nan)
     if hashed := _hashed(levels):
         is_new = (index != index) & (numbers == numbers.round()) & (numbers.abs() < 2.0**63)
         index[is_new] = _by_hash(cast(numbers[is_new].long(), STRING), hashed)
     return index
+
+
+def _named_places(levels: Sequence[str]) -> Tensor:
+    return torch.tensor([at for at, level in enumerate(levels) if is_named(level)]).double()
 
 
 def _hashed(levels: Sequence[str]) -> dict[int, Digest]:

@@ -105,7 +105,7 @@ class Signature:
 
 def _missing(name: str, own: tuple[str, ...]) -> str:
     """The empty string, unless the model has learnt that as a level."""
-    places = {level: at for at, level in enumerate(own)}
+    places = levels.places_of(own)
     missing = ""
     while not np.isnan(levels.find([missing], places)[0]):
         missing += _MISSING

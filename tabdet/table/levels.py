@@ -69,8 +69,12 @@ def named(levels: Sequence[str]) -> list[str]:
     return list(filter(is_named, levels))
 
 
+def places_of(levels: Sequence[str]) -> dict[str, int]:
+    return {level: at for at, level in enumerate(levels)}
+
+
 def find(texts: Sequence[str], places: Mapping[str, int], has_hashes: bool = True) -> np.ndarray:
-    """The float64 index of each text, NaN if it is no level. `places` maps levels to indices."""
+    """The float64 index of each text, NaN if it is no level. `places` is from `places_of`."""
     index = np.array([places.get(text, np.nan) for text in texts], float)
     if has_hashes and len(places) and len(absent := np.flatnonzero(np.isnan(index))):
         index[absent] = [

@@ -114,7 +114,7 @@ class Schema:
                 open_ended += [position] * kept_levels.is_open(counts)
             if position not in declared:
                 findings.warn_at_fit(column.label, counts, position in open_ended)
-            index = kept_levels.find(texts, _places(levels[position]))
+            index = kept_levels.find(texts, kept_levels.places_of(levels[position]))
             values[:, position] = column.spread(index[codes])
         parts = kinds, levels, blank, ordered, open_ended, text_dates
         return cls(table.names, *map(tuple, parts)), values  # type: ignore[arg-type]
@@ -207,12 +207,12 @@ class Schema:
         return list(map(cell_encoders.for_column, self.kinds, self._level_places))
 
     @cached_property
-    def _has_hashes(self) -> list[bool]:
+    def has_hashes(self) -> list[bool]:
         return [not all(map(kept_levels.is_named, own)) for own in self.levels]
 
     @cached_property
     def _level_places(self) -> list[dict[str, int]]:
-        return list(map(_places, self.levels))
+        return list(map(kept_levels.places_of, self.levels))
 
     def _locate(self, table: Columns, owner: str, allow_extra: bool) -> Sequence[int]:
         """Where each of the schema's columns is in `table`."""
@@ -253,9 +253,7 @@ class Schema:
         kind, levels = self.kinds[position], self.levels[position]
         if kind == "category":
             texts, codes = column.factorize()
-            index = kept_levels.find(
-                texts, self._level_places[position], self._has_hashes[position]
-            )
+            index = kept_levels.find(texts, self._level_places[position], self.has_hashes[position])
             if unseen := [texts[code] for code in np.flatnonzero(np.isnan(index))]:
                 none_match = len(unseen) == len(texts)
                 if not findings.warn_of_changed_type(column, unseen, levels, none_match) and warns:
@@ -301,10 +299,6 @@ def _agreed_order(column: Column) -> tuple[str, ...]:
     if len(orders) > 1:
         raise ValueError(f"The workers have different ordered categories in {column.label}.")
     return orders.pop() or ()
-
-
-def _places(levels: Sequence[str]) -> dict[str, int]:
-    return {level: at for at, level in enumerate(levels)}
 
 
 def find_names(needed: Sequence[str], names: Sequence[str]) -> list[int]:

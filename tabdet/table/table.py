@@ -17,7 +17,6 @@ from tabdet.parallel.row_sums import scalar_total_over_rows
 from tabdet.table import copies
 from tabdet.table.columns import count_rows
 from tabdet.table.keys import row_keys, with_level_hashes
-from tabdet.table.levels import is_named
 from tabdet.table.offset_columns import OffsetColumns
 from tabdet.table.rows import read_groups, read_offset, read_weights
 from tabdet.table.schema import Schema, Texts
@@ -161,8 +160,8 @@ def content(
     Under a schema that was learnt from other rows, any category may have values that are no level.
     """
     categories = np.flatnonzero(schema.is_category).tolist()
-    has_hashes = [at for at in categories if not all(map(is_named, schema.levels[at]))]
-    written = categories if is_inherited else {*schema.open_ended, *has_hashes}
+    hashed = [at for at in categories if schema.has_hashes[at]]
+    written = categories if is_inherited else {*schema.open_ended, *hashed}
     return with_level_hashes(values, schema.levels, {at: texts(at) for at in written})
 
 
