@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import itertools
+import os
 import uuid
 from collections import defaultdict
 from concurrent.futures import CancelledError
@@ -24,6 +25,7 @@ except ImportError as error:
 from tabdet.estimators.base import TableEstimator, run_with
 from tabdet.estimators.boost import BoostClassifier, BoostRegressor
 from tabdet.estimators.placement import local_devices
+from tabdet.files.file_rows import FileRows, is_path, unread
 from tabdet.parallel.process_group import WorkerError
 from tabdet.parallel.rendezvous import Rendezvous, serve_store
 from tabdet.settings import check
@@ -49,7 +51,8 @@ def fit(
     """Fit boosted trees where the partitions lie, and return the estimator, now fitted.
 
     The arguments are those of `estimator.fit`, as Dask arrays, frames or series with matching
-    partitions. The model is the one that a single process would give.
+    partitions. Or X is a path that all workers can open, of which each reads a share, and the
+    others name its columns. The model is the one that a single process would give.
     """
     if not isinstance(estimator, BoostClassifier | BoostRegressor):
         raise ValueError(
@@ -61,8 +64,11 @@ def fit(
         raise ValueError("On Dask the cluster decides the workers, so n_workers must be 1.")
     tables: dict[Any, Rows] = {None: Rows(X, y, sample_weight, offset, groups)}
     tables.update(named_eval_sets(eval_set))
+    names = list(tables)
+    files = {name: _files(rows) for name, rows in tables.items() if is_path(rows.X)}
+    tables = {name: rows for name, rows in tables.items() if name not in files}
     parts = {name: client.compute(_partitions(rows)) for name, rows in tables.items()}
-    shards = _by_worker(client, parts)
+    shards = {address: [] for address in client.nthreads() if files} | _by_worker(client, parts)
     empty = {name: Rows(*map(_no_rows, rows)) for name, rows in tables.items()}
     template = copy.copy(estimator).set_params(verbose=0)
     name, addresses = uuid.uuid4().hex, sorted(shards)
@@ -73,10 +79,12 @@ def fit(
             place = Rendezvous(len(addresses), urlsplit(addresses[0]).hostname or "", port, name)
             tasks = []
             for rank, address in enumerate(addresses):
-                table_names, futures = zip(*shards[address], strict=True)
+                table_names, futures = ([each[at] for each in shards[address]] for at in (0, 1))
+                own = {n: Rows(each.share(rank, len(addresses))) for n, each in files.items()}
+                blanks = {each: (empty | own)[each] for each in names}
                 # Dask searches a task's arguments for other tasks, but not those of a partial.
-                train = partial(_train, template, place, rank, empty, table_names)
-                tasks.append(client.submit(train, list(futures), workers=[address], pure=False))
+                train = partial(_train, template, place, rank, blanks, table_names)
+                tasks.append(client.submit(train, futures, workers=[address], pure=False))
             estimator._fitted = _outcome(client, tasks, addresses)
         finally:
             if alive := sorted(set(addresses) & set(client.nthreads())):
@@ -114,6 +122,11 @@ def predict(
         for part, length in zip(_partitions(Rows(X, offset=offset)), lengths, strict=False)
     ]
     return dask.array.concatenate(blocks, allow_unknown_chunksizes=True)
+
+
+def _files(rows: Rows) -> FileRows:
+    """Workers have other working folders."""
+    return unread(rows._replace(X=os.path.abspath(rows.X))).X
 
 
 def _partitions(rows: Rows) -> list[Any]:
@@ -178,7 +191,8 @@ def _end_fit(name: str) -> None:
 def _train(
     template: Any, place: Rendezvous, rank: int, empty: Any, names: Any, parts: list[Rows]
 ) -> Any:
-    """`names` gives the table of each of the `parts`, and `empty` each table without rows."""
+    """`names` gives the table of each of the `parts`, and `empty` each table without rows, or
+    this worker's share of its files."""
     from tabdet.training.strategy import Workers
 
     worker = distributed.get_worker()

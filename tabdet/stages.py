@@ -34,6 +34,7 @@ class Fit(Chain[Fitted]):
         self.derived = setup = yield from with_derived_columns(self.setup)
         self.main = main = yield from setup.recipe.family.start(setup)
         yield main
+        main.release()
         return (yield from self._last_stages(partial(warnings.warn, category=ConvergenceWarning)))
 
     def _last_stages(self, warn: Warn) -> Stages[Fitted]:

@@ -29,6 +29,22 @@ def one_thread(monkeypatch):
 
 
 @pytest.fixture
+def on_disk(monkeypatch):
+    """Even a small file is read in many tiles, and kept on disk."""
+    monkeypatch.setattr("tabdet.files.tiles._CELLS_IN_MEMORY", 0)
+    monkeypatch.setattr("tabdet.files.tiles._CELLS_PER_TILE", 500)
+    monkeypatch.setattr("tabdet.files.tiles._ROWS_PER_BAND", 90)
+    monkeypatch.setattr("tabdet.table.matrix._CELLS_PER_CHUNK", 1000)
+
+
+@pytest.fixture
+def kept_sparse(monkeypatch):
+    """Even a small or full sparse matrix stays sparse."""
+    monkeypatch.setattr("tabdet.table.sparse_matrix._FEWEST_CELLS", 0)
+    monkeypatch.setattr("tabdet.table.sparse_matrix._CELLS_PER_ENTRY", 0)
+
+
+@pytest.fixture
 def no_warnings():
     """Any of tabdet's warnings fails the test, but for those of a fit that is cut short."""
     with warnings.catch_warnings():

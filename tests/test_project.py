@@ -29,10 +29,11 @@ LAYERS = [
     ["trees", "tabnet"],
     ["learning"],
     ["derived"],
-    ["objectives"],
+    ["objectives", "files"],
     ["table"],
     ["parallel"],
     ["exact", "settings", "resizable", "compiling", "atomic", "memory", "plain_values"],
+    ["progress"],
     ["internals", "version"],
 ]
 MODULES = {

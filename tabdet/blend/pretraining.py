@@ -14,6 +14,7 @@ from tabdet.learning.learner import Stages
 from tabdet.learning.prepare import Recipe, Setup
 from tabdet.objectives.problem import Data
 from tabdet.settings import seed_of, values_of, with_auto
+from tabdet.table.matrix import dense
 from tabdet.tabnet.learner import PRETRAINING
 from tabdet.tabnet.settings import Architecture, PretrainSettings
 
@@ -34,7 +35,7 @@ def _without_targets(setup: Setup) -> Data:
     """With one fold. One encoder serves all members, so it must learn nothing of the targets:
     columns of statistics keep their values, but on other rows."""
     data, table, seed = setup.data, setup.data.table, seed_of(setup.settings)
-    values, first = table.values.clone(), data.n_columns
+    values, first = dense(table.values).clone(), data.n_columns
     rows, donors = (rng.shuffled(rng.stream(seed, "donors", i), table.keys) for i in range(2))
     for step in setup.derivations:
         if step.uses_targets:

@@ -11,10 +11,10 @@ import yaml
 
 import tabdet
 from tabdet.cli import reports
-from tabdet.cli.columns import NOUNS
 from tabdet.cli.options import as_typed
 from tabdet.cli.parsing import Parser, described
 from tabdet.estimators.base import TableEstimator, fitted_of
+from tabdet.files.columns import NOUNS
 from tabdet.table import levels
 from tabdet.table.cells import show
 

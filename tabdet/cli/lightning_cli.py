@@ -14,8 +14,9 @@ from jsonargparse import Namespace
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 
 from tabdet.cli import families
-from tabdet.cli.options import DataOptions, add_data_options
+from tabdet.cli.options import add_data_options
 from tabdet.cli.parsing import Parser, described, listing
+from tabdet.files.options import DataOptions
 from tabdet.internals import WithoutInstantiators
 from tabdet.training.trainer import DEFAULTS
 

@@ -11,6 +11,7 @@ from importlib import import_module
 from typing import Any
 
 import tabdet
+from tabdet.files.notices import say
 
 # name: (module, summary)
 COMMANDS = {
@@ -95,10 +96,6 @@ def _show_warning(
 ) -> None:
     if not issubclass(category, DeprecationWarning | FutureWarning):
         _say("warning", str(message))
-
-
-def say(line: str) -> None:
-    print(f"tabdet: {line}", file=sys.stderr)
 
 
 def _say(kind: str, message: str) -> None:

@@ -12,23 +12,23 @@ import numpy as np
 from torch import Tensor
 
 import tabdet
-from tabdet.cli import columns, reports, tables, writing
-from tabdet.cli.columns import Arrays, Reader, Readers
-from tabdet.cli.main import say
+from tabdet.cli import reports, writing
 from tabdet.cli.options import (
     CELL_FORMAT,
     LAYOUT,
-    DataOptions,
     add_data_options,
     as_gathered,
     as_typed,
-    entries,
 )
 from tabdet.cli.parsing import Parser, described
-from tabdet.cli.source import opened
-from tabdet.cli.table_file import TableFile
 from tabdet.estimators import placement
 from tabdet.estimators.base import fitted_of, runtime_of
+from tabdet.files import columns, tables
+from tabdet.files.columns import Arrays, Reader, Readers
+from tabdet.files.notices import say
+from tabdet.files.options import DataOptions, entries
+from tabdet.files.source import opened
+from tabdet.files.table_file import TableFile
 from tabdet.learning.fitted import Fitted, Inputs
 from tabdet.learning.uncertainty import CRPS_LEVELS, mean_crps
 from tabdet.objectives import losses, metrics

@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import textwrap
-from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from tabdet.cli.columns import NOUNS
-from tabdet.cli.tables import TrainingTable
+from tabdet.files.columns import NOUNS
+from tabdet.files.tables import TrainingTable
 from tabdet.learning.fitted import Fitted
 from tabdet.table import levels
-from tabdet.table.cells import canonical_text, show
+from tabdet.table.cells import show
 from tabdet.table.columns import Columns
 from tabdet.table.target import CLASSIFICATION, REGRESSION
 
@@ -58,7 +57,7 @@ def training_table(table: TrainingTable, is_inferred: bool, text: Collection[int
         if not len(column.values):
             content = "no value"
         elif kind in ("category", "code", "text"):
-            counts = Counter(column.values)
+            counts = levels.count(*column.factorize())
             named = set(levels.named(levels.keep(counts, column.label)))
             common = [level for level, _ in counts.most_common(4) if level in named]
             content = f"{len(counts):,}: {show(common, 3)}".removesuffix(": ")
@@ -82,11 +81,12 @@ def _task(table: TrainingTable, is_inferred: bool) -> str:
     lines = [f"Task: {kind}" + (" (inferred; --data.task overrides it)" if is_inferred else "")]
     y = Columns(table.rows.y, "y")
     for position, name in enumerate(table.readers["y"]):
-        values = y.read(position).values
+        column = y.read(position)
         if kind == REGRESSION:
+            values = column.values
             lines.append(f"  {name}: {_brief(values.min())} to {_brief(values.max())}")
             continue
-        counts = Counter(map(canonical_text, values)).most_common()
+        counts = levels.count(*column.factorize()).most_common()
         classes = [f"{table.label_texts[name][text]!r} ({count:,})" for text, count in counts[:8]]
         more = f" and {len(counts) - 8:,} more" if len(counts) > 8 else ""
         lines.append(f"  {name}: {', '.join(classes)}{more}")
@@ -95,4 +95,8 @@ def _task(table: TrainingTable, is_inferred: bool) -> str:
 
 def _brief(value: object) -> str:
     value = value.astype("M8[us]").item() if isinstance(value, np.datetime64) else value
-    return f"{value:.7g}" if isinstance(value, float) else str(value).removesuffix(" 00:00:00")
+    return (
+        f"{value:.7g}"
+        if isinstance(value, float | np.floating)
+        else str(value).removesuffix(" 00:00:00")
+    )

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import sys
 import warnings
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -16,19 +15,25 @@ import numpy as np
 from lightning.fabric.utilities.exceptions import MisconfigurationException
 
 import tabdet
-from tabdet.cli import families, reports, tables, writing
+from tabdet.cli import families, reports, writing
 from tabdet.cli.lightning_cli import TrainingCLI
-from tabdet.cli.options import COLUMN_LISTS, COLUMN_SETTINGS, as_list, entries
-from tabdet.cli.source import opened
-from tabdet.cli.table_file import folded
-from tabdet.cli.tables import TrainingTable
+from tabdet.cli.options import COLUMN_LISTS, COLUMN_SETTINGS
 from tabdet.estimators.base import fitted_of, run_with
+from tabdet.files import tables
+from tabdet.files.file_rows import FileRows
+from tabdet.files.options import as_list, entries
+from tabdet.files.source import opened
+from tabdet.files.table_file import folded
+from tabdet.files.tables import TrainingTable
 from tabdet.objectives.losses import LOSSES
 from tabdet.parallel.process_group import WorkerError
 from tabdet.settings import check
 from tabdet.table import levels
+from tabdet.table.coded import Coded
 from tabdet.table.columns import Frame
+from tabdet.table.stored_matrix import StoredColumn
 from tabdet.table.target import CLASSIFICATION, REGRESSION, Target
+from tabdet.training.progress import showing_passes
 from tabdet.training.trainer import Trainer
 
 _PLACES = "accelerator", "devices", "num_nodes", "checkpoint_dir", "checkpoint_interval"
@@ -50,6 +55,9 @@ def fit(arguments: Sequence[str], command: str = "fit") -> None:
     rows = table.rows._asdict()
     if table.task is None:
         del rows["offset"]
+    if isinstance(table.rows.X.arrays[next(iter(table.readers["X"]))], StoredColumn | Coded):
+        task = REGRESSION if table.task == REGRESSION else CLASSIFICATION
+        rows = {"X": FileRows(replace(data, task=task), already_read=table.rows), "y": None}
     with _lightning_refusals():
         model.fit(**rows, eval_set=eval_set)
     if not _is_first_worker(cli):
@@ -106,7 +114,8 @@ def cv(arguments: Sequence[str]) -> None:
 
 def _out_of_fold(table: TrainingTable, result: Any) -> dict[str, np.ndarray]:
     """With each row's number among the file's data rows, and its fold; both count from 1."""
-    folds = np.zeros(len(table.row_numbers), np.int64)
+    row_numbers = np.flatnonzero(table.is_kept) + 1
+    folds = np.zeros(len(row_numbers), np.int64)
     for number, (_, test) in enumerate(result.splits, 1):
         folds[test] = number
     names = list(table.readers["y"])
@@ -115,7 +124,7 @@ def _out_of_fold(table: TrainingTable, result: Any) -> dict[str, np.ndarray]:
         parts = [{"prediction": own} for own in result.oof_predictions.reshape(len(folds), -1).T]
     else:
         parts = writing.class_columns(target, result.oof_probabilities, names, table.label_texts)
-    found = {"row": table.row_numbers, "fold": folds} | writing.by_target(names, parts)
+    found = {"row": row_numbers, "fold": folds} | writing.by_target(names, parts)
     return {name: values[folds > 0] for name, values in found.items()}
 
 
@@ -160,8 +169,8 @@ def _prepare(cli: TrainingCLI) -> tuple[TrainingTable, Any, Callable[..., str]]:
             lists[name] = settings[name]
 
     schema = settings.get("pretrainer") and fitted_of(settings["pretrainer"]).encoding.schema
-    with opened(data.path) as source:
-        table = tables.read_training(source, data, lists, schema)
+    with showing_passes(running["verbose"] > 0), opened(data.path) as source:
+        table = tables.read_training(source, data, lists, schema, in_memory=cli.command == "cv")
     settings |= table.listed
     for name in set(COLUMN_SETTINGS) & set(settings):
         settings[name] = _as_columns(settings[name], list(table.readers["X"]))
@@ -173,7 +182,7 @@ def _prepare(cli: TrainingCLI) -> tuple[TrainingTable, Any, Callable[..., str]]:
 def _may_choose_text(table: TrainingTable, model: Any) -> bool:
     """Whether only the fit can tell which columns are read as text."""
     inputs = [own for own in table.rows.X.arrays.values() if own.dtype == object]
-    counts = (Counter(cell for cell in own if isinstance(cell, str)) for own in inputs)
+    counts = map(tables.text_counts, inputs)
     is_inherited = getattr(model, "pretrainer", None) is not None
     return is_inherited or (model.text_features == "auto" and any(map(levels.is_open, counts)))
 

@@ -15,7 +15,7 @@ import duckdb
 import numpy as np
 
 from tabdet.atomic import check_writable, replacing
-from tabdet.cli.source import OTHER_SUFFIXES, PARQUET_SUFFIXES, parts_of
+from tabdet.files.source import OTHER_SUFFIXES, PARQUET_SUFFIXES, parts_of
 from tabdet.table.target import Target
 
 Chunk = dict[str, np.ndarray]

@@ -20,6 +20,7 @@ from tabdet.derived.text_components import TextComponents
 from tabdet.derived.text_statistics import TextStatistics
 from tabdet.derived.tokens import tokenize
 from tabdet.resizable import ResizableModule
+from tabdet.table.matrix import Matrix, Values, beside
 from tabdet.table.schema import Texts
 
 _KINDS: dict[str, type[Derivation]] = {
@@ -73,19 +74,19 @@ class Derived(ResizableModule):
                 used[step.setting].update(step.columns.tolist())
         return {name: sorted(columns) for name, columns in used.items()}
 
-    def with_text(self, values: Tensor, texts: Callable[[int], Texts]) -> Tensor:
+    def with_text(self, values: Values, texts: Callable[[int], Texts]) -> Values:
         """What `forward` takes, from the encoded columns of X."""
         if not (steps := self.of_text):
             return values
         tokens = cache(lambda column: tokenize(texts(column)))
-        return torch.cat([values, *(step.read(tokens(int(step.columns))) for step in steps)], 1)
+        return beside(values, [torch.cat([s.read(tokens(int(s.columns))) for s in steps], 1)])
 
-    def forward(self, X: Tensor) -> Tensor:
-        if (n_columns := self.n_columns) is None or not isinstance(X, Tensor):
+    def forward(self, X: Values) -> Values:
+        if (n_columns := self.n_columns) is None or not isinstance(X, Tensor | Matrix):
             return X
         of_text = self.of_text
         n_read = sum(step.width for step in of_text)
-        if X.ndim != 2 or X.shape[1] != int(n_columns) + n_read:
+        if len(X.shape) != 2 or X.shape[1] != int(n_columns) + n_read:
             raise ValueError(
                 f"X must be (rows, {int(n_columns) + n_read}), not {tuple(X.shape)}."
                 + " This model reads text: call its estimator, or fit with text_features=None."
@@ -101,8 +102,12 @@ class Derived(ResizableModule):
         super()._resize(state_dict, prefix, *others)
 
 
-def append(X: Tensor, steps: Sequence[Derivation]) -> Tensor:
+def append(X: Values, steps: Sequence[Derivation]) -> Values:
     """X with the columns that these steps compute from it."""
+    if isinstance(X, Matrix):
+        for step in steps:
+            X = X.beside([step(X[:, step.columns].double())])
+        return X
     if not steps:
         return X
     parts = [X.double()]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -19,6 +19,7 @@ from tabdet.exact.compiler import kernel, routine, use_kernels
 from tabdet.objectives.problem import Data
 from tabdet.parallel import threads, workers
 from tabdet.table import quantiles
+from tabdet.table.matrix import Values
 
 _MISSING = -torch.inf  # No cell of a table holds it, and unlike NaN it equals itself.
 _NO_DATE = -(2.0**50)  # far from any stretch of time, and with whole numbers beside it
@@ -80,7 +81,7 @@ class Cross(Derivation):
         at, is_known = _find(self.cells, self._cells_of(self._factor_values(X.detach())))
         return torch.where(is_known[:, None], self.values[at].double(), 0.0)
 
-    def learn(self, X: Tensor, terms: Sequence[Terms], data: Data) -> list[Tensor]:
+    def learn(self, X: Values, terms: Sequence[Terms], data: Data) -> list[Tensor]:
         """As `TextStatistics.learn`, for the training table's X. `terms` are those of each member's
         plain model. Cells that it knew before and that these rows lack keep their values."""
         by_factor, reach = self._factor_values(X[:, self.columns].double()), int(self.reach)
@@ -151,9 +152,9 @@ class Relative(Derivation):
         result = X[:, 0] / median if self.is_ratio else X[:, 0] - median
         return result.clamp(-_LARGEST, _LARGEST)[:, None]
 
-    def learn(self, sample: np.ndarray) -> Relative:
+    def learn(self, sample: Any) -> Relative:
         """`sample` is (columns, rows), in which the number is not always missing."""
-        numbers, groups = sample[self.columns.tolist()].astype(np.float64)
+        numbers, groups = (sample[at].astype(np.float64) for at in self.columns.tolist())
         groups = Factor.plain(1).of(torch.from_numpy(groups[numbers == numbers])).numpy()
         numbers = numbers[numbers == numbers] + 0.0
         order = np.lexsort((numbers, groups))

@@ -17,6 +17,7 @@ from tabdet.derived.statistics import N_BUCKETS, Terms
 from tabdet.exact import sums
 from tabdet.exact.compiler import kernel
 from tabdet.table import quantiles
+from tabdet.table.matrix import Values
 
 MOST_JOINT_COLUMNS = 8  # in all. Exact SHAP values enumerate the subsets of such columns.
 _MOST_FACTORS_SCREENED = 10
@@ -34,7 +35,7 @@ Candidate = tuple[Factor, ...] | Relative
 class Sample(NamedTuple):
     """The same rows on every worker."""
 
-    values: Tensor  # (rows, columns)
+    values: Values  # (rows, columns)
     terms: Terms  # of the plain model
     bucket: Tensor
 
@@ -80,7 +81,7 @@ def best(
     consider((factor,) for factor in factors + dates)
     consider([*combinations(factors, 2), *product(dates, factors[:_MOST_RELATIVE_SCREENED])])
     consider(tuple(factors[:n]) for n in range(3, len(factors) + 1))
-    consider(_relatives(sample.values.T.numpy(), among.numbers, among.categories))
+    consider(_relatives(sample.values, among.numbers, among.categories))
     floor = _LEAST_GAIN + _LEAST_GAIN_IN_ROWS / len(sample.bucket)
     chosen: list[Cross | Relative] = []
     while (
@@ -108,9 +109,9 @@ def best(
 class _Cells:
     """Numbers each row's cell of a candidate. A relative number's cells are its quantiles."""
 
-    def __init__(self, values: Tensor) -> None:
+    def __init__(self, values: Values) -> None:
         self._values = values
-        self._digits = cache(lambda f: _numbered(f.of(values[:, f.column]), f.reach))
+        self._digits = cache(lambda f: _numbered(f.of(values[:, f.column].double()), f.reach))
 
     def fit(self, candidate: Candidate) -> bool:
         """Whether they can be numbered in int64, also with values that the sample lacks."""
@@ -121,7 +122,7 @@ class _Cells:
     def of(self, candidate: Candidate) -> tuple[Tensor, int, int]:
         """Each row's cell, the number of cells, and their reach."""
         if isinstance(candidate, Relative):
-            own = candidate(self._values[:, candidate.columns])[:, 0].numpy()
+            own = candidate(self._values[:, candidate.columns].double())[:, 0].numpy()
             ordered = quantiles.sorted_present(own)
             edges = ordered[quantiles.bin_ends(ordered, _RELATIVE_BINS)]
             bins = np.where(own == own, np.searchsorted(edges, own) + 1, 0)
@@ -140,11 +141,10 @@ def _numbered(values: Tensor, reach: int) -> tuple[Tensor, int]:
     return torch.searchsorted(levels, values), len(levels)
 
 
-def _relatives(
-    sample: np.ndarray, numbers: Sequence[int], categories: Sequence[int]
-) -> list[Relative]:
+def _relatives(values: Values, numbers: Sequence[int], categories: Sequence[int]) -> list[Relative]:
     found = []
     for both in product(numbers[:_MOST_RELATIVE_SCREENED], categories[:_MOST_RELATIVE_SCREENED]):
+        sample = {at: values[:, at].double().numpy() for at in both}
         is_positive = quantiles.sorted_present(sample[both[0]])[0] > 0
         found += [Relative(both, ratio).learn(sample) for ratio in (False, True)[: 1 + is_positive]]
     return found

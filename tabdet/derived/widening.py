@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import torch
@@ -11,6 +11,7 @@ from torch import Tensor
 from tabdet.derived.base import Derivation, TextDerivation
 from tabdet.derived.text_column import TextColumn
 from tabdet.objectives.problem import Added, Data
+from tabdet.table import matrix
 from tabdet.table.table import Table
 
 
@@ -27,18 +28,21 @@ def widened(
     if not steps:
         return data
 
-    def columns_of(step: Derivation, table: Table) -> Tensor:
+    def chunks_of(step: Derivation, table: Table) -> Iterator[Tensor]:
+        rows = list(matrix.spans(len(table), sum(each.width for each in steps)))
         if step in seen and table is data.table:
-            return _held_out_view(seen[step], data)
+            return map(_held_out_view(seen[step], data).__getitem__, rows)
         if isinstance(step, TextDerivation):
             assert texts is not None
-            return step.read(texts[int(step.columns)].tokens(table))
-        return step(table.values[:, step.columns].double())
+            return map(step.read(texts[int(step.columns)].tokens(table)).__getitem__, rows)
+        return (step(table.values[own, step.columns].double()) for own in rows)
 
-    table, *eval_sets = (
-        replace(own, values=torch.cat([own.values, *(columns_of(s, own) for s in steps)], 1))
-        for own in data.tables
-    )
+    def widen(table: Table) -> Table:
+        by_rows = zip(*(chunks_of(step, table) for step in steps), strict=True)
+        chunks = (torch.cat(parts, 1) for parts in by_rows)
+        return replace(table, values=matrix.beside(table.values, chunks))
+
+    table, *eval_sets = map(widen, data.tables)
     return replace(
         data,
         table=table,

@@ -19,6 +19,7 @@ from torch import Tensor, nn
 
 from tabdet import model_files
 from tabdet.estimators import placement
+from tabdet.files.file_rows import FileRows
 from tabdet.learning.family import Family
 from tabdet.learning.fitted import Fitted, Runtime
 from tabdet.parallel import threads
@@ -110,7 +111,9 @@ class TableEstimator(BaseEstimator):
         """Train a model. If that fails, the estimator stays as it was.
 
         Args:
-            X: an array, sparse matrix or data frame, with text, dates and missing values.
+            X: an array, sparse matrix or data frame, with text, dates and missing values. Or the
+                path of a CSV or Parquet file, folder or pattern, which may be larger than memory.
+                Then `y`, `sample_weight`, `groups` and `offset` name its columns.
             y: the targets.
             sample_weight: each row's weight in the loss. A row of weight 0 is as if absent.
             groups: a label for each row. The internal validation split keeps groups whole.
@@ -131,7 +134,7 @@ class TableEstimator(BaseEstimator):
         data = TableDataModule(X, y, **extras, eval_set=eval_set, sharded=sharded)
         module = module_for(self._family)(self._task, **self._module_arguments(data))
         module._notes = self._notes
-        devices = placement.local_devices(self._training_device(X), self.n_workers)
+        devices = placement.local_devices(self._training_device(data.rows.X), self.n_workers)
         is_cuda = devices[0].type == "cuda"
         options = {
             "accelerator": devices[0].type,
@@ -263,7 +266,7 @@ class TableEstimator(BaseEstimator):
         has_functions = any(map(callable, chain(*listed)))
         if X is None or has_workers or has_functions or not placement.has_gpu():
             return torch.device("cpu")
-        n_rows, n_columns = open_table(X).shape
+        n_rows, n_columns = X.shape() if isinstance(X, FileRows) else open_table(X).shape
         with threads.limited_to(threads.from_n_jobs(self.n_jobs)):
             pays = self._suits_gpu(n_rows, n_columns, threads.available())
         is_native = getattr(self, "arithmetic", None) == "native"

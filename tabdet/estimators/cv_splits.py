@@ -17,7 +17,8 @@ from sklearn.pipeline import Pipeline
 from tabdet.table import copies
 from tabdet.table.columns import Columns, open_table, take_rows
 from tabdet.table.folds import split_kept_rows
-from tabdet.table.keys import row_keys
+from tabdet.table.keys import Content, row_keys
+from tabdet.table.matrix import Values
 from tabdet.table.rows import read_offset, read_times, text_hashes
 from tabdet.table.schema import find_position
 from tabdet.table.table import Rows
@@ -114,11 +115,23 @@ def _warn_of_copies(units: np.ndarray, splits: list[Split]) -> None:
 
 def _units(rows: Rows, y: np.ndarray, keep: np.ndarray) -> torch.Tensor:
     """See `copies.units`. No schema is inferred, since a pipeline may take any X."""
-    table = Columns(rows.X, "X")
+    values, is_category = _as_numbers(Columns(rows.X, "X"), keep)
+    arrays = {"target": y, "offset": read_offset(rows.offset, len(keep), keep)}
+    parts = {name: None if own is None else torch.tensor(own) for name, own in arrays.items()}
+    with_values = {"values": Content.of(values)} | parts
+    return copies.units(with_values, row_keys(with_values), is_category)
+
+
+def _as_numbers(table: Columns, keep: np.ndarray) -> tuple[Values, list[bool]]:
+    """The rows in `keep`, and which columns are categories."""
     n_columns = table.shape[1] if len(table.shape) == 2 else 1
-    values, is_category = np.zeros((len(y), n_columns)), [False] * n_columns
+    is_category = [False] * n_columns
+    with suppress(ValueError):  # A fit says what is wrong, if anything is.
+        if compact := table.compact(range(n_columns), keep):
+            return compact[0], is_category
+    values = np.zeros((np.count_nonzero(keep), n_columns))
     for position, own in enumerate(values.T):
-        with suppress(TypeError, ValueError):  # A fit says what is wrong, if anything is.
+        with suppress(TypeError, ValueError):
             column = table.read(position, keep)
             is_category[position] = column.declared or "category" in column.kinds
             if column.kinds in ({"number"}, {"datetime"}, {"duration"}):
@@ -126,6 +139,4 @@ def _units(rows: Rows, y: np.ndarray, keep: np.ndarray) -> torch.Tensor:
             else:
                 texts, codes = column.factorize()
                 own[:] = column.spread((text_hashes(texts) >> 12)[codes].astype(np.float64))
-    arrays = {"values": values, "target": y, "offset": read_offset(rows.offset, len(keep), keep)}
-    parts = {name: None if own is None else torch.tensor(own) for name, own in arrays.items()}
-    return copies.units(parts, row_keys(parts), is_category)
+    return torch.from_numpy(values), is_category

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import warnings
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any, Self
 
 import numpy as np
@@ -15,9 +15,10 @@ from tabdet.estimators.base import TableEstimator, documented
 from tabdet.estimators.classifier import Classifier, MultiTaskClassifier
 from tabdet.estimators.regressor import Regressor
 from tabdet.estimators.supervised import Supervised
+from tabdet.files.file_rows import FileRows, is_path
 from tabdet.learning.derivation import with_dates_and_text
 from tabdet.learning.fitted import Fitted
-from tabdet.learning.prepare import Hardware, Recipe, prepare
+from tabdet.learning.prepare import Hardware, Recipe, prepare, read_files
 from tabdet.settings import Rule, check, seeded, setting, values_of
 from tabdet.table.imputation import fill_gaps
 from tabdet.table.offset_columns import BY_POSITION, OffsetColumns
@@ -76,7 +77,8 @@ class TabNetPretrainer(_Network, PretrainSettings):
         eval_set: Any = None,
     ) -> Self:
         """As for the other estimators, but `y` is ignored, and `eval_set` may be `(X,)`."""
-        return super().fit(X, None, sample_weight=sample_weight, groups=groups, eval_set=eval_set)
+        y = y if is_path(X) else None  # A file's target must not become an input.
+        return super().fit(X, y, sample_weight=sample_weight, groups=groups, eval_set=eval_set)
 
     def impute(self, X: Any) -> Any:
         """A copy of X in which each missing cell holds an estimate from the rest of its row.
@@ -119,8 +121,12 @@ class _TabNet(_Network, Supervised):
         elif pretrainer is not None and earlier is None:
             if self.checkpoint_dir is None:  # With one, the trainer must see and refuse None.
                 settings = seeded(settings)
-            offsets = OffsetColumns.find(settings.offset_column, data.rows.X)
-            rows = data.rows._replace(X=offsets.remove(data.rows.X))
+            given = data.rows
+            if isinstance(given.X, FileRows):
+                given, settings = read_files(Recipe(TABNET, self._task, settings), given.X)
+                data.rows = Rows(replace(data.rows.X, already_read=given))
+            offsets = OffsetColumns.find(settings.offset_column, given.X)
+            rows = given._replace(X=offsets.remove(given.X))
             pretrainer = self._with_own_settings(pretrainer, settings.random_state)
             for name in [name for name in BY_POSITION if hasattr(pretrainer, name)]:
                 setattr(pretrainer, name, offsets.narrow(name, getattr(pretrainer, name)))
@@ -152,11 +158,12 @@ class _TabNet(_Network, Supervised):
         recipe = Recipe(PRETRAINING, None, pretrainer._settings)
         setup = prepare(recipe, rows._replace(y=None, offset=None), {}, Hardware())
         setup = with_dates_and_text(setup)
-        network = PRETRAINING.learner(setup).result()
+        network = PRETRAINING.learner(setup.with_dense_tables()).result()
         network.derived.assign(setup.data.n_columns, setup.derivations)
         untrained = Fitted(setup.encoding, network, {}, {}, [], torch.empty(0), None, {}, {})
         recipe = Recipe(TABNET, self._task, settings, pretrained=untrained)
-        TABNET.learner(with_dates_and_text(prepare(recipe, data.rows, data.eval_sets, Hardware())))
+        setup = with_dates_and_text(prepare(recipe, data.rows, data.eval_sets, Hardware()))
+        TABNET.learner(setup.with_dense_tables())
 
 
 def _warn_if_changed(pretrainer: TabNetPretrainer) -> None:

@@ -69,6 +69,9 @@ class EnsembleLearner(ABC):
         name = self.problem.deciding_score
         return {name: self.history[name][-1]} if name in self.history else {}
 
+    def release(self) -> None:  # noqa: B027
+        """Free what only further steps would need."""
+
     def stopped_copy(self) -> Self:
         """A copy to finish a model from, while this learner may go on."""
         stopped = copy.copy(self)

@@ -29,6 +29,7 @@ class Family:
     fixed: tuple[str, ...] = ("n_members",)  # settings that a warm start may not change
     inherited: tuple[str, ...] = ("loss",)  # settings that a warm start keeps where "auto"
     shards_rows: bool = False  # or else every worker holds the whole table
+    bins_rows: bool = False  # or else it needs tables that are sparse or on disk as dense tensors
     takes_cycles: bool = False  # whether calendar parts come as sines and cosines too
     pretraining: Family | None = None  # the family whose models it can fine-tune
     # From the user's `Recipe` to the one that is followed, before any data is read.
@@ -36,7 +37,7 @@ class Family:
 
     def start(self, setup: Any) -> Stages[Any]:
         """Yields the stages before the main learner, and returns that one, yet to be run."""
-        built = self.learner(setup)
+        built = self.learner(setup if self.bins_rows else setup.with_dense_tables())
         return (yield from built) if isinstance(built, Generator) else built
 
     def estimator(self, task: str | None) -> Any:

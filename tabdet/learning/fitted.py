@@ -22,6 +22,7 @@ from tabdet.learning.uncertainty import Uncertainty
 from tabdet.objectives import links
 from tabdet.parallel import threads
 from tabdet.table.columns import as_table, count_rows
+from tabdet.table.matrix import Matrix, Values, as_values, dense
 from tabdet.table.ranges import n_beyond
 from tabdet.table.rows import read_offset
 from tabdet.table.table import Encoding, Rows, Table
@@ -38,7 +39,7 @@ _FROM_FIRST_RELEASE = (
 
 
 class Inputs(NamedTuple):
-    values: Tensor  # (rows, columns), encoded
+    values: Values  # (rows, columns), encoded
     offset: Tensor | None  # (rows, raw scores)
 
 
@@ -111,13 +112,16 @@ class Fitted:
 
     def encode(self, X: Any, owner: str) -> Tensor:
         """What the module takes: the encoded columns, and then those that are read from text."""
+        return dense(self._values(X, owner))
+
+    def _values(self, X: Any, owner: str) -> Values:
         X, schema = self.encoding.offset_columns.remove(as_table(X)), self.encoding.schema
         expect_new = {*schema.open_ended, *(int(each.columns) for each in self.derived.of_text)}
-        values = torch.from_numpy(schema.encode(X, owner=owner, expect_new=expect_new))
+        values = as_values(schema.encode(X, owner=owner, expect_new=expect_new))
         return self.derived.with_text(values, partial(schema.texts, X))
 
     def inputs(self, X: Any, offset: Any, owner: str) -> Inputs:
-        values, offset = self.encode(X, owner), self._offset_of(X, offset)
+        values, offset = self._values(X, owner), self._offset_of(X, offset)
         shift = None if offset is None else torch.tensor(read_offset(offset, len(values)))
         return Inputs(values, shift)
 
@@ -127,14 +131,14 @@ class Fitted:
         table = self.encoding.read(rows, owner)
         return replace(table, values=self.derived.with_text(table.values, table.texts))
 
-    def apply(
-        self, function: Callable[[Any, Tensor], Tensor], values: Tensor, on: Runtime
-    ) -> Tensor:
+    def apply(self, function: Callable[[Any, Any], Tensor], values: Values, on: Runtime) -> Tensor:
         """`function(module, values)`, with its result on the CPU."""
         module = self.module
         if on.gpu is not None:
             check_device(on.gpu)
-            module, values = copy.deepcopy(module).to(on.gpu), values.to(on.gpu)
+            module, values = copy.deepcopy(module).to(on.gpu), dense(values).to(on.gpu)
+        elif isinstance(values, Matrix) and not getattr(module, "_takes_sparse", False):
+            values = values.dense()
         with torch.no_grad(), threads.limited_to(on.n_threads):
             return function(module, values).cpu()
 
@@ -190,7 +194,7 @@ class Fitted:
             )
         return offset
 
-    def _warn_of_forecasts(self, values: Tensor) -> None:
+    def _warn_of_forecasts(self, values: Values) -> None:
         if self.spread.is_conformal or "forecasts" in self.warned_of:
             return
         # With few training rows, even a date from the same period may lie beyond them all.

@@ -14,6 +14,7 @@ import numpy as np
 import torch
 
 from tabdet.derived.base import Derivation
+from tabdet.files.file_rows import FileRows
 from tabdet.learning import column_settings, validation, warm_start
 from tabdet.learning.family import Family
 from tabdet.learning.fitted import Fitted
@@ -21,6 +22,7 @@ from tabdet.objectives.problem import Data
 from tabdet.parallel import workers
 from tabdet.parallel.process_group import ProcessGroup
 from tabdet.settings import seeded, values_of
+from tabdet.table.matrix import dense
 from tabdet.table.offset_columns import BY_POSITION, OffsetColumns
 from tabdet.table.ranges import ranges_of
 from tabdet.table.table import Encoding, Rows, Table, learn_encoding
@@ -96,6 +98,11 @@ class Setup:
         earlier = self.recipe.warm_start
         return earlier is not None and earlier.origin["data"] != self.origin["data"]
 
+    def with_dense_tables(self) -> Setup:
+        table, *others = (replace(own, values=dense(own.values)) for own in self.data.tables)
+        eval_sets = dict(zip(self.data.eval_sets, others, strict=True))
+        return replace(self, data=replace(self.data, table=table, eval_sets=eval_sets))
+
     def earlier_module(self) -> Any:
         """A copy of a warm start's module as its training left it, with a member for each fold."""
         if (earlier := self.recipe.warm_start) is None:
@@ -135,6 +142,8 @@ def prepare(recipe: Recipe, rows: Rows, eval_sets: dict[str, Rows], hardware: Ha
     settings = seeded(settings)
     if hardware.group is not None:  # Without a random_state, each worker has drawn its own.
         settings = replace(settings, random_state=hardware.group.gather(settings.random_state)[0])
+    if isinstance(rows.X, FileRows):
+        rows, settings = read_files(recipe._replace(settings=settings), rows.X)
     offsets = OffsetColumns.find(getattr(settings, "offset_column", None), rows.X)
     if offsets.positions and rows.offset is not None:
         raise ValueError("Pass either offset or offset_column, not both.")
@@ -142,6 +151,12 @@ def prepare(recipe: Recipe, rows: Rows, eval_sets: dict[str, Rows], hardware: Ha
     encoding, table = _encode(recipe, rows, offsets, categorical_features)
     locate = partial(_located, encoding, rows.X)
     settings = locate(settings)
+    eval_sets = {
+        name: own.X.read(recipe.task, None, encoding.columns)[0]
+        if isinstance(own.X, FileRows)
+        else own
+        for name, own in eval_sets.items()
+    }
     data = Data(table, encoding.read_eval_sets(eval_sets), [])
     seen = None if earlier is None else earlier.origin.get("ranges")
     settings, data = validation.split(settings, family.resolve_folds, encoding, data, rows, seen)
@@ -151,6 +166,13 @@ def prepare(recipe: Recipe, rows: Rows, eval_sets: dict[str, Rows], hardware: Ha
     if earlier is not None:
         warm_start.check_rows(settings, earlier, data, setup.has_new_rows)
     return setup
+
+
+def read_files(recipe: Recipe, files: FileRows) -> tuple[Rows, Any]:
+    """With the recipe's settings, in which a text file's columns of codes are now categories."""
+    start, settings = recipe.warm_start or recipe.pretrained, recipe.settings
+    rows, codes = files.read(recipe.task, settings, start.encoding.columns if start else None)
+    return rows, replace(settings, categorical_features=codes) if codes else settings
 
 
 def _located(encoding: Encoding, X: Any, settings: Any) -> Any:

@@ -14,6 +14,7 @@ from tabdet.learning import count_quantiles
 from tabdet.learning.calibration import Calibration
 from tabdet.resizable import ResizableModule
 from tabdet.settings import number
+from tabdet.table.matrix import Matrix, Values, beside
 from tabdet.table.table import Table
 
 CRPS_LEVELS = (np.arange(100) + 0.5) / 100
@@ -43,14 +44,17 @@ class Uncertainty(ResizableModule):
         self.register_buffer("dispersion", None)
         self.register_buffer("is_rare", None)
 
-    def forward(self, X: Tensor, predictions: Tensor) -> Tensor:
+    def forward(self, X: Values, predictions: Tensor) -> Tensor:
         """Spreads (rows, targets), for encoded X and its predictions (rows, targets)."""
         spreads = self.trend(predictions) * self.unit
         if not len(self.forest.start):
             return spreads
-        return exp(self.forest(torch.cat([X.double(), predictions], 1))) * spreads
+        return (
+            exp(self.forest(beside(X if isinstance(X, Matrix) else X.double(), [predictions])))
+            * spreads
+        )
 
-    def quantiles(self, X: Tensor, predictions: Tensor, levels: Tensor, link: str) -> Tensor:
+    def quantiles(self, X: Values, predictions: Tensor, levels: Tensor, link: str) -> Tensor:
         """(rows, targets, n), for `levels` of shape (targets, 1 or rows, n)."""
         residuals = self.calibration(levels.flatten(1)).view(levels.shape).transpose(0, 1)
         result = predictions[..., None] + self(X, predictions)[..., None] * residuals

@@ -19,12 +19,13 @@ from tabdet.settings import AnySettings, seed_of
 from tabdet.table import copies, folds, quantiles
 from tabdet.table.columns import open_table
 from tabdet.table.keys import row_keys
+from tabdet.table.matrix import dense
 from tabdet.table.ranges import Ranges, n_beyond
 from tabdet.table.rows import read_times
 from tabdet.table.schema import Schema
 from tabdet.table.table import Encoding, Rows, Table, content
 
-_ROWS_TO_COMPARE = 2000
+_ROWS_TO_COMPARE, _CELLS_TO_COMPARE = 2000, 2**22
 _FEWEST_VALUES_TO_COMPARE = 10
 _CONTENT = "target", "offset"
 
@@ -80,11 +81,15 @@ def check_eval_sets(data: Data, encoding: Encoding) -> None:
     labels = [f"column {_name(schema, at)!r}" for at in range(len(schema.kinds))]
     numbers = [at for at, kind in enumerate(schema.kinds) if kind == "number"]
     has_numbers = target is not None and target.is_regression
+    size = min(_ROWS_TO_COMPARE, _CELLS_TO_COMPARE // len(labels))
 
     def sample(table: Table) -> np.ndarray:
         """(columns, rows)."""
-        rows = table.sample(rng.stream(0, "compare"), _ROWS_TO_COMPARE)
-        parts = [table.values[rows][:, numbers].double(), *[table.target[rows]] * has_numbers]
+        rows = table.sample(rng.stream(0, "compare"), size)
+        parts = [
+            dense(table.values[rows])[:, numbers].double(),
+            *[table.target[rows]] * has_numbers,
+        ]
         return workers.concatenate(torch.cat(parts, 1)).numpy().T
 
     training = sample(data.table)
@@ -171,8 +176,8 @@ def _check_copies(table: Table, fold: folds.Fold) -> None:
 def _warn_of_copies_in_eval_set(data: Data, schema: Schema) -> None:
     training, other = data.table, data.tables[-1]
     parts = {name: [getattr(each, name) for each in (training, other)] for name in _CONTENT}
-    parts["values"] = [content(each.values, schema, each.texts) for each in (training, other)]
-    joined = {
+    first, second = (content(each.values, schema, each.texts) for each in (training, other))
+    joined = {"values": first.followed_by(second)} | {
         name: None if any(part is None for part in own) else torch.cat(own)
         for name, own in parts.items()
     }

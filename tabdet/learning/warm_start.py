@@ -11,7 +11,7 @@ from tabdet.objectives.problem import Data
 from tabdet.parallel import workers
 from tabdet.settings import AnySettings, Settings, check, with_auto
 from tabdet.table.cells import show
-from tabdet.table.ranges import n_beyond
+from tabdet.table.ranges import n_beyond, ranges_of
 from tabdet.table.table import Table
 
 # Without drift, a new row lies outside the range of n others with probability 2 / (n + 1).
@@ -64,12 +64,13 @@ def _warn_of_wider_ranges(earlier: Fitted, table: Table) -> None:
         )
         return
     share = max(_SHARE_BEYOND, min(0.25, _ROWS_BEYOND / earlier.origin["n_rows"]))
-    values, names = table.values.numpy(), earlier.encoding.schema.names
-    most = share * workers.count(len(table))
+    most, schema = share * workers.count(len(table)), earlier.encoding.schema
     wider = [
-        names[at] if names else str(at)
-        for at, span in enumerate(ranges)
-        if span and workers.count(n_beyond(values[:, at], span, 0.0)) > most
+        schema.names[at] if schema.names else str(at)
+        for at, (span, new) in enumerate(zip(ranges, ranges_of(table, schema, ranges), strict=True))
+        if span
+        and new != list(span)
+        and workers.count(n_beyond(table.values[:, at].numpy(), span, 0.0)) > most
     ]
     if wider:
         warnings.warn(

@@ -16,6 +16,7 @@ from tabdet.objectives.metrics import Metric
 from tabdet.objectives.scale import Scale
 from tabdet.parallel import workers
 from tabdet.table.folds import Fold
+from tabdet.table.matrix import Values
 from tabdet.table.table import Table
 from tabdet.table.target import Target
 
@@ -58,7 +59,7 @@ class Data:
         return [*((at,) for at in range(self.n_columns)), *self.added.sources]
 
     @property
-    def inputs(self) -> Tensor:
+    def inputs(self) -> Values:
         """The training rows as a finished model takes them."""
         return self.table.values[:, : self.n_columns + self.added.n_of_text]
 
@@ -131,8 +132,10 @@ class Problem:
         assert self.target is not None
         table = self.data.table
         with torch.no_grad():
-            parts = self.data.inputs[rows].split(_ROWS_PER_CHUNK)
-            raw = torch.cat([table.target[:0], *(model(part) for part in parts if len(part))])
+            inputs = self.data.inputs[rows]
+            starts = range(0, len(inputs), _ROWS_PER_CHUNK)
+            parts = (inputs[start : start + _ROWS_PER_CHUNK] for start in starts)
+            raw = torch.cat([table.target[:0], *map(model, parts)])
         raw = raw if table.offset is None else raw + table.offset[rows]
         return links.predictions(raw.T, self.target, self.link).T
 

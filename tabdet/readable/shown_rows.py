@@ -10,7 +10,8 @@ import numpy as np
 
 from tabdet.readable.features import as_time
 from tabdet.table import cells, levels
-from tabdet.table.columns import Column, open_table
+from tabdet.table.column import Column
+from tabdet.table.columns import open_table
 from tabdet.table.schema import Schema
 
 _MOST_CHARACTERS = 48

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
+from os import PathLike
 from typing import Any
 
 import narwhals as nw
@@ -13,9 +13,11 @@ import torch
 from narwhals import dependencies as libraries
 from scipy import sparse
 
-from tabdet.memory import require_memory
 from tabdet.parallel import workers
 from tabdet.table import cells, python_rows, records
+from tabdet.table.coded import Coded
+from tabdet.table.column import Column, checked_column, infinity
+from tabdet.table.matrix import Matrix
 from tabdet.table.series import (
     declared_order,
     is_arrow,
@@ -26,84 +28,15 @@ from tabdet.table.series import (
     series_at,
     without_runs,
 )
-
-
-@dataclass(frozen=True, eq=False)
-class Column:
-    """The values of one column, independent of the container they came in."""
-
-    label: str  # What messages call it.
-    values: np.ndarray  # The cells that are not missing.
-    present: np.ndarray  # (rows,) bool: the rows that `values` came from.
-    kinds: frozenset[str]  # The kinds among `values`; empty if there is no value.
-    declared: bool  # It had a categorical dtype.
-    order: tuple[str, ...] = ()  # The canonical texts of that dtype's levels, if it is ordered.
-
-    @classmethod
-    def of_texts(cls, label: str, texts: Sequence[str]) -> Column:
-        present = np.ones(len(texts), bool)
-        return cls(label, cells.object_array(texts), present, frozenset(["category"]), False)
-
-    @property
-    def n_missing(self) -> int:
-        return len(self.present) - len(self.values)
-
-    def numbers(self) -> np.ndarray:
-        """(rows,) float64, NaN where missing. The column must hold one kind, other than text."""
-        if self.kinds & {"datetime", "duration"}:
-            return self.spread(cells.seconds(self.values))
-        try:
-            with np.errstate(over="ignore"):
-                numbers = self.values.astype(np.float64, copy=False)
-            if np.can_cast(self.values.dtype, np.float64) or np.isfinite(numbers).all():
-                return self.spread(numbers)
-        except OverflowError:
-            pass
-        raise ValueError(f"Found a number too large for float64 in {self.label}.")
-
-    def as_dates(self, drop_others: bool = False) -> Column:
-        """A column of dates if all its text is ISO dates or empty, and else this very column."""
-        if "category" not in self.kinds:
-            return self
-        cells_in_rows, dates = self.values.tolist(), {}
-        for cell in cells_in_rows:
-            if cell not in dates:
-                dates[cell] = cells.as_date(cell)
-                if dates[cell] is None and cell != "" and not drop_others:
-                    return self
-        values, present = cells.object_array([dates[c] for c in cells_in_rows]), self.present.copy()
-        present[present] = is_date = np.array([each is not None for each in values], bool)
-        kinds = frozenset(["datetime"] if is_date.any() else [])
-        return replace(self, values=values[is_date], present=present, kinds=kinds)
-
-    def factorize(self) -> tuple[list[str], np.ndarray]:
-        """Distinct canonical texts in no set order, and the index among them of each value."""
-        if self.values.dtype != object and self.values.dtype.kind != "U":
-            distinct, codes = np.unique(self.values, return_inverse=True)
-            return [cells.canonical_text(cell) for cell in distinct], codes
-        texts = [c if type(c) is str else cells.canonical_text(c) for c in self.values.tolist()]
-        index = {text: code for code, text in enumerate(dict.fromkeys(texts))}
-        return list(index), np.fromiter(map(index.__getitem__, texts), np.intp, len(texts))
-
-    def spread(self, per_value: np.ndarray) -> np.ndarray:
-        """Expand an array aligned with `values` to all rows, with NaN where missing."""
-        if not self.n_missing:
-            return per_value
-        per_row = np.full(len(self.present), np.nan)
-        per_row[self.present] = per_value
-        return per_row
-
-    def examples(self, other_than: str = "") -> str:
-        """Some of the values that are not of a given kind, for a message."""
-        odd = [cell for cell in self.values if cells.kind_of(cell.__class__) != other_than][:100]
-        return cells.show(sorted({cells.canonical_text(cell) for cell in odd}))
+from tabdet.table.sparse_matrix import SparseMatrix, as_dense, stays_sparse
+from tabdet.table.stored_matrix import StoredColumn, StoredMatrix
 
 
 @dataclass(frozen=True, eq=False)
 class Frame:
     """A minimal data frame, for when neither pandas nor polars may be installed."""
 
-    arrays: dict[str, Any]  # NumPy's, or series
+    arrays: dict[str, Any]  # NumPy's, series, or those of a large file: `StoredColumn` and `Coded`
 
     @property
     def columns(self) -> list[str]:
@@ -124,6 +57,9 @@ class Columns:
         self.argument = argument
         self.names: tuple[str, ...] | None = None
         self._data = data = _unwrap(data, argument)
+        self._sparse: SparseMatrix | None = None
+        if sparse.issparse(data) and stays_sparse(data):
+            self._sparse = SparseMatrix.of(data)
         if isinstance(data, np.ndarray) or sparse.issparse(data):
             self.shape: tuple[int, ...] = data.shape
         elif is_series(data):
@@ -139,9 +75,13 @@ class Columns:
 
     def read(self, position: int = 0, keep: np.ndarray | None = None) -> Column:
         """One column of the rows in `keep`. Infinity and cells with no meaning are refused."""
-        data, declared, order = self._dense(), False, ()  # type: Any, bool, tuple[str, ...]
+        declared, order = False, ()  # type: bool, tuple[str, ...]
+        data = self._dense() if self._sparse is None else self._sparse[:, position].numpy()
         if isinstance(data, Frame) and self.names:
             data = data.arrays[self.names[position]]
+        if isinstance(data, Coded):
+            return (data if keep is None else data[keep]).column(self.label(position))
+        data = np.asarray(data) if isinstance(data, StoredColumn) else data
         if isinstance(data, np.ndarray):
             part = data if data.ndim == 1 else data[:, position]
             values, present = np.asarray(part), ~np.ma.getmaskarray(part)
@@ -152,7 +92,7 @@ class Columns:
             order = declared_order(series) if declared else ()
         if keep is not None:
             values, present = values[keep[present]], present[keep]
-        return replace(_column(self.label(position), values, present, declared), order=order)
+        return replace(checked_column(self.label(position), values, present, declared), order=order)
 
     def rows(self, positions: Sequence[int]) -> Sequence[Sequence[Any]]:
         """These columns' cells, unchecked. Some may be `python_rows.UNREAD`, and need `read`."""
@@ -175,8 +115,31 @@ class Columns:
         for start in range(0, len(data), step):
             infinite = np.isinf(data[start : start + step])
             if infinite.any():
-                raise _infinity(self.label(int(infinite.any(axis=0).argmax())))
+                raise infinity(self.label(int(infinite.any(axis=0).argmax())))
         return data
+
+    def compact(
+        self, sources: Sequence[int], keep: np.ndarray | None = None
+    ) -> tuple[Matrix, np.ndarray] | None:
+        """These columns of a table that is sparse or on disk; else None. The second result says
+        which hold their numbers already. The others only keep a place."""
+        matrix: Matrix
+        if self._sparse is not None:
+            matrix, is_ready = self._sparse, np.ones(len(sources), bool)
+            matrix = matrix if keep is None else matrix[keep]
+        elif isinstance(self._data, Frame) and keep is None:
+            given = list(self._data.arrays.values())
+            stored = [own.codes if isinstance(own, Coded) else own for own in given]
+            if not all(isinstance(own, StoredColumn) for own in stored):
+                return None
+            matrix = StoredMatrix(stored)
+            is_ready = np.array([given[at].dtype.kind == "f" for at in sources])
+        else:
+            return None
+        lowest, highest = matrix.ends()
+        if (infinite := ((lowest == -np.inf) | (highest == np.inf))[sources]).any():
+            raise infinity(self.label(sources[infinite.argmax()]))
+        return matrix if sources == range(self.shape[1]) else matrix.only(sources), is_ready
 
     def copy(self) -> nw.DataFrame[Any] | np.ndarray:
         data = self._dense()
@@ -186,14 +149,17 @@ class Columns:
 
     def _dense(self) -> Any:
         if sparse.issparse(self._data):
-            n_bytes = math.prod(self.shape) * max(4, self._data.dtype.itemsize)
-            require_memory(n_bytes, f"As a dense table, {self.argument}", "Use fewer columns.")
-            self._data = self._data.toarray()
+            self._data = as_dense(self._data, self.argument)
         return self._data
 
 
 def open_table(X: Any) -> Columns:
     """X as columns, once its shape is known to be right."""
+    if isinstance(X, str | PathLike):
+        raise ValueError(
+            f"X is the path {str(X)!r}, which only fit takes. Read the table first, or use the "
+            "command line."
+        )
     table = Columns(X, "X")
     # The wording is scikit-learn's where its estimator checks look for it.
     if len(table.shape) != 2:
@@ -232,7 +198,7 @@ def take_rows(data: Any, rows: np.ndarray) -> Any:
         return data.index_select(0, torch.tensor(np.ascontiguousarray(rows), device=data.device))
     if sparse.issparse(data):
         return data.tocsr()[rows].asformat(data.format)
-    if isinstance(data, np.ndarray | Frame) or is_polars(data):
+    if isinstance(data, np.ndarray | Frame | Coded | StoredColumn) or is_polars(data):
         return data[rows]
     if is_arrow(data):
         data = without_runs(data)
@@ -247,7 +213,9 @@ def as_table(data: Any) -> Any:
 def drop_columns(data: Any, positions: Collection[int]) -> Any:
     """A table without the columns at these positions."""
     table = open_table(data)
-    data, kept = table._dense(), [at for at in range(table.shape[1]) if at not in positions]
+    data, kept = table._data, [at for at in range(table.shape[1]) if at not in positions]
+    if sparse.issparse(data):
+        return data.tocsr()[:, kept]
     if isinstance(data, Frame):
         return Frame({data.columns[at]: data.arrays[data.columns[at]] for at in kept})
     if is_arrow(data):
@@ -280,7 +248,9 @@ def _unwrap(data: Any, argument: str) -> Any:
             raise ValueError(f"The rows of {argument} differ in shape.") from error
     if libraries.is_pandas_like_dataframe(data) or libraries.is_pandas_like_series(data):
         return data
-    if is_polars(data) or is_arrow(data) or sparse.issparse(data) or isinstance(data, Frame):
+    if isinstance(data, Frame | Coded):
+        return data
+    if is_polars(data) or is_arrow(data) or sparse.issparse(data):
         return data
     return np.asarray(data)
 
@@ -295,42 +265,3 @@ def _take_apart(row: Any) -> Any:
         return row
     row = np.asanyarray(row)
     return list(row) if row.ndim else row[()]
-
-
-def _column(label: str, values: np.ndarray, present: np.ndarray, declared: bool) -> Column:
-    """Drop what reads as missing from `values`, and find and check the kinds of the rest."""
-    if values.dtype.kind in "ST":
-        values = values.astype(object)
-    is_object = values.dtype == object
-    types = set(map(type, values)) if is_object else {values.dtype.type}
-    _check_types(types, label)
-    if is_object and types != {str}:
-        missing = np.array([type(c) is not str and cells.is_missing(c) for c in values], bool)
-    else:
-        missing = np.isnan(values) if values.dtype.kind in "fmM" else np.zeros(0, bool)
-    if missing.any():
-        present[present] = ~missing
-        values = values[~missing]
-        types = set(map(type, values)) if is_object else types
-    kinds = frozenset(map(cells.kind_of, types) if len(values) else ())
-    if values.dtype.kind == "f" and np.isinf(values).any():
-        raise _infinity(label)
-    if is_object and "number" in kinds and any(map(cells.is_infinite, values)):
-        raise _infinity(label)
-    return Column(label, values, present, kinds, declared)
-
-
-def _check_types(types: set[type], label: str) -> None:
-    # The wording is scikit-learn's where its estimator checks look for it.
-    for cell_type in sorted(types, key=str):
-        if cells.kind_of(cell_type) == "complex":
-            raise ValueError(f"Complex data not supported: found complex numbers in {label}.")
-        if cells.kind_of(cell_type) == "unsupported":
-            raise TypeError(
-                f"Found a {cell_type.__name__} in {label}. Each value in this argument must be "
-                "a string, a number, a date, a duration or missing."
-            )
-
-
-def _infinity(label: str) -> ValueError:
-    return ValueError(f"Found infinity in {label}. Only finite values can be used.")

@@ -8,7 +8,7 @@ repeat training rows too, so validation rows may do the same.
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from math import gcd, prod
 from typing import NamedTuple
 
@@ -18,7 +18,7 @@ from torch import Tensor
 
 from tabdet.exact import rng
 from tabdet.parallel import workers
-from tabdet.table.keys import row_hashes
+from tabdet.table.keys import Content, Parts, row_hashes
 
 HARMLESS_SHARE = 0.02  # of validation rows that have a copy in training
 # Rows per distinct row. A bootstrap sample or an oversampled class has under 2.
@@ -38,8 +38,9 @@ class _Kinds(NamedTuple):
     opens_cell: Tensor  # 1 for one row of each cell
 
 
-def units(parts: Mapping[str, Tensor | None], keys: Tensor, is_category: Sequence[bool]) -> Tensor:
-    """(rows,): the `keys`, except that copies all get the same. `parts` are as for `row_keys`."""
+def units(parts: Parts, keys: Tensor, is_category: Sequence[bool]) -> Tensor:
+    """(rows,): the `keys`, except that copies all get the same. `parts` are as for `row_keys`,
+    with a `Content` as "values"."""
     cells = row_hashes({name: parts[name] for name in ("values", "offset")})
     targets = row_hashes({"target": parts["target"]})
     if not _count(workers.among_equal_hashes(cells, rng.mix(cells) ^ targets, _repeats)):
@@ -50,7 +51,7 @@ def units(parts: Mapping[str, Tensor | None], keys: Tensor, is_category: Sequenc
     kinds = kinds._replace(n_rows=kinds.n_rows // n_times)
     if n_times > 1:  # The rows of the table that was repeated.
         keys = rng.draw(kinds.least_hash, kinds.rank // n_times)
-    assert parts["values"] is not None
+    assert isinstance(parts["values"], Content)
     is_dense = _is_dense(parts["values"], kinds, n_times, is_category)
     by_chance = _are_equal_by_chance(
         kinds, targets, is_dense, all(is_category) and _coincide(kinds)
@@ -117,15 +118,15 @@ def _coincide(kinds: _Kinds) -> bool:
     return has_mixed and 10 * n_repeated <= _count(is_first)
 
 
-def _is_dense(values: Tensor, kinds: _Kinds, n_times: int, is_category: Sequence[bool]) -> bool:
+def _is_dense(values: Content, kinds: _Kinds, n_times: int, is_category: Sequence[bool]) -> bool:
     """Whether the columns take so few values that equal rows are expected by chance."""
     n_cells = _count(kinds.opens_cell)
-    rows_per_cell = workers.count(len(values)) / n_times / n_cells
-    numbers = (own for own, is_levels in zip(values.T, is_category, strict=True) if not is_levels)
+    rows_per_cell = workers.count(len(values.hashes)) / n_times / n_cells
+    numbers = (values.column(at) for at, is_levels in enumerate(is_category) if not is_levels)
     if rows_per_cell <= 2 and any(len(_distinct(column)) > 1 for column in numbers):
         return False  # Most tables end here, before every column is sorted.
-    cells = values[kinds.opens_cell > 0]
-    sizes = [len(_distinct(column)) for column in cells.T]
+    cells = kinds.opens_cell.nonzero()[:, 0]
+    sizes = [len(_distinct(values.column(at)[cells])) for at in range(len(is_category))]
     # Columns that nearly identify the cell: a measurement, or a category such as a product's code.
     naming = [column for column, size in enumerate(sizes) if 2 * size > n_cells > 1]
     has_others = sum(size > 1 for size in sizes) > len(naming)
@@ -137,8 +138,7 @@ def _is_dense(values: Tensor, kinds: _Kinds, n_times: int, is_category: Sequence
     if not all(is_category[column] for column in naming):
         return is_full and len(naming) == 1 and not has_others
     # Rows listed by level, such as prices by product, where other columns do not identify a level.
-    cells[:, naming] = 0.0
-    is_list = 2 * len(_distinct(row_hashes({"values": cells}))) <= n_cells
+    is_list = 2 * len(_distinct(values.hashes_without(naming)[cells])) <= n_cells
     return not has_others or (is_list and is_uneven and rows_per_cell > 2)
 
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from tabdet.table import levels as kept_levels
 from tabdet.table.cells import as_date, as_number, is_numeral, show
-from tabdet.table.columns import Column
+from tabdet.table.column import Column
 
 _TEXT_OF_KIND = {
     "datetime": re.compile(r"-?\d+-\d\d-\d\d(T[\d:.]+)?"),

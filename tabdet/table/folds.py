@@ -77,7 +77,9 @@ def by_time(table: Table, times: Tensor, n_members: int, share: float, after: fl
 
 def by_splitter(splitter: Any, table: Table, rows: Rows, n_members: int | None) -> list[Fold]:
     """The last `n_members` splits; by default, those with nearly the most training rows."""
-    X, y, groups, kept = table.values, table.target, rows.groups, table.kept
+    # A splitter is given the columns only where they are at hand.
+    X = table.values if isinstance(table.values, Tensor) else table.target[:, :0]
+    y, groups, kept = table.target, rows.groups, table.kept
     shares = workers.gather(len(table))
     if not workers.alone():  # A splitter goes by position, so it must see all rows, in order.
         X, y = workers.concatenate(X), workers.concatenate(y)

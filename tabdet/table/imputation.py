@@ -12,7 +12,8 @@ import narwhals as nw
 import numpy as np
 
 from tabdet.table.cells import as_number
-from tabdet.table.columns import Column, open_table
+from tabdet.table.column import Column
+from tabdet.table.columns import open_table
 from tabdet.table.levels import is_named
 from tabdet.table.schema import Schema
 

@@ -2,20 +2,42 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 from torch import Tensor
 
 from tabdet.exact import rng
 from tabdet.parallel import workers
+from tabdet.table.matrix import Matrix, Values, dense
+from tabdet.table.sparse_matrix import SparseColumns, SparseMatrix, gathered
+from tabdet.table.stored_matrix import StoredMatrix
 from tabdet.table.table import Table
 
 _SAMPLE_ROWS = 100_000
 
 
-def sampled_columns(table: Table, seed: int, among: Tensor | None = None) -> np.ndarray:
+def sampled_columns(table: Table, seed: int, among: Tensor | None = None) -> Any:
     """(columns, rows): a sample large enough for quantiles, the same rows on every worker."""
-    rows = table.sample(rng.stream(seed, "quantiles"), _SAMPLE_ROWS, among)
-    return np.concatenate(workers.gather(table.values[rows].T.contiguous().numpy()), axis=1)
+    memo = table.values.memo if isinstance(table.values, Matrix) and among is None else {}
+    if not all(workers.gather(("sample", seed) in memo)):
+        rows = table.sample(rng.stream(seed, "quantiles"), _SAMPLE_ROWS, among)
+        is_whole = len(rows) == len(table) and not isinstance(table.values, StoredMatrix)
+        memo["sample", seed] = by_column(gathered(table.values if is_whole else table.values[rows]))
+    return memo["sample", seed]
+
+
+def by_column(values: Values) -> np.ndarray | SparseColumns:
+    if isinstance(values, SparseMatrix):
+        return SparseColumns(SparseMatrix(values.csr))  # Without the memo, which would be a cycle.
+    return dense(values).T.contiguous().numpy()
+
+
+def n_distinct(sample: np.ndarray | SparseColumns) -> list[int]:
+    """For each column, the number of its values."""
+    if isinstance(sample, SparseColumns):
+        return np.diff(sample.runs[2]).tolist()
+    return [len(np.unique(sorted_present(column))) for column in sample]
 
 
 def sorted_sample(table: Table, values: Tensor) -> np.ndarray:
@@ -39,13 +61,17 @@ def bin_ends(ordered: np.ndarray, n_bins: int) -> np.ndarray:
     ends = np.flatnonzero(ordered[1:] != ordered[:-1])
     if len(ends) < n_bins:
         return ends
-    counts = np.diff(ends, prepend=-1, append=len(ordered) - 1)
-    cap = len(ordered)
+    return ends[last_runs(np.diff(ends, prepend=-1, append=len(ordered) - 1), n_bins)]
+
+
+def last_runs(counts: np.ndarray, n_bins: int) -> np.ndarray:
+    """As `bin_ends`, for more than `n_bins` runs of equal values that have these lengths."""
+    cap = int(counts.sum())
     while (fair_share := -(-int(np.minimum(counts, cap).sum()) // n_bins)) < cap:
         cap = fair_share
     running = np.minimum(counts, cap).cumsum()
     cuts = np.searchsorted(running * n_bins, np.arange(1, n_bins) * running[-1])
-    return ends[np.unique(np.minimum(cuts, len(ends) - 1))]
+    return np.unique(np.minimum(cuts, len(counts) - 2))
 
 
 def median_and_deviation(table: Table, x: Tensor, seed: int) -> tuple[Tensor, Tensor]:

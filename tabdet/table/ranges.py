@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from tabdet.parallel import workers
+from tabdet.table import matrix
 from tabdet.table.schema import Schema
 from tabdet.table.table import Table
 
@@ -16,9 +17,7 @@ Ranges = list[list[float] | None]  # None for a category, or a column without va
 
 def ranges_of(table: Table, schema: Schema, earlier: Ranges | None = None) -> Ranges:
     """Over all workers, and widened to hold the `earlier` ones."""
-    values = table.values.numpy()
-    own = [-np.fmin.reduce(values, initial=np.inf), np.fmax.reduce(values, initial=-np.inf)]
-    ends = workers.largest(torch.from_numpy(np.stack(own)).double()).T.tolist()
+    ends = workers.largest(torch.from_numpy(matrix.ends(table.values) * [[-1], [1]])).T.tolist()
     result: Ranges = []
     earlier = earlier or [None] * len(ends)
     for (minus_low, high), levels, before in zip(ends, schema.levels, earlier, strict=True):

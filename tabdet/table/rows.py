@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from tabdet.parallel import workers
-from tabdet.table.columns import Column, Columns
+from tabdet.table.column import Column
+from tabdet.table.columns import Columns
 
 
 def read_weights(sample_weight: Any, n_rows: int) -> np.ndarray | None:

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, fields, replace
-from functools import cached_property
+from functools import cache, cached_property, partial
 from numbers import Integral
 from typing import Any, NamedTuple
 
@@ -15,10 +15,13 @@ from tabdet.parallel import workers
 from tabdet.table import cell_encoders, findings
 from tabdet.table import levels as kept_levels
 from tabdet.table.cells import as_date, show
-from tabdet.table.columns import Column, Columns, open_table
+from tabdet.table.column import Column
+from tabdet.table.columns import Columns, open_table
+from tabdet.table.matrix import Matrix, with_columns
 
 MAX_COLUMNS = 100_000
 _PLURAL = {"number": "numbers", "category": "text", "datetime": "dates", "duration": "durations"}
+_NUMBERS = frozenset(["number"])
 POSITION_FIELDS = "blank", "ordered", "open_ended", "text_dates"  # of a Schema
 
 
@@ -33,6 +36,7 @@ class Schema:
 
     Encoded values are (rows, columns), C-contiguous, writeable and float64. A float32 or float64
     array of that layout that needs no encoding is handed back itself, so never write to the result.
+    A large table that is sparse or on disk stays so, as a `Matrix`.
     A category is its index in `levels`; missing and unseen values are NaN. Rows outside the bool
     mask `keep` are dropped before anything is inferred or checked.
     """
@@ -61,7 +65,7 @@ class Schema:
     @classmethod
     def infer(
         cls, X: Any, keep: np.ndarray | None = None, categorical_features: Any = None
-    ) -> tuple[Schema, np.ndarray]:
+    ) -> tuple[Schema, np.ndarray | Matrix]:
         """The schema of X over all workers, and this worker's encoded values."""
         table = open_table(X)
         n_columns = table.shape[1]
@@ -73,13 +77,18 @@ class Schema:
             find_names(table.names, table.names)
         listed = listed_positions(categorical_features, table.names, n_columns)
         declared = set(listed)
-        matrix = None if declared else table.matrix(keep)
-        if matrix is None:
-            columns = [table.read(position, keep) for position in range(n_columns)]
-            declared |= {position for position, column in enumerate(columns) if column.declared}
-            found = [column.kinds for column in columns]
+        read: Callable[[int], Column] = partial(table.read, keep=keep)
+        compact, is_ready = table.compact(range(n_columns), keep) or (None, [False] * n_columns)
+        matrix = None if declared or compact is not None else table.matrix(keep)
+        if compact is not None:
+            found = [_NUMBERS if low <= high else frozenset() for low, high in compact.ends().T]
         else:
-            columns, found = [], _kinds_in_matrix(matrix)
+            read = cache(read)
+            found = [_NUMBERS] * n_columns if matrix is None else _kinds_in_matrix(matrix)
+        for position in np.flatnonzero(np.logical_not(is_ready)).tolist() * (matrix is None):
+            column = read(position)
+            found[position] = column.kinds
+            declared |= {position} if column.declared else set()
 
         everywhere = workers.gather((table.names, found, declared))
         if any(names != table.names or len(f) != n_columns for names, f, _ in everywhere):
@@ -92,18 +101,18 @@ class Schema:
         if matrix is not None and set(kinds) == {"number"}:
             return cls(table.names, tuple(kinds), tuple(levels), blank), matrix
 
-        columns = columns or [table.read(position, keep) for position in range(n_columns)]
-        values = np.empty((len(columns[0].present), n_columns))
-        ordered, open_ended, text_dates = [], [], []
-        for position, column in enumerate(columns):
+        ordered, open_ended, text_dates = list[int](), list[int](), list[int]()
+
+        def learn(position: int) -> np.ndarray:
+            """The column's encoded values. What it shows goes into the lists."""
+            column = read(position)
             if kinds[position] == "category" and position not in declared:
                 dates = column.as_dates()
                 if set().union(*workers.gather(dates.kinds)) == {"datetime"}:
                     kinds[position], column = "datetime", dates
                     text_dates.append(position)
             if kinds[position] != "category":
-                values[:, position] = column.numbers()
-                continue
+                return column.numbers()
             texts, codes = column.factorize()
             counts = kept_levels.count(texts, codes)
             if position not in listed and (order := _agreed_order(column)):
@@ -111,11 +120,15 @@ class Schema:
                 levels[position] = order
             else:
                 levels[position] = kept_levels.keep(counts, column.label)
-                open_ended += [position] * kept_levels.is_open(counts)
+                open_ended.extend([position] * kept_levels.is_open(counts))
             if position not in declared:
                 findings.warn_at_fit(column.label, counts, position in open_ended)
             index = kept_levels.find(texts, kept_levels.places_of(levels[position]))
-            values[:, position] = column.spread(index[codes])
+            return column.spread(index[codes])
+
+        left = [at for at in range(n_columns) if not is_ready[at] or kinds[at] != "number"]
+        blanks = np.empty((_n_kept(table, keep), n_columns)) if compact is None else compact
+        values = with_columns(blanks, ((at, learn(at)) for at in left))
         parts = kinds, levels, blank, ordered, open_ended, text_dates
         return cls(table.names, *map(tuple, parts)), values  # type: ignore[arg-type]
 
@@ -127,27 +140,36 @@ class Schema:
         owner: str = "the model",
         allow_extra: bool = True,
         expect_new: Collection[int] | None = None,
-    ) -> np.ndarray:
+    ) -> np.ndarray | Matrix:
         """The encoded values of X. Columns match by name if both sides have names.
 
         With `expect_new`, unseen categories in any other column give a warning.
         """
         table = open_table(X)
         sources = self._locate(table, owner, allow_extra)
-        if self.kinds.count("number") == len(self.kinds):
+        compact, n_rows = table.compact(sources, keep), _n_kept(table, keep)
+        if compact is None and self.kinds.count("number") == len(self.kinds):
             matrix = table.matrix(keep)
             if matrix is not None:
                 return matrix
-        n_rows = table.shape[0] if keep is None else np.count_nonzero(keep)
-        if keep is None and 0 < n_rows <= cell_encoders.MOST_ROWS:
+        values: np.ndarray | Matrix
+        columns: Iterable[tuple[int, Column]]
+        if compact is not None:
+            values, is_ready = compact
+            left = np.flatnonzero(~is_ready | np.not_equal(self.kinds, "number")).tolist()
+            columns = ((at, table.read(sources[at], keep)) for at in left)
+        elif keep is None and 0 < n_rows <= cell_encoders.MOST_ROWS:
             values, columns = self._encode_cells(table, sources)
         else:
             values = np.empty((n_rows, len(sources)))
             columns = enumerate(table.read(source, keep) for source in sources)
-        for position, column in columns:
-            warns = expect_new is not None and position not in expect_new
-            values[:, position] = self._encode_column(column, position, owner, warns)
-        return values
+
+        def encoded() -> Iterator[tuple[int, np.ndarray]]:
+            for position, column in columns:
+                warns = expect_new is not None and position not in expect_new
+                yield position, self._encode_column(column, position, owner, warns)
+
+        return with_columns(values, encoded())
 
     def texts(self, X: Any, position: int, keep: np.ndarray | None = None) -> Texts:
         """One of the schema's columns as it is written, whatever its levels."""
@@ -247,9 +269,7 @@ class Schema:
         left = np.isinf(values).any(0).nonzero()[0].tolist()
         return values, ((position, column(position)) for position in left)
 
-    def _encode_column(
-        self, column: Column, position: int, owner: str, warns: bool
-    ) -> np.ndarray | float:
+    def _encode_column(self, column: Column, position: int, owner: str, warns: bool) -> np.ndarray:
         kind, levels = self.kinds[position], self.levels[position]
         if kind == "category":
             texts, codes = column.factorize()
@@ -267,7 +287,7 @@ class Schema:
         if column.kinds == {kind}:
             return column.numbers()
         if not column.kinds or position in self.blank:
-            return np.nan
+            return np.full(len(column.present), np.nan)
         found = " and ".join(_PLURAL[other] for other in sorted(column.kinds - {kind}))
         if kind == "datetime":  # Show only the values that are at fault.
             is_odd = [as_date(cell) is None for cell in column.values]
@@ -276,6 +296,10 @@ class Schema:
             f"Found {found} in {column.label} ({column.examples(other_than=kind)}), "
             f"where {owner} was fitted on {_PLURAL[kind]}."
         )
+
+
+def _n_kept(table: Columns, keep: np.ndarray | None) -> int:
+    return table.shape[0] if keep is None else int(np.count_nonzero(keep))
 
 
 def _merge_kinds(found: frozenset[str], declared: bool) -> str:
@@ -288,7 +312,7 @@ def _kinds_in_matrix(matrix: np.ndarray) -> list[frozenset[str]]:
     # Nearly every column shows a value in its first rows, which saves a pass over the rest.
     maybe_blank = np.isnan(matrix[:256]).all(axis=0)
     return [
-        frozenset(() if maybe and np.isnan(matrix[:, position]).all() else ("number",))
+        frozenset() if maybe and np.isnan(matrix[:, position]).all() else _NUMBERS
         for position, maybe in enumerate(maybe_blank)
     ]
 
@@ -311,24 +335,28 @@ def find_names(needed: Sequence[str], names: Sequence[str]) -> list[int]:
     return [positions[name] for name in needed]
 
 
-def listed_positions(features: Any, names: tuple[str, ...] | None, n_columns: int) -> set[int]:
-    """The columns that `categorical_features` lists."""
+def listed_positions(
+    features: Any,
+    names: tuple[str, ...] | None,
+    n_columns: int,
+    setting: str = "categorical_features",
+) -> set[int]:
+    """The columns that this setting lists."""
     if features is None:
         return set()
     if isinstance(features, str) or not isinstance(features, Iterable):
         raise ValueError(
-            "categorical_features must be None or a list of names, of positions or of one bool "
+            f"{setting} must be None or a list of names, of positions or of one bool "
             f"per column, got {features!r}."
         )
     entries = list(features)
     if entries and all(isinstance(entry, bool | np.bool_) for entry in entries):
         if len(entries) != n_columns:
             raise ValueError(
-                f"categorical_features is a mask of length {len(entries)}, "
-                f"but X has {n_columns} columns."
+                f"{setting} is a mask of length {len(entries)}, but X has {n_columns} columns."
             )
         return {position for position, entry in enumerate(entries) if entry}
-    return {find_position(entry, "categorical_features", names, n_columns) for entry in entries}
+    return {find_position(entry, setting, names, n_columns) for entry in entries}
 
 
 def find_position(entry: Any, argument: str, names: tuple[str, ...] | None, n_columns: int) -> int:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,7 +16,8 @@ from tabdet.parallel import workers
 from tabdet.parallel.row_sums import scalar_total_over_rows
 from tabdet.table import copies
 from tabdet.table.columns import count_rows
-from tabdet.table.keys import row_keys, with_level_hashes
+from tabdet.table.keys import Content, Parts, level_hashes, row_keys
+from tabdet.table.matrix import Matrix, Values, as_values
 from tabdet.table.offset_columns import OffsetColumns
 from tabdet.table.rows import read_groups, read_offset, read_weights
 from tabdet.table.schema import Schema, Texts
@@ -45,7 +46,7 @@ def _no_texts(column: int) -> Texts:
 class Table:
     """The rows of positive weight, on the CPU."""
 
-    values: Tensor  # (rows, columns), float32 or float64; a category is its level's index
+    values: Values  # (rows, columns), float32 or float64; a category is its level's index
     target: Tensor  # (rows, targets), float64; a class is its index; no columns if unlabelled
     weight: Tensor  # (rows,), float64, with a mean near 1
     offset: Tensor | None  # (rows, outputs), float64: added to raw scores
@@ -153,16 +154,21 @@ def learn_encoding(
 
 
 def content(
-    values: Tensor, schema: Schema, texts: Callable[[int], Texts], is_inherited: bool = True
-) -> Tensor:
-    """Encoded values in a form that is equal only for equal rows.
-
-    Under a schema that was learnt from other rows, any category may have values that are no level.
-    """
+    values: Values, schema: Schema, texts: Callable[[int], Texts], is_inherited: bool = True
+) -> Content:
+    """Under a schema that was learnt from other rows, any category may have values that are no
+    level, so it is read again."""
     categories = np.flatnonzero(schema.is_category).tolist()
     hashed = [at for at in categories if schema.has_hashes[at]]
     written = categories if is_inherited else {*schema.open_ended, *hashed}
-    return with_level_hashes(values, schema.levels, {at: texts(at) for at in written})
+
+    def column(at: int) -> Tensor:
+        if at not in written:
+            return level_hashes(values[:, at], schema.levels[at])
+        distinct, codes = texts(at)
+        return level_hashes(torch.from_numpy(codes), distinct)
+
+    return Content.of(values, {at: partial(column, at) for at in categories})
 
 
 def named_eval_sets(eval_set: Any) -> dict[str, Rows]:
@@ -204,14 +210,14 @@ def _begin(rows: Rows, columns: OffsetColumns) -> tuple[Rows, int, np.ndarray | 
 
 def _assemble(
     schema: Schema,
-    values: np.ndarray,
+    values: np.ndarray | Matrix,
     y: np.ndarray | None,
     rows: Rows,
     keep: np.ndarray | None,
     is_inherited: bool,
 ) -> Table:
     """`values` and `y` hold only the rows in `keep`, and `rows` all of them."""
-    X, n_rows = torch.from_numpy(values), len(values)
+    X, n_rows = as_values(values), len(values)
     n_given = n_rows if keep is None else len(keep)
     weight = rows.sample_weight if keep is None else rows.sample_weight[keep]
     target = _tensor(np.empty((n_rows, 0)) if y is None else y)
@@ -222,7 +228,7 @@ def _assemble(
     def texts(position: int) -> Texts:
         return schema.texts(rows.X, position, keep)
 
-    def parts() -> dict[str, Tensor | None]:
+    def parts() -> Parts:
         # Nothing here depends on other rows, so a row keeps its key when the table grows.
         values = content(X, schema, texts, is_inherited)
         return {"values": values, "target": target, "offset": offset, "weight": given[:, None]}

@@ -12,7 +12,8 @@ from sklearn.exceptions import DataConversionWarning
 from tabdet.parallel import workers
 from tabdet.table import labels
 from tabdet.table.cells import canonical_text, kind_of, show
-from tabdet.table.columns import Column, Columns
+from tabdet.table.column import Column
+from tabdet.table.columns import Columns
 
 TASKS = CLASSIFICATION, REGRESSION, MULTITASK = "classification", "regression", "multitask"
 # Half-star ratings are classes; more fractions than this are a regression target passed by mistake.
@@ -92,7 +93,7 @@ class Target:
 
     @classmethod
     def _of_labels(cls, column: Column) -> Target:
-        shares = workers.gather((labels.distinct([column.values]), len(column.values)))
+        shares = workers.gather((labels.distinct([column.distinct_values]), len(column.values)))
         classes = labels.distinct([share for share, _ in shares])
         if not column.declared:
             _refuse_continuous(classes, sum(n_values for _, n_values in shares))

@@ -9,6 +9,7 @@ from typing import Any
 import lightning.pytorch as pl
 import numpy as np
 
+from tabdet.files.file_rows import FileRows, unread
 from tabdet.parallel.process_group import share_of
 from tabdet.table.columns import Columns, as_table, count_rows, take_rows
 from tabdet.table.table import Rows, named_eval_sets
@@ -33,8 +34,8 @@ class TableDataModule(pl.LightningDataModule):
         sharded: bool = False,
     ) -> None:
         super().__init__()
-        self.rows = Rows(X, y, sample_weight, offset, groups)
-        self.eval_sets, self.sharded = named_eval_sets(eval_set), sharded
+        self.rows, self.sharded = unread(Rows(X, y, sample_weight, offset, groups)), sharded
+        self.eval_sets = {name: unread(rows) for name, rows in named_eval_sets(eval_set).items()}
 
     def train_dataloader(self) -> Iterable[int]:
         assert self.trainer is not None
@@ -60,6 +61,9 @@ class TableDataModule(pl.LightningDataModule):
         """The sizes and some rows of the tables, which tell different ones apart."""
         parts: list[Any] = []
         for rows in (self.rows, *self.eval_sets.values()):
+            if isinstance(rows.X, FileRows):
+                parts.append(rows.X.excerpt())
+                continue
             n_rows = count_rows(rows.X)
             chosen = np.linspace(0, n_rows - 1, 50).astype(int)
             for few in (Columns(take_rows(part, chosen), "X") for part in rows if part is not None):
@@ -79,6 +83,8 @@ class _Resumed:
 
 
 def _share(rows: Rows, rank: int, n_workers: int) -> Rows:
+    if isinstance(rows.X, FileRows):
+        return Rows(rows.X.share(rank, n_workers))
     n_rows = count_rows(rows.X)
     for name, part in rows._asdict().items():
         if part is not None and (shape := Columns(part, name).shape)[:1] != (n_rows,):

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import sys
 import time
-from contextlib import AbstractContextManager
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
 from math import inf
 from typing import Any
 
@@ -12,6 +13,8 @@ from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.callbacks import ProgressBar
 from numba.core import event
 from tqdm.auto import tqdm
+
+from tabdet import progress
 
 
 class OneBar(ProgressBar):
@@ -28,7 +31,7 @@ class OneBar(ProgressBar):
     def disable(self) -> None:
         self._enabled = False
 
-    def show(self, title: str, n_done: int, total: float, scores: dict[str, Any]) -> None:
+    def show(self, title: str, n_done: int, total: float, scores: Mapping[str, Any] = {}) -> None:
         if self._bar is None:
             options: Any = {"unit": "step", "dynamic_ncols": True, "disable": not self._enabled}
             self._started = time.time()
@@ -68,6 +71,17 @@ class OneBar(ProgressBar):
         if self._bar is not None:
             self._bar.close()
             self._bar = None
+
+
+@contextmanager
+def showing_passes(is_shown: bool) -> Iterator[None]:
+    """For passes over files that come before any fit."""
+    bar = OneBar()
+    try:
+        with progress.shown_by(bar.show if is_shown else None):
+            yield
+    finally:
+        bar.on_exception()
 
 
 def announcing_compilation() -> AbstractContextManager[Any]:

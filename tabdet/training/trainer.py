@@ -18,6 +18,7 @@ from lightning.pytorch.plugins.environments import LightningEnvironment
 from lightning.pytorch.strategies import ParallelStrategy
 from lightning.pytorch.utilities.exceptions import SIGTERMException
 
+from tabdet import progress
 from tabdet.exact.devices import check_device
 from tabdet.learning.prepare import Hardware
 from tabdet.parallel import threads, workers
@@ -178,6 +179,8 @@ class Trainer(pl.Trainer):
                 scope.enter_context(torch.cuda.device(device))
             if isinstance(self.progress_bar_callback, ProgressBar) and self.is_global_zero:
                 scope.enter_context(announcing_compilation())
+            if isinstance(self.progress_bar_callback, OneBar) and self.is_global_zero:
+                scope.enter_context(progress.shown_by(self.progress_bar_callback.show))
             scope.enter_context(torch.inference_mode(False))
             scope.enter_context(torch.enable_grad())
             if self._runs_user_code or not isinstance(model, LearnerModule):

@@ -21,13 +21,10 @@ from tabdet.parallel import threads, workers
 from tabdet.parallel.row_sums import typical_size
 from tabdet.settings import seed_of
 from tabdet.trees import fixed_point, leaves
-from tabdet.trees.binning import by_row, fill_bins
-from tabdet.trees.categories import training_statistics
 from tabdet.trees.forest import Forest
-from tabdet.trees.grower import BinnedRows, TorchGrower
 from tabdet.trees.growth_rules import Growth, Tree, from_state, in_bag, to_state
-from tabdet.trees.kernel_grower import KernelGrower
 from tabdet.trees.settings import BoostSettings, l2_of
+from tabdet.trees.training_bins import Grower, TrainingBins
 
 _LEAF_BITS = 44  # relative to the largest residual, so that 1,000 leaves add up exactly
 _HIGHEST_TWIN_RATE = 0.3
@@ -69,25 +66,14 @@ class Booster(EnsembleLearner):
 
         self._y, self._weight = problem.y.to(device), padded(table.weight)
         self._trains = [padded(fold.train) for fold in folds]
-        features = forest.binner.features
-        columns = forest.binner.n_bins, features.is_category, directions[features.sources[:, 0]]
-        keys = padded(table.keys) if settings.subsample != 1 else columns[0].new_zeros(0)
-        self._bins, self._data = _training_bins(forest, problem).to(device), []
-        self._varying = features.of_columns(problem.data.added.varying).to(device)
-        self._own_bins = [each.to(device) for each in _varying_bins(forest, problem)]
-        n_sets = max(len(features.statistics), len(self._own_bins))
-        for member in range(n_sets):
-            used, bins = features.used_by([member]), self._bins_of(member)
-            bins = bins[used.to(device)] if n_sets > 1 else bins
-            terms = (term[used].to(device) for term in columns)
-            self._data.append(BinnedRows(by_row(bins), bins, keys, *terms))
-
+        keys = padded(table.keys) if settings.subsample != 1 else self._weight.new_zeros(0).long()
+        self._bins = TrainingBins(forest, problem.data, keys, directions, device)
         shape = len(forest.start), len(self._weight)
         self._raw = empty((len(folds), *shape), "float64", device)
         self._raw.copy_(forest.start[:, None])
         if problem.offset is not None:
             self._raw += problem.offset.to(device)
-        self._add_to_raw(forest, 0)
+        self._bins.add_trees(forest, 0, self._raw)
         self._earlier_rounds = forest.n_rounds or [0] * len(folds)
         limits = [int(settings.n_estimators) - n_rounds for n_rounds in self._earlier_rounds]
         only_stop_set = stage != MAIN_STAGE  # Other stages keep no history for the user.
@@ -100,7 +86,7 @@ class Booster(EnsembleLearner):
         self._rounds: list[list[list[Tree]]] = [[] for _ in folds]
         self._derivatives = empty((len(folds), 2, *shape), "float32", device)
         # Threads take these and put them back, so there are only as many as run at once.
-        self._idle_growers: list[list[KernelGrower | TorchGrower]] = [[] for _ in self._data]
+        self._idle_growers: list[list[Grower]] = [[] for _ in self._bins.versions]
 
     def step(self) -> None:
         """A round for every member that has not stopped.
@@ -138,6 +124,10 @@ class Booster(EnsembleLearner):
             forest._round_leaves()
         return forest
 
+    def release(self) -> None:
+        self._idle_growers.clear()
+        del self._bins, self._derivatives
+
     def training_scores(self, member: int) -> Tensor:
         """(outputs, rows): the latest raw scores of the training table, on the CPU."""
         return self._raw[member][:, : len(self.problem.data.table)].cpu().contiguous()
@@ -158,43 +148,35 @@ class Booster(EnsembleLearner):
         for own, trees in zip(self._rounds, map(from_state, state["trees"]), strict=True):
             own += [trees[i : i + n_outputs] for i in range(0, len(trees), n_outputs)]
         both = list(zip(self._rounds, self.members, strict=True))
-        self._add_to_raw(self._with_rounds([own[: m.n_best] for own, m in both]), n_earlier)
+        self._bins.add_trees(
+            self._with_rounds([own[: m.n_best] for own, m in both]), n_earlier, self._raw
+        )
         for index, member in enumerate(self.members):
             member.recall_best(partial(self._raw_of, index))
-        self._add_to_raw(self._with_rounds([own[m.n_best :] for own, m in both]), n_earlier)
+        self._bins.add_trees(
+            self._with_rounds([own[m.n_best :] for own, m in both]), n_earlier, self._raw
+        )
         for index, member in enumerate(self.members):
             member.recall_last(partial(self._raw_of, index))
 
     def _with_rounds(self, rounds: list[list[list[Tree]]]) -> Forest:
         """`rounds` is by member."""
         # deepcopy is many times slower at tensors than clone, so it is handed their copies.
-        forest = copy.deepcopy(self._forest, {id(b): b.clone() for b in self._forest.buffers()})
+        edges = self._forest.binner.edges  # These never change, and can be large.
+        copies = {id(b): b if b is edges else b.clone() for b in self._forest.buffers()}
+        forest = copy.deepcopy(self._forest, copies)
         order = sorted((i, member) for member, own in enumerate(rounds) for i in range(len(own)))
         forest._append([(member, rounds[member][i]) for i, member in order])
         return forest
 
-    def _add_to_raw(self, forest: Forest, first_tree: int) -> None:
-        if first_tree < len(forest.root):
-            forest = copy.deepcopy(forest).to(self._raw.device)
-            trees = torch.arange(first_tree, len(forest.root), device=self._raw.device)
-            for member in range(len(self._own_bins) or 1):
-                own = trees[forest.member[trees] == member] if self._own_bins else trees
-                forest._add_in_turn(self._bins_of(member), own, self._raw)
-
-    def _bins_of(self, member: int) -> Tensor:
-        """(features, all rows), until the next call."""
-        if self._own_bins:
-            self._bins[self._varying, : self._own_bins[member].shape[1]] = self._own_bins[member]
-        return self._bins
-
     def _grow(self, task: tuple[int, Tensor, Tensor, Growth, Tensor]) -> tuple[Tree, Tensor | None]:
         """Also gives each row's leaf, if the tree is yet to be added to the raw scores."""
         member, derivatives, trains, growth, raw = task
-        version = member % len(self._data)
+        version = member % len(self._idle_growers)
         try:
             grower = self._idle_growers[version].pop()
         except IndexError:
-            grower = (KernelGrower if self._on_kernels else TorchGrower)(self._data[version])
+            grower = self._bins.new_grower(version)
         if self._objective.leaf_rule == "newton":
             result = grower.grow(derivatives, trains, growth, raw), None
         else:
@@ -210,9 +192,11 @@ class Booster(EnsembleLearner):
             return tree
         weight = self._weight * self._trains[member]
         if self._objective.leaf_rule == "backtracking" and self.settings.subsample != 1:
-            weight = weight * in_bag(self._data[0].keys, tree.growth)  # the rows that grew it
+            weight = weight * in_bag(
+                self._bins.versions[0].keys, tree.growth
+            )  # the rows that grew it
         rows = leaves.Rows(reached, self._raw[member], self._y, weight, output, grown_at)
-        directions = self._data[0].direction.tolist() if self._is_constrained else None
+        directions = self._bins.versions[0].direction.tolist() if self._is_constrained else None
         return leaves.refit_and_add(tree, rows, self._objective, directions)
 
     def _raw_of(self, member: int, rows: Tensor) -> Tensor:
@@ -222,7 +206,7 @@ class Booster(EnsembleLearner):
         return raw[:, rows]
 
     def _growth(self, member: int, output: int, derivatives: Tensor) -> Growth:
-        settings, n_features = self.settings, len(self._data[0].n_bins)
+        settings, n_features = self.settings, len(self._bins.versions[0].n_bins)
         name = member, self._earlier_rounds[member] + len(self._rounds[member]), output
         rate = float(settings.learning_rate)
         if isinstance(self.members[member], early_stopping.Twin):
@@ -265,25 +249,3 @@ def _check_size(forest: Forest, problem: Problem, max_leaves: int) -> None:
         "A histogram of every column for each leaf",
         "Lower max_leaf_nodes or max_bins, or use fewer columns.",
     )
-
-
-def _varying_bins(forest: Forest, problem: Problem) -> list[Tensor]:
-    """For each fold, (varying columns, rows of the training table)."""
-    added, binned = problem.data.added, []
-    edges = forest.binner.edges[forest.binner.features.of_columns(added.varying)]
-    for values in added.by_member:
-        binned.append(torch.empty(values.T.shape, dtype=torch.uint8))
-        fill_bins(values, torch.arange(len(edges)), edges, binned[-1], 0)
-    return binned
-
-
-def _training_bins(forest: Forest, problem: Problem) -> Tensor:
-    """(features, all rows)."""
-    binner = forest.binner
-    binned = [binner(table.values) for table in problem.data.tables]
-    bins = binned[0] if len(binned) == 1 else torch.cat(binned, 1)
-    for feature, rows, values in training_statistics(binner.features, problem.data):
-        own = bins.new_empty(1, len(rows))
-        fill_bins(values[:, None], rows.new_zeros(1), binner.edges[feature:], own, 0)
-        bins[feature, rows] = own[0]
-    return bins

@@ -7,7 +7,6 @@ from dataclasses import replace
 from itertools import product
 from typing import Any
 
-import numpy as np
 import torch
 
 from tabdet.derived import dates, screening, statistics
@@ -22,6 +21,7 @@ from tabdet.objectives import supervised
 from tabdet.parallel import workers
 from tabdet.settings import seed_of
 from tabdet.table import quantiles
+from tabdet.table.sparse_matrix import gathered
 from tabdet.trees import autotune
 from tabdet.trees import settings as defaults
 from tabdet.trees.booster import Booster
@@ -134,8 +134,8 @@ def _candidates(setup: Setup) -> tuple[list[Factor], list[int], list[int]]:
     sample = quantiles.sampled_columns(data.table, seed_of(setup.settings))
     of_text = range(data.n_columns, data.n_columns + data.added.n_of_text)
     factors, numbers, categories = [], [], []
-    for column, (n_levels, own) in enumerate(zip(setup.n_levels, data.sources, strict=True)):
-        n_values = len(np.unique(quantiles.sorted_present(sample[column])))
+    by_column = zip(setup.n_levels, data.sources, quantiles.n_distinct(sample), strict=True)
+    for column, (n_levels, own, n_values) in enumerate(by_column):
         if n_values < 2 or column in of_text or any(constrained[at] for at in own):
             continue
         if column < data.n_columns and schema.kinds[column] == "datetime":
@@ -154,8 +154,8 @@ def _candidates(setup: Setup) -> tuple[list[Factor], list[int], list[int]]:
 def _sample(base: Booster) -> screening.Sample:
     data, terms = base.problem.data, Terms.at(base.problem, base.training_scores(0))
     rows = data.table.sample(rng.stream(seed_of(base.settings), "crosses"), _SCREENED_ROWS)
-    parts = data.table.values.double(), terms.by_row, statistics.buckets(data, 0)
-    values, by_row, bucket = (workers.concatenate(part[rows]) for part in parts)
+    values, parts = gathered(data.table.values[rows]), (terms.by_row, statistics.buckets(data, 0))
+    by_row, bucket = (workers.concatenate(part[rows]) for part in parts)
     return screening.Sample(values, terms._replace(by_row=by_row), bucket)
 
 

@@ -19,6 +19,7 @@ from tabdet.exact.compiler import kernel, use_kernels
 from tabdet.internals import buffers_of
 from tabdet.parallel import threads
 from tabdet.resizable import ResizableModule
+from tabdet.table.matrix import Matrix, Values
 
 SUM, PRODUCT, RATIO = range(3)
 _LARGEST = 1e300
@@ -109,16 +110,33 @@ class Features(ResizableModule):
         result.pairs, result.pair_factors = self.pairs.clone(), self.pair_factors.clone()
         return result
 
+    def narrowed(self) -> tuple[Tensor, Features]:
+        """The columns that lookups and pairs read, and those features of just these columns."""
+        read = torch.cat([self.lookups[:, 0], self.pairs[:, 1:].flatten()])
+        columns, positions = read.unique(return_inverse=True)
+        result = self.with_numbers(self.numbers[:0])
+        result.n_columns = torch.tensor(len(columns))
+        result.lookups, result.pairs = self.lookups.clone(), self.pairs.clone()
+        result.lookups[:, 0] = positions[: len(self.lookups)]
+        result.pairs[:, 1:] = positions[len(self.lookups) :].view(-1, 2)
+        return columns, result
+
+    def with_numbers(self, numbers: Tensor) -> Features:
+        """It shares the other buffers."""
+        result = Features()
+        buffers_of(result).update(buffers_of(self), numbers=numbers)
+        return result
+
     def lookup(self, feature: int) -> Lookup:
         column, output, start, n_levels = self.lookups[feature - len(self.numbers)].tolist()
         own = slice(start, start + n_levels + 1)
         held_out = None if self.held_out is None else self.held_out[own]
         return Lookup(column, self.lookup_values[own], output, held_out)
 
-    def check(self, X: Tensor) -> None:
-        if not isinstance(X, Tensor):
+    def check(self, X: Values) -> None:
+        if not isinstance(X, Tensor | Matrix):
             raise TypeError(f"X must be a tensor, not {type(X).__name__}.")
-        if X.ndim != 2 or X.shape[1] != int(self.n_columns):
+        if len(X.shape) != 2 or X.shape[1] != int(self.n_columns):
             raise ValueError(f"X must be (rows, {self.n_columns}), not {tuple(X.shape)}.")
 
     def all_of(self, X: Tensor) -> Tensor:

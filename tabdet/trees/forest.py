@@ -16,6 +16,7 @@ from tabdet.exact.compiler import use_kernels
 from tabdet.internals import buffers_of
 from tabdet.parallel import threads
 from tabdet.resizable import ResizableModule
+from tabdet.table.matrix import Values
 from tabdet.trees.binning import Binner
 from tabdet.trees.growth_rules import N_BINS, Growth, Tree, leaf_value, states_of
 from tabdet.trees.predict_kernels import Nodes, Scratch, add_leaf_values
@@ -33,6 +34,8 @@ class Forest(Model, ResizableModule):
     classes, and logits for more.
     A new `Forest()` is empty until `load_state_dict` fills it.
     """
+
+    _takes_sparse = True
 
     def __init__(self, link: str = "identity") -> None:
         super().__init__()
@@ -81,7 +84,7 @@ class Forest(Model, ResizableModule):
         self._check_precision()
         return self._combine(self._leaf_sums(self._bins(X), self.n_members))
 
-    def stages(self, X: Tensor) -> Iterator[Tensor]:
+    def stages(self, X: Values) -> Iterator[Tensor]:
         """`forward` after each round. A member that stopped earlier stays as it ended."""
         bins, n_members, n_outputs = self._bins(X), self.n_members, len(self.start)
         by_member = [(self.member == m).nonzero().view(-1, n_outputs) for m in range(n_members)]
@@ -119,7 +122,7 @@ class Forest(Model, ResizableModule):
             tuple(dict.fromkeys(made_from[a] + made_from[b])) for a, b in features.sources.tolist()
         ]
 
-    def _bins(self, X: Tensor) -> Tensor:
+    def _bins(self, X: Values) -> Tensor:
         return self.binner(self.derived(X))
 
     def _check_precision(self) -> None:

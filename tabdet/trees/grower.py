@@ -24,8 +24,8 @@ _CELLS_PER_WAVE = 2**21  # of histograms; their search needs some thirty times a
 
 
 class BinnedRows(NamedTuple):
-    bins: Tensor  # (rows, columns), uint8
-    by_column: Tensor  # (columns, rows): the same cells, for splitting rows by one column
+    bins: Tensor  # (rows, columns), uint8; it has no rows if the kernels can do without
+    by_column: Tensor  # (columns, rows): the same cells
     keys: Tensor  # (rows,), or empty if all rows are in every bag
     n_bins: Tensor  # (columns,)
     is_category: Tensor  # (columns,)
@@ -41,13 +41,7 @@ class TorchGrower:
     def grow(self, derivatives: Tensor, trains: Tensor, growth: Growth, raw: Tensor) -> Tree:
         """Fit a tree to `derivatives` (2, rows) where `trains`, and add it to all of `raw`."""
         data, device = self.data, raw.device
-        gradient, hessian = rules.quantise(derivatives[0].double(), derivatives[1].double(), growth)
-        if growth.cell_words == NARROW:
-            cells = torch.stack([gradient, hessian + (1 << growth.count_shift)], 1)
-        else:
-            cells = torch.stack([gradient, hessian, torch.ones_like(hessian)], 1)
-        is_subsampled = growth.row_threshold < 2**32
-        bagged = trains & rules.in_bag(data.keys, growth) if is_subsampled else trains
+        cells, bagged = cells_of_rows(derivatives, growth), rows_in_bag(trains, data.keys, growth)
 
         def histograms_of(slots: Tensor, n_slots: int) -> Tensor:
             own = fill_histograms(data.bins, cells, slots.where(bagged, -1), n_slots, self._n_bins)
@@ -109,6 +103,18 @@ class TorchGrower:
         tree["left"] = [lefts.get(node, 0) for node in kept]
         by_category = [n for n in kept if n in lefts and self._is_category[nodes["column"][n]]]
         return Tree(tree, np.packbits(sides[by_category], axis=1, bitorder="little"), growth)
+
+
+def cells_of_rows(derivatives: Tensor, growth: Growth) -> Tensor:
+    """(rows, cell words): what each row adds to a histogram."""
+    gradient, hessian = rules.quantise(derivatives[0].double(), derivatives[1].double(), growth)
+    if growth.cell_words == NARROW:
+        return torch.stack([gradient, hessian + (1 << growth.count_shift)], 1)
+    return torch.stack([gradient, hessian, torch.ones_like(hessian)], 1)
+
+
+def rows_in_bag(trains: Tensor, keys: Tensor, growth: Growth) -> Tensor:
+    return trains & rules.in_bag(keys, growth) if growth.row_threshold < 2**32 else trains
 
 
 def _best_first(nodes: np.ndarray, max_leaves: int) -> list[int]:

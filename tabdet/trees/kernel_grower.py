@@ -113,6 +113,10 @@ class KernelGrower:
         return torch.from_numpy(by_place.take(work.places[: len(self._data.bins)]))
 
 
+def reads_by_row(n_rows: int, n_columns: int) -> bool:
+    return True
+
+
 def _lay_out(rows: BinnedRows, cell_words: int) -> _Data:
     bins, by_column, keys, n_bins, is_category, direction = (each.numpy() for each in rows)
     n_words = cell_words * n_bins

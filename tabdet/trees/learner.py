@@ -65,4 +65,5 @@ BOOST = Family(
     fixed=("n_members", "max_bins", "n_pairs", "max_subset_levels"),
     inherited=("loss", "learning_rate", "max_leaf_nodes", "l2_regularization", "splitter"),
     shards_rows=True,
+    bins_rows=True,
 )

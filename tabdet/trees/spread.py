@@ -23,7 +23,8 @@ from tabdet.objectives.settings import RegressionLossSettings
 from tabdet.parallel import workers
 from tabdet.parallel.row_sums import mean_over_rows
 from tabdet.settings import seed_of
-from tabdet.table import folds
+from tabdet.table import folds, matrix
+from tabdet.table.sparse_matrix import gathered
 from tabdet.table.table import Table
 from tabdet.table.target import REGRESSION, Target
 from tabdet.trees.booster import Booster
@@ -72,7 +73,7 @@ def learn(learner: EnsembleLearner, fitted: Fitted) -> Stages[Uncertainty | None
     with workers.joined(None):
         n_targets = table.target.shape[1]
         result = Uncertainty(Forest("log"), n_targets, problem.variance_power)
-        means = table.values[:, -n_targets:]
+        means = table.values[:, list(range(table.values.shape[1])[-n_targets:])]
         if is_count:
             result.dispersion, result.is_rare = count_quantiles.learn(
                 table.target + means, means, table.weight
@@ -108,22 +109,20 @@ def _residuals(learner: EnsembleLearner, model: nn.Module, seed: int) -> tuple[T
     table, (first, second) = held_out.table_of(data), held_out.by_row(learner, problem.predictions)
     rows = table.sample(rng.stream(seed, "spread"), _MOST_ROWS, ~first[:, 0].isnan())
     means = first[rows]
-    residuals = [(table.target - each)[rows] for each in (first, second)]
+    residuals = [table.target[rows] - each[rows] for each in (first, second)]
     if data.refits:
         # The final model has trained on these rows, so it has their mean right. In the future that
         # mean may drift again, or stay: half of the residuals keep the validating members' bias.
         means = _at_level_of(model, problem, rows, means)
         stays = (table.keys[rows] & 1 == 1)[:, None]
         residuals[0] = torch.where(stays, table.target[rows] - means, residuals[0])
-    values = torch.cat([table.values[rows].double(), means], 1)
-    values, weight, first, second = map(
-        workers.concatenate, (values, table.weight[rows], *residuals)
-    )
+    values = gathered(matrix.beside(table.values[rows], [means]))
+    weight, first, second = map(workers.concatenate, (table.weight[rows], *residuals))
     keys, units = (workers.concatenate(each[rows]) for each in (table.keys, table.units))
     if data.time is not None:  # Hold out whole periods, and hide the time: later ones are unseen.
         times = values[:, data.time].clone()
         units = torch.searchsorted(times.sort(stable=True)[0], times) * _N_PERIODS // len(times)
-        values[:, data.time] = 0.0
+        values = matrix.with_columns(values, [(data.time, np.zeros(len(times)))])
     # An interval's rank must not hang on a few rows, however much they weigh.
     weight = weight.clamp(max=sums.total(weight, 0).item() * max(2 / len(weight), _MOST_SHARE))
     if len(np.unique(units.numpy())) < 2 * _N_MEMBERS:

@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from tabdet.cli import tables
 from tabdet.cli.main import main
-from tabdet.cli.options import DataOptions
-from tabdet.cli.source import opened
+from tabdet.files import tables
+from tabdet.files.options import DataOptions
+from tabdet.files.source import opened
 from tests import cases
 
 

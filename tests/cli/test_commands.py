@@ -357,7 +357,7 @@ def test_a_mistake_is_a_short_message(line, message, run, frame):
 def test_a_late_fault_leaves_the_old_predictions(run, frame, monkeypatch):
     run(FIT)
     Path("out.csv").write_text("older")
-    monkeypatch.setattr("tabdet.cli.columns._CELLS_PER_CHUNK", 100)
+    monkeypatch.setattr("tabdet.files.columns._CELLS_PER_CHUNK", 100)
     frame.assign(visits=[*frame["visits"][1:], "many"]).to_csv("new.csv", index=False)
     assert "data row 200" in run("predict m.tabdet new.csv --output out.csv", fails=True).err
     assert Path("out.csv").read_text() == "older" and not list(Path().glob(".*"))

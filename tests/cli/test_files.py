@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 import tabdet
-from tabdet.cli import columns
+from tabdet.files import columns
 from tests.cli.options import FIT, TREES
 
 

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from tabdet.cli import columns
+from tabdet.files import columns
 from tests.cli.options import FIT
 from tests.processes import run_python
 
@@ -94,7 +94,7 @@ def test_zoned_timestamps_ignore_the_machine(tmp_path, monkeypatch):
     monkeypatch.setenv("TZ", "America/New_York")
     monkeypatch.setenv("LC_ALL", "th_TH.UTF-8")
     script = """
-from tabdet.cli.source import opened
+from tabdet.files.source import opened
 with opened("t.parquet") as source:
     found = source.sql.execute("SELECT c0, c0::VARCHAR FROM cells").fetchnumpy()
     print(*(own[0] for own in found.values()))

@@ -11,9 +11,9 @@ from pathlib import Path
 
 import pytest
 
-from tabdet.cli import tables
-from tabdet.cli.options import DataOptions
-from tabdet.cli.source import opened
+from tabdet.files import tables
+from tabdet.files.options import DataOptions
+from tabdet.files.source import opened
 
 
 def written(delimiter=",", **columns):

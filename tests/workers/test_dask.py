@@ -44,6 +44,16 @@ def test_any_partitions_give_one_model(name, n_workers, client):
     assert fitted is model and checks.identify(model) == checks.recorded()[name]
 
 
+def test_each_worker_reads_a_share_of_files(client, tmp_path, monkeypatch):
+    model, X, y, weight = cases.case("boost-multiclass")
+    monkeypatch.chdir(tmp_path)
+    X.assign(y=y, w=weight)[:300].to_parquet("t.parquet")
+    X.assign(y=y)[300:].to_parquet("v.parquet")
+    model.fit(X[:300], y[:300], sample_weight=weight[:300], eval_set=(X[300:], y[300:]))
+    expected, arguments = model.fingerprint_, {"sample_weight": "w", "eval_set": ("v.parquet", "y")}
+    assert tabdet.dask.fit(client, model, "t.parquet", "y", **arguments).fingerprint_ == expected
+
+
 def test_arrays_an_eval_set_and_lazy_predictions(client):
     X = cases.pseudo_random(500, 3)
     y, lazy = X[:, 0] * X[:, 1], da.from_array(X, (90, 2))

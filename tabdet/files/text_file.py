@@ -15,11 +15,12 @@ from contextlib import suppress
 from itertools import chain, islice, pairwise
 from typing import Any
 
-from tabdet.cli.main import say
-from tabdet.cli.options import DataOptions
-from tabdet.cli.source import Source, literal
+from tabdet import progress
+from tabdet.files.notices import say
+from tabdet.files.options import DataOptions
+from tabdet.files.source import Source, literal
 
-_SAMPLE_LINES = 1000
+_SAMPLE_LINES, _LINES_PER_STEP = 1000, 2**14
 _DELIMITERS = "\t;|,"
 _WORD = re.compile(r'"([^"]*)"|(\S+)')
 HasNames = Callable[[list[str]], bool]  # Whether fields name a column that the command needs.
@@ -54,7 +55,9 @@ class TextFile:
         padded = re.compile(rf'(?:^|(?<={ends})) *("(?:[^"]++|"")*+") *(?={ends}|$)')
         with copy.open("w", encoding="utf-8", newline="") as out:
             out.write("\n" * n_above)  # Messages give the numbers of lines.
-            for line in chain(self._lines[n_above:], self._rest):
+            batches = iter(lambda: list(islice(self._rest, _LINES_PER_STEP)), [])
+            rest = chain.from_iterable(progress.counted(batches, f"Scanning {self._source.label}"))
+            for line in chain(self._lines[n_above:], rest):
                 if not is_quoted and (line.strip() == "```" or not line.strip(f"{mark} \t\xa0\n")):
                     line = mark * (self.width - 1) * (mark in line) + "\n"
                 elif '"' in line:

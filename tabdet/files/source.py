@@ -13,9 +13,13 @@ from urllib.parse import unquote
 
 import duckdb
 
+from tabdet.memory import installed_memory
+from tabdet.parallel import threads
+
 PARQUET_SUFFIXES = ".parquet", ".pq", ".parq"
 OTHER_SUFFIXES = ".xlsx", ".xls", ".ods", ".zip", ".json", ".jsonl", ".feather", ".tabdet"
-_SETTINGS = "SET enable_progress_bar = false; SET TimeZone = 'UTC'; SET Calendar = 'gregorian'"
+_SETTINGS = """SET enable_progress_bar = false; SET TimeZone = 'UTC'; SET Calendar = 'gregorian';
+SET enable_external_file_cache = false"""
 # A decimal's direct cast is not the nearest float, and a float's text is another float64.
 _CASTS = {"decimal": "::VARCHAR", "float": "::DOUBLE"}
 _TYPES = {
@@ -28,27 +32,34 @@ _TYPES = {
 }
 
 
+class Part(NamedTuple):
+    path: Path
+    query: str  # of its rows in `cells`. A condition on `file_row_number` may follow.
+
+
 class Source(NamedTuple):
     label: str
     folder: Path  # for temporary files
     sql: duckdb.DuckDBPyConnection
     kinds: dict[str, str]  # of Parquet's columns, by name; none for text
     streams: bool  # As at prediction: rows come in chunks, and blank ones inside the table stay.
+    parts: list[Part]
 
 
 @contextmanager
 def opened(label: str, streams: bool = False) -> Iterator[Source]:
     if label.lower().endswith(OTHER_SUFFIXES):
         raise ValueError(f"{label} is not a CSV, TSV or Parquet file: save its table as one.")
-    if not (parts := parts_of(label)) and (Path(label).is_dir() or not Path(label).exists()):
+    if not (paths := parts_of(label)) and (Path(label).is_dir() or not Path(label).exists()):
         raise FileNotFoundError(f"There is no file {label}, and no Parquet part in or matching it.")
     with tempfile.TemporaryDirectory(prefix="tabdet-") as folder:
         config: Any = {"autoinstall_known_extensions": False, "temp_directory": folder}
-        config |= {"threads": 1, "memory_limit": "2GB"} if streams else {}  # The rest goes to disk.
+        n_bytes = 2 * 10**9 if streams else installed_memory() // 4  # The rest goes to disk.
+        config |= {"threads": 1 if streams else threads.available(), "memory_limit": f"{n_bytes}B"}
         try:
             with duckdb.connect(config=config).execute(_SETTINGS) as sql:
-                kinds = _view(sql, label, parts) if parts else {}
-                yield Source(label, Path(folder), sql, kinds, streams)
+                kinds, parts = _view(sql, label, paths) if paths else ({}, [])
+                yield Source(label, Path(folder), sql, kinds, streams, parts)
         except duckdb.Error as error:  # Its advice is on options that the user does not have.
             *quoted, cause = str(error).split("\nPossible")[0].strip().splitlines()
             place = "".join(f"{line[:150]}. " for line in quoted[:2])
@@ -71,9 +82,12 @@ def literal(value: str | Path) -> str:
     return "'" + text.replace("'", "''") + "'"
 
 
-def _view(sql: duckdb.DuckDBPyConnection, label: str, parts: list[Path]) -> dict[str, str]:
+def _view(
+    sql: duckdb.DuckDBPyConnection, label: str, paths: list[Path]
+) -> tuple[dict[str, str], list[Part]]:
+    """Gives each column's kind, and the parts."""
     selects, first, types = [], dict[str, str](), dict[str, str]()
-    for path in parts:
+    for path in paths:
         table, n_within = f"read_parquet({literal(path)}, hive_partitioning = false)", 0
         stored, columns = enumerate(sql.sql(f"FROM {table}").types, 1), {}
         # The names are from the schema, as DuckDB renames X beside x.
@@ -89,11 +103,27 @@ def _view(sql: duckdb.DuckDBPyConnection, label: str, parts: list[Path]) -> dict
         # A folder such as year=2024 holds a column, unless the user's path goes through it.
         for folder in [each for each in path.parts[:-1] if each not in Path(label).parts]:
             if pair := re.fullmatch("(.+?)=(?:__HIVE_DEFAULT_PARTITION__|(.*))", unquote(folder)):
-                columns.setdefault(pair[1], literal(pair[2] or ""))
+                columns.setdefault(pair[1], literal(pair[2]) if pair[2] else "NULL::VARCHAR")
         if odd := sorted(columns.keys() ^ (first := first or columns)):
-            raise ValueError(f"Only one of {parts[0]} and {path} has {odd[0]!r}.")
-        chosen = ", ".join(f"{columns[name]} AS c{at}" for at, name in enumerate(first))
-        selects.append(f"SELECT {chosen} FROM {table}")
-    sql.execute(f"CREATE VIEW cells AS {' UNION ALL '.join(selects)}")
-    types = dict(zip(first, (own.id for own in sql.view("cells").types), strict=True)) | types
-    return {name: next(k for k in _TYPES if re.fullmatch(_TYPES[k], types[name])) for name in types}
+            raise ValueError(f"Only one of {paths[0]} and {path} has {odd[0]!r}.")
+        selects.append(([columns[name] for name in first], table))
+    sql.execute(f"CREATE VIEW cells AS {_union([_query(*each) for each in selects])}")
+    shared = sql.view("cells").types
+    types = dict(zip(first, (own.id for own in shared), strict=True)) | types
+    kinds = {n: next(k for k in _TYPES if re.fullmatch(_TYPES[k], types[n])) for n in types}
+    return kinds, [
+        Part(path, _query([f"{c}::{kind}" for c, kind in zip(own, shared, strict=True)], table))
+        for path, (own, table) in zip(paths, selects, strict=True)
+    ]
+
+
+def _query(columns: list[str], table: str) -> str:
+    return f"SELECT {', '.join(f'{own} AS c{at}' for at, own in enumerate(columns))} FROM {table}"
+
+
+def _union(queries: list[str]) -> str:
+    """By halves, since DuckDB limits how deep a query may be."""
+    if len(queries) == 1:
+        return queries[0]
+    half = len(queries) // 2
+    return f"({_union(queries[:half])}) UNION ALL ({_union(queries[half:])})"

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import re
 
-from tabdet.cli.cell_format import DATES, MARKS, NAMED_MONTHS, CellFormat
-from tabdet.cli.main import say
-from tabdet.cli.table_file import TableFile
+from tabdet.files.cell_format import DATES, MARKS, NAMED_MONTHS, CellFormat
+from tabdet.files.notices import say
+from tabdet.files.table_file import TableFile
 
 _LIST = re.compile(r"([1-9]\d*)(?:,([1-9]\d*))?")
 

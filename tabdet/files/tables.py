@@ -10,15 +10,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tabdet.cli import columns
-from tabdet.cli.cell_format import CellFormat
-from tabdet.cli.columns import Arrays, ByName, Reader, Readers
-from tabdet.cli.main import say
-from tabdet.cli.options import DataOptions, as_list
-from tabdet.cli.source import Source
-from tabdet.cli.table_file import TableFile, folded, numbered
+from tabdet.files import columns, tiles
+from tabdet.files.cell_format import CellFormat
+from tabdet.files.columns import Arrays, ByName, Reader, Readers
+from tabdet.files.notices import say
+from tabdet.files.options import DataOptions, as_list
+from tabdet.files.source import Source
+from tabdet.files.table_file import TableFile, folded, numbered
 from tabdet.table import levels
 from tabdet.table.cells import show
+from tabdet.table.coded import Coded
 from tabdet.table.columns import Frame
 from tabdet.table.schema import Schema
 from tabdet.table.table import Rows
@@ -35,49 +36,83 @@ class TrainingTable(NamedTuple):
     label_texts: dict[str, dict[str, str]]  # for each target, each class as written in the file
     file: TableFile
     readers: Readers
-    row_numbers: np.ndarray  # among the file's data rows, from 1; some may have been dropped
+    is_kept: np.ndarray  # for each of the file's data rows
+
+
+class Layout(NamedTuple):
+    """What a training file's columns are for."""
+
+    file: TableFile
+    options: DataOptions
+    extras: Readers  # of the weights, offsets and groups
+    targets: list[int]
+    features: list[int]
+
+    @classmethod
+    def of(cls, source: Source, options: DataOptions, schema: Schema | None) -> Layout:
+        expected = [*as_list(options.target), *((schema and schema.names) or ())]
+        file = TableFile(source, options, expected)
+        extras = extra_readers(file, options, ("weight", "offset", "groups"))
+        targets = file.find_all(options.target, "--data.target")
+        used = [*targets, *(each.position for own in extras.values() for each in own.values())]
+        if repeated := [at for at in targets if used.count(at) > 1]:
+            raise ValueError(f"Column {file.names[repeated[0]]!r} is given for two purposes.")
+        taken = used + file.find_all(options.ignore, "--data.ignore")
+        if not (features := [at for at in file.possible_inputs if at not in taken]):
+            raise ValueError(f"{file.label} has no column to learn from, only {show(file.names)}.")
+        file.survey([] if file.kinds else used + features)
+        return cls(file, options, extras, targets, features)
 
 
 def read_training(
-    source: Source, options: DataOptions, settings: dict[str, Any], schema: Schema | None
+    source: Source,
+    options: DataOptions,
+    settings: dict[str, Any],
+    schema: Schema | None,
+    in_memory: bool = False,
 ) -> TrainingTable:
-    """`settings` are those that list columns, and `schema` is a pretrainer's."""
-    expected = [*as_list(options.target), *((schema and schema.names) or ())]
-    file = TableFile(source, options, expected)
-    readers = extra_readers(file, options, ("weight", "offset", "groups"))
-    targets = file.find_all(options.target, "--data.target")
-    used = [*targets, *(each.position for own in readers.values() for each in own.values())]
-    if repeated := [at for at in targets if used.count(at) > 1]:
-        raise ValueError(f"Column {file.names[repeated[0]]!r} is given for two purposes.")
-    taken = used + file.find_all(options.ignore, "--data.ignore")
-    if not (features := [at for at in file.possible_inputs if at not in taken]):
-        raise ValueError(f"{file.label} has no column to learn from, only {show(file.names)}.")
+    """`settings` are the options that list columns, and `schema` is a pretrainer's."""
+    layout = Layout.of(source, options, schema)
+    file, features = layout.file, layout.features
     listed = {name: file.find_all(own, f"--model.{name}") for name, own in settings.items()}
     for name, own in listed.items():
         if strays := [file.names[at] for at in own if at not in features]:
             raise ValueError(f"--model.{name} names {strays[0]!r}, which is no input.")
-    file.survey([] if file.kinds else used + features)
     if schema is None:
-        readers["X"] = _new_readers(file, features, listed)
+        inputs = new_readers(file, features, listed)
     else:
-        readers["X"] = model_readers(file, schema, features)
-        if odd := set(features) ^ {each.position for each in readers["X"].values()}:
+        inputs = model_readers(file, schema, features)
+        if odd := set(features) ^ {each.position for each in inputs.values()}:
             name = file.names[min(odd)]
             raise ValueError(f"The inputs differ from the pretrainer's in {name!r}.")
-    kinds = list(map(file.kind_of, targets))
+    return read_rows(layout, inputs, listed, None if in_memory else tiles.WHOLE)
+
+
+def read_rows(
+    layout: Layout, inputs: ByName, listed: dict[str, list[int]], share: tiles.Share | None
+) -> TrainingTable:
+    """The inputs go to disk if they are many, or one share of several, unless `share` is None."""
+    file, options, readers, targets, _ = layout
+    readers, kinds = readers | {"X": inputs}, list(map(file.kind_of, targets))
     labels = readers["y"] = {file.names[at]: Reader(at, "category") for at in targets}
     if options.task == REGRESSION or (options.task == "auto" and set(kinds) == {"number"}):
         readers["y"] = {file.names[at]: Reader(at, "number") for at in targets}
-    arrays, kept = labelled(file, readers, options)
+    is_large = share is not None and (share != tiles.WHOLE or tiles.is_large(file, len(inputs)))
+    large = tiles.Tiles(file, share) if share and is_large else None
+    arrays, is_kept = labelled(file, readers, options, large)
     task, label_texts = _task(options.task, arrays["y"]), {}
     if task not in (None, REGRESSION):  # Classes keep their own text, even if they are numbers.
-        readers["y"], (texts,) = labels, columns.read_chunks(file, {"y": labels})
+        texts = arrays["y"]
+        if readers["y"] is not labels:
+            again = large.read({"y": labels}) if large else _read_whole(file, {"y": labels})
+            texts = {name: own[is_kept] for name, own in again["y"].items()}
+        readers["y"] = labels
         for name, at, kind in zip(labels, targets, kinds, strict=True):
-            found = _labels(texts["y"][name][kept], kind, file.format_of(at), options.task)
+            found = _labels(texts[name], kind, file.format_of(at), options.task)
             arrays["y"][name], label_texts[name] = found
-    inputs = {reader.position: name for name, reader in readers["X"].items()}
-    names = {name: [inputs[at] for at in own] or None for name, own in listed.items()}
-    return TrainingTable(as_rows(arrays), task, names, label_texts, file, readers, kept + 1)
+    by_position = {reader.position: name for name, reader in inputs.items()}
+    names = {name: [by_position[at] for at in own] or None for name, own in listed.items()}
+    return TrainingTable(as_rows(arrays), task, names, label_texts, file, readers, is_kept)
 
 
 def read_like(table: TrainingTable, source: Source, options: DataOptions) -> Rows:
@@ -88,11 +123,23 @@ def read_like(table: TrainingTable, source: Source, options: DataOptions) -> Row
         for name, each in own.items():
             known = Counter(list(table.label_texts.get(name, ())))
             if role == "X" and each.kind in ("category", "code", "text") and not each.levels:
-                known = Counter(filter(None, table.rows.X.arrays[name]))
+                known = text_counts(table.rows.X.arrays[name])
             is_open = each.is_open or (role == "X" and levels.is_open(known))
             at = file.find(first.names[each.position], "the model")
-            own[name] = Reader(at, each.kind, each.levels or tuple(known), is_open)
+            own[name] = each._replace(
+                position=at, levels=each.levels or tuple(known), is_open=is_open
+            )
     return as_rows(labelled(file, readers, options)[0])
+
+
+def text_counts(cells: Any) -> Counter[str]:
+    """The rows of each text in a column that has been read."""
+    if not isinstance(cells, Coded):
+        return Counter(cell for cell in cells if isinstance(cell, str))
+    counts = Counter[str]()
+    for cell, n_rows in zip(cells.cells, np.bincount(cells.codes).tolist(), strict=False):
+        counts.update({cell: n_rows} if n_rows and isinstance(cell, str) else {})
+    return counts
 
 
 def file_for_model(source: Source, options: DataOptions, schema: Schema, record: Any) -> TableFile:
@@ -123,7 +170,8 @@ def model_readers(file: TableFile, schema: Schema, free: list[int], text: Any = 
     for at, name in enumerate(schema.names or map(numbered, range(len(free)))):
         kind = "blank" if at in schema.blank else "text" if at in text else schema.kinds[at]
         position = file.find(name, "the model") if schema.names else free[at]
-        readers[name] = Reader(position, kind, schema.levels[at], at in (*text, *schema.open_ended))
+        is_open = at in text or at in schema.open_ended
+        readers[name] = Reader(position, kind, schema.levels[at], is_open, takes_empty=True)
     return readers
 
 
@@ -148,7 +196,7 @@ def as_rows(arrays: Arrays) -> Rows:
     return Rows(Frame(arrays["X"]), *map(part, ("y", "weight", "offset", "groups")))
 
 
-def _new_readers(file: TableFile, features: list[int], listed: dict[str, Any]) -> ByName:
+def new_readers(file: TableFile, features: list[int], listed: dict[str, Any]) -> ByName:
     """Columns of codes join the listed categories, unless that list is given as empty."""
     finds_codes, texts = listed.get("categorical_features") != [], listed.get("text_features", ())
     declared, readers = listed.setdefault("categorical_features", []), {}
@@ -162,29 +210,50 @@ def _new_readers(file: TableFile, features: list[int], listed: dict[str, Any]) -
         if at in declared:
             is_plain = not is_code and len(set(map(file.cell_format.look, cells))) < 2
             kind = "code" if is_plain and kind in ("number", "flag") else "category"
-        readers[name] = Reader(at, "text" if at in texts else kind, is_open=at in texts)
+        readers[name] = Reader(
+            at, "text" if at in texts else kind, (), at in texts, takes_empty=True
+        )
     return readers
 
 
-def labelled(file: TableFile, readers: Readers, options: DataOptions) -> tuple[Arrays, np.ndarray]:
-    """The rows with a weight and a target, and where they are."""
-    (arrays,) = columns.read_chunks(file, readers)
-    counts = np.ones(len(next(iter(arrays["X"].values()))), bool)
+def labelled(
+    file: TableFile, readers: Readers, options: DataOptions, large: tiles.Tiles | None = None
+) -> tuple[Arrays, np.ndarray]:
+    """The rows with a weight and a target, and a mask of them."""
+    if large is None:
+        arrays, n_rows, first_row = _read_whole(file, readers), file.n_rows, 0
+    else:
+        columns.selections(file, readers)  # Every column has a say in the spellings.
+        arrays = large.read({role: own for role, own in readers.items() if role != "X"})
+        n_rows, first_row = large.n_rows, large.first_row
+    counts = np.ones(n_rows, bool)
     counts &= next(iter(arrays["weight"].values()), 1) != 0
     for role in ("weight", "offset", "groups", "y"):
         for name, own in arrays.get(role, {}).items():
-            gaps = np.equal(own, np.array(None)) if own.dtype == object else np.isnan(own)
-            if (gaps := gaps & counts).any() and not (role == "y" and options.drop_unlabelled):
+            gaps = _gaps(own) & counts
+            if gaps.any() and not (role == "y" and options.drop_unlabelled):
                 hint = " See --data.drop_unlabelled and --data.not_missing." * (role == "y")
                 raise ValueError(
                     f"Column {name!r} needs a value, but has none in {gaps.sum()} row(s) of "
-                    f"{file.label}, first in data row {gaps.argmax() + 1}.{hint}"
+                    f"{file.label}, first in data row {first_row + gaps.argmax() + 1}.{hint}"
                 )
             counts &= ~gaps
-    if not len(kept := np.flatnonzero(counts)):
+    if not counts.any() and n_rows == file.n_rows:
         raise ValueError(f"No row of {file.label} has both a target and a weight above 0.")
-    rows = slice(None) if counts.all() else kept
-    return {role: {name: a[rows] for name, a in own.items()} for role, own in arrays.items()}, kept
+    rows = slice(None) if counts.all() else counts
+    arrays = {role: {name: a[rows] for name, a in own.items()} for role, own in arrays.items()}
+    return arrays | (large.store({"X": readers["X"]}, counts) if large else {}), counts
+
+
+def _read_whole(file: TableFile, readers: Readers) -> Arrays:
+    (arrays,) = columns.read_chunks(file, readers)
+    return arrays
+
+
+def _gaps(cells: Any) -> np.ndarray:
+    if isinstance(cells, Coded):
+        return _gaps(cells.cells)[cells.codes]
+    return np.equal(cells, np.array(None)) if cells.dtype == object else np.isnan(cells)
 
 
 def _task(choice: str, targets: dict[str, np.ndarray]) -> str | None:
@@ -196,8 +265,12 @@ def _task(choice: str, targets: dict[str, np.ndarray]) -> str | None:
     return kind if targets else None
 
 
-def _labels(texts: np.ndarray, kind: str, form: CellFormat, task: str) -> tuple[np.ndarray, Any]:
+def _labels(texts: Any, kind: str, form: CellFormat, task: str) -> tuple[Any, Any]:
     """Labels as Python would hold them, and each class as written, by its canonical text."""
+    if isinstance(texts, Coded):
+        texts = texts.compacted()
+        labels, label_texts = _labels(texts.cells, kind, form, task)
+        return Coded(labels, texts.codes), label_texts
     distinct = sorted(set(texts))
     numbers = [text for text in distinct if form.look(text) == "number"]
     if task == "auto" and len(numbers) > _MOST_CLASSES_TO_INFER:

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import warnings
 from collections import Counter, defaultdict
-from collections.abc import Iterator
-from itertools import compress
+from collections.abc import Iterator, Mapping
+from itertools import compress, count
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from tabdet.cli import spelling
-from tabdet.cli.cell_format import CellFormat
-from tabdet.cli.table_file import TableFile, composed
+from tabdet.files import spelling
+from tabdet.files.cell_format import CellFormat
+from tabdet.files.table_file import TableFile, composed
 from tabdet.table import levels
 from tabdet.table.cells import as_number, object_array, show
 
@@ -36,6 +36,7 @@ class Reader(NamedTuple):
     kind: str
     levels: tuple[str, ...] = ()  # of a fitted model's category
     is_open: bool = False  # New values are usual, as in free text.
+    takes_empty: bool = False  # An input does, while an empty label or group is missing.
 
 
 ByName = dict[str, Reader]
@@ -45,33 +46,67 @@ Arrays = dict[str, dict[str, np.ndarray]]
 
 def read_chunks(file: TableFile, readers: Readers) -> Iterator[Arrays]:
     """There is one chunk, unless the file streams. After the last, it reports unseen values."""
-    listed = [each for own in readers.values() for each in own.values()]
-    spelt = {r.position: r.kind for r in listed if r.kind in ("number", "flag", "datetime")}
-    spelt = {each.position: each.kind for each in readers.get("y", {}).values()} | spelt
-    file.survey(at for at, kind in spelt.items() if not _is_typed(file, at, kind))
-    spelling.settle(file, spelt)
-    chosen = ", ".join(f"{_select(file, each)} AS a{at}" for at, each in enumerate(listed))
-    ((n_rows,),) = file.sql.execute("SELECT count(*) FROM cells").fetchall()
-    if not n_rows:
-        raise ValueError(f"{file.label} has no rows.")
-    queries, size = [f"SELECT {chosen} FROM cells"], _CELLS_PER_CHUNK // len(listed) + 1
-    if file.streams:
+    chosen = selections(file, readers)
+    queries = [f"SELECT {', '.join(chosen)} FROM cells"]
+    if file.n_rows and file.streams:
         file.sql.execute(f"CREATE TABLE chosen AS {queries[0]}")
-        starts = range(0, n_rows, size)
+        starts = range(0, file.n_rows, size := _CELLS_PER_CHUNK // len(chosen) + 1)
         queries = [f"FROM chosen WHERE rowid >= {at} AND rowid < {at + size}" for at in starts]
     unseen = defaultdict[Reader, Counter[str]](Counter)
+
+    def convert(reader: Reader, cells: np.ndarray) -> np.ndarray:
+        if reader.kind == "kept" or cells.dtype != object:
+            return as_typed(file, reader, cells)
+        codes = TextCodes()
+        index = codes.add(cells)
+        return as_cells(file, reader, codes, unseen[reader])[index]
+
     for query in queries:
         cells = iter(file.sql.execute(query).fetchnumpy().values())
         yield {
-            role: {name: _convert(file, r, next(cells), unseen[r]) for name, r in own.items()}
+            role: {name: convert(reader, next(cells)) for name, reader in own.items()}
             for role, own in readers.items()
         }
+    report_unseen(file, readers, unseen)
+
+
+def selections(file: TableFile, readers: Readers) -> list[str]:
+    """What to select from `cells` for each reader, once the spellings are settled."""
+    listed = [each for own in readers.values() for each in own.values()]
+    spelt = {r.position: r.kind for r in listed if r.kind in ("number", "flag", "datetime")}
+    spelt = {each.position: each.kind for each in readers.get("y", {}).values()} | spelt
+    file.survey(at for at, kind in spelt.items() if _needs_survey(file, at, kind))
+    spelling.settle(file, spelt)
+    return [f"{_select(file, each)} AS a{at}" for at, each in enumerate(listed)]
+
+
+def report_unseen(file: TableFile, readers: Readers, unseen: Mapping[Reader, Counter[str]]) -> None:
     for reader in filter(unseen.get, unseen):
         name, new = file.names[reader.position], unseen[reader]
         finding = f"In {new.total()} row(s) of {file.label}, {name!r} has {show(sorted(new))}"
         if reader in readers.get("y", {}).values():
             raise ValueError(f"{finding}, but the classes are {show(reader.levels, 10)}.")
         warnings.warn(f"{finding}, which the model never saw and takes as missing.", stacklevel=1)
+
+
+class TextCodes:
+    """Numbers a column's distinct texts as they come, so that each is worked on once."""
+
+    def __init__(self) -> None:
+        self.codes: defaultdict[str, int] = defaultdict(count().__next__)
+        self.counts = np.zeros(0, np.int64)
+
+    def add(self, cells: np.ndarray) -> np.ndarray:
+        index = np.fromiter(map(self.codes.__getitem__, cells.tolist()), np.int32, len(cells))
+        counts = np.bincount(index, minlength=len(self.codes))
+        counts[: len(self.counts)] += self.counts
+        self.counts = counts
+        return index
+
+
+def _needs_survey(file: TableFile, at: int, kind: str) -> bool:
+    is_text = not file.kinds or file.kinds[at] == "category"
+    return is_text if kind == "category" else not _is_typed(file, at, kind)
 
 
 def _is_typed(file: TableFile, at: int, kind: str) -> bool:
@@ -86,7 +121,8 @@ def _select(file: TableFile, reader: Reader) -> str:
     if kind != "kept" and file.kinds and file.kinds[at] == "nested":
         raise ValueError(f"{file.names[at]!r} of {file.label} holds lists: see --data.ignore.")
     if kind not in ("number", "flag"):
-        return f"c{at}" if _is_typed(file, at, kind) else f"coalesce(c{at}::VARCHAR, '')"
+        text = f"coalesce(c{at}::VARCHAR, '')" if kind == "kept" else f"c{at}::VARCHAR"
+        return f"c{at}" if _is_typed(file, at, kind) else text
     if _is_typed(file, at, kind):
         return f"coalesce(c{at}::DOUBLE, 'nan')"
     if not all(map((form := file.format_of(at)).value, file.cells[at])):
@@ -94,32 +130,37 @@ def _select(file: TableFile, reader: Reader) -> str:
     return f"coalesce({form.number_sql(f'c{at}::VARCHAR', file.cells[at])}, 'nan')"
 
 
-def _convert(file: TableFile, reader: Reader, cells: Any, unseen: Counter[str]) -> np.ndarray:
-    """Finish what DuckDB began. Text is worked on once for each distinct cell."""
-    form, kind = file.format_of(reader.position), reader.kind
-    if cells.dtype != object or kind == "kept":
-        for number in filter(None, map(form.value, form.given * (cells.dtype == float))):
-            cells = np.where(cells == float(number), np.nan, cells)  # -999 stands for -999.0 too.
-        return np.ma.filled(cells)  # Only dates have gaps: NaT.
-    texts = list(dict.fromkeys(cells))
+def as_typed(file: TableFile, reader: Reader, cells: Any) -> np.ndarray:
+    """Finish what DuckDB began, for numbers, dates, or text that is kept as it is."""
+    form = file.format_of(reader.position)
+    for number in filter(None, map(form.value, form.given * (cells.dtype == float))):
+        cells = np.where(cells == float(number), np.nan, cells)  # -999 stands for -999.0 too.
+    return np.ma.filled(cells)  # Only dates have gaps: NaT.
+
+
+def as_cells(file: TableFile, reader: Reader, found: TextCodes, unseen: Counter[str]) -> np.ndarray:
+    """What each distinct text stands for, or None."""
+    form, kind, texts = file.format_of(reader.position), reader.kind, list(found.codes)
     if kind in ("datetime", "duration"):
-        found = {text: form.value(text, kind) for text in texts if text not in form.missing}
-        if None in found.values():
+        times = {t: form.value(t, kind) for t in texts if t is not None and t not in form.missing}
+        if None in times.values():
             _refuse(file, reader)
-        return object_array(list(map(found.get, cells)))
-    # In Parquet, "NA" is a word and spaces count.
+        return object_array(list(map(times.get, texts)))
+    # In Parquet, "NA" is a word, spaces count, and so does an empty string that the model knows.
     is_stored = file.kinds and file.kinds[reader.position] == "category"
-    gaps, tidy = ({""}, str) if is_stored else (form.missing, composed)
-    found = {text: tidy(text) for text in texts if text not in gaps}
+    is_empty_a_gap = not reader.takes_empty or (reader.levels and "" not in reader.levels)
+    gaps, tidy = ({""} if is_empty_a_gap else set(), str) if is_stored else (form.missing, composed)
+    cells = {text: tidy(text) for text in texts if text is not None and text not in gaps}
     if kind == "code" and not reader.levels:
-        found = {text: form.as_code(text) or text for text in found}
-        if both := twins(found):
+        cells = {text: form.as_code(text) or text for text in cells}
+        if both := twins(cells):
             warnings.warn(f"{show(both)} are read as one category.", stacklevel=1)
-    known = _levels_of(texts, reader, form) if reader.levels else {}
-    if reader.levels and not reader.is_open and (new := found.keys() - known):
-        unseen.update(filter(new.__contains__, cells))
+    written = [text for text in texts if text is not None]
+    known = _levels_of(written, reader, form) if reader.levels else {}
+    if reader.levels and not reader.is_open and (new := cells.keys() - known):
+        unseen.update({text: int(found.counts[found.codes[text]]) for text in new})
     # An unseen value is passed on, since a model may read its words.
-    return object_array(list(map((found | known).get, cells)))
+    return object_array(list(map((cells | known).get, texts)))
 
 
 def twins(keys: dict[str, str]) -> list[str]:

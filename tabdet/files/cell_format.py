@@ -10,8 +10,8 @@ from functools import lru_cache
 from shlex import quote
 from typing import Any
 
-from tabdet.cli.options import DataOptions, as_list, entries
-from tabdet.cli.source import literal
+from tabdet.files.options import DataOptions, as_list, entries
+from tabdet.files.source import literal
 from tabdet.table.cells import as_date, as_number
 
 _MISSING = {"NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NaT", "NULL", "null", "?"}

@@ -8,13 +8,14 @@ import unicodedata
 import warnings
 from collections import Counter
 from collections.abc import Collection, Iterable
+from functools import cached_property
 from typing import Any
 
-from tabdet.cli.cell_format import CellFormat
-from tabdet.cli.main import say
-from tabdet.cli.options import DataOptions, as_list
-from tabdet.cli.source import Source, literal
-from tabdet.cli.text_file import TextFile
+from tabdet.files.cell_format import CellFormat
+from tabdet.files.notices import say
+from tabdet.files.options import DataOptions, as_list
+from tabdet.files.source import Source, literal
+from tabdet.files.text_file import TextFile
 from tabdet.table.cells import show
 
 _TOTAL = re.compile(r"(grand )?(totals?|sum)\b\W*(.*)", re.IGNORECASE)
@@ -35,6 +36,7 @@ class TableFile:
         self, source: Source, options: DataOptions, expected: Collection[str], record: Any = None
     ) -> None:
         self.label, self.sql, self.streams = source.label, source.sql, source.streams
+        self.parts = source.parts
         self.names, self.kinds = list(source.kinds), list(source.kinds.values())
         self.has_header, self.delimiter, self.record = True, "", record
         self.cell_format, self._expected = CellFormat(options), set(map(folded, expected))
@@ -63,6 +65,13 @@ class TableFile:
             self.cells |= {at: Counter() for at in new}
             for at, cell, count in self.sql.execute(query).fetchall():
                 self.cells[at][cell] = count
+
+    @cached_property
+    def n_rows(self) -> int:
+        ((n_rows,),) = self.sql.execute("SELECT count(*) FROM cells").fetchall()
+        if not n_rows:
+            raise ValueError(f"{self.label} has no rows.")
+        return n_rows
 
     def kind_of(self, at: int) -> str:
         return self.kinds[at] if self.kinds else self.cell_format.kind_of(self.cells[at])

@@ -1,0 +1,114 @@
+"""A path in place of X. It is read only when a fit starts, so that each worker reads its share."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from tabdet.files import tables, tiles
+from tabdet.files.options import DataOptions
+from tabdet.files.source import opened, parts_of
+from tabdet.table.schema import Schema, listed_positions
+from tabdet.table.table import Rows
+from tabdet.table.target import CLASSIFICATION, REGRESSION
+
+_OPTIONS = {"y": "target", "sample_weight": "weight", "offset": "offset", "groups": "groups"}
+# The reader's messages name the command line's options.
+_IN_PYTHON = {f"--data.{option}": name for name, option in _OPTIONS.items()} | {"--model.": ""}
+_OF_THE_COMMAND = " Those options are of `tabdet fit`. In Python, mend the file or read it first."
+
+
+@dataclass(frozen=True, eq=False)
+class FileRows:
+    options: DataOptions
+    own: tiles.Share = tiles.WHOLE
+    already_read: Rows | None = field(default=None, repr=False)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"already_read": None}
+
+    def share(self, rank: int, n_workers: int) -> FileRows:
+        return FileRows(self.options, (rank, n_workers))
+
+    def shape(self) -> tuple[int, int]:
+        """About that of X. For a text file it is guessed from the size."""
+        if not parts_of(self.options.path):
+            return os.path.getsize(self.options.path) // 160, 20
+        with self._layout(self.options, None) as layout:
+            return layout.file.n_rows, len(layout.features)
+
+    def excerpt(self) -> Any:
+        """What tells different tables apart, wherever they lie."""
+        return list(map(os.path.getsize, parts_of(self.options.path) or [self.options.path]))
+
+    def read(
+        self, task: str | None, settings: Any, schema: Schema | None
+    ) -> tuple[Rows, list[str] | None]:
+        """Also gives the names for `categorical_features`, if the file has codes to add to it.
+
+        With a `schema`, the inputs are read as an earlier fit read them.
+        """
+        if self.already_read is not None:
+            return self.already_read, None
+        options = replace(self.options, task=REGRESSION if task == REGRESSION else CLASSIFICATION)
+        if task is None and options.target is not None:
+            options = replace(options, target=None, ignore=options.target)
+        elif task is not None and options.target is None:
+            raise ValueError(f"X is the path {options.path!r}, so y must name its target column.")
+        with self._layout(options, schema) as layout:
+            file, features = layout.file, layout.features
+            listed = _listed(settings, tuple(file.names[at] for at in features), features)
+            n_declared = len(listed.get("categorical_features", ()))
+            inputs = tables.model_readers(file, schema, features) if schema else {}
+            known = {each.position for each in inputs.values()}
+            others = [at for at in features if at not in known] if settings else []
+            inputs |= tables.new_readers(file, others, listed)
+            inputs = dict(sorted(inputs.items(), key=lambda item: item[1].position))
+            table = tables.read_rows(layout, inputs, listed, self.own)
+        names = table.listed["categorical_features"]
+        return table.rows, names if names and len(names) > n_declared else None
+
+    @contextmanager
+    def _layout(self, options: DataOptions, schema: Schema | None) -> Iterator[tables.Layout]:
+        try:
+            with opened(options.path) as source:
+                yield tables.Layout.of(source, options, schema)
+        except ValueError as error:
+            message = str(error)
+            for option, name in _IN_PYTHON.items():
+                message = message.replace(option, name)
+            raise ValueError(message + _OF_THE_COMMAND * ("--data." in message)) from None
+
+
+def is_path(X: Any) -> bool:
+    return isinstance(X, str | os.PathLike)
+
+
+def unread(rows: Rows) -> Rows:
+    """If X is a path, the other parts name its columns, and all become one `FileRows` as X."""
+    if not is_path(rows.X):
+        return rows
+    named = {}
+    for name, option in _OPTIONS.items():
+        given = getattr(rows, name)
+        names = list(given) if isinstance(given, list | tuple) else [given]
+        if given is not None and not all(isinstance(each, str) for each in names):
+            raise ValueError(
+                f"X is a path, so {name} must name a column of it, but is a {type(given).__name__}."
+            )
+        named[option] = None if given is None else names
+    return Rows(FileRows(DataOptions(path=os.fspath(rows.X), **named)))
+
+
+def _listed(settings: Any, names: tuple[str, ...], features: list[int]) -> dict[str, list[int]]:
+    """The file's positions of the columns that the settings list."""
+    listed = {}
+    for setting in ("categorical_features", "text_features"):
+        given = getattr(settings, setting, None)
+        if given is not None and not (setting == "text_features" and isinstance(given, str)):
+            found = listed_positions(given, names, len(names), setting)
+            listed[setting] = [features[at] for at in sorted(found)]
+    return listed

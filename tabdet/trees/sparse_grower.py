@@ -1,0 +1,327 @@
+"""The growth of `TorchGrower` for sparse bins, in time and memory that go by the entries.
+
+Histograms hold integers, so the cell of a column's usual bin is exactly what its entries leave of
+the node's sums. One side of any split has only rows with an entry. So a column is *live* in a node
+only while it has entries enough to fill a leaf, and the others get no cells.
+
+Such a table's histograms are larger than its gradients, so workers exchange those, and each grows
+the whole tree.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from scipy import sparse
+from torch import Tensor
+
+from tabdet.exact.compiler import formula, kernel
+from tabdet.exact.simd import load_pair, store
+from tabdet.parallel import threads, workers
+from tabdet.trees import growth_rules as rules
+from tabdet.trees.grower import cells_of_rows, rows_in_bag
+from tabdet.trees.growth_rules import N_BINS, NARROW, NODE, Growth, Tree
+from tabdet.trees.sparse_bins import SparseBins
+from tabdet.trees.split_kernels import Scratch, fill_right_set, improve_split
+
+_WORDS_PER_THREAD = 2**15
+
+
+class SparseRows(NamedTuple):
+    """As `BinnedRows`."""
+
+    bins: SparseBins
+    keys: Tensor
+    n_bins: Tensor
+    is_category: Tensor
+    direction: Tensor
+
+
+class _Entries(NamedTuple):
+    """By row or by column."""
+
+    firsts: np.ndarray
+    indices: np.ndarray
+    bins: np.ndarray  # as in `SparseBins`
+
+
+class _Columns(NamedTuple):
+    usual: np.ndarray
+    n_bins: np.ndarray
+    is_category: np.ndarray
+    direction: np.ndarray
+
+
+class _Histogram(NamedTuple):
+    totals: np.ndarray  # (columns * cell words,): a cell for all of a column's entries
+    first_word: np.ndarray  # (columns,): -1 if it is not live
+    live: np.ndarray
+    words: np.ndarray
+
+
+class SparseGrower:
+    def __init__(self, data: SparseRows) -> None:
+        parts = workers.gather(data.bins.csr)
+        csr = sparse.vstack(parts, "csr") if len(parts) > 1 else parts[0]
+        first = sum(part.shape[0] for part in parts[: workers.rank()])
+        self._own = slice(first, first + data.bins.csr.shape[0])
+        self._keys = workers.concatenate(data.keys)
+        self._by_row, self._by_column = (
+            _Entries(each.indptr, each.indices, each.data) for each in (csr, csr.tocsc())
+        )
+        self._columns = _Columns(data.bins.usual, *(each.numpy() for each in data[2:]))
+        self._root_words, self._scratch = np.empty(0, np.int64), list[Scratch]()
+
+    def grow(self, derivatives: Tensor, trains: Tensor, growth: Growth, raw: Tensor) -> Tree:
+        """See `TorchGrower.grow`."""
+        bagged = rows_in_bag(workers.concatenate(trains), self._keys, growth).numpy()
+        cells = cells_of_rows(workers.concatenate(derivatives.T).T, growth).numpy()
+        cells *= bagged[:, None]
+        nodes, right_sets = np.zeros(2 * growth.max_leaves - 1, NODE), {}
+        words = cells.sum(0).tolist()
+        whole = rules.unpack(words[0], words[1], words[-1], growth)
+        rules.start_leaf(nodes, 0, whole, 0, growth.column_source)
+        histograms = {0: self._root(cells.ravel(), growth)}  # of the leaves that may be split
+        self._search(nodes, [0], histograms, growth)
+        # A row's place names its leaf. The child with the usual bin keeps its parent's place.
+        places, leaves, n_nodes = np.zeros(len(bagged), np.int32), [0], 1
+        while histograms:
+            parent = max(histograms, key=lambda node: (nodes["gain"][node], -node))
+            histogram, column = histograms.pop(parent), int(nodes["column"][parent])
+            right_set = np.zeros(N_BINS // 8, np.uint8)
+            _split_kernel(nodes, parent, n_nodes, *self._terms(histogram, growth, 0), right_set)
+            if self._columns.is_category[column]:
+                right_sets[parent] = right_set
+            goes_right = np.unpackbits(right_set, bitorder="little")
+            side, here = int(goes_right[self._columns.usual[column]]), leaves.index(parent)
+            moved = self._rows_to_move(column, goes_right != side)
+            moved = moved[places[moved] == here]
+            places[moved], leaves[here] = len(leaves), n_nodes + side
+            leaves.append(n_nodes + 1 - side)
+            larger, smaller = sorted([leaves[here], leaves[-1]], key=lambda n: -nodes["count"][n])
+            if (n_nodes := n_nodes + 2) == len(nodes):
+                break
+            if rules.can_split(nodes["count"][larger], nodes["depth"][larger], growth):
+                rows = moved if smaller == leaves[-1] else np.flatnonzero(places == here)
+                rows = rows[bagged[rows]].astype(np.intp)
+                histograms[smaller] = self._take_out(histogram, rows, cells.ravel(), growth)
+                histograms[larger] = histogram
+                self._search(nodes, [smaller, larger], histograms, growth)
+        self._leaves = torch.from_numpy(np.array(leaves)[places[self._own]])
+        nodes = nodes[:n_nodes].copy()
+        raw += rules.leaf_value(*rules.states_of(nodes), growth)[self._leaves]
+        sets = np.array([right_sets[node] for node in sorted(right_sets)], np.uint8)
+        return Tree(nodes, sets.reshape(-1, N_BINS // 8), growth)
+
+    def leaves(self) -> Tensor:
+        """See `TorchGrower.leaves`."""
+        return self._leaves
+
+    def _terms(
+        self, histogram: _Histogram, growth: Growth, rank: int
+    ) -> tuple[_Histogram, _Columns, Growth, Scratch]:
+        return histogram, self._columns, growth, self._scratch[rank]
+
+    def _rows_to_move(self, column: int, moves: np.ndarray) -> np.ndarray:
+        """Of all nodes. `moves` is by bin."""
+        firsts, rows, bins = self._by_column
+        own = slice(firsts[column], firsts[column + 1])
+        return rows[own][moves[bins[own] ^ self._columns.usual[column]]]
+
+    def _root(self, cells: np.ndarray, growth: Growth) -> _Histogram:
+        live = np.flatnonzero(np.diff(self._by_column.firsts) >= growth.min_rows)
+        sizes, n_columns = self._columns.n_bins[live] * growth.cell_words, len(self._columns.usual)
+        first_word, totals = (
+            np.full(n_columns, -1),
+            np.zeros(n_columns * growth.cell_words, np.int64),
+        )
+        first_word[live] = sizes.cumsum() - sizes
+        if len(self._root_words) != sizes.sum():
+            self._root_words = np.empty(sizes.sum(), np.int64)
+        histogram = _Histogram(totals, first_word, live, self._root_words)
+        size = _n_threads(len(self._by_column.bins))
+        terms = histogram, self._by_column, self._columns, cells, growth.cell_words
+        threads.run_together(lambda rank: _root_kernel(*terms, rank, size), size)
+        return histogram
+
+    def _take_out(
+        self, parent: _Histogram, rows: np.ndarray, cells: np.ndarray, growth: Growth
+    ) -> _Histogram:
+        """The histogram of these rows. What is left of the parent's is that of their sibling."""
+        totals, first_word = np.zeros_like(parent.totals), np.full_like(parent.first_word, -1)
+        child = _Histogram(totals, first_word, np.empty_like(parent.live), parent.words)
+        terms = parent, self._by_row, self._columns, rows, cells, growth
+        n_live, n_words = _totals_kernel(child, *terms)
+        child = child._replace(live=child.live[:n_live].copy(), words=np.zeros(n_words, np.int64))
+        _take_out_kernel(child, *terms)
+        return child
+
+    def _search(
+        self, nodes: np.ndarray, new: list[int], histograms: dict[int, _Histogram], growth: Growth
+    ) -> None:
+        """Give these nodes their best splits. One without any loses its histogram."""
+        size = _n_threads(sum(len(histograms[n].words) + 16 * len(histograms[n].live) for n in new))
+        self._scratch += [Scratch.new() for _ in range(size - len(self._scratch))]
+        proposals, scores = np.tile(nodes[new], (size, 1)), np.zeros((size, len(new)))
+
+        def run(rank: int) -> None:
+            drawn = np.empty(len(self._columns.usual), bool)
+            for at, node in enumerate(new):
+                terms = self._terms(histograms[node], growth, rank)
+                scores[rank, at] = _search_kernel(proposals[rank], at, *terms, drawn, rank, size)
+
+        threads.run_together(run, size)
+        for at, node in enumerate(new):
+            nodes[node] = proposals[np.lexsort((proposals["column"][:, at], -scores[:, at]))[0], at]
+            if not nodes["gain"][node] > 0:
+                del histograms[node]
+
+
+def _n_threads(n_words: int) -> int:
+    return max(1, min(threads.available(), n_words // _WORDS_PER_THREAD))
+
+
+@formula
+def _add(words: np.ndarray, at: int, cells: np.ndarray, source: int, width: int) -> None:
+    store(words, at, load_pair(words, at) + load_pair(cells, source))
+    if width != NARROW:
+        words[at + 2] += cells[source + 2]
+
+
+@formula
+def _subtract(words: np.ndarray, at: int, cells: np.ndarray, source: int, width: int) -> None:
+    store(words, at, load_pair(words, at) - load_pair(cells, source))
+    if width != NARROW:
+        words[at + 2] -= cells[source + 2]
+
+
+@formula
+def _is_live(histogram: _Histogram, column: int, growth: Growth) -> bool:
+    last = histogram.totals[np.uint64((column + 1) * growth.cell_words - 1)]
+    return last >> growth.count_shift >= growth.min_rows
+
+
+@kernel
+def _root_kernel(
+    root: _Histogram,
+    entries: _Entries,
+    columns: _Columns,
+    cells: np.ndarray,
+    width: int,
+    rank: int,
+    n_threads: int,
+) -> None:
+    for column in root.live[rank::n_threads]:
+        first, usual = root.first_word[column], columns.usual[column]
+        own = root.words[first : first + columns.n_bins[column] * width]
+        for word in range(len(own)):
+            own[word] = 0
+        for i in range(np.uint64(entries.firsts[column]), np.uint64(entries.firsts[column + 1])):
+            _add(own, (entries.bins[i] ^ usual) * width, cells, entries.indices[i] * width, width)
+        for word in range(0, len(own), width):
+            _add(root.totals, column * width, own, word, width)
+
+
+@kernel
+def _totals_kernel(
+    child: _Histogram,
+    parent: _Histogram,
+    entries: _Entries,
+    columns: _Columns,
+    rows: np.ndarray,
+    cells: np.ndarray,
+    growth: Growth,
+) -> tuple[int, int]:
+    """Fill all but the child's words, and count its live columns and their words."""
+    width, n_live, n_words = growth.cell_words, 0, 0
+    for row in rows:
+        for i in range(np.uint64(entries.firsts[row]), np.uint64(entries.firsts[row + 1])):
+            _add(child.totals, entries.indices[i] * width, cells, row * width, width)
+    for column in parent.live:
+        _subtract(parent.totals, column * width, child.totals, column * width, width)
+        if _is_live(child, column, growth):
+            child.live[n_live], child.first_word[column] = column, n_words
+            n_live, n_words = n_live + 1, n_words + columns.n_bins[column] * width
+    return n_live, n_words
+
+
+@kernel
+def _take_out_kernel(
+    child: _Histogram,
+    parent: _Histogram,
+    entries: _Entries,
+    columns: _Columns,
+    rows: np.ndarray,
+    cells: np.ndarray,
+    growth: Growth,
+) -> None:
+    width = growth.cell_words
+    for row in rows:
+        for i in range(np.uint64(entries.firsts[row]), np.uint64(entries.firsts[row + 1])):
+            column = np.uint64(entries.indices[i])
+            word = (entries.bins[i] ^ columns.usual[column]) * width
+            if child.first_word[column] >= 0:
+                _add(child.words, child.first_word[column] + word, cells, row * width, width)
+            elif parent.first_word[column] >= 0:
+                _subtract(parent.words, parent.first_word[column] + word, cells, row * width, width)
+    for column in child.live:
+        own = child.words[child.first_word[column] :][: columns.n_bins[column] * width]
+        rest = parent.words[parent.first_word[column] :]
+        for word in range(len(own)):
+            rest[word] -= own[word]
+
+
+@kernel
+def _search_kernel(
+    nodes: np.ndarray,
+    index: int,
+    histogram: _Histogram,
+    columns: _Columns,
+    growth: Growth,
+    scratch: Scratch,
+    drawn: np.ndarray,
+    rank: int,
+    n_threads: int,
+) -> float:
+    node, width = nodes[index], growth.cell_words
+    score = rules.score_to_beat(rules.sums_of(node), node["lowest"], node["highest"], growth)
+    if not (len(histogram.live) and rules.can_split(node["count"], node["depth"], growth)):
+        return score
+    rules.draw_columns(node["key"], growth, drawn)
+    for column in histogram.live[rank::n_threads]:
+        if drawn[column] and _is_live(histogram, column, growth):
+            own = histogram.words[histogram.first_word[column] :][: columns.n_bins[column] * width]
+            usual = columns.usual[column] * width
+            own[usual + width - 1] = 0
+            own[usual], own[usual + 1] = node["gradient"], node["hessian"]
+            own[usual + width - 1] += node["count"] << growth.count_shift
+            _subtract(own, usual, histogram.totals, column * width, width)
+            is_category, direction = columns.is_category[column], columns.direction[column]
+            score = improve_split(node, score, column, own, is_category, direction, growth, scratch)
+    return score
+
+
+@kernel
+def _split_kernel(
+    nodes: np.ndarray,
+    parent: int,
+    left: int,
+    histogram: _Histogram,
+    columns: _Columns,
+    growth: Growth,
+    scratch: Scratch,
+    right_set: np.ndarray,
+) -> None:
+    """Add a node's children, and set the bit of each bin that goes right."""
+    node = nodes[parent]
+    column, shift = node["column"], node["missing_right"]
+    rules.add_children(nodes, parent, left, columns.direction[column], growth)
+    if columns.is_category[column]:
+        n_words = columns.n_bins[column] * growth.cell_words
+        own = histogram.words[histogram.first_word[column] :][:n_words]
+        fill_right_set(right_set, node, own, growth, scratch)
+    else:
+        for b in range(N_BINS):
+            right_set[b >> 3] |= ((b - shift) & 255 > node["threshold"] - shift) << (b & 7)
