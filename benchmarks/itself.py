@@ -21,7 +21,7 @@ import tabdet
 from tabdet.parallel import threads
 from tabdet.tabnet.program import LINEAR
 from tabdet.trees.growth_rules import NARROW, Growth
-from tabdet.trees.row_kernels import accumulate
+from tabdet.trees.histogram_kernels import Chunk, Source, add_rows
 
 _FIRST_FIT = """
 import time, numpy, tabdet
@@ -101,16 +101,16 @@ def _updates_per_second(n_columns: int, n_bins: int, n_rows: int = 2**14) -> flo
     random = np.random.default_rng(0)
     bins = random.integers(n_bins, size=(n_rows, n_columns), dtype=np.uint8)
     first_word = np.arange(n_columns + 1) * (2 * n_bins + 8)
-    arrays = np.zeros(first_word[-1], np.int64), first_word, bins
-    arrays += (*random.random((2, n_rows), np.float32), np.arange(n_rows, dtype=np.uint32))
+    source = Source(bins, bins.T.copy(), first_word, *random.random((2, n_rows), np.float32))
+    arrays = np.zeros(first_word[-1], np.int64), source, np.arange(n_rows, dtype=np.uint32)
     growth = Growth._make(1.0 if "scale" in name else 1 for name in Growth._fields)
     growth = growth._replace(cell_words=NARROW)
 
     @numba.njit(_nrt=False)
-    def run(arrays: Any, growth: Growth) -> None:
-        accumulate(*arrays, range(n_columns), growth)
+    def run(arrays: Any, growth: Growth, chunk: Chunk) -> None:
+        add_rows(*arrays, range(n_columns), growth, chunk)
 
-    return bins.size / _least_seconds(lambda: run(arrays, growth))
+    return bins.size / _least_seconds(partial(run, arrays, growth, Chunk.new(0)))
 
 
 def _products_per_second(width: int, n_rows: int = 1024) -> float:

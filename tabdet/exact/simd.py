@@ -7,6 +7,7 @@ runs on vectors unchanged. LLVM maps them to whatever vector registers the CPU h
 from __future__ import annotations
 
 import operator
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -132,7 +133,38 @@ def _loader(width: int) -> Any:
 
 
 load = _loader(SIMD_WIDTH)  # load(array, index): the numbers that start at array[index]
-load_pair, load_sixteen = _loader(2), _loader(16)
+load_pair, load_four = _loader(2), _loader(4)
+
+
+@intrinsic
+def load_eight_bytes(typing: Any, array: Any, index: Any) -> Any:
+    """As one integer, in whose low byte `array[index]` is."""
+
+    def codegen(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        word = builder.load(_address(context, builder, signature, values, ir.IntType(64)), align=1)
+        return word if sys.byteorder == "little" else builder.bswap(word)
+
+    return types.uint64(array, index), codegen
+
+
+@intrinsic
+def load_pairs(typing: Any, array: Any, starts: Any, offset: Any) -> Any:
+    """For a tuple of `starts`: a vector of `array[start + offset]`, and one of the next numbers."""
+    result = Vector(array.dtype, len(starts))
+
+    def codegen(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        pointee = context.get_value_type(Vector(array.dtype, 2))
+        vectors = [ir.Constant(context.get_value_type(result), ir.Undefined)] * 2
+        for lane in range(len(starts)):
+            index = builder.add(builder.extract_value(values[1], lane), values[2])
+            address = address_of(context, builder, array, values[0], index, pointee)
+            both = builder.load(address, align=8)
+            for at in range(2):
+                number = builder.extract_element(both, _I32(at))
+                vectors[at] = builder.insert_element(vectors[at], number, _I32(lane))
+        return context.make_tuple(builder, signature.return_type, vectors)
+
+    return types.UniTuple(result, 2)(array, starts, types.int64), codegen
 
 
 @intrinsic
@@ -185,13 +217,27 @@ def element(typing: Any, vector: Any, index: Any) -> Any:
     return vector.dtype(vector, types.intp), codegen
 
 
+def _count(builder: Any, condition: Any) -> Any:
+    mask = builder.bitcast(condition, ir.IntType(condition.type.count))
+    return builder.ctpop(builder.zext(mask, ir.IntType(64)))
+
+
 @intrinsic
 def count_true(typing: Any, condition: Any) -> Any:
-    def codegen(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        mask = builder.bitcast(values[0], ir.IntType(condition.width))
-        return builder.ctpop(builder.zext(mask, ir.IntType(64)))
+    return types.int64(condition), lambda context, builder, _, values: _count(builder, values[0])
 
-    return types.int64(condition), codegen
+
+@intrinsic
+def count_below(typing: Any, array: Any, index: Any, limit: Any) -> Any:
+    """Among the 16 floats from `array[index]` on. The limit has their type."""
+    vector = Vector(array.dtype, 16)
+
+    def codegen(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        address = _address(context, builder, signature, values, context.get_value_type(vector))
+        limits = convert(context, builder, values[2], array.dtype, vector)
+        return _count(builder, builder.fcmp_ordered("<", builder.load(address, align=4), limits))
+
+    return types.uint64(array, index, array.dtype), codegen
 
 
 @formula

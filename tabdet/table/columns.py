@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from os import PathLike
 from typing import Any
 
@@ -13,7 +14,7 @@ import torch
 from narwhals import dependencies as libraries
 from scipy import sparse
 
-from tabdet.parallel import workers
+from tabdet.parallel import threads, workers
 from tabdet.table import cells, python_rows, records
 from tabdet.table.coded import Coded
 from tabdet.table.column import Column, checked_column, infinity
@@ -30,6 +31,8 @@ from tabdet.table.series import (
 )
 from tabdet.table.sparse_matrix import SparseMatrix, as_dense, stays_sparse
 from tabdet.table.stored_matrix import StoredColumn, StoredMatrix
+
+_CELLS_PER_CHECK = 2**19
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,11 +114,14 @@ class Columns:
             data = np.ascontiguousarray(data[keep], np.float64)
         elif not (data.flags.carray and data.dtype in (np.float64, np.float32)):
             data = np.array(data, np.float64, order="C")
-        step = 1 + 65536 // data.shape[1]  # Blocks keep the temporary small and in cache.
-        for start in range(0, len(data), step):
-            infinite = np.isinf(data[start : start + step])
-            if infinite.any():
-                raise infinity(self.label(int(infinite.any(axis=0).argmax())))
+        step = 1 + _CELLS_PER_CHECK // data.shape[1]  # The temporary stays in the cache.
+
+        def first_infinite(start: int, stop: int) -> list[int]:
+            blocks = (np.isinf(data[at : at + step]) for at in range(start, stop, step))
+            return next(([int(own.any(0).argmax())] for own in blocks if own.any()), [])
+
+        for position in chain(*threads.over_ranges(first_infinite, len(data), 4 * step)):
+            raise infinity(self.label(position))
         return data
 
     def compact(

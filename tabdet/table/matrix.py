@@ -12,7 +12,9 @@ from torch import Tensor
 
 ALL = slice(None)
 Rows = slice | np.ndarray  # consecutive rows, indices or a mask
+BINS_IN_A_FLOAT = 8  # by their bytes
 _CELLS_PER_CHUNK = 2**22
+_WIDE_ROW = 512
 
 
 class Matrix(ABC):
@@ -99,8 +101,14 @@ def ends(values: Values) -> np.ndarray:
     """(2, columns): the least and the greatest value; inf and -inf where all are missing."""
     if isinstance(values, Matrix):
         return values.ends()
-    cells = values.numpy()
-    both = np.fmin.reduce(cells, initial=np.inf), np.fmax.reduce(cells, initial=-np.inf)
+    cells, n_columns = values.numpy(), values.shape[1]
+    # NumPy is slow along short rows, so several are taken as one.
+    n_joined = max(1, _WIDE_ROW // n_columns)
+    n_wide, n_left = divmod(len(cells), n_joined)
+    wide, both = cells[n_left:].reshape(n_wide, n_joined * n_columns), []
+    for choose, start in ((np.fmin, np.inf), (np.fmax, -np.inf)):
+        found = choose.reduce(wide, initial=start).reshape(n_joined, n_columns)
+        both.append(choose.reduce(np.concatenate([found, cells[:n_left]])))
     return np.stack(both).astype(np.float64)
 
 

@@ -10,8 +10,6 @@ import torch
 from torch import Tensor
 
 from tabdet import progress
-from tabdet.exact.compiler import kernel, use_kernels
-from tabdet.exact.simd import count_true, load_sixteen, prefetch
 from tabdet.memory import empty
 from tabdet.parallel import threads
 from tabdet.resizable import ResizableModule
@@ -19,6 +17,7 @@ from tabdet.table import matrix, quantiles
 from tabdet.table.matrix import ALL, Values
 from tabdet.table.sparse_matrix import SparseColumns, SparseMatrix
 from tabdet.table.stored_matrix import StoredMatrix
+from tabdet.trees.bin_kernels import fill_bins
 from tabdet.trees.features import Features
 from tabdet.trees.sparse_bins import SparseBins
 
@@ -26,11 +25,7 @@ _CPU = torch.device("cpu")
 _BINS_FOR_A_PAIR = 63  # Pair features are many, and split search costs time for each bin.
 _BINS_FOR_TEXT = 16  # These are many too, and noisy.
 _BINS_FOR_TIME = 25  # Future rows all fall in the last bin, so it must span many rows.
-_CELLS_PER_THREAD = 2**15
 _CELLS_PER_CHUNK = 2**18  # of derived features, which are never all in memory
-_CACHE_LINE_FLOATS = 16
-_RUN = 16  # edges that are compared with a value at once
-_BLOCK = 512  # rows binned a column at a time, so that the column's edges stay in cache
 
 
 class Binner(ResizableModule):
@@ -53,7 +48,7 @@ class Binner(ResizableModule):
         """`sample` is (columns, rows). `time` orders the rows, and `of_text` are read from text."""
         numbers, (columns, deriving) = self.features.numbers.numpy(), self.features.narrowed()
         derived = torch.from_numpy(np.array([sample[at] for at in columns.tolist()]))
-        derived = deriving(derived.T).T if len(columns) else derived
+        derived = deriving.without_gradient(derived.T).T if len(columns) else derived
         n_bins = np.full(len(numbers) + len(derived), max_bins)
         n_bins[len(n_bins) - len(self.features.pairs) :] = _BINS_FOR_A_PAIR
         n_bins[np.flatnonzero(numbers == time)] = _BINS_FOR_TIME
@@ -95,7 +90,7 @@ class Binner(ResizableModule):
         numbers, edges = self.features.numbers, self.edges
         if isinstance(X, SparseMatrix):
             own = self.sparse_numbers(X)
-            for rows in matrix.spans(len(X), len(numbers) // 8):
+            for rows in matrix.spans(len(X), len(numbers) // matrix.BINS_IN_A_FLOAT):
                 bins[: len(numbers), first_row : first_row + len(X)][:, rows] = own.dense(rows)
         elif isinstance(X, StoredMatrix):
             for at in progress.counted(range(len(numbers)), "Binning columns"):
@@ -127,33 +122,6 @@ class Binner(ResizableModule):
         return SparseBins.of(csr, self.edges.numpy())
 
 
-def fill_bins(X: Tensor, columns: Tensor, edges: Tensor, bins: Tensor, first_row: int) -> None:
-    """Bin `X[:, columns[i]]` by `edges[i]`, into `bins[i]` from `first_row` on."""
-    if use_kernels(X.device):
-        if edges.shape[1] < _RUN:
-            edges = torch.cat([edges, edges.new_full((len(edges), _RUN), torch.inf)], 1)
-        arrays = [tensor.numpy() for tensor in (X.contiguous(), columns, edges, bins)]
-
-        def run(start: int, stop: int) -> None:
-            _bin_kernel(*arrays, first_row, np.empty(_RUN), np.empty(_BLOCK), start, stop)
-
-        threads.over_ranges(run, len(X), _CELLS_PER_THREAD // X.shape[1])
-        return
-    for i, column in enumerate(columns.tolist()):
-        x = X[:, column].double().contiguous()
-        bins[i, first_row : first_row + len(x)] = (torch.searchsorted(edges[i], x) + 1) * (x == x)
-
-
-def by_row(bins: Tensor) -> Tensor:
-    """`bins.T.contiguous()`, which torch is slow at for bytes."""
-    if not use_kernels(bins.device):
-        return bins.T.contiguous()
-    result = empty(bins.T.shape, "uint8", bins.device)
-    arrays, grain = (bins.numpy(), result.numpy()), _CELLS_PER_THREAD // len(bins)
-    threads.over_ranges(lambda *span: _transpose_kernel(*arrays, *span), len(result), grain)
-    return result
-
-
 def _between(below: np.ndarray, above: np.ndarray) -> np.ndarray:
     middle = below * 0.5 + above * 0.5
     return np.where((below <= middle) & (middle < above), middle, below) + 0.0
@@ -177,44 +145,3 @@ def _cut_sparse(
         own = counts[firsts[feature] :][: n_values[feature]].astype(np.int64)
         ends = quantiles.last_runs(own, n_bins[feature])
         cut(feature, slice(len(ends)), firsts[feature] + ends)
-
-
-@kernel
-def _bin_kernel(
-    X: np.ndarray,
-    columns: np.ndarray,
-    edges: np.ndarray,
-    bins: np.ndarray,
-    first_row: int,
-    run_ends: np.ndarray,
-    x: np.ndarray,
-    start: int,
-    stop: int,
-) -> None:
-    """A search in two steps and without a branch: first for the run of edges, then within it."""
-    last_run = edges.shape[1] - _RUN
-    for first in range(start, stop, _BLOCK):
-        block, rows = X[first:], range(np.uint64(min(_BLOCK, stop - first)))
-        for feature in range(len(columns)):
-            own, out = edges[feature], bins[feature][first_row + first :]
-            for run in range(_RUN):
-                run_ends[run] = own[min(run * _RUN, last_run) + _RUN - 1]
-            ends, column = load_sixteen(run_ends, 0), np.uint64(columns[feature])
-            # Hardware prefetchers miss this stride, so prefetch some rows of later columns.
-            ahead = columns[min(feature + 2 * _CACHE_LINE_FLOATS, len(columns) - 1)]
-            for row in range(feature % _CACHE_LINE_FLOATS, len(rows), _CACHE_LINE_FLOATS):
-                prefetch(block[row], ahead)
-            for i in rows:  # Short loops let the processor overlap many rows.
-                x[i] = block[i, column]
-            for i in rows:
-                out[i] = min(count_true(ends < x[i]) * _RUN, last_run)
-            for i in rows:
-                out[i] += count_true(load_sixteen(own, out[i]) < x[i]) + (x[i] == x[i])
-
-
-@kernel
-def _transpose_kernel(bins: np.ndarray, result: np.ndarray, start: int, stop: int) -> None:
-    for first in range(start, stop, _BLOCK):
-        for column in range(len(bins)):
-            for row in range(np.uint64(first), np.uint64(min(first + _BLOCK, stop))):
-                result[row, column] = bins[column, row]

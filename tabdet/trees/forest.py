@@ -16,7 +16,9 @@ from tabdet.exact.compiler import use_kernels
 from tabdet.internals import buffers_of
 from tabdet.parallel import threads
 from tabdet.resizable import ResizableModule
+from tabdet.table import matrix
 from tabdet.table.matrix import Values
+from tabdet.trees import used_bins
 from tabdet.trees.binning import Binner
 from tabdet.trees.growth_rules import N_BINS, Growth, Tree, leaf_value, states_of
 from tabdet.trees.predict_kernels import Nodes, Scratch, add_leaf_values
@@ -80,9 +82,20 @@ class Forest(Model, ResizableModule):
     def extra_repr(self) -> str:
         return f"members={self.n_members}, trees={len(self.root)}, nodes={len(self.left)}"
 
-    def _raw_scores(self, X: Tensor) -> Tensor:
+    def _raw_scores(self, X: Values) -> Tensor:
         self._check_precision()
-        return self._combine(self._leaf_sums(self._bins(X), self.n_members))
+        X, binner = self.derived(X), self.binner
+        binner.features.check(X)
+        if not (used_bins.pays(binner, len(self.left), len(X)) and use_kernels(self.left.device)):
+            return self._combine(self._leaf_sums(binner(X), self.n_members))
+        binner, nodes = used_bins.coarsened(binner, self._nodes())
+        parts = []
+        for rows in matrix.spans(len(X), len(binner.edges) // matrix.BINS_IN_A_FLOAT):
+            bins = binner(X[rows])
+            totals = np.zeros((self.n_members, len(self.start), bins.shape[1]))
+            self._add_by_kernel(bins, None, totals, nodes)
+            parts.append(self._combine(torch.from_numpy(totals)))
+        return torch.cat(parts) if parts[1:] else parts[0]
 
     def stages(self, X: Values) -> Iterator[Tensor]:
         """`forward` after each round. A member that stopped earlier stays as it ended."""
@@ -168,8 +181,10 @@ class Forest(Model, ResizableModule):
             for place, values in zip(places, self.value[self._leaves(bins, some)], strict=True):
                 raw[place] += values
 
-    def _add_by_kernel(self, bins: Tensor, trees: Tensor | None, totals: np.ndarray) -> None:
-        nodes = self._nodes()
+    def _add_by_kernel(
+        self, bins: Tensor, trees: Tensor | None, totals: np.ndarray, nodes: Nodes | None = None
+    ) -> None:
+        nodes = self._nodes() if nodes is None else nodes
         chosen = np.arange(len(nodes.root)) if trees is None else trees.numpy()
         arrays = bins.numpy(), nodes, chosen, totals
 

@@ -157,13 +157,20 @@ def _if_large_enough(score: Values, left: Sums, right: Sums, growth: Growth) -> 
 
 
 @formula
+def score_of_sides(
+    left_slope: Values, left_curve: Values, right_slope: Values, right_curve: Values, growth: Growth
+) -> Values:
+    left_curve, right_curve = left_curve + growth.l2, right_curve + growth.l2
+    both = left_slope * left_slope * right_curve + right_slope * right_slope * left_curve
+    return both / (left_curve * right_curve)
+
+
+@formula
 def split_score(left: Sums, whole: Sums, growth: Growth) -> Values:
     """G**2 / (H + l2) added over both sides, or -inf if a side has too few rows."""
     right = minus(whole, left)
-    left_slope, right_slope = to_real(left[0]), to_real(right[0])
-    left_curve, right_curve = to_real(left[1]) + growth.l2, to_real(right[1]) + growth.l2
-    both = left_slope * left_slope * right_curve + right_slope * right_slope * left_curve
-    return _if_large_enough(both / (left_curve * right_curve), left, right, growth)
+    reals = to_real(left[0]), to_real(left[1]), to_real(right[0]), to_real(right[1])
+    return _if_large_enough(score_of_sides(*reals, growth), left, right, growth)
 
 
 @formula

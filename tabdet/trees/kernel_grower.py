@@ -22,9 +22,25 @@ from tabdet.parallel.barrier import meet
 from tabdet.trees import growth_rules as rules
 from tabdet.trees import waves
 from tabdet.trees.grower import BinnedRows
-from tabdet.trees.growth_rules import N_BINS, NARROW, NODE, Growth, Tree, can_split, sums_of
-from tabdet.trees.partition import WORD, in_words, list_rows, split_at_threshold, split_by_set
-from tabdet.trees.row_kernels import accumulate, add_or_take_out, draw_rows
+from tabdet.trees.growth_rules import N_BINS, NARROW, NODE, Growth, Sums, Tree, can_split, sums_of
+from tabdet.trees.histogram_kernels import (
+    Chunk,
+    Source,
+    add_or_take_out,
+    add_rows,
+    add_span,
+    add_wave,
+)
+from tabdet.trees.partition import (
+    WORD,
+    draw_rows,
+    in_words,
+    is_mostly_drawn,
+    list_rows,
+    split_at_threshold,
+    split_by_set,
+)
+from tabdet.trees.screening_kernels import FEWEST_BINS, LANES, OVERREAD, fill_peaks
 from tabdet.trees.split_kernels import Scratch, fill_right_set, improve_split, read_cell
 from tabdet.trees.waves import FIRST_TRY, STOP_TRY, Search, fill_leaves, plan_wave, start
 
@@ -35,6 +51,7 @@ _MIN_CELLS_PER_WORD = 128  # table cells per histogram word, for that merge to p
 # A block's rows and a wave's histograms stay in the L2 cache, while all its splits use them.
 _ROWS_IN_CACHE, _WORDS_IN_CACHE = 2**14, 2**16
 _WIDEST_WAVE = 32
+_FEWEST_COLUMNS_BY_ROW, _MOST_CELLS_BY_ROW = 8, 2**27
 
 
 class _Data(NamedTuple):
@@ -57,13 +74,16 @@ class _Workspace(NamedTuple):
     bag: np.ndarray  # (rows / WORD,): masks
     histograms: np.ndarray  # (tries + 1, words)
     partials: np.ndarray  # (n_threads or 0, widest wave, words): histograms of one thread's rows
-    rows: np.ndarray  # (n_threads, block): those of one node
+    rows: np.ndarray  # (n_threads, block): those of one node, or of a wave
+    ends: np.ndarray  # (n_threads, widest wave): where each node's rows end, if several are listed
     proposals: np.ndarray  # (n_threads, 2 * widest wave): the best splits in a thread's columns
     proposed_scores: np.ndarray
     right_sets: np.ndarray  # (n_threads, tries + 1, N_BINS / 8), for splits of categories
     leaves: np.ndarray  # (n_threads, tries + 1): by place
     values: np.ndarray
     drawn: np.ndarray  # (n_threads, columns)
+    screened: np.ndarray  # (n_threads, 3, columns + LANES): columns, first words, numbers of words
+    peaks: np.ndarray  # (n_threads, columns + LANES): their best scores
 
 
 class KernelGrower:
@@ -71,7 +91,7 @@ class KernelGrower:
 
     def __init__(self, data: BinnedRows) -> None:
         self._rows, self._cell_words = data, 0
-        self._own: list[tuple[Search, Scratch]] = []
+        self._own: list[tuple[Search, Scratch, Chunk]] = []
 
     def grow(self, derivatives: Tensor, trains: Tensor, growth: Growth, raw: Tensor) -> Tree:
         """See `TorchGrower.grow`."""
@@ -79,13 +99,21 @@ class KernelGrower:
             self._data, self._own = _lay_out(self._rows, growth.cell_words), []
             self._cell_words = growth.cell_words
         data = self._data
-        useful = min(data.bins.size // _CELLS_PER_THREAD, -(-len(data.bins) // 256))
+        useful = min(data.by_column.size // _CELLS_PER_THREAD, -(-len(raw) // 256))
         n_threads = max(1, min(threads.available(), useful))
         if len(self._own) != n_threads:
             self._work = _allocate(data, n_threads, growth.max_leaves)
-            self._own = [(Search.new(growth.max_leaves), Scratch.new()) for _ in range(n_threads)]
+            self._own = [
+                (
+                    Search.new(growth.max_leaves),
+                    Scratch.new(),
+                    Chunk.new(self._work.block * (not len(data.bins))),
+                )
+                for _ in range(n_threads)
+            ]
         work, search, pauses = self._work, self._own[0][0], not workers.alone()
-        inputs = (*derivatives.numpy(), trains.numpy(), raw.numpy())
+        source = Source(data.bins, data.by_column, data.first_word, *derivatives.numpy())
+        inputs = source, trains.numpy(), raw.numpy()
 
         def run(rank: int) -> None:
             _grow_kernel(data, work, *self._own[rank], growth, *inputs, rank, pauses)
@@ -110,30 +138,33 @@ class KernelGrower:
         position = np.empty(len(search.nodes), np.int64)
         position[search.kept[:n_nodes]] = np.arange(n_nodes)
         by_place = position[work.leaves[0, :n_places]]
-        return torch.from_numpy(by_place.take(work.places[: len(self._data.bins)]))
+        return torch.from_numpy(by_place.take(work.places[: self._data.by_column.shape[1]]))
 
 
 def reads_by_row(n_rows: int, n_columns: int) -> bool:
-    return True
+    """Whether a second copy of the bins is worth its memory. It serves the small nodes of a wide
+    table. Those of a long one are served in waves, which share what they read."""
+    return n_columns >= _FEWEST_COLUMNS_BY_ROW and n_rows * n_columns <= _MOST_CELLS_BY_ROW
 
 
 def _lay_out(rows: BinnedRows, cell_words: int) -> _Data:
     bins, by_column, keys, n_bins, is_category, direction = (each.numpy() for each in rows)
-    n_words = cell_words * n_bins
+    n_words, bins = cell_words * n_bins, bins if reads_by_row(*bins.shape) else bins[:0]
     # Pad each column to an odd number of cache lines, or their hot bins would share cache sets.
     first_word = np.cumsum([0, *(((n_words + 7) // 8 | 1) * 8)])
     return _Data(bins, by_column, keys, is_category, direction, n_words, first_word)
 
 
 def _allocate(data: _Data, n_threads: int, max_leaves: int) -> _Workspace:
-    (n_rows, n_columns), n_words = data.bins.shape, int(data.first_word[-1])
+    (n_columns, n_rows), n_words = data.by_column.shape, int(data.first_word[-1])
     n_places = waves.most_tries(max_leaves) + 1
     # Speculative splits pay off only if they save passes over main memory, or messages.
     is_cached = n_rows <= 8 * _ROWS_IN_CACHE and workers.alone()
-    widest = 1 if is_cached else max(1, min(_WIDEST_WAVE, _WORDS_IN_CACHE // n_words))
+    widest = max(1, min(_WIDEST_WAVE, _WORDS_IN_CACHE // n_words))
+    widest = 1 if is_cached else widest if len(data.bins) else _WIDEST_WAVE
     cached_rows = max(_ROWS_IN_CACHE, 4 * n_words)
     block = in_words(min(cached_rows, n_rows // (n_threads * n_threads) + 1))
-    is_long = data.bins.size > _MIN_CELLS_PER_WORD * n_words
+    is_long = data.by_column.size > _MIN_CELLS_PER_WORD * n_words
     shares_rows = n_threads > 1 and n_columns < _FEW_COLUMNS * n_threads and is_long
     return _Workspace(
         barrier=barrier.new_barrier(),
@@ -144,19 +175,22 @@ def _allocate(data: _Data, n_threads: int, max_leaves: int) -> _Workspace:
         histograms=_aligned(n_places, n_words),
         partials=_aligned(n_threads * shares_rows, widest, n_words),
         rows=np.empty((n_threads, block + WORD), np.uint32),
+        ends=np.empty((n_threads, widest), np.int64),
         proposals=np.zeros((n_threads, 2 * widest), NODE),
         proposed_scores=np.empty((n_threads, 2 * widest)),
         right_sets=np.empty((n_threads, n_places, N_BINS // 8), np.uint8),
         leaves=np.empty((n_threads, n_places), np.int64),
         values=np.empty((n_threads, n_places)),
         drawn=np.empty((n_threads, n_columns), bool),
+        screened=np.zeros((n_threads, 3, n_columns + LANES), np.int64),
+        peaks=np.empty((n_threads, n_columns + LANES)),
     )
 
 
 def _aligned(*shape: int) -> np.ndarray:
     """Zeros that start on a cache line, and take no memory until they are written."""
-    flat = np.zeros(np.prod(shape) + 8, np.int64)
-    return flat[-flat.ctypes.data % 64 // 8 :][: len(flat) - 8].reshape(shape)
+    flat = np.zeros(np.prod(shape) + 8 + OVERREAD, np.int64)
+    return flat[-flat.ctypes.data % 64 // 8 :][: np.prod(shape)].reshape(shape)
 
 
 @kernel
@@ -165,9 +199,9 @@ def _grow_kernel(
     work: _Workspace,
     search: Search,
     scratch: Scratch,
+    chunk: Chunk,
     growth: Growth,
-    gradient: np.ndarray,
-    hessian: np.ndarray,
+    source: Source,
     trains: np.ndarray,
     raw: np.ndarray,
     rank: int,
@@ -192,7 +226,7 @@ def _grow_kernel(
                 _add_leaves(raw, work, search, growth, blocks, rank)
                 return
             _route(data, work, search, scratch, growth, blocks, rank)
-        is_filled = _fill_histograms(data, work, search, growth, gradient, hessian, rank, pauses)
+        is_filled = _fill_histograms(data, work, search, chunk, growth, source, rank, pauses)
         if pauses or not is_filled:
             return
 
@@ -232,9 +266,9 @@ def _fill_histograms(
     data: _Data,
     work: _Workspace,
     search: Search,
+    chunk: Chunk,
     growth: Growth,
-    gradient: np.ndarray,
-    hessian: np.ndarray,
+    source: Source,
     rank: int,
     pauses: bool,
 ) -> bool:
@@ -242,10 +276,11 @@ def _fill_histograms(
     n_threads, first, stop = len(work.rows), search.counters[FIRST_TRY], search.counters[STOP_TRY]
     left, right = work.first_column[rank], work.first_column[rank + 1]
     words = range(np.uint64(data.first_word[left]), np.uint64(data.first_word[right]))
+    n_rows, is_narrow = len(source.gradient), growth.cell_words == NARROW
     shares_rows, histograms = len(work.partials) > 0, work.histograms[first:stop]
-    blocks, columns, own = range(0, len(gradient), work.block), range(left, right), histograms
+    blocks, columns, own = range(0, n_rows, work.block), range(left, right), histograms
     if shares_rows:
-        blocks = range(rank * work.block, len(gradient), n_threads * work.block)
+        blocks = range(rank * work.block, n_rows, n_threads * work.block)
         columns, own = range(len(data.n_words)), work.partials[rank][: stop - first]
     elif not meet(work.barrier, n_threads):
         return False
@@ -259,21 +294,31 @@ def _fill_histograms(
             for word in range(np.uint64(len(histogram))) if shares_rows else words:
                 histogram[word] = 0
     for row in blocks:
-        end, rows = min(row + work.block, len(gradient)), work.rows[rank]
+        end, n_listed, ends = min(row + work.block, n_rows), 0, work.ends[rank][: stop - first]
+        if first == 0 and is_narrow and is_mostly_drawn(work.bag, row, end):
+            span = range(row, end - (end - row) % WORD)
+            add_span(own[0], source, span, work.bag, columns, growth, chunk)
+            row = span.stop
         for number in range(first, stop):
             smaller, larger = _children(search, number)
             status, sibling = search.statuses[smaller], search.statuses[larger]
             if status["is_searched"]:
-                n_rows = list_rows(work.places, work.bag, status["place"], row, end, rows)
-                terms = data.first_word, data.bins, gradient, hessian, rows[:n_rows]
+                listed = work.rows[rank][n_listed:]
+                rows = listed[: list_rows(work.places, work.bag, status["place"], row, end, listed)]
                 if sibling["is_complete"]:
                     histogram, sign = work.histograms[sibling["histogram"]], -1
                 else:
                     histogram, sign = own[number - first], 1
-                if sign > 0 and growth.cell_words == NARROW:
-                    accumulate(histogram, *terms, columns, growth)
+                if sign < 0 or not is_narrow:
+                    add_or_take_out(histogram, source, rows, columns, growth, sign)
+                elif len(source.bins):
+                    add_rows(histogram, source, rows, columns, growth, chunk)
                 else:
-                    add_or_take_out(histogram, *terms, columns, growth, sign)
+                    n_listed += len(rows)
+            ends[number - first] = n_listed
+        if n_listed:
+            rows = work.rows[rank][:n_listed]
+            add_wave(own, source, rows, ends, range(row, end), columns, growth, chunk)
     if shares_rows:
         if not meet(work.barrier, n_threads):
             return False
@@ -323,18 +368,62 @@ def _search_own_columns(
         score = rules.score_to_beat(sums_of(proposal), lowest, highest, growth)
         if status["is_searched"] and can_split(proposal["count"], proposal["depth"], growth):
             rules.draw_columns(proposal["key"], growth, drawn)
+            is_parents = status["histogram"] != number and not status["is_complete"]
+            histogram, smaller = work.histograms[status["histogram"]], work.histograms[number]
+            _screen(data, work, histogram, smaller, is_parents, sums_of(proposal), growth, rank)
             for column in range(work.first_column[rank], work.first_column[rank + 1]):
-                cells = _cells(data, work, status["histogram"], column)
-                if status["histogram"] != number and not status["is_complete"]:
-                    smaller = _cells(data, work, number, column)
-                    for word in range(len(cells)):
-                        cells[word] -= smaller[word]
                 if drawn[column]:
+                    cells = _cells(data, work, status["histogram"], column)
                     is_category, direction = data.is_category[column], data.direction[column]
                     score = improve_split(
                         proposal, score, column, cells, is_category, direction, growth, scratch
                     )
         work.proposed_scores[rank, new - newest.start] = score
+
+
+@routine
+def _screen(
+    data: _Data,
+    work: _Workspace,
+    histogram: np.ndarray,
+    smaller: np.ndarray,
+    is_parents: bool,
+    whole: Sums,
+    growth: Growth,
+    rank: int,
+) -> None:
+    """Take out the smaller child if the histogram is still the parent's, and strike from the drawn
+    columns those that another is seen to beat."""
+    columns, starts, lengths = (
+        work.screened[rank, 0],
+        work.screened[rank, 1],
+        work.screened[rank, 2],
+    )
+    drawn, peaks, stop = work.drawn[rank], work.peaks[rank], work.first_column[rank + 1]
+    screens = growth.cell_words == NARROW and not (growth.is_constrained or growth.draws_thresholds)
+    n_listed = n_done = 0
+    for column in range(work.first_column[rank], stop):
+        first, n_words = data.first_word[column], data.n_words[column]
+        for word in range(np.uint64(first), np.uint64(first + n_words * is_parents)):
+            histogram[word] -= smaller[word]
+        if (
+            screens
+            and drawn[column]
+            and n_words >= 2 * FEWEST_BINS
+            and not data.is_category[column]
+        ):
+            columns[n_listed], starts[n_listed], lengths[n_listed] = column, first, n_words
+            n_listed += 1
+        if n_listed - n_done == LANES or (column == stop - 1 and n_listed > max(n_done, 1)):
+            for lane in range(n_listed, n_done + LANES):
+                starts[lane], lengths[lane] = starts[n_done], lengths[n_done]
+            fill_peaks(peaks[n_done:], histogram, starts[n_done:], lengths[n_done:], whole, growth)
+            n_done = n_listed
+    best = 0
+    for at in range(n_done):
+        best = at if peaks[at] > peaks[best] else best
+    for at in range(n_done):
+        drawn[columns[at]] = at == best
 
 
 @routine

@@ -17,6 +17,7 @@ from tabdet.exact.compiler import intrinsic, routine
 from tabdet.exact.primitives import Values
 from tabdet.exact.simd import Vector, address_of, convert
 from tabdet.internals import trailing_zeros
+from tabdet.trees.growth_rules import Growth, in_bag
 
 WORD = 64  # rows in a vector, and bits in a mask of them
 _ONE = np.uint64(1)
@@ -25,6 +26,41 @@ _ONE = np.uint64(1)
 def in_words(n_rows: int) -> int:
     """Round up to a multiple of WORD, as an array of places needs."""
     return -(-n_rows // WORD) * WORD
+
+
+@routine
+def draw_rows(
+    trains: np.ndarray,
+    keys: np.ndarray,
+    growth: Growth,
+    start: int,
+    stop: int,
+    bag: np.ndarray,
+    places: np.ndarray,
+) -> None:
+    """Put the rows in the root, and mark those that the tree learns from."""
+    for row in range(np.uint64(start), np.uint64(stop)):
+        places[row] = 0
+    for first in range(start, stop, WORD):
+        mask, own, own_keys = np.uint64(0), trains[first : min(first + WORD, stop)], keys[first:]
+        if growth.row_threshold == 2**32 and len(own) == WORD:
+            mask = _rows_at(own.view(np.uint8), 0, 1)
+        elif growth.row_threshold == 2**32:
+            for i in range(np.uint64(len(own))):
+                mask |= np.uint64(own[i]) << i
+        else:
+            for i in range(np.uint64(len(own))):
+                mask |= np.uint64(own[i] & in_bag(own_keys[i], growth)) << i
+        bag[first // WORD] = mask
+
+
+@routine
+def is_mostly_drawn(bag: np.ndarray, start: int, stop: int) -> bool:
+    """Whether it is quicker to pass over all of these rows than to list those in the bag."""
+    n_drawn = 0
+    for word in range(start // WORD, stop // WORD):
+        n_drawn += _count_ones(bag[word])
+    return 4 * n_drawn > 3 * (stop - start)
 
 
 @routine
@@ -81,6 +117,11 @@ def _load(context: Any, builder: Any, array_type: Any, array: Any, index: Any) -
 
 def _splat(context: Any, builder: Any, array_type: Any, value: Any) -> Any:
     return convert(context, builder, value, types.int64, Vector(array_type.dtype, WORD))
+
+
+@intrinsic
+def _count_ones(typing: Any, mask: Any) -> Any:
+    return types.int64(types.uint64), lambda context, builder, _, values: builder.ctpop(values[0])
 
 
 @intrinsic

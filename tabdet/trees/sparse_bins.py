@@ -13,6 +13,7 @@ from torch import Tensor
 
 from tabdet.exact.compiler import kernel
 from tabdet.parallel import threads
+from tabdet.trees.bin_kernels import bin_of
 
 _ENTRIES_PER_THREAD = 2**14
 
@@ -63,14 +64,6 @@ def _bin_kernel(
     stop: int,
 ) -> None:
     for column in range(start, stop):
-        own = edges[column]
-        for i in range(firsts[column] - 1, firsts[column + 1]):  # The first turn is for 0.
-            x = np.float64(entries[i]) if i >= firsts[column] else 0.0
-            n_below, step = 0, (len(own) + 1) >> 1
-            while step:
-                n_below += step * (own[np.uint64(n_below + step - 1)] < x)
-                step >>= 1
-            if i >= firsts[column]:
-                bins[i] = (n_below + (x == x)) ^ usual[column]
-            else:
-                usual[column] = n_below + 1
+        usual[column] = bin_of(0.0, edges[column])
+        for i in range(firsts[column], firsts[column + 1]):
+            bins[i] = bin_of(np.float64(entries[i]), edges[column]) ^ usual[column]

@@ -15,7 +15,7 @@ from tabdet.objectives.problem import Data
 from tabdet.parallel import workers
 from tabdet.table import matrix
 from tabdet.table.sparse_matrix import SparseMatrix, as_sparse
-from tabdet.trees.binning import by_row, fill_bins
+from tabdet.trees.bin_kernels import by_row, fill_bins
 from tabdet.trees.categories import training_statistics
 from tabdet.trees.forest import Forest
 from tabdet.trees.grower import BinnedRows, TorchGrower
@@ -87,7 +87,7 @@ class TrainingBins:
             if not isinstance(bins := self._of(member, used, is_alone=True), SparseBins):
                 forest._add_in_turn(bins, own, raw)
                 continue
-            for rows in matrix.spans(raw.shape[2], len(used) // 8):
+            for rows in matrix.spans(raw.shape[2], len(used) // matrix.BINS_IN_A_FLOAT):
                 forest._add_in_turn(bins.dense(rows), own, scores := raw[..., rows].contiguous())
                 raw[..., rows] = scores
 

@@ -170,7 +170,7 @@ def test_the_grower_equals_the_specification(n_threads, share, **shape):
     shape["min_rows"] = min(shape["min_rows"], shape["n_rows"])
     data, *terms = problem(**shape, row_threshold=int(share * 2**32), n_drawn_columns=drawn)
     random, bins = np.random.default_rng(shape["seed"]), data.bins.numpy()
-    usual = random.integers(shape["n_bins"], size=bins.shape[1], dtype=np.uint8)
+    usual = random.integers(data.n_bins.numpy()).astype(np.uint8)
     bins[:] = np.where(random.random(bins.shape) < random.random(len(usual)) ** 3, bins, usual)
     rows = sparse_grower.SparseRows(SparseBins(sparse.csr_array(bins ^ usual), usual), *data[2:])
     trains = torch.arange(len(bins)) % 5 > 0

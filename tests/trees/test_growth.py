@@ -26,7 +26,9 @@ def problem(
     bins = random.integers(
         random.integers(2, size=n_columns), n_bins, (n_rows, n_columns), np.uint8
     )
-    bins[:, -1] = bins[:, 0]  # ties between columns
+    sizes = np.where(np.arange(n_columns) % 3 == 1, max(2, n_bins // 3), n_bins)
+    bins = np.minimum(bins, sizes - 1).astype(np.uint8)
+    bins[:, -1], sizes[-1] = bins[:, 0], n_bins  # ties between columns
     gradient = random.normal(size=n_rows) + np.sin(bins[:, 0].astype(float)) * 2
     derivatives = torch.tensor(
         np.stack([gradient, random.uniform(0.1, 1, n_rows)]), dtype=torch.float32
@@ -35,7 +37,7 @@ def problem(
         torch.tensor(bins),
         torch.tensor(bins.T.copy()),
         rng.mix(torch.arange(n_rows)),
-        torch.full((n_columns,), n_bins),
+        torch.tensor(sizes),
         is_category := torch.tensor(random.random(n_columns) < categories),
         torch.tensor(random.integers(-1, 2, n_columns) * float(constrained)) * ~is_category,
     )
@@ -131,11 +133,11 @@ def test_category_split_is_the_best_subset(grower, seed):
     assert score((raw > raw.min()).numpy()) == pytest.approx(best)
 
 
-@settings(max_examples=100)
+@settings(max_examples=150)
 @given(
     seed=st.integers(0, 999),
     n_rows=st.sampled_from([1, 5, 300, 1024, 9001]),
-    n_columns=st.sampled_from([1, 3, 70]),
+    n_columns=st.sampled_from([1, 3, 10, 70]),
     n_bins=st.sampled_from([2, 8, 9, 256]),
     categories=st.sampled_from([0, 0.5]),
     n_threads=st.sampled_from([1, 2, 5]),
@@ -147,20 +149,25 @@ def test_category_split_is_the_best_subset(grower, seed):
     share=st.sampled_from([0.5, 1.0]),
     max_leaves=st.sampled_from([2, 12, 60]),
     rows_in_cache=st.sampled_from([16, 2**14]),  # Few make waves wide, and blocks many.
+    cells_by_row=st.sampled_from([0, 2**27]),
+    trained=st.sampled_from([2, 5]),
 )
 @pytest.mark.slow
-def test_kernels_equal_the_specification(n_threads, share, rows_in_cache, **shape):
+def test_kernels_equal_the_specification(
+    n_threads, share, rows_in_cache, cells_by_row, trained, **shape
+):
     drawn = {
         "row_threshold": int(share * 2**32),
         "n_drawn_columns": max(1, int(shape["n_columns"] * share)),
     }
     shape["min_rows"] = min(shape["min_rows"], shape["n_rows"])
     inputs = problem(**shape, **drawn)
-    trains = torch.arange(shape["n_rows"]) % 5 > 0
+    trains = torch.arange(shape["n_rows"]) % trained > 0
     expected, expected_raw = grow(TorchGrower, *inputs, trains)
     with (
         threads.limited_to(n_threads),
         patch.object(kernel_grower, "_ROWS_IN_CACHE", rows_in_cache),
+        patch.object(kernel_grower, "_MOST_CELLS_BY_ROW", cells_by_row),
     ):
         tree, raw = grow(KernelGrower, *inputs, trains)
     assert torch.equal(raw, expected_raw)
