@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
+from llvmlite import ir
+from numba import types
 from torch import Tensor
 
-from tabdet.exact.compiler import formula
+from tabdet.exact.compiler import formula, intrinsic
 from tabdet.exact.primitives import Values
-from tabdet.exact.simd import SIMD_WIDTH, load, store
+from tabdet.exact.simd import SIMD_WIDTH, address_of, load, store
 
 
 @formula
@@ -28,6 +32,40 @@ def put(tile: np.ndarray, slot: Values, vector: Values) -> None:
 @formula
 def add(tile: np.ndarray, slot: Values, vector: Values) -> None:
     add_to(tile, slot * SIMD_WIDTH, vector)
+
+
+@intrinsic
+def keep_order(typing: Any) -> Any:
+    """No instruction, but the compiler moves no load or store across it."""
+
+    def codegen(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        builder.fence("acq_rel", 'singlethread')
+
+    return types.void(), codegen
+
+
+@intrinsic
+def transpose(typing: Any, array: Any, index: Any) -> Any:
+    """In place, the square of SIMD_WIDTH vectors that starts at `array[index]`."""
+
+    def codegen(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        lanes, i32 = range(SIMD_WIDTH), ir.IntType(32)
+        vector, order = ir.VectorType(ir.DoubleType(), SIMD_WIDTH), ir.VectorType(i32, SIMD_WIDTH)
+        first = address_of(context, builder, array, *values, vector)
+        addresses = [builder.gep(first, [i32(i)]) for i in lanes]
+        rows = [builder.load(address, align=8) for address in addresses]
+        for bit in (1 << n for n in range(SIMD_WIDTH.bit_length() - 1)):
+            # Swap this bit of each element's row with the same bit of its lane.
+            low = order([SIMD_WIDTH + (j ^ bit) if j & bit else j for j in lanes])
+            high = order([SIMD_WIDTH + j if j & bit else j ^ bit for j in lanes])
+            rows = [
+                builder.shuffle_vector(rows[i & ~bit], rows[i | bit], high if i & bit else low)
+                for i in lanes
+            ]
+        for row, address in zip(rows, addresses, strict=True):
+            builder.store(row, address, align=8)
+
+    return types.void(array, types.intp), codegen
 
 
 def to_tiles(rows: Tensor) -> np.ndarray:

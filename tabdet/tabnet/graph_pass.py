@@ -53,9 +53,10 @@ class _GraphPass(TorchPass):
         super().__init__(program, batch)
         self._graphs = graphs
 
-    def forward(self, weights: Tensor, keeps_tape: bool) -> Tensor:
-        self._recording = self._graphs.recording_for(self.program, self.batch, weights)
-        results = self._recording.forward(self.batch, weights) if self._recording else None
+    def forward(self, weights: Sequence[Tensor], keeps_tape: bool) -> Tensor:
+        stacked = torch.stack(list(weights))
+        self._recording = self._graphs.recording_for(self.program, self.batch, stacked)
+        results = self._recording.forward(self.batch, stacked) if self._recording else None
         if results is None:
             self._recording = None
             return super().forward(weights, keeps_tape)
@@ -74,7 +75,7 @@ class _Recording:
         """Raises a RuntimeError unless the graphs give the bits of a plain pass."""
         plain = TorchPass(program, batch)
         self._unconverged = plain.unconverged = weights.new_zeros((), dtype=torch.bool)
-        results = plain.forward(weights, keeps_tape=True)
+        results = plain.forward(weights.unbind(), keeps_tape=True)
         grids = plain.grids(plain.propagate(results), results.shape[2])
         gradient = plain.weight_gradient(grids)
 
@@ -84,7 +85,7 @@ class _Recording:
         own.unconverged = self._unconverged
 
         def forward(weights: Tensor, *_: Tensor) -> Tensor:
-            return own.forward(weights, keeps_tape=True)
+            return own.forward(weights.unbind(), keeps_tape=True)
 
         self._forward = _Graph(forward, [weights.clone(), X, noise, constants])
         self.propagate = _Graph(own.propagate, [results.clone()])

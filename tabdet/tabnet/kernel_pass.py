@@ -1,8 +1,12 @@
-"""`TorchPass` for the CPU. Threads share out the tiles of all members."""
+"""`TorchPass` for the CPU. Threads share out the tiles of all members.
+
+A thread takes a block of tiles through the whole program, so that its values stay in the cache.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from math import prod
 from threading import Lock
 from typing import NamedTuple, TypeVar
 from weakref import WeakKeyDictionary, finalize
@@ -12,18 +16,23 @@ import torch
 from torch import Tensor
 
 from tabdet.exact.compiler import kernel
+from tabdet.exact.primitives import maximum
 from tabdet.exact.simd import SIMD_WIDTH, splat
 from tabdet.exact.sums import snap
 from tabdet.exact.tiles import get, put
 from tabdet.parallel import threads
-from tabdet.tabnet.linear_kernels import CHUNK, TILES_PER_CHUNK, linear_gradient, round_weights
+from tabdet.tabnet import linear_kernels as products
+from tabdet.tabnet.linear_kernels import CHUNK, INPUTS_PER_CHUNK, PANEL, Scratch
 from tabdet.tabnet.passes import Batch, Pass
+from tabdet.tabnet.placement import Placement
 from tabdet.tabnet.program import LINEAR, LOOKUP, Program
 from tabdet.tabnet.tile_kernels import apply, propagate, table_row
 
 Result = TypeVar("Result")
 
 _SLOTS_PER_THREAD = 2**13
+_MOST_TILES_PER_BLOCK = 8
+_OPERANDS_PER_BLOCK = 2**14  # A layer's rounded inputs for a block should fit the second cache.
 
 # Fresh memory costs a page fault for every 4 KB, which is more than the arithmetic on it. So a
 # training pass hands its arrays on to the next one, for as long as the network lives.
@@ -34,89 +43,130 @@ class _Member(NamedTuple):
     """What the kernels read for one member."""
 
     number: int
-    table: np.ndarray  # `Program.table`
-    slots: np.ndarray  # `Batch.slots`
     weights: np.ndarray
+    grids: np.ndarray  # (layers,): they round the weights
     constants: np.ndarray
+
+
+def free_spare_arrays(program: Program) -> None:
+    _spare_arrays.get(program, []).clear()
+
+
+def training_bytes(program: Program, n_members: int, n_rows: int) -> int:
+    """What a pass over a batch allocates, apart from its results and the weights' gradients."""
+    place, n_tiles = Placement.of(program), -(-n_rows // SIMD_WIDTH)
+    tapes = n_members * n_tiles * place.n_kept * SIMD_WIDTH
+    gradients = _block_size(place, n_tiles) * place.n_gradients * SIMD_WIDTH
+    n_threads = min(threads.available(), n_members * n_tiles)
+    own = gradients + sum(_scratch_sizes(place, n_tiles))
+    return 8 * (tapes + n_threads * own + (n_threads - 1) * program.n_weights)
+
+
+def _block_size(place: Placement, n_tiles: int) -> int:
+    fitting = _OPERANDS_PER_BLOCK // (place.longest_side * SIMD_WIDTH)
+    return max(1, min(max(2, fitting), _MOST_TILES_PER_BLOCK, n_tiles))
+
+
+def _scratch_sizes(place: Placement, n_tiles: int) -> tuple[int, int]:
+    operands = _block_size(place, n_tiles) * place.most_operands * SIMD_WIDTH
+    transposed = min(CHUNK, n_tiles * SIMD_WIDTH) * INPUTS_PER_CHUNK
+    return max(operands, transposed), max(place.longest_side * SIMD_WIDTH, PANEL * CHUNK)
 
 
 class KernelPass(Pass):
     def __init__(self, program: Program, batch: Batch) -> None:
         super().__init__(program, batch)
+        self._place, self._slots = Placement.of(program), batch.slots.numpy()
+        self._n_tiles = -(-batch.X.shape[1] // SIMD_WIDTH)
+        self._block = _block_size(self._place, self._n_tiles)
         self._spare: list[np.ndarray] = []
         self._in_use: list[np.ndarray] = []
         self._lock = Lock()
 
-    def forward(self, weights: Tensor, keeps_tape: bool) -> Tensor:
-        program, batch = self.program, self.batch
-        slots, constants = batch.slots.numpy(), batch.constants.numpy()
+    def forward(self, weights: Sequence[Tensor], keeps_tape: bool) -> Tensor:
+        program, constants = self.program, self.batch.constants.numpy()
         self._members = [
-            _Member(m, program.table, slots, own, constants[m])
-            for m, own in enumerate(weights.numpy())
+            _Member(m, own.detach().contiguous().numpy(), np.empty(len(program.layers)), constants[m])
+            for m, own in enumerate(weights)
         ]
-        n_members, n_rows = len(weights), batch.X.shape[1]
-        self._n_tiles = -(-n_rows // SIMD_WIDTH)
         for member in self._members:
-            round_weights(program.table, member.weights)
-        length = program.n_slots * SIMD_WIDTH
+            products.find_grids(self._place.table, member.weights, member.grids)
         if keeps_tape:
             self._spare = _spare_arrays.pop(program, [])
             finalize(self, _spare_arrays.__setitem__, program, self._in_use)
-            self._tiles = self._empty(n_members, self._n_tiles, length)
-        X, noise, columns = batch.X.numpy(), batch.noise.numpy(), np.array(program.columns)
-        results = np.empty((len(slots), n_members, n_rows))
-
-        def run(m: int, start: int, stop: int) -> None:
-            inputs = X[m % len(X)], columns, noise[m % len(noise)], batch.dropout
-            tiles = self._tiles[m] if keeps_tape else self._empty(1, length)
-            buffers = tiles, np.empty(SIMD_WIDTH, np.int64), self._empty(length)
-            _forward_kernel(self._members[m], inputs, buffers, results, start, stop)
-
-        self._over_tiles(run)
-        return torch.from_numpy(results)
+            self._tiles = self._empty(len(weights), self._n_tiles, self._place.n_kept * SIMD_WIDTH)
+        return torch.from_numpy(self._results(keeps_tape))
 
     def propagate(self, gradient: Tensor) -> Tensor:
-        program, seeds, length = self.program, gradient.numpy(), self._tiles.shape[2]
-        self._gradient_tiles = self._empty(*self._tiles.shape)
+        if self._is_spent:  # An earlier backward pass has written over the tape.
+            self._results(keeps_tape=True)
+        place, seeds, self._is_spent = self._place, gradient.numpy(), True
+        slots, n_layers = place.gradients[self._slots], len(self.program.layers)
 
-        def run(m: int, start: int, stop: int) -> np.ndarray:
-            peaks, first_needed = np.zeros((len(program.layers), 2)), program.first_gradient_slot
-            scratch = self._empty(length), self._empty(length)
-            buffers = self._tiles[m], self._gradient_tiles[m], *scratch
-            _propagate_kernel(self._members[m], first_needed, seeds, buffers, peaks, start, stop)
+        def run(m: int, start: int, stop: int, scratch: Scratch) -> np.ndarray:
+            peaks = np.zeros(n_layers * 2 * SIMD_WIDTH)
+            gradients = self._empty(self._block, place.n_gradients * SIMD_WIDTH)
+            buffers = self._tiles[m], gradients, scratch, peaks
+            _propagate_kernel(place.table, self._members[m], slots, seeds, buffers, start, stop)
+            self._spare.append(gradients)
             return peaks
 
-        peaks = np.zeros((len(self._members), len(program.layers), 2))
+        peaks = np.zeros((len(self._members), n_layers * 2 * SIMD_WIDTH))
         for member, part in self._over_tiles(run):
             np.maximum(peaks[member], part, out=peaks[member])
-        return torch.from_numpy(peaks)
+        return torch.from_numpy(peaks.reshape(-1, n_layers, 2, SIMD_WIDTH).max(3))
 
     def weight_gradient(self, grids: Tensor) -> Tensor:
-        program, grid_array = self.program, grids.numpy()
-        widest = max(op.size for op in program.weighted_ops)
+        grid_array, length = grids.numpy(), self.program.n_weights + SIMD_WIDTH
+        result = (np.empty if self._n_tiles else np.zeros)((len(self._members), length))
 
-        def run(m: int, start: int, stop: int) -> np.ndarray:
-            part = self._empty(program.n_weights + SIMD_WIDTH)
+        def run(m: int, start: int, stop: int, scratch: Scratch) -> np.ndarray | None:
+            part, tiles = self._empty(length) if start else result[m], self._tiles[m, start:stop]
             part.fill(0.0)
-            scratch = self._empty(CHUNK * (SIMD_WIDTH + widest))
-            buffers = self._tiles[m, start:stop], self._gradient_tiles[m, start:stop], scratch
-            _weight_gradient_kernel(self._members[m], buffers, grid_array[m], part)
-            return part[:-SIMD_WIDTH]
+            member = self._members[m]
+            _weight_gradient_kernel(self._place.table, member, tiles, grid_array[m], part, scratch)
+            return part if start else None
 
-        result = np.zeros((len(self._members), program.n_weights))
         for member, part in self._over_tiles(run):
-            result[member] += part
-        return torch.from_numpy(result)
+            if part is not None:
+                result[member] += part
+        return torch.from_numpy(result[:, :-SIMD_WIDTH])
 
-    def _over_tiles(self, task: Callable[[int, int, int], Result]) -> list[tuple[int, Result]]:
-        """Call `task(member, start, stop)` on ranges that cover every member's tiles."""
+    def _results(self, keeps_tape: bool) -> np.ndarray:
+        place, batch, self._is_spent = self._place, self.batch, False
+        X, noise, slots = batch.X.numpy(), batch.noise.numpy(), place.values[self._slots]
+        needs_entropy = batch.reads_entropy and self.program.entropy in self._slots
+        table = place.table if needs_entropy else place.table_without_entropy
+        results = np.empty((len(slots), len(self._members), X.shape[1]))
+
+        def run(m: int, start: int, stop: int, scratch: Scratch) -> None:
+            inputs = X[m % len(X)], place.columns, noise[m % len(noise)], batch.dropout
+            shape = self._block, place.n_values * SIMD_WIDTH
+            tiles = self._tiles[m, start:stop] if keeps_tape else self._empty(*shape)
+            buffers = tiles, np.empty((self._block, SIMD_WIDTH), np.int64), scratch
+            _forward_kernel(table, self._members[m], inputs, buffers, slots, results, start, stop)
+            if not keeps_tape:
+                self._spare.append(tiles)
+
+        self._over_tiles(run)
+        return results
+
+    def _over_tiles(
+        self, task: Callable[[int, int, int, Scratch], Result]
+    ) -> list[tuple[int, Result]]:
+        """Call `task(member, start, stop, scratch)` on ranges that cover every member's tiles."""
         n_tiles = self._n_tiles
+        n_operands, n_panel = _scratch_sizes(self._place, n_tiles)
 
         def run(start: int, stop: int) -> list[tuple[int, Result]]:
-            return [
-                (m, task(m, max(start - m * n_tiles, 0), min(stop - m * n_tiles, n_tiles)))
+            both = self._empty(n_operands + n_panel)
+            scratch = both[:n_operands], both[n_operands:]
+            results = [
+                (m, task(m, max(start - m * n_tiles, 0), min(stop - m * n_tiles, n_tiles), scratch))
                 for m in range(start // n_tiles, -(-stop // n_tiles))
             ]
+            self._spare.append(both)
+            return results
 
         if not n_tiles:
             return []
@@ -127,84 +177,122 @@ class KernelPass(Pass):
     def _empty(self, *shape: int) -> np.ndarray:
         with self._lock:
             shapes = [array.shape for array in self._spare]
-            if shape in shapes:
-                array = self._spare.pop(shapes.index(shape))
-            else:  # Through torch, which aligns to a cache line.
-                array = torch.empty(shape, dtype=torch.float64, device="cpu").numpy()
-            self._in_use.append(array)
+            array = self._spare.pop(shapes.index(shape)) if shape in shapes else _aligned(shape)
+            if not any(array is each for each in self._in_use):
+                self._in_use.append(array)
         return array
+
+
+def _aligned(shape: tuple[int, ...]) -> np.ndarray:
+    """To a cache line. From NumPy, which asks for huge pages, and zeroed so that the spare rows
+    of a panel hold no denormals."""
+    memory = np.zeros(prod(shape) + 8)
+    start = -memory.ctypes.data % 64 // 8
+    return memory[start : start + prod(shape)].reshape(shape)
 
 
 @kernel
 def _forward_kernel(
-    member: _Member, inputs: tuple, buffers: tuple, results: np.ndarray, start: int, stop: int
+    table: np.ndarray,
+    member: _Member,
+    inputs: tuple,
+    buffers: tuple,
+    slots: np.ndarray,
+    results: np.ndarray,
+    start: int,
+    stop: int,
 ) -> None:
-    m, table, slots, weights, constants = member
+    """`all_tiles` are those from start to stop, or else a block's, which are used again."""
+    m, weights, grids, constants = member
     X, columns, noise, dropout = inputs
-    tiles, tile_noise, scratch = buffers
-    for t in range(start, stop):
-        tile = tiles[t % len(tiles)]
-        for i in range(SIMD_WIDTH):
-            row = min(t * SIMD_WIDTH + i, len(X) - 1)  # Pad with the last row: no maximum changes.
-            tile_noise[i] = noise[row]
-            for slot in range(len(columns)):
-                tile[slot * SIMD_WIDTH + i] = X[row, columns[slot]]
+    all_tiles, tile_noise, scratch = buffers
+    for first in range(start, stop, len(tile_noise)):
+        at = (first - start) % len(all_tiles)
+        tiles = all_tiles[at : at + min(len(tile_noise), stop - first)]
+        for t in range(len(tiles)):
+            for i in range(SIMD_WIDTH):
+                # Pad with the last row, so that no maximum changes.
+                row = min((first + t) * SIMD_WIDTH + i, len(X) - 1)
+                tile, cells, tile_noise[t, i] = tiles[t], X[row], noise[row]
+                for slot in range(len(columns)):
+                    tile[np.uint64(slot * SIMD_WIDTH + i)] = cells[np.uint64(columns[slot])]
         for op in table:
-            apply(op, tile, weights, constants, tile_noise, dropout, scratch)
-        for result in range(len(slots)):
-            for i in range(min(SIMD_WIDTH, len(X) - t * SIMD_WIDTH)):
-                value = tile[slots[result] * SIMD_WIDTH + i]
-                results[result, m, t * SIMD_WIDTH + i] = value + 0.0
+            if op.kind == LINEAR:
+                products.linear(op, tiles, weights, grids[op.layer], scratch)
+            else:
+                for t in range(len(tiles)):
+                    apply(op, tiles[t], weights, constants, tile_noise[t], dropout)
+        for t in range(len(tiles)):
+            row = (first + t) * SIMD_WIDTH
+            for result in range(len(slots)):
+                for i in range(min(SIMD_WIDTH, len(X) - row)):
+                    results[result, m, row + i] = tiles[t, slots[result] * SIMD_WIDTH + i] + 0.0
 
 
 @kernel
 def _propagate_kernel(
+    table: np.ndarray,
     member: _Member,
-    first_needed: int,
+    slots: np.ndarray,
     seeds: np.ndarray,
     buffers: tuple,
-    peaks: np.ndarray,
     start: int,
     stop: int,
 ) -> None:
-    """`gradients` stays in the cache. Only the layers' outputs are copied to `gradient_tiles`."""
-    m, table, slots, weights, constants = member
-    tiles, gradient_tiles, gradients, scratch = buffers
-    for t in range(start, stop):
-        tile = tiles[t]
-        for slot in range(first_needed, len(tile) // SIMD_WIDTH):
-            put(gradients, slot, splat(0.0))
-        for result in range(len(slots)):
-            for i in range(min(SIMD_WIDTH, seeds.shape[2] - t * SIMD_WIDTH)):
-                gradients[slots[result] * SIMD_WIDTH + i] = seeds[result, m, t * SIMD_WIDTH + i]
+    """`peaks` is a tile with two slots for each layer: for its inputs, and its output gradients."""
+    m, weights, grids, constants = member
+    all_tiles, block, scratch, peaks = buffers
+    for first in range(start, stop, len(block)):
+        tiles = all_tiles[first : min(first + len(block), stop)]
+        gradients = block[: len(tiles)]
+        for t in range(len(tiles)):
+            own, row = gradients[t], (first + t) * SIMD_WIDTH
+            for slot in range(len(own) // SIMD_WIDTH):
+                put(own, slot, splat(0.0))
+            for result in range(len(slots)):
+                for i in range(min(SIMD_WIDTH, seeds.shape[2] - row)):
+                    own[slots[result] * SIMD_WIDTH + i] = seeds[result, m, row + i]
         for index in range(len(table) - 1, -1, -1):
             op = table[index]
-            propagate(op, tile, gradients, weights, constants, first_needed, scratch)
-            if op.layer >= 0:
-                for slot in range(op.target, op.target + op.groups * op.size):
-                    put(gradient_tiles[t], slot, get(gradients, slot))
-                for i in range(op.saved * SIMD_WIDTH, (op.saved + 1) * SIMD_WIDTH):
-                    if op.kind == LINEAR:
-                        peaks[op.layer, 0] = max(peaks[op.layer, 0], tile[i])
-                    peaks[op.layer, 1] = max(peaks[op.layer, 1], gradients[i])
+            if op.layer < 0:
+                for t in range(len(tiles)):
+                    propagate(op, tiles[t], gradients[t], constants)
+                continue
+            count, goes_on = op.groups * op.size, op.kind == LINEAR and op.d_source >= 0
+            for t in range(len(tiles)):
+                tile = tiles[t]
+                if op.d_target >= 0:  # Or else a gate has put them there.
+                    for i in range(count):
+                        put(tile, op.deltas + i, get(gradients[t], op.d_target + i))
+                if goes_on:
+                    peak = products.round_rows(op, tile, op.deltas, count, scratch[0], t * count)
+                else:
+                    peak = products.peak_of(tile, op.deltas, count)
+                put(peaks, 2 * op.layer + 1, maximum(peak, get(peaks, 2 * op.layer + 1)))
+                if op.kind == LINEAR:
+                    put(peaks, 2 * op.layer, maximum(get(tile, op.saved), get(peaks, 2 * op.layer)))
+            if goes_on:
+                products.linear_backward(op, gradients, weights, grids[op.layer], scratch)
 
 
 @kernel
 def _weight_gradient_kernel(
-    member: _Member, buffers: tuple, grids: np.ndarray, result: np.ndarray
+    table: np.ndarray,
+    member: _Member,
+    all_tiles: np.ndarray,
+    grids: np.ndarray,
+    result: np.ndarray,
+    scratch: Scratch,
 ) -> None:
-    table, constants = member.table, member.constants
-    tiles, gradient_tiles, scratch = buffers
-    for start in range(0, len(tiles), TILES_PER_CHUNK):
-        stop = min(start + TILES_PER_CHUNK, len(tiles))
-        for op in table:
-            if op.kind == LINEAR:
-                chunk, gradients = tiles[start:stop], gradient_tiles[start:stop]
-                linear_gradient(op, chunk, gradients, grids[op.layer], result, scratch)
-            elif op.kind == LOOKUP:
-                for t in range(start, stop):
-                    for row in range(SIMD_WIDTH):
-                        first = table_row(op, tiles[t], constants, row)
-                        for i in range(op.size):
-                            delta = gradient_tiles[t, (op.target + i) * SIMD_WIDTH + row]
-                            result[first + i] += snap(delta, grids[op.layer, 1])
+    for op in table:
+        if op.kind == LINEAR:
+            for start in range(0, len(all_tiles), CHUNK // SIMD_WIDTH):
+                tiles = all_tiles[start : start + CHUNK // SIMD_WIDTH]
+                products.linear_gradient(op, tiles, grids[op.layer], result, scratch)
+        elif op.kind == LOOKUP:
+            for t in range(len(all_tiles)):
+                for row in range(SIMD_WIDTH):
+                    first = table_row(op, all_tiles[t], member.constants, row)
+                    for i in range(op.size):
+                        delta = all_tiles[t, (op.deltas + i) * SIMD_WIDTH + row]
+                        result[first + i] += snap(delta, grids[op.layer, 1])

@@ -1,7 +1,8 @@
 """Exact matrix products on tiles, for the CPU.
 
-A tile is a flat tape for SIMD_WIDTH rows. Each slot is a SIMD vector over those rows, so every
-operation is vectorised and a whole network's values stay in the cache.
+A tile is a flat tape for SIMD_WIDTH rows, in which each slot is a SIMD vector over those rows.
+Every product rounds a few rows of one operand into a `panel`, which stays in the fastest cache
+while all of the other operand passes by. So no rounded copy of the weights is kept.
 """
 
 from __future__ import annotations
@@ -10,141 +11,198 @@ from typing import Any
 
 import numpy as np
 
-from tabdet.exact.compiler import kernel, routine
-from tabdet.exact.primitives import MAGNITUDE_BITS, absolute, from_bits, maximum, to_bits
-from tabdet.exact.simd import SIMD_WIDTH, add_product, element, load, splat, store
+from tabdet.exact.compiler import formula, kernel, routine
+from tabdet.exact.primitives import MAGNITUDE_BITS, Values, absolute, from_bits, maximum, to_bits
+from tabdet.exact.simd import SIMD_WIDTH, add_product, horizontal_sum, load, prefetch, splat, store
 from tabdet.exact.sums import rounder, snap
-from tabdet.exact.tiles import add_to, get, put
+from tabdet.exact.tiles import add_to, get, keep_order, put, transpose
 from tabdet.tabnet.program import LINEAR
 
-TILES_PER_CHUNK = 16  # of rows whose products are added to the weights' gradient at once
-CHUNK = TILES_PER_CHUNK * SIMD_WIDTH
+PANEL = 6  # sums that run at once, which fills AVX2's registers
+CHUNK = 128  # rows whose products are added to the weights' gradient at once
+INPUTS_PER_CHUNK = 192
 
-Record = Any  # an `Op`, as a row of `Program.table`
+Record = Any  # a row of `Placement.table`
+Scratch = tuple[np.ndarray, np.ndarray]  # for the rounded operand that passes by, and the panel
 
 
-@routine
-def _add_product(
-    out: np.ndarray,
-    out_step: int,
-    a: np.ndarray,
-    a_step: int,
-    a_inner_step: int,
-    b: np.ndarray,
-    size: int,
-    inner: int,
-) -> None:
-    """For i < size: out[i * out_step] += sum over k of a[i * a_step + k * a_inner_step] * b[k].
+@formula
+def _panel_size(n_left: int) -> int:
+    """Four sums also keep the processor busy, and waste less at the end."""
+    return min(4, n_left) if n_left <= 8 and n_left != 5 and n_left != 6 else min(PANEL, n_left)
 
-    `out` and `b` are flat arrays of vectors. Six sums run at once, which fills AVX2's registers.
+
+@formula
+def _sums(a: np.ndarray, steps: Any, b: np.ndarray, at: int, inner: int, count: int) -> Any:
+    """For i < count: the sum over k of a[i * steps[0] + k * steps[1]] * (vector k from b[at]).
+
+    It reads 4 or PANEL rows of `a`, and the spare sums mean nothing.
     """
-    for i in range(0, size, 6):
-        last = (size - 1) * a_step  # Spare sums repeat the last one, and are dropped.
-        a0, a1 = a[i * a_step :], a[min((i + 1) * a_step, last) :]
-        a2, a3 = a[min((i + 2) * a_step, last) :], a[min((i + 3) * a_step, last) :]
-        a4, a5 = a[min((i + 4) * a_step, last) :], a[min((i + 5) * a_step, last) :]
-        s0 = s1 = s2 = s3 = s4 = s5 = splat(0.0)
+    s0 = s1 = s2 = s3 = s4 = s5 = splat(0.0)
+    step = np.uint64(steps[0])
+    i2, i3, i4, i5 = step + step, np.uint64(3) * step, np.uint64(4) * step, np.uint64(5) * step
+    if count > 4:
         for k in range(inner):
-            vector, at = load(b, k * SIMD_WIDTH), np.uint64(k * a_inner_step)
-            s0, s1 = add_product(s0, a0[at], vector), add_product(s1, a1[at], vector)
-            s2, s3 = add_product(s2, a2[at], vector), add_product(s3, a3[at], vector)
-            s4, s5 = add_product(s4, a4[at], vector), add_product(s5, a5[at], vector)
-        add_to(out, i * out_step, s0)
-        if i + 1 < size:
-            add_to(out, (i + 1) * out_step, s1)
-        if i + 2 < size:
-            add_to(out, (i + 2) * out_step, s2)
-        if i + 3 < size:
-            add_to(out, (i + 3) * out_step, s3)
-        if i + 4 < size:
-            add_to(out, (i + 4) * out_step, s4)
-        if i + 5 < size:
-            add_to(out, (i + 5) * out_step, s5)
+            x, i = load(b, at + k * SIMD_WIDTH), np.uint64(k * steps[1])
+            s0, s1 = add_product(s0, a[i], x), add_product(s1, a[i + step], x)
+            s2, s3 = add_product(s2, a[i + i2], x), add_product(s3, a[i + i3], x)
+            s4, s5 = add_product(s4, a[i + i4], x), add_product(s5, a[i + i5], x)
+            keep_order()  # Or LLVM unrolls, loads early and spills sums, at half the speed.
+    else:
+        for k in range(inner):
+            x, i = load(b, at + k * SIMD_WIDTH), np.uint64(k * steps[1])
+            s0, s1 = add_product(s0, a[i], x), add_product(s1, a[i + step], x)
+            s2, s3 = add_product(s2, a[i + i2], x), add_product(s3, a[i + i3], x)
+    return s0, s1, s2, s3, s4, s5
 
 
-@routine
-def save_peak(tile: np.ndarray, start: int, count: int, saved: int) -> None:
+@formula
+def _add_sums(out: np.ndarray, at: int, step: int, sums: Any, count: int) -> None:
+    add_to(out, at, sums[0])
+    if count > 1:
+        add_to(out, at + step, sums[1])
+    if count > 2:
+        add_to(out, at + 2 * step, sums[2])
+    if count > 3:
+        add_to(out, at + 3 * step, sums[3])
+    if count > 4:
+        add_to(out, at + 4 * step, sums[4])
+    if count > 5:
+        add_to(out, at + 5 * step, sums[5])
+
+
+@formula
+def _fetch(array: np.ndarray, start: int, count: int) -> None:
+    for at in range(start, start + count, 8):  # A cache line holds 8.
+        prefetch(array, at)
+
+
+@formula
+def peak_of(tile: np.ndarray, start: int, count: int) -> Values:
     peak = splat(0.0)
     for i in range(count):
         peak = maximum(absolute(get(tile, start + i)), peak)
-    put(tile, saved, peak)
+    return peak
 
 
-@routine
-def _round_rows(op: Record, tile: np.ndarray, start: int, count: int, out: np.ndarray) -> None:
-    save_peak(tile, start, count, op.saved)
-    grid = rounder(get(tile, op.saved), op.bits)
+@formula
+def round_rows(op: Record, tile: np.ndarray, start: int, count: int, out: Any, at: int) -> Values:
+    """Into `out`, from slot `at`. Returns each row's largest magnitude."""
+    peak = peak_of(tile, start, count)
+    grid = rounder(peak, op.bits)
     for i in range(count):
-        put(out, i, snap(get(tile, start + i), grid))
+        put(out, at + i, snap(get(tile, start + i), grid))
+    return peak
 
 
 @routine
-def linear(op: Record, tile: np.ndarray, weights: np.ndarray, scratch: np.ndarray) -> None:
-    _round_rows(op, tile, op.source, op.groups * op.width, scratch)
-    for i in range(op.groups * op.size):
-        put(tile, op.target + i, splat(weights[op.bias + i]))
+def linear(
+    op: Record, tiles: np.ndarray, weights: np.ndarray, grid: float, scratch: Scratch
+) -> None:
+    x, panel = scratch
+    width, size, target, n_inputs = op.width, op.size, op.target, op.groups * op.width
+    for t in range(len(tiles)):
+        put(tiles[t], op.saved, round_rows(op, tiles[t], op.source, n_inputs, x, t * n_inputs))
     for group in range(op.groups):
-        out = tile[(op.target + group * op.size) * SIMD_WIDTH :]
-        matrix = weights[op.weights + group * op.size * op.width :]
-        x = scratch[group * op.width * SIMD_WIDTH :]
-        _add_product(out, SIMD_WIDTH, matrix, op.width, 1, x, op.size, op.width)
+        unit, stop = group * size, (group + 1) * size
+        while unit < stop:
+            count, first = _panel_size(stop - unit), np.uint64(op.weights + unit * width)
+            for i in range(np.uint64(count * width)):
+                panel[i] = snap(weights[first + i], grid)
+            share = -(-PANEL * width // len(tiles))
+            for t in range(len(tiles)):
+                tile, at = tiles[t], (t * n_inputs + group * width) * SIMD_WIDTH
+                _fetch(weights, op.weights + (unit + count) * width + t * share, share)
+                for own in range(unit, unit + count):
+                    put(tile, target + own, splat(weights[np.uint64(op.bias + own)]))
+                sums = _sums(panel, (width, 1), x, at, width, count)
+                _add_sums(tile, (target + unit) * SIMD_WIDTH, SIMD_WIDTH, sums, count)
+            unit += count
 
 
 @routine
-def linear_backward(op: Record, tile: np.ndarray, weights: np.ndarray, scratch: np.ndarray) -> None:
-    """On a tile of gradients."""
-    _round_rows(op, tile, op.target, op.groups * op.size, scratch)
-    for group in range(op.groups):
-        out = tile[(op.source + group * op.width) * SIMD_WIDTH :]
-        matrix = weights[op.weights + group * op.size * op.width :]
-        delta = scratch[group * op.size * SIMD_WIDTH :]
-        _add_product(out, SIMD_WIDTH, matrix, 1, op.width, delta, op.width, op.size)
+def linear_backward(
+    op: Record, gradients: np.ndarray, weights: np.ndarray, grid: float, scratch: Scratch
+) -> None:
+    """For a layer of one group, whose rounded output gradients are in `scratch`, tile by tile."""
+    deltas, panel = scratch
+    width, size, column = op.width, op.size, 0
+    has_room = op.bias + SIMD_WIDTH <= len(weights)  # to load a whole vector at the matrix's end
+    while column < width:
+        count, first = _panel_size(width - column), op.weights + column
+        if has_room:
+            for k in range(size):
+                put(panel, k, snap(load(weights, first + k * width), grid))
+        else:
+            for k in range(size):
+                for i in range(count):
+                    panel[k * SIMD_WIDTH + i] = snap(weights[first + k * width + i], grid)
+        for t in range(len(gradients)):
+            sums = _sums(panel, (1, SIMD_WIDTH), deltas, t * size * SIMD_WIDTH, size, count)
+            _add_sums(gradients[t], (op.d_source + column) * SIMD_WIDTH, SIMD_WIDTH, sums, count)
+        column += count
 
 
 @routine
 def linear_gradient(
-    op: Record,
-    tiles: np.ndarray,
-    gradient_tiles: np.ndarray,
-    grids: np.ndarray,
-    result: np.ndarray,
-    scratch: np.ndarray,
+    op: Record, tiles: np.ndarray, grids: np.ndarray, result: np.ndarray, scratch: Scratch
 ) -> None:
     """Add a chunk of tiles to the gradient of a layer. `result` has SIMD_WIDTH spare entries."""
+    x, panel = scratch
+    width, size, deltas, grid = op.width, op.size, op.deltas, grids[1]
     n_rows = len(tiles) * SIMD_WIDTH
-    panel, deltas = scratch[: CHUNK * SIMD_WIDTH], scratch[CHUNK * SIMD_WIDTH :]
     for group in range(op.groups):
-        for i in range(op.size):
-            unit, total = group * op.size + i, splat(0.0)
-            for t in range(len(tiles)):
-                delta = snap(get(gradient_tiles[t], op.target + unit), grids[1])
-                store(deltas, i * n_rows + t * SIMD_WIDTH, delta)
-                total += delta
-            for row in range(SIMD_WIDTH):
-                result[op.bias + unit] += element(total, row)
-        # This product sums over rows, so transpose SIMD_WIDTH inputs at a time into `panel`.
-        for first in range(0, op.width, SIMD_WIDTH):
-            for t in range(len(tiles)):
-                for j in range(SIMD_WIDTH):
-                    x = splat(0.0)
-                    if first + j < op.width:
-                        x = snap(get(tiles[t], op.source + group * op.width + first + j), grids[0])
-                    for row in range(SIMD_WIDTH):
-                        panel[np.uint64((t * SIMD_WIDTH + row) * SIMD_WIDTH + j)] = element(x, row)
-            out = result[op.weights + group * op.size * op.width + first :]
-            _add_product(out, op.width, deltas, n_rows, 1, panel, op.size, n_rows)
+        for first in range(0, width, INPUTS_PER_CHUNK):
+            n_inputs = min(INPUTS_PER_CHUNK, width - first)
+            _transpose_inputs(tiles, op.source + group * width + first, n_inputs, grids[0], x)
+            unit, stop = group * size, (group + 1) * size
+            while unit < stop:
+                count = _panel_size(stop - unit)
+                for i in range(count):
+                    total = splat(0.0)
+                    for t in range(len(tiles)):
+                        delta = snap(get(tiles[t], deltas + unit + i), grid)
+                        store(panel, i * CHUNK + t * SIMD_WIDTH, delta)
+                        total += delta
+                    if first == 0:
+                        result[op.bias + unit + i] += horizontal_sum(total)
+                n_fetched, share = 0, -(-n_rows // n_inputs)
+                for column in range(0, n_inputs, SIMD_WIDTH):
+                    # The next panel comes from main memory, a few tiles at a time.
+                    for t in range(n_fetched, min(n_fetched + share, len(tiles))):
+                        _fetch(tiles[t], (deltas + unit + count) * SIMD_WIDTH, PANEL * SIMD_WIDTH)
+                    n_fetched += share
+                    at = op.weights + unit * width + first + column
+                    for i in range(count):
+                        prefetch(result, at + i * width + SIMD_WIDTH)
+                    sums = _sums(panel, (CHUNK, 1), x, column * n_rows, n_rows, count)
+                    _add_sums(result, at, width, sums, count)
+                unit += count
+
+
+@routine
+def _transpose_inputs(
+    tiles: np.ndarray, start: int, count: int, grid: float, out: np.ndarray
+) -> None:
+    """To (runs of SIMD_WIDTH slots, rows, SIMD_WIDTH), rounded and filled up with zeros."""
+    for t in range(len(tiles)):
+        tile, ahead = tiles[t], tiles[min(t + 1, len(tiles) - 1)]
+        for first in range(0, count, SIMD_WIDTH):
+            at = first * len(tiles) + t * SIMD_WIDTH
+            _fetch(ahead, (start + first) * SIMD_WIDTH, SIMD_WIDTH * SIMD_WIDTH)
+            for i in range(SIMD_WIDTH):
+                x = snap(get(tile, start + first + i), grid) if first + i < count else splat(0.0)
+                put(out, at + i, x)
+            transpose(out, at * SIMD_WIDTH)
 
 
 @kernel
-def round_weights(table: np.ndarray, weights: np.ndarray) -> None:
-    """In place, for one member. Layers are numbered in the order of their first use."""
+def find_grids(table: np.ndarray, weights: np.ndarray, grids: np.ndarray) -> None:
+    """Each matrix's rounding constant. Layers are numbered in the order of their first use."""
     newest_layer = -1
     for op in table:
         if op.kind == LINEAR and op.layer > newest_layer:
             newest_layer, peak = op.layer, 0
-            entries = range(np.uint64(op.weights), np.uint64(op.bias))
-            for i in entries:
+            for i in range(np.uint64(op.weights), np.uint64(op.bias)):
                 peak = max(peak, to_bits(weights[i]) & MAGNITUDE_BITS)
-            grid = rounder(from_bits(peak), op.bits)
-            for i in entries:
-                weights[i] = snap(weights[i], grid)
+            grids[op.layer] = rounder(from_bits(peak), op.bits)

@@ -201,6 +201,7 @@ class TabNet(Model):
         dropout: float = 0.0,
         group: ProcessGroup | None = None,
         graphs: Graphs | None = None,
+        reads_entropy: bool = True,
     ) -> Tensor:
         """(slots, members, rows) for blocks of (first slot, count).
 
@@ -211,7 +212,7 @@ class TabNet(Model):
         slots = torch.tensor([start + i for start, n in blocks for i in range(n)], device=X.device)
         noise = X.new_zeros(1, X.shape[1], dtype=torch.int64) if noise is None else noise
         constants = self.constants[list(weights)]
-        batch = Batch(X.contiguous(), noise, Dropout.at(dropout), constants, slots)
+        batch = Batch(X.contiguous(), noise, Dropout.at(dropout), constants, slots, reads_entropy)
         tensors = list(weights.values())
         learns = torch.is_grad_enabled() and any(each.requires_grad for each in (X, *tensors))
         if self.arithmetic == "native":
@@ -225,4 +226,4 @@ class TabNet(Model):
         run = SharedPass(kind, self._program, batch, group) if group else kind(self._program, batch)
         if learns:
             return Run.apply(run, *tensors)
-        return run.forward(torch.stack(tensors).detach(), keeps_tape=False)
+        return run.forward([each.detach() for each in tensors], keeps_tape=False)

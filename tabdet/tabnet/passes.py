@@ -7,7 +7,7 @@ taken from the whole batch, so the result is the same however rows are ordered o
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -29,6 +29,7 @@ class Batch(NamedTuple):
     dropout: Dropout
     constants: Tensor  # (members, constants)
     slots: Tensor  # (results,): which slots to return
+    reads_entropy: bool = True  # If not, its result may be wrong, though its gradient counts.
 
 
 class Pass(ABC):
@@ -36,8 +37,8 @@ class Pass(ABC):
         self.program, self.batch = program, batch
 
     @abstractmethod
-    def forward(self, weights: Tensor, keeps_tape: bool) -> Tensor:
-        """Weights (members, weights), which may be overwritten, to (results, members, rows)."""
+    def forward(self, weights: Sequence[Tensor], keeps_tape: bool) -> Tensor:
+        """Each member's weights, which must not change before `backward`, to (results, members, rows)."""
 
     @abstractmethod
     def propagate(self, gradient: Tensor) -> Tensor:
@@ -67,8 +68,8 @@ class SharedPass(Pass):
         X, noise = (part[:, self._own].contiguous() for part in (batch.X, batch.noise))
         self._part = kind(program, batch._replace(X=X, noise=noise)) if X.shape[1] else None
 
-    def forward(self, weights: Tensor, keeps_tape: bool) -> Tensor:
-        results = weights.new_zeros(len(self.batch.slots), len(weights), self.batch.X.shape[1])
+    def forward(self, weights: Sequence[Tensor], keeps_tape: bool) -> Tensor:
+        results = self.batch.X.new_zeros(len(self.batch.slots), len(weights), self.batch.X.shape[1])
         if self._part:
             results[..., self._own] = self._part.forward(weights, keeps_tape)
         return self._group.reduce(results)
@@ -80,19 +81,22 @@ class SharedPass(Pass):
         return self._group.reduce(peaks, takes_maximum=True)
 
     def weight_gradient(self, grids: Tensor) -> Tensor:
-        nothing = grids.new_zeros(len(grids), self.program.n_weights)
-        return self._group.reduce(self._part.weight_gradient(grids) if self._part else nothing)
+        if self._part:
+            return self._group.reduce(self._part.weight_gradient(grids).contiguous())
+        return self._group.reduce(grids.new_zeros(len(grids), self.program.n_weights))
 
 
 class Run(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, run: Pass, *weights: Tensor) -> Tensor:
         ctx.run = run
-        return run.forward(torch.stack(weights), keeps_tape=True)
+        ctx.save_for_backward(*weights)
+        return run.forward(weights, keeps_tape=True)
 
     @staticmethod
     @first_order
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        _ = ctx.saved_tensors  # This raises if the weights have changed.
         return None, *ctx.run.backward(gradient.contiguous())
 
 
@@ -103,9 +107,9 @@ class TorchPass(Pass):
         super().__init__(program, batch)
         self._columns = torch.tensor(program.columns, device=batch.X.device)
 
-    def forward(self, weights: Tensor, keeps_tape: bool) -> Tensor:
+    def forward(self, weights: Sequence[Tensor], keeps_tape: bool) -> Tensor:
         program, batch = self.program, self.batch
-        self._weights = reference.round_weights(program, weights)
+        self._weights = reference.round_weights(program, torch.stack(list(weights)))
         self._tapes = []
         step = max(1, batch.X.shape[1] if keeps_tape else _SLOTS_PER_CHUNK // program.n_slots)
         results = []

@@ -144,8 +144,6 @@ class Program:
         code_size = 2 + N_PIECES if width else 1
         peaks = self._slots(len(self.categories))  # Set aside, to keep the embedding contiguous.
         embedded = self._add(CODE, code_size, 0, groups=n_numbers, constants=0)
-        # No gradient is needed before this slot.
-        self.first_gradient_slot = self.n_slots if width else embedded
         if width and n_numbers:
             embedded = self._linear("numbers", embedded, code_size, width, n_numbers)
         for position, column in enumerate(self.categories):

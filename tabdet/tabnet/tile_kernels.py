@@ -1,4 +1,4 @@
-"""The operations of `reference`, forward and backward, on one tile of rows."""
+"""The operations of `reference` but for its matrix products, forward and backward, on one tile."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from tabdet.exact.tiles import add, get, put
 from tabdet.tabnet import formulas
 from tabdet.tabnet import program as ops
 from tabdet.tabnet.formulas import Dropout, entropy_slope, kept, piece, soft_clip
-from tabdet.tabnet.linear_kernels import Record, linear, linear_backward, save_peak
+from tabdet.tabnet.linear_kernels import Record
 from tabdet.tabnet.program import COLUMN_CONSTANTS, MEAN, MEDIAN, N_PIECES, PIECES, SPREAD
 
 
@@ -25,12 +25,9 @@ def apply(
     constants: np.ndarray,
     noise: np.ndarray,
     dropout: Dropout,
-    scratch: np.ndarray,
 ) -> None:
     kind, source, other, target, factor = op.kind, op.source, op.other, op.target, op.factor
-    if kind == ops.LINEAR:
-        linear(op, tile, weights, scratch)
-    elif kind == ops.GATE:
+    if kind == ops.GATE:
         _gate(op, tile, noise, dropout)
     elif kind in (ops.SPARSEMAX, ops.ENTMAX):
         _mask(op, tile)
@@ -67,58 +64,46 @@ def apply(
 
 
 @routine
-def propagate(
-    op: Record,
-    tile: np.ndarray,
-    gradients: np.ndarray,
-    weights: np.ndarray,
-    constants: np.ndarray,
-    first_needed: int,
-    scratch: np.ndarray,
-) -> None:
-    kind, source, other, target, factor = op.kind, op.source, op.other, op.target, op.factor
-    if kind == ops.LINEAR and source >= first_needed:
-        linear_backward(op, gradients, weights, scratch)
-    elif kind in (ops.LINEAR, ops.LOOKUP):
-        save_peak(gradients, target, op.groups * op.size, op.saved)
-    elif kind == ops.GATE:
-        size, saved = op.size, op.saved
+def propagate(op: Record, tile: np.ndarray, gradients: np.ndarray, constants: np.ndarray) -> None:
+    kind, source, other, size, factor = op.kind, op.source, op.other, op.size, op.factor
+    d_source, d_other, d_target = op.d_source, op.d_other, op.d_target
+    if kind == ops.GATE:
         for i in range(size):
-            g = get(gradients, target + i)
+            g = get(gradients, d_target + i)
             if other >= 0:
                 g = g * SQRT_HALF
-                add(gradients, other + i, g)
-            add(gradients, source + i, g * get(tile, saved + i))
-            add(gradients, source + size + i, g * get(tile, saved + size + i))
+                put(gradients, d_other + i, g)
+            put(tile, source + i, g * get(tile, source + i))
+            put(tile, source + size + i, g * get(tile, source + size + i))
     elif kind in (ops.SPARSEMAX, ops.ENTMAX):
         _mask_backward(op, tile, gradients)
     elif kind == ops.SELECT:
         for group in range(op.groups):
             scale, total = get(tile, other + group) * factor, splat(0.0)
-            for i in range(group * op.size, (group + 1) * op.size):
-                g = get(gradients, target + i)
-                add(gradients, source + i, g * scale)
+            for i in range(group * size, (group + 1) * size):
+                g = get(gradients, d_target + i)
+                add(gradients, d_source + i, g * scale)
                 total += g * get(tile, source + i)
-            add(gradients, other + group, total * factor)
+            add(gradients, d_other + group, total * factor)
     elif kind == ops.ENTROPY:
-        g = get(gradients, target)
+        g = get(gradients, d_target)
         for i in range(op.width):
-            add(gradients, source + i, entropy_slope(get(tile, source + i)) * (g * factor))
-        add(gradients, other, g)
+            add(gradients, d_source + i, entropy_slope(get(tile, source + i)) * (g * factor))
+        add(gradients, d_other, g)
     elif kind == ops.PRIOR:
-        for i in range(op.size):
-            g = get(gradients, target + i)
-            add(gradients, source + i, 0.0 - g * get(tile, other + i))
-            add(gradients, other + i, g * (factor - get(tile, source + i)))
+        for i in range(size):
+            g = get(gradients, d_target + i)
+            add(gradients, d_source + i, 0.0 - g * get(tile, other + i))
+            add(gradients, d_other + i, g * (factor - get(tile, source + i)))
     elif kind == ops.ADD_POSITIVE:
-        for i in range(op.size):
-            g = get(gradients, target + i)
-            add(gradients, source + i, where(get(tile, source + i) > 0.0, g, 0.0))
-            add(gradients, other + i, g)
+        for i in range(size):
+            g = get(gradients, d_target + i)
+            add(gradients, d_source + i, where(get(tile, source + i) > 0.0, g, 0.0))
+            add(gradients, d_other + i, g)
     elif kind == ops.STANDARDISE:
-        scales = constants[op.constants + op.size :]
-        for i in range(op.size):
-            add(gradients, source + i, get(gradients, target + i) * scales[i])
+        scales = constants[op.constants + size :]
+        for i in range(size):
+            add(gradients, d_source + i, get(gradients, d_target + i) * scales[i])
 
 
 @routine
@@ -147,13 +132,13 @@ def _code(op: Record, tile: np.ndarray, constants: np.ndarray) -> None:
 
 @routine
 def _gate(op: Record, tile: np.ndarray, noise: np.ndarray, dropout: Dropout) -> None:
-    size, source, other, target, saved = op.size, op.source, op.other, op.target, op.saved
+    size, source, other, target, unit = op.size, op.source, op.other, op.target, op.unit
     for i in range(size):
-        keep = kept(load(noise, 0), target + i, dropout) if dropout.threshold else splat(1.0)
+        keep = kept(load(noise, 0), unit + i, dropout) if dropout.threshold else splat(1.0)
         value, gate = get(tile, source + i), get(tile, source + size + i)
         output, value_slope, gate_slope = formulas.gated(value, gate, keep)
-        put(tile, saved + i, value_slope)
-        put(tile, saved + size + i, gate_slope)
+        put(tile, source + i, value_slope)
+        put(tile, source + size + i, gate_slope)
         put(tile, target + i, output if other < 0 else (get(tile, other + i) + output) * SQRT_HALF)
 
 
@@ -186,15 +171,17 @@ def _mask(op: Record, tile: np.ndarray) -> None:
 
 @routine
 def _mask_backward(op: Record, tile: np.ndarray, gradients: np.ndarray) -> None:
+    source, other, saved, factor = op.source, op.other, op.saved, op.factor
+    d_source, d_other, d_target = op.d_source, op.d_other, op.d_target
     peak = total = total_slope = splat(0.0)
     for i in range(op.size):
-        peak = maximum(absolute(get(gradients, op.target + i) * get(tile, op.saved + i)), peak)
+        peak = maximum(absolute(get(gradients, d_target + i) * get(tile, saved + i)), peak)
     grid, slope_grid = rounder(peak, op.bits), rounder(1.0, op.bits)
     for i in range(op.size):
-        total += snap(get(gradients, op.target + i) * get(tile, op.saved + i), grid)
-        total_slope += snap(get(tile, op.saved + i), slope_grid)
+        total += snap(get(gradients, d_target + i) * get(tile, saved + i), grid)
+        total_slope += snap(get(tile, saved + i), slope_grid)
     mean = total / total_slope
     for i in range(op.size):
-        g = (get(gradients, op.target + i) - mean) * get(tile, op.saved + i) * op.factor
-        add(gradients, op.source + i, g * get(tile, op.other + i))
-        add(gradients, op.other + i, g * get(tile, op.source + i))
+        g = (get(gradients, d_target + i) - mean) * get(tile, saved + i) * factor
+        add(gradients, d_source + i, g * get(tile, other + i))
+        add(gradients, d_other + i, g * get(tile, source + i))

@@ -68,6 +68,7 @@ class TrainableNetwork:
             self.dropout,
             self._group,
             self._graphs,
+            reads_entropy=False,
         )
         sparsity = self._regularisation.sparsity * min(1.0, (step + 1) / _STEPS_TO_FULL_SPARSITY)
         return results, self._gradient(results.detach(), rows, blends, sparsity)
