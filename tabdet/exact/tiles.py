@@ -39,7 +39,7 @@ def keep_order(typing: Any) -> Any:
     """No instruction, but the compiler moves no load or store across it."""
 
     def codegen(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        builder.fence("acq_rel", 'singlethread')
+        builder.fence("acq_rel", "singlethread")
 
     return types.void(), codegen
 

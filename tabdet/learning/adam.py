@@ -85,10 +85,11 @@ class AveragedAdam(torch.optim.Optimizer):
                 "first": torch.zeros_like(weights),
                 "second": torch.zeros_like(weights),
                 "average": weights.detach().clone(),
-                "anchor": weights.detach().clone(),
                 "step": 0,
                 "powers": (1.0, 1.0),  # of the betas, as running products: `**` is not portable
             }
+            if update_factors[weights].pulls.any():
+                self.state[weights]["anchor"] = weights.detach().clone()
 
     def average(self, weights: Tensor) -> Tensor:
         return self.state[weights]["average"]
@@ -119,7 +120,8 @@ class AveragedAdam(torch.optim.Optimizer):
             _averaging(state["step"]),
         )
         changing = parameter.detach(), state["first"], state["second"], state["average"]
-        gradient, factors, anchor = parameter.grad, self._update_factors[parameter], state["anchor"]
+        gradient, factors = parameter.grad, self._update_factors[parameter]
+        anchor = state.get("anchor", factors.pulls)  # Without a pull, any finite values will do.
         assert gradient is not None
         if use_kernels(parameter.device):
             arrays = (tuple(each.numpy() for each in part) for part in (changing, factors))

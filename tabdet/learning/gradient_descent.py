@@ -106,6 +106,8 @@ class GradientLearner(EnsembleLearner):
         self._optimization.end_step()
 
     def result(self) -> nn.Module:
+        if self.is_done:
+            self.weights.zero_grad()  # This makes room for the model.
         return self._trainable.model(self._best, [member.is_constant for member in self.members])
 
     def importances(self, model: Any) -> Tensor:

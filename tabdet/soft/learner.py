@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from tabdet.learning.family import Family
 from tabdet.learning.gradient_descent import GradientLearner, TrainingData, check_loss_takes_batches
 from tabdet.learning.learner import Stages
-from tabdet.learning.member_rows import MemberRows
+from tabdet.learning.member_rows import MemberRows, in_chunks
 from tabdet.learning.prepare import Setup
 from tabdet.objectives import supervised
 from tabdet.objectives.problem import Problem
@@ -23,6 +23,7 @@ from tabdet.table.target import CLASSIFICATION, REGRESSION
 from tabdet.trees.autotune import Trials
 from tabdet.trees.booster import Booster
 from tabdet.trees.categories import for_warm_start, training_statistics
+from tabdet.trees.features import Features
 from tabdet.trees.settings import resolve_folds
 
 
@@ -57,6 +58,29 @@ def _boost(
     return soft, defaults.with_trees_of(boosting, settings)
 
 
+class _TrainingFeatures:
+    """Rows' features, in which a row that a member trains on has its out-of-bucket statistics."""
+
+    def __init__(self, features: Features, data: TrainingData) -> None:
+        columns = features.statistics.flatten().tolist()
+        # NaN keeps the usual statistic, and the last row stands for all evaluation sets.
+        shape = len(data.problem.data.table) + 1, len(columns)
+        held_out = torch.full(shape, torch.nan, dtype=torch.float32)
+        for feature, rows, values in training_statistics(features, data.problem.data):
+            held_out[rows, columns.index(feature)] = values.float()  # They were learnt as float32.
+        self._features, self._held_out = features, held_out.to(data.device)
+        self._columns = features.statistics.flatten().to(data.device)
+
+    def __call__(self, values: Tensor, rows: Tensor) -> Tensor:
+        X = values.index_select(1, self._features.numbers)
+        if self._features.n_derived:
+            X = torch.cat([X, self._features.without_gradient(values)], 1)
+        if len(self._columns):
+            own = self._held_out.index_select(0, rows.clamp(max=len(self._held_out) - 1))
+            X[:, self._columns] = torch.where(own == own, own, X[:, self._columns])
+        return X
+
+
 class _TrainableForest:
     """See `Trainable`. A member whose splits are all hard starts at `gate_width`."""
 
@@ -64,12 +88,10 @@ class _TrainableForest:
         self, forest: SoftForest, data: TrainingData, group: ProcessGroup | None, gate_width: float
     ) -> None:
         self.data, self._group, features = data, group, forest._source.binner.features
-        X = features.all_of(data.problem.data.joined("values"))  # (all rows, features)
-        for feature, rows, values in training_statistics(features, data.problem.data):
-            X[rows, feature] = values
         layouts, members = forest._layouts, forest._flat_weights()
         self.update_factors = list(map(defaults.update_factors, layouts, members))
-        self._X = MemberRows(X, data, features.of_columns(data.problem.data.added.varying))
+        varying = features.of_columns(data.problem.data.added.varying)
+        self._X = MemberRows(data, varying, _TrainingFeatures(features, data))
         self._forest = forest.to(data.device)
         self.weights = nn.ParameterList(each.detach() for each in forest._flat_weights())
         for layout, weights in zip(forest._layouts, self.weights, strict=True):
@@ -86,7 +108,11 @@ class _TrainableForest:
 
     def scores(self, member: int, weights: Tensor, rows: Tensor) -> Tensor:
         start = self._forest._source.start[:, None]
-        return self._leaf_sums({member: weights}, rows[None])[0] + start
+
+        def of_chunk(part: Tensor) -> Tensor:
+            return self._leaf_sums({member: weights}, part[None])[0] + start
+
+        return in_chunks(of_chunk, rows, len(self._forest._source.binner.edges) + len(start), 1)
 
     def model(self, weights: Sequence[Tensor], is_constant: Sequence[bool]) -> SoftForest:
         model, members = copy.deepcopy(self._forest).cpu(), zip(weights, is_constant, strict=True)

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -9,11 +12,14 @@ from torch import Tensor
 from tabdet.exact import sums
 from tabdet.objectives.scale import Scale
 from tabdet.table import quantiles
+from tabdet.table.table import Table
 from tabdet.tabnet import formulas
 from tabdet.tabnet.program import COLUMN_CONSTANTS, MEDIAN, N_PIECES, PIECES, SPREAD, Program
 
 _NORMAL_IQR = 1.349
 _NARROWEST_PIECE = 1e-12
+_MOST_BLOCKS = 16  # Each draws the sample again.
+_FEWEST_CELLS_PER_BLOCK = 2**17
 
 
 def default_constants(program: Program) -> Tensor:
@@ -27,16 +33,24 @@ def default_constants(program: Program) -> Tensor:
     return constants
 
 
-def learn_constants(program: Program, sample: np.ndarray) -> Tensor:
-    """`sample` is (columns, rows). The order of its rows does not matter."""
+def sampled_columns(table: Table, seed: int, among: Tensor | None = None) -> Iterator[np.ndarray]:
+    """Those of `quantiles.sampled_columns`, a few at a time, as the sample may be all rows."""
+    n_blocks = min(_MOST_BLOCKS, 1 + table.values.numel() // _FEWEST_CELLS_PER_BLOCK)
+    for block in table.values.chunk(n_blocks, 1):
+        yield from quantiles.sampled_columns(replace(table, values=block), seed, among)
+
+
+def learn_constants(program: Program, columns: Iterable[np.ndarray]) -> Tensor:
+    """From a sample of each column. The order of its rows does not matter."""
     constants = default_constants(program)
-    for position, column in enumerate(program.numbers):
-        table = constants[position * COLUMN_CONSTANTS :][:COLUMN_CONSTANTS]
-        _describe_numbers(quantiles.sorted_present(sample[column]), table)
-    for column, start in program.level_ranks.items():
-        codes = quantiles.sorted_present(sample[column]).astype(np.int64)
-        counts = np.bincount(codes, minlength=program.n_levels[column])
-        ranks = np.argsort(-counts, kind="stable").argsort() + 1
+    tables = iter(constants[: len(program.numbers) * COLUMN_CONSTANTS].view(-1, COLUMN_CONSTANTS))
+    for column, (n_levels, values) in enumerate(zip(program.n_levels, columns, strict=True)):
+        ordered = quantiles.sorted_present(values)
+        if not n_levels:
+            _describe_numbers(ordered, next(tables))
+            continue
+        counts = np.bincount(ordered.astype(np.int64), minlength=n_levels)
+        ranks, start = np.argsort(-counts, kind="stable").argsort() + 1, program.level_ranks[column]
         is_rare = counts <= _rare_count(counts)
         constants[start : start + len(counts)] = torch.from_numpy(np.where(is_rare, -ranks, ranks))
     return constants

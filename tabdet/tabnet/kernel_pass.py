@@ -86,7 +86,9 @@ class KernelPass(Pass):
     def forward(self, weights: Sequence[Tensor], keeps_tape: bool) -> Tensor:
         program, constants = self.program, self.batch.constants.numpy()
         self._members = [
-            _Member(m, own.detach().contiguous().numpy(), np.empty(len(program.layers)), constants[m])
+            _Member(
+                m, own.detach().contiguous().numpy(), np.empty(len(program.layers)), constants[m]
+            )
             for m, own in enumerate(weights)
         ]
         for member in self._members:

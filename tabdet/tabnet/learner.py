@@ -12,17 +12,13 @@ from tabdet.exact import rng
 from tabdet.learning.family import Family
 from tabdet.learning.gradient_descent import GradientLearner, TrainingData, check_loss_takes_batches
 from tabdet.learning.prepare import Setup
-from tabdet.memory import require_memory
 from tabdet.objectives import supervised
-from tabdet.objectives.problem import Problem
-from tabdet.objectives.scale import Scale
 from tabdet.settings import seed_of
-from tabdet.table import quantiles
 from tabdet.table.target import CLASSIFICATION, MULTITASK, REGRESSION
-from tabdet.tabnet import pretext, weights
+from tabdet.tabnet import footprint, inputs, pretext, pretraining, weights
 from tabdet.tabnet import settings as defaults
 from tabdet.tabnet.network import TabNet
-from tabdet.tabnet.program import Program
+from tabdet.tabnet.pretraining import PretrainingNetwork
 from tabdet.tabnet.settings import NetworkSettings
 from tabdet.tabnet.trainable import Regularisation, TrainableNetwork
 
@@ -42,6 +38,7 @@ def build_learner(setup: Setup) -> GradientLearner:
         classifies=setup.recipe.task != REGRESSION,
         fine_tunes=encoder is not None,
     )
+    footprint.require_room(setup, settings, len(problem.start))
     if network is None:
         network = _new_network(setup, settings, len(problem.start), problem.link)
         network.center[:], network.unit[:] = problem.scale
@@ -56,7 +53,8 @@ def build_learner(setup: Setup) -> GradientLearner:
     regularisation = Regularisation(
         factors, float(settings.resampling), mixing=settings.mixing, sparsity=settings.lambda_sparse
     )
-    return _learner(network, setup, problem, settings, regularisation)
+    training = TrainingData(problem, settings, setup.hardware.device)
+    return _learner(setup, TrainableNetwork(network, training, setup.hardware, regularisation))
 
 
 def build_pretrainer(setup: Setup) -> GradientLearner:
@@ -64,19 +62,16 @@ def build_pretrainer(setup: Setup) -> GradientLearner:
     earlier, data, n_levels = setup.earlier_module(), setup.data, setup.n_levels
     settings = defaults.resolve_pretraining(setup.settings, len(data.table))
     settings, n_scores = _with_architecture(settings, earlier), pretext.n_scores(n_levels)
+    footprint.require_room(setup, settings, n_scores)
     network = earlier or _new_network(setup, settings, n_scores)
-    y = pretext.targets(network, data.joined("values").double())
-    objective = pretext.reconstruction_loss(n_levels.count(0), pretext.n_labels(n_levels))
-    start = objective.start(y[:, : len(data.table)].contiguous(), data.table.weight)
+    problem = pretraining.problem_of(network, data)
     if earlier is None:
-        network._start_outputs_at(start)
-    problem = Problem(data, None, objective, Scale.identity(n_scores), y, start, 1 / len(y))
+        network._start_outputs_at(problem.start)
     factors = weights.update_factors(network._program, pretrains=True)
-    source = rng.stream(seed_of(settings), "fixed corruption")
-    noise = rng.draw(source, data.joined("keys")).to(setup.hardware.device)
-    ratio = settings.pretraining_ratio
-    regularisation = Regularisation(factors, ratio, _BLANKING, validation_noise=noise)
-    return _learner(network, setup, problem, settings, regularisation)
+    noise = rng.draw(rng.stream(seed_of(settings), "fixed corruption"), data.joined("keys"))
+    corruption = Regularisation(factors, settings.pretraining_ratio, _BLANKING)
+    training = TrainingData(problem, settings, setup.hardware.device)
+    return _learner(setup, PretrainingNetwork(network, training, setup.hardware, corruption, noise))
 
 
 def _with_architecture(settings: Any, earlier: TabNet | None, encoder: TabNet | None = None) -> Any:
@@ -88,34 +83,24 @@ def _new_network(
     setup: Setup, settings: NetworkSettings, n_outputs: int, link: str = "identity"
 ) -> TabNet:
     data, n_levels, seed = setup.data, setup.n_levels, seed_of(settings)
-    n_weights = Program(n_levels, n_outputs, settings.design(), data.added.sources).n_weights
-    require_memory(  # With their gradient and the optimiser's state.
-        8 * 12 * n_weights * len(data.folds),
-        f"Training {len(data.folds)} network(s) of {n_weights:,} weights",
-        "Use fewer columns, categories, members or units.",
-    )
     design: dict[str, Any] = settings.design()._asdict() | {
         "arithmetic": settings.arithmetic,
         "link": link,
     }
     design["_sources"] = data.added.sources
     network = TabNet(n_levels, n_outputs, n_members=len(data.folds), random_state=seed, **design)
-    network._adapt(quantiles.sampled_columns(data.table, seed))
+    network._adapt(inputs.sampled_columns(data.table, seed))
     has_levels = any(n_levels) and data.folds[0].valid is not None
     if has_levels or data.refits or data.table.groups is not None:
         # A validation row must not help its own level, time or group to look familiar.
         for member, fold in enumerate(data.folds[: data.n_members]):
-            network._adapt(quantiles.sampled_columns(data.table, seed, fold.train), member)
+            network._adapt(inputs.sampled_columns(data.table, seed, fold.train), member)
     return network
 
 
-def _learner(
-    network: TabNet, setup: Setup, problem: Problem, settings: Any, regularisation: Regularisation
-) -> GradientLearner:
-    data = TrainingData(problem, settings, setup.hardware.device)
-    trainable = TrainableNetwork(network, data, setup.hardware, regularisation)
+def _learner(setup: Setup, trainable: TrainableNetwork) -> GradientLearner:
     is_trained = setup.recipe.warm_start is not None
-    return _NetworkLearner(trainable, [each.detach() for each in network.weights if is_trained])
+    return _NetworkLearner(trainable, [each.detach() for each in trainable.weights if is_trained])
 
 
 class _NetworkLearner(GradientLearner):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from tabdet.derived.columns import Derived
 from tabdet.exact import sums
 from tabdet.exact.compiler import use_kernels
 from tabdet.exact.primitives import maximum
+from tabdet.learning.member_rows import in_chunks
 from tabdet.objectives.scale import Scale
 from tabdet.parallel.process_group import ProcessGroup
 from tabdet.settings import check, one_of, require
@@ -96,7 +97,7 @@ class TabNet(Model):
 
     def adapt(self, X: Tensor) -> None:
         """Learn each column's scale, quantiles and rare levels from encoded training rows."""
-        self._adapt(self._checked(X).T.numpy(force=True))
+        self._adapt(self._checked(X).double().T.numpy(force=True))
 
     def represent(self, X: Tensor) -> Tensor:
         """(rows, members * n_d): what the output layers see."""
@@ -106,17 +107,39 @@ class TabNet(Model):
     @torch.no_grad()
     def masks(self, X: Tensor) -> Tensor:
         """(rows, steps, columns): the members' mean mask at each step."""
-        starts, size = self._program.masks, self._program.mask_size
-        members = self._run(self._checked(X)[None], [(start, size) for start in starts]).unbind(1)
-        return self._by_column(sums.mean_in_order(members).T.unflatten(1, (len(starts), size)))
+        return self._in_chunks(self._masks, X, len(self._program.masks) * self._program.mask_size)
 
     @torch.no_grad()
     def attention(self, X: Tensor) -> Tensor:
         """(rows, columns): shares that add up to 1. Steps count by the size of their decision."""
         program = self._program
+        n_results = len(program.masks) * (program.mask_size + program.design.n_d)
+        return self._in_chunks(self._attention, X, n_results)
+
+    def _raw_scores(self, X: Tensor) -> Tensor:
+        def scores(rows: Tensor) -> Tensor:
+            outputs = self._run(rows[None], [(self._program.outputs, len(self.center))])
+            return self._combine(outputs.unbind(1))
+
+        return self._in_chunks(scores, X, len(self.center))
+
+    def _in_chunks(self, function: Callable[[Tensor], Tensor], X: Tensor, n_results: int) -> Tensor:
+        """So that X is never copied whole. A gradient's grids come from all rows at once."""
+        X = self._checked(X)
+        if torch.is_grad_enabled():
+            return function(X)
+        return in_chunks(function, X, X.shape[1] + len(self.constants) * n_results, 0)
+
+    def _masks(self, X: Tensor) -> Tensor:
+        starts, size = self._program.masks, self._program.mask_size
+        members = self._run(X[None], [(start, size) for start in starts]).unbind(1)
+        return self._by_column(sums.mean_in_order(members).T.unflatten(1, (len(starts), size)))
+
+    def _attention(self, X: Tensor) -> Tensor:
+        program = self._program
         blocks = [(start, program.mask_size) for start in program.masks]
         blocks += [(start, program.design.n_d) for start in program.decisions]
-        results = self._run(self._checked(X)[None], blocks)
+        results = self._run(X[None], blocks)
         masks, decisions = (
             part.unflatten(0, (len(program.masks), -1)).transpose(0, 1).flatten(1, 2)
             for part in results.tensor_split([program.mask_size * len(program.masks)])
@@ -124,9 +147,6 @@ class TabNet(Model):
         sizes = sums.total(maximum(decisions, 0.0), 0) + 1e-12
         shares = sums.total(masks * sizes, 1)
         return self._by_column((shares / sums.total(shares, 0)).T)
-
-    def _raw_scores(self, X: Tensor) -> Tensor:
-        return self._combine(self._evaluate(X, self._program.outputs, len(self.center)).unbind(1))
 
     def _combine(self, members: Sequence[Tensor]) -> Tensor:
         """Each member's outputs are (outputs, rows)."""
@@ -144,8 +164,8 @@ class TabNet(Model):
                 result[..., columns] += shares[..., entry, None] * (1 / len(columns))
         return result.contiguous()
 
-    def _adapt(self, sample: np.ndarray, member: int | slice = slice(None)) -> None:
-        self.constants[member] = inputs.learn_constants(self._program, sample)
+    def _adapt(self, columns: Iterable[np.ndarray], member: int | slice = slice(None)) -> None:
+        self.constants[member] = inputs.learn_constants(self._program, columns)
 
     def _of_members(self, members: Sequence[int]) -> TabNet:
         """A network of these members alone, in which one may come several times."""
@@ -190,7 +210,7 @@ class TabNet(Model):
             raise TypeError(f"A TabNet must stay float64, but was cast to {self.constants.dtype}.")
         if X.requires_grad and torch.is_grad_enabled() and self.arithmetic == "exact":
             raise ValueError('Gradients reach the inputs of a TabNet only if arithmetic="native".')
-        return X.double()
+        return X
 
     def _run(
         self,
@@ -212,13 +232,15 @@ class TabNet(Model):
         slots = torch.tensor([start + i for start, n in blocks for i in range(n)], device=X.device)
         noise = X.new_zeros(1, X.shape[1], dtype=torch.int64) if noise is None else noise
         constants = self.constants[list(weights)]
-        batch = Batch(X.contiguous(), noise, Dropout.at(dropout), constants, slots, reads_entropy)
+        batch = Batch(
+            X.double().contiguous(), noise, Dropout.at(dropout), constants, slots, reads_entropy
+        )
         tensors = list(weights.values())
         learns = torch.is_grad_enabled() and any(each.requires_grad for each in (X, *tensors))
         if self.arithmetic == "native":
             program, device = self._program, self._float32_device or X.device
             step = max(1, X.shape[1] if learns else _NATIVE_SLOTS_PER_CHUNK // program.n_slots)
-            chunks = zip(X.split(step, 1), noise.split(step, 1), strict=True)
+            chunks = zip(batch.X.split(step, 1), noise.split(step, 1), strict=True)
             parts = [batch._replace(X=rows, noise=words) for rows, words in chunks]
             return torch.cat([native.run(program, part, tensors, device) for part in parts], 2)
         batch = batch._replace(X=batch.X.detach())

@@ -38,7 +38,7 @@ class Pass(ABC):
 
     @abstractmethod
     def forward(self, weights: Sequence[Tensor], keeps_tape: bool) -> Tensor:
-        """Each member's weights, which must not change before `backward`, to (results, members, rows)."""
+        """(results, members, rows). The members' weights must not change before `backward`."""
 
     @abstractmethod
     def propagate(self, gradient: Tensor) -> Tensor:

@@ -15,6 +15,7 @@ from tabdet.exact.primitives import Values, maximum, where
 from tabdet.objectives.base import Derivatives, Pointwise
 from tabdet.objectives.classification import MulticlassLogLoss
 from tabdet.objectives.composite import Composite, Part
+from tabdet.table.table import Table
 from tabdet.tabnet import program as ops
 from tabdet.tabnet import reference
 from tabdet.tabnet.network import TabNet
@@ -32,16 +33,30 @@ def n_scores(n_levels: Sequence[int]) -> int:
     return list(n_levels).count(0) + sum(n_labels(n_levels))
 
 
-def targets(network: TabNet, X: Tensor) -> Tensor:
-    """(columns, rows), numbers first. NaN is a cell with nothing to reconstruct."""
+class Targets:
+    """Encoded rows to (columns, rows), numbers first. NaN is a cell with nothing to reconstruct."""
+
+    def __init__(self, network: TabNet) -> None:
+        program, self._constants = network._program, network.constants[0]
+        self._numbers, self._categories, self._starts = (
+            torch.tensor(each, dtype=torch.int64, device=self._constants.device)
+            for each in (program.numbers, program.categories, [*program.level_ranks.values()])
+        )
+
+    def __call__(self, X: Tensor) -> Tensor:
+        numbers, levels = X.T[self._numbers], X.T[self._categories]
+        scaled = reference.encode_numbers(numbers, self._constants, 1)[:, 0]
+        labels = _labels_of(levels, self._constants, self._starts[:, None])
+        return torch.cat([torch.where(numbers == numbers, scaled, torch.nan), labels]).contiguous()
+
+
+def start(network: TabNet, table: Table) -> Tensor:
+    """(scores,): the best constants."""
     program = network._program
-    numbers = X.T[program.numbers]
-    scaled = reference.encode_numbers(numbers, network.constants[0], 1)[:, 0]
-    parts = [torch.where(numbers == numbers, scaled, torch.nan)]
-    for column in program.categories:
-        levels, present = X[:, column], X[:, column] == X[:, column]
-        labels = _labels(network, column)[torch.where(present, levels, 0.0).long()]
-        parts.append(torch.where(present & (labels < _MOST_LABELS), labels, torch.nan)[None])
+    parts = [torch.zeros(len(program.numbers), dtype=torch.float64)]
+    for column, n in zip(program.categories, n_labels(program.n_levels), strict=True):
+        y = _labels_of(table.values[:, column], network.constants[0], program.level_ranks[column])
+        parts.append(reconstruction_loss(0, [n]).start(y[None], table.weight))
     return torch.cat(parts)
 
 
@@ -55,6 +70,12 @@ def _labels(network: TabNet, column: int) -> Tensor:
     """(levels,): 0 for the most frequent level, and so on."""
     program = network._program
     return network.constants[0, program.level_ranks[column] :][: program.n_levels[column]].abs() - 1
+
+
+def _labels_of(levels: Tensor, constants: Tensor, ranks_at: Tensor | int) -> Tensor:
+    present = levels == levels
+    labels = constants[torch.where(present, levels, 0.0).long() + ranks_at].abs() - 1
+    return torch.where(present & (labels < _MOST_LABELS), labels, torch.nan)
 
 
 def _decode(network: TabNet, scores: Tensor) -> Tensor:

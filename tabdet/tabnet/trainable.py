@@ -10,18 +10,20 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from tabdet.exact import rng, sums
+from tabdet.exact import rng
 from tabdet.learning.gradient_descent import TrainingData
 from tabdet.learning.gradient_settings import UpdateFactors
-from tabdet.learning.member_rows import MemberRows
+from tabdet.learning.member_rows import MemberRows, in_chunks
 from tabdet.learning.prepare import Hardware
-from tabdet.parallel.row_sums import scalar_total_over_rows
+from tabdet.objectives.base import Objective
+from tabdet.parallel.row_sums import scalar_total_over_rows, total_over_rows
 from tabdet.settings import seed_of
 from tabdet.tabnet.augmentation import Blend, resampled
 from tabdet.tabnet.graph_pass import Graphs
+from tabdet.tabnet.kernel_pass import free_spare_arrays
 from tabdet.tabnet.network import TabNet
 
-_ROWS_FOR_IMPORTANCES = 5000
+ROWS_FOR_IMPORTANCES = 5000
 # At full strength from the start, the penalty masks out columns that only matter together.
 _STEPS_TO_FULL_SPARSITY = 400
 
@@ -32,8 +34,6 @@ class Regularisation(NamedTuple):
     blanking: float = 0.0
     mixing: float = 0.0
     sparsity: float = 0.0
-    # Pretraining corrupts validation rows too, the same way at every epoch so that losses compare.
-    validation_noise: Tensor | None = None
 
 
 class TrainableNetwork:
@@ -54,7 +54,7 @@ class TrainableNetwork:
         self._groups = torch.tensor(network._program.mask_entries, device=device)
         self._is_category = torch.tensor(network._program.n_levels, device=device) > 0
         varying = torch.tensor(data.problem.data.added.varying, dtype=torch.int64)
-        self._X = MemberRows(data.problem.data.joined("values"), data, varying)
+        self._X = MemberRows(data, varying)
 
     def forward(self, active: list[int], step: int) -> tuple[Tensor, Tensor]:
         program, rows = self._network._program, self.data.batches.at(step)[active]
@@ -74,12 +74,11 @@ class TrainableNetwork:
         return results, self._gradient(results.detach(), rows, blends, sparsity)
 
     def scores(self, member: int, weights: Tensor, rows: Tensor) -> Tensor:
-        noise = self._regularisation.validation_noise
-        X = self._X.of(member, rows) if noise is None else self._inputs(member, rows, noise[rows])
-        outputs = [(self._network._program.outputs, len(self._start))]
-        return self._network._run(X[None], outputs, {member: weights}, group=self._group)[:, 0]
+        width = len(self._groups) + len(self._start)
+        return in_chunks(partial(self._chunk_scores, member, weights), rows, width, 1)
 
     def model(self, weights: Sequence[Tensor], is_constant: Sequence[bool]) -> TabNet:
+        free_spare_arrays(self._network._program)
         model = copy.deepcopy(self._network).cpu()
         model.zero_grad()
         model._float32_device = None
@@ -91,8 +90,20 @@ class TrainableNetwork:
 
     def importances(self, model: TabNet) -> Tensor:
         data, seed = self.data.problem.data, seed_of(self.data.settings)
-        rows = data.table.sample(rng.stream(seed, "importances"), _ROWS_FOR_IMPORTANCES)
-        return sums.total(model.attention(data.inputs[rows]), 0) * (1 / len(rows))
+        rows = data.table.sample(rng.stream(seed, "importances"), ROWS_FOR_IMPORTANCES)
+        return total_over_rows(model.attention(data.inputs[rows])) * (1 / len(rows))
+
+    def _chunk_scores(self, member: int, weights: Tensor, rows: Tensor) -> Tensor:
+        return self._outputs(self._X.of(member, rows), member, weights)
+
+    def _outputs(self, X: Tensor, member: int, weights: Tensor) -> Tensor:
+        outputs = [(self._network._program.outputs, len(self._start))]
+        return self._network._run(X[None], outputs, {member: weights}, group=self._group)[:, 0]
+
+    def _loss_terms(
+        self, scores: Tensor, rows: Tensor, weight: Tensor
+    ) -> tuple[Objective, Tensor, Tensor, Tensor]:
+        return self.data.loss_terms(scores, rows, weight)
 
     def _inputs(self, member: int, rows: Tensor, noise: Tensor) -> Tensor:
         rate, blanking = self._regularisation.resampling, self._regularisation.blanking
@@ -132,7 +143,7 @@ class TrainableNetwork:
         self, results: Tensor, rows: Tensor, weight: Tensor, sparsity: float
     ) -> Tensor:
         gradient = torch.zeros_like(results, memory_format=torch.contiguous_format)
-        objective, *terms = self.data.loss_terms(results[:-1], rows, weight)
+        objective, *terms = self._loss_terms(results[:-1], rows, weight)
         gradient[:-1] = objective.slopes(*terms).unflatten(1, rows.shape)
         if sparsity:
             losses = objective.losses(*terms).view(rows.shape)

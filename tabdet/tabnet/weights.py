@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -16,14 +17,16 @@ def update_factors(
 ) -> UpdateFactors:
     """`anchoring` (0 to 1) pulls an encoder towards its pretrained weights, for few labels."""
     rates = torch.ones(program.n_weights, dtype=torch.float64)
-    decays, pulls = torch.zeros_like(rates), torch.zeros_like(rates)
+    # NumPy's zeros take no memory until they are written.
+    decays, pulls = torch.zeros_like(rates), torch.from_numpy(np.zeros(program.n_weights))
     for name, layer in program.layers.items():
         decays[layer.start : layer.bias] = 1.0 if layer.has_bias else 0.3
         if name == "numbers":  # A column's pieces and missing flag overfit first.
             decays[layer.start : layer.bias].view(layer.shape)[..., 1:] *= 0.3
             slowing = 0.9 if pretrains else 0.97 * anchoring
             rates[layer.start : layer.bias].view(layer.shape)[..., 1:] *= 1 - slowing
-    pulls[: program.layers["head"].start] = 0.007 * anchoring * anchoring
+    if anchoring:
+        pulls[: program.layers["head"].start] = 0.007 * anchoring * anchoring
     return UpdateFactors(rates, decays, pulls)
 
 

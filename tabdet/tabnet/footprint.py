@@ -1,0 +1,2 @@
+def require_room(setup, settings, n):
+    pass
