@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -125,7 +126,8 @@ class AveragedAdam(torch.optim.Optimizer):
         assert gradient is not None
         if use_kernels(parameter.device):
             arrays = (tuple(each.numpy() for each in part) for part in (changing, factors))
-            _update_kernel(step, *arrays, gradient.numpy(), anchor.numpy())
+            update = partial(_update_kernel, step, *arrays, gradient.numpy(), anchor.numpy())
+            threads.over_ranges(update, len(parameter), _WEIGHTS_PER_THREAD)
         else:
             updated = _update(step, changing, gradient, factors, anchor)
             for tensor, values in zip(changing, updated, strict=True):
@@ -188,11 +190,17 @@ def clip(gradient: Tensor, max_norm: float) -> None:
 
 @kernel
 def _update_kernel(
-    step: _Step, state: _State, factors: Any, gradient: np.ndarray, anchor: np.ndarray
+    step: _Step,
+    state: _State,
+    factors: Any,
+    gradient: np.ndarray,
+    anchor: np.ndarray,
+    start: int,
+    stop: int,
 ) -> None:
     weights, first, second, average = state
     rate_factors, decay_factors, pulls = factors
-    for i in range(len(weights)):
+    for i in range(np.uint64(start), np.uint64(stop)):
         before = weights[i], first[i], second[i], average[i]
         own_factors = rate_factors[i], decay_factors[i], pulls[i]
         after = _update(step, before, gradient[i], own_factors, anchor[i])

@@ -36,7 +36,7 @@ class TrainingData:
     ) -> tuple[Objective, Tensor, Tensor, Tensor]:
         """An objective and its arguments, for `scores` (outputs, members, batch size)."""
         rows, objective = rows.flatten(), self.problem.objective
-        raw, y = self.with_offset(scores.flatten(1), rows), self._y[:, rows].contiguous()
+        raw, y = self.with_offset(scores.flatten(1), rows), self._y.index_select(1, rows)
         # Adam's epsilon and any penalty expect a loss of about 1.
         return objective.on(rows), raw, y, weight.flatten() * (1 / objective.typical_loss)
 
@@ -82,6 +82,7 @@ class GradientLearner(EnsembleLearner):
             problem, limits, settings.patience, data.device, plateau=plateau
         )
         super().__init__(problem, settings, members, n_epochs * self.steps_per_epoch)
+        self._parameters = list(self.weights)
         self._best = [weights.detach().clone() for weights in incumbents or self.weights]
         for member, weights in enumerate(incumbents):
             members[member].record_start(partial(self._raw_of, member, weights))
@@ -95,7 +96,8 @@ class GradientLearner(EnsembleLearner):
         self.step_optimizer: Callable[[], Any] = lambda: self.optimizer.step()
 
     def step(self) -> None:
-        self.weights.zero_grad()
+        for weights in self._parameters:
+            weights.grad = None
         self.backward(*self._trainable.forward(self.active, self.n_steps))
         self._optimization.clip_gradients()
         self.step_optimizer()

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from tabdet.exact import sums
+from tabdet.exact.compiler import kernel, use_kernels
 from tabdet.objectives.scale import Scale
 from tabdet.table import quantiles
 from tabdet.table.table import Table
@@ -80,17 +81,32 @@ def _describe_numbers(ordered: np.ndarray, table: Tensor) -> None:
     )
     half_iqr, half_range = three_quarters * 0.5 - quarter * 0.5, high * 0.5 - low * 0.5
     spread = half_iqr * (2 / _NORMAL_IQR) or half_range or high - low
-    clipped = formulas.soft_clip(torch.from_numpy(ordered), median, table.new_tensor(spread))
+    clipped = _soft_clipped(ordered, median, spread)
     scale = Scale.of(clipped[:, None])
     inverse_std = 1 / max(scale.unit.item(), 0.1)  # A nearly constant column is not blown up.
     table[:PIECES] = table.new_tensor([median, spread, scale.center.item(), inverse_std])
 
-    z = (clipped - scale.center) * inverse_std
     ends = quantiles.bin_ends(ordered, N_PIECES + 1)
-    knots = z[np.concatenate([[0], ends[1:], [len(ordered) - 1]])]
+    knots = clipped[np.concatenate([[0], ends[1:], [len(ordered) - 1]])]
+    spaced = clipped[:: -(-len(clipped) // 2000), None]  # These give a good mean.
+    knots, spaced = ((each - scale.center) * inverse_std for each in (knots, spaced))
     widths = knots.diff()
     start, inverse_width, mean = (part[: len(widths)] for part in table[PIECES:].chunk(3))
     start[:] = knots[:-1] + 0.0
     inverse_width[:] = torch.where(widths > _NARROWEST_PIECE, widths.reciprocal(), 0.0)
-    spaced = z[:: -(-len(z) // 2000), None]  # Every so many sorted values give a good mean.
     mean[:] = sums.total(formulas.piece(spaced, start, inverse_width), 0) * (1 / len(spaced))
+
+
+def _soft_clipped(values: np.ndarray, median: float, spread: float) -> Tensor:
+    x = torch.from_numpy(values)
+    if not use_kernels(x.device):
+        return formulas.soft_clip(x, median, x.new_tensor(spread))
+    clipped = np.empty_like(values)
+    _soft_clip_kernel(values, median, spread, clipped)
+    return torch.from_numpy(clipped)
+
+
+@kernel
+def _soft_clip_kernel(values: np.ndarray, median: float, spread: float, out: np.ndarray) -> None:
+    for i in range(len(values)):
+        out[i] = formulas.soft_clip(values[i], median, spread)

@@ -18,7 +18,7 @@ from torch import Tensor
 from tabdet.exact.compiler import kernel
 from tabdet.exact.primitives import maximum
 from tabdet.exact.simd import SIMD_WIDTH, splat
-from tabdet.exact.sums import snap
+from tabdet.exact.sums import rounder, snap
 from tabdet.exact.tiles import get, put
 from tabdet.parallel import threads
 from tabdet.tabnet import linear_kernels as products
@@ -118,6 +118,11 @@ class KernelPass(Pass):
             np.maximum(peaks[member], part, out=peaks[member])
         return torch.from_numpy(peaks.reshape(-1, n_layers, 2, SIMD_WIDTH).max(3))
 
+    def grids(self, peaks: Tensor, n_rows: int) -> Tensor:
+        grids = np.empty(peaks.shape)
+        _grids_kernel(peaks.numpy().ravel(), self.gradient_bits(n_rows), grids.ravel())
+        return torch.from_numpy(grids)
+
     def weight_gradient(self, grids: Tensor) -> Tensor:
         grid_array, length = grids.numpy(), self.program.n_weights + SIMD_WIDTH
         result = (np.empty if self._n_tiles else np.zeros)((len(self._members), length))
@@ -159,10 +164,12 @@ class KernelPass(Pass):
         """Call `task(member, start, stop, scratch)` on ranges that cover every member's tiles."""
         n_tiles = self._n_tiles
         n_operands, n_panel = _scratch_sizes(self._place, n_tiles)
+        n_live = self._place.longest_side
 
         def run(start: int, stop: int) -> list[tuple[int, Result]]:
             both = self._empty(n_operands + n_panel)
-            scratch = both[:n_operands], both[n_operands:]
+            live, sums = np.empty(n_live, np.uint64), np.empty(PANEL * SIMD_WIDTH)
+            scratch = Scratch(both[:n_operands], both[n_operands:], sums, live, self._place.entries)
             results = [
                 (m, task(m, max(start - m * n_tiles, 0), min(stop - m * n_tiles, n_tiles), scratch))
                 for m in range(start // n_tiles, -(-stop // n_tiles))
@@ -223,7 +230,7 @@ def _forward_kernel(
                 products.linear(op, tiles, weights, grids[op.layer], scratch)
             else:
                 for t in range(len(tiles)):
-                    apply(op, tiles[t], weights, constants, tile_noise[t], dropout)
+                    apply(op, tiles[t], weights, constants, tile_noise[t], dropout, scratch.live)
         for t in range(len(tiles)):
             row = (first + t) * SIMD_WIDTH
             for result in range(len(slots)):
@@ -258,7 +265,7 @@ def _propagate_kernel(
             op = table[index]
             if op.layer < 0:
                 for t in range(len(tiles)):
-                    propagate(op, tiles[t], gradients[t], constants)
+                    propagate(op, tiles[t], gradients[t], constants, scratch.live)
                 continue
             count, goes_on = op.groups * op.size, op.kind == LINEAR and op.d_source >= 0
             for t in range(len(tiles)):
@@ -267,14 +274,22 @@ def _propagate_kernel(
                     for i in range(count):
                         put(tile, op.deltas + i, get(gradients[t], op.d_target + i))
                 if goes_on:
-                    peak = products.round_rows(op, tile, op.deltas, count, scratch[0], t * count)
+                    peak = products.round_rows(
+                        op, tile, op.deltas, count, scratch.operands, t * count
+                    )
                 else:
                     peak = products.peak_of(tile, op.deltas, count)
                 put(peaks, 2 * op.layer + 1, maximum(peak, get(peaks, 2 * op.layer + 1)))
                 if op.kind == LINEAR:
                     put(peaks, 2 * op.layer, maximum(get(tile, op.saved), get(peaks, 2 * op.layer)))
             if goes_on:
-                products.linear_backward(op, gradients, weights, grids[op.layer], scratch)
+                products.linear_backward(op, tiles, gradients, weights, grids[op.layer], scratch)
+
+
+@kernel
+def _grids_kernel(peaks: np.ndarray, bits: int, grids: np.ndarray) -> None:
+    for i in range(len(peaks)):
+        grids[i] = rounder(peaks[i], bits)
 
 
 @kernel

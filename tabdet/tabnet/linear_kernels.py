@@ -3,27 +3,47 @@
 A tile is a flat tape for SIMD_WIDTH rows, in which each slot is a SIMD vector over those rows.
 Every product rounds a few rows of one operand into a `panel`, which stays in the fastest cache
 while all of the other operand passes by. So no rounded copy of the weights is kept.
+
+An input is live if its mask lets it through for some row at hand. The others are 0, and their
+gradients would be multiplied by 0, so products leave them out.
 """
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tabdet.exact.compiler import formula, kernel, routine
 from tabdet.exact.primitives import MAGNITUDE_BITS, Values, absolute, from_bits, maximum, to_bits
-from tabdet.exact.simd import SIMD_WIDTH, add_product, horizontal_sum, load, prefetch, splat, store
+from tabdet.exact.simd import (
+    SIMD_WIDTH,
+    add_product,
+    any_true,
+    horizontal_sum,
+    load,
+    prefetch,
+    splat,
+    store,
+)
 from tabdet.exact.sums import rounder, snap
-from tabdet.exact.tiles import add_to, get, keep_order, put, transpose
+from tabdet.exact.tiles import add, add_to, get, keep_order, put, transpose
 from tabdet.tabnet.program import LINEAR
 
 PANEL = 6  # sums that run at once, which fills AVX2's registers
 CHUNK = 128  # rows whose products are added to the weights' gradient at once
 INPUTS_PER_CHUNK = 192
+_WIDTH_TO_FETCH = 64
 
 Record = Any  # a row of `Placement.table`
-Scratch = tuple[np.ndarray, np.ndarray]  # for the rounded operand that passes by, and the panel
+
+
+class Scratch(NamedTuple):
+    operands: np.ndarray  # those that pass by the panel, rounded
+    panel: np.ndarray
+    sums: np.ndarray  # a tile of PANEL slots
+    live: np.ndarray  # unsigned indices of inputs, or of a mask's entries
+    entries: np.ndarray  # `Placement.entries`
 
 
 @formula
@@ -72,6 +92,16 @@ def _add_sums(out: np.ndarray, at: int, step: int, sums: Any, count: int) -> Non
 
 
 @formula
+def _put_sums(out: np.ndarray, sums: Any) -> None:
+    put(out, 0, sums[0])
+    put(out, 1, sums[1])
+    put(out, 2, sums[2])
+    put(out, 3, sums[3])
+    put(out, 4, sums[4])
+    put(out, 5, sums[5])
+
+
+@formula
 def _fetch(array: np.ndarray, start: int, count: int) -> None:
     for at in range(start, start + count, 8):  # A cache line holds 8.
         prefetch(array, at)
@@ -96,50 +126,95 @@ def round_rows(op: Record, tile: np.ndarray, start: int, count: int, out: Any, a
 
 
 @routine
+def _list_live(op: Record, tiles: np.ndarray, scratch: Scratch) -> int:
+    """Their number, or the layer's width if too few are dead to repay picking out the others."""
+    if op.slopes < 0:
+        return op.width
+    n_live = 0
+    for column in range(op.width):
+        slot = op.slopes + scratch.entries[column]
+        for t in range(len(tiles)):
+            if any_true(get(tiles[t], slot) > 0.0):
+                scratch.live[n_live] = column
+                n_live += 1
+                break
+    return n_live if 4 * n_live <= 3 * op.width else op.width
+
+
+@routine
 def linear(
     op: Record, tiles: np.ndarray, weights: np.ndarray, grid: float, scratch: Scratch
 ) -> None:
-    x, panel = scratch
-    width, size, target, n_inputs = op.width, op.size, op.target, op.groups * op.width
+    x, panel, live = scratch.operands, scratch.panel, scratch.live
+    width, size, source, target, bias = op.width, op.size, op.source, op.target, op.bias
+    inner = _list_live(op, tiles, scratch)
+    n_inputs = op.groups * inner
     for t in range(len(tiles)):
-        put(tiles[t], op.saved, round_rows(op, tiles[t], op.source, n_inputs, x, t * n_inputs))
+        tile, at = tiles[t], t * n_inputs
+        if inner == width:
+            put(tile, op.saved, round_rows(op, tile, source, n_inputs, x, at))
+        else:
+            for k in range(inner):
+                put(x, at + k, get(tile, source + np.int64(live[k])))
+            put(tile, op.saved, round_rows(op, x, at, inner, x, at))
+    # While one panel is in use, each tile fetches a share of the next.
+    share = -(-PANEL * width // len(tiles)) if inner == width >= _WIDTH_TO_FETCH else 0
     for group in range(op.groups):
         unit, stop = group * size, (group + 1) * size
         while unit < stop:
-            count, first = _panel_size(stop - unit), np.uint64(op.weights + unit * width)
-            for i in range(np.uint64(count * width)):
-                panel[i] = snap(weights[first + i], grid)
-            share = -(-PANEL * width // len(tiles))
+            count, first = _panel_size(stop - unit), op.weights + unit * width
+            if inner == width:
+                for i in range(np.uint64(count * width)):
+                    panel[i] = snap(weights[np.uint64(first) + i], grid)
+            else:
+                for i in range(count):
+                    row = np.uint64(first + i * width)
+                    for k in range(inner):
+                        panel[np.uint64(i * inner + k)] = snap(weights[row + live[k]], grid)
             for t in range(len(tiles)):
-                tile, at = tiles[t], (t * n_inputs + group * width) * SIMD_WIDTH
-                _fetch(weights, op.weights + (unit + count) * width + t * share, share)
-                for own in range(unit, unit + count):
-                    put(tile, target + own, splat(weights[np.uint64(op.bias + own)]))
-                sums = _sums(panel, (width, 1), x, at, width, count)
+                tile, at = tiles[t], (t * n_inputs + group * inner) * SIMD_WIDTH
+                _fetch(weights, first + count * width + t * share, share)
+                for i in range(PANEL):
+                    if i < count:
+                        put(tile, target + unit + i, splat(weights[np.uint64(bias + unit + i)]))
+                sums = _sums(panel, (inner, 1), x, at, inner, count)
                 _add_sums(tile, (target + unit) * SIMD_WIDTH, SIMD_WIDTH, sums, count)
             unit += count
 
 
 @routine
 def linear_backward(
-    op: Record, gradients: np.ndarray, weights: np.ndarray, grid: float, scratch: Scratch
+    op: Record,
+    tiles: np.ndarray,
+    gradients: np.ndarray,
+    weights: np.ndarray,
+    grid: float,
+    scratch: Scratch,
 ) -> None:
-    """For a layer of one group, whose rounded output gradients are in `scratch`, tile by tile."""
-    deltas, panel = scratch
-    width, size, column = op.width, op.size, 0
+    """For a layer of one group, whose rounded output gradients are the operands, tile by tile."""
+    deltas, panel, live = scratch.operands, scratch.panel, scratch.live
+    width, size, first, d_source = op.width, op.size, op.weights, op.d_source
+    n_live, column = _list_live(op, tiles, scratch), 0
     has_room = op.bias + SIMD_WIDTH <= len(weights)  # to load a whole vector at the matrix's end
-    while column < width:
-        count, first = _panel_size(width - column), op.weights + column
-        if has_room:
+    while column < n_live:
+        count = _panel_size(n_live - column)
+        if n_live == width and has_room:
             for k in range(size):
-                put(panel, k, snap(load(weights, first + k * width), grid))
+                put(panel, k, snap(load(weights, first + k * width + column), grid))
         else:
-            for k in range(size):
-                for i in range(count):
-                    panel[k * SIMD_WIDTH + i] = snap(weights[first + k * width + i], grid)
+            for i in range(count):
+                at = first + (column + i if n_live == width else np.int64(live[column + i]))
+                for k in range(size):
+                    weight = weights[np.uint64(at + k * width)]
+                    panel[np.uint64(k * SIMD_WIDTH + i)] = snap(weight, grid)
         for t in range(len(gradients)):
             sums = _sums(panel, (1, SIMD_WIDTH), deltas, t * size * SIMD_WIDTH, size, count)
-            _add_sums(gradients[t], (op.d_source + column) * SIMD_WIDTH, SIMD_WIDTH, sums, count)
+            if n_live == width:
+                _add_sums(gradients[t], (d_source + column) * SIMD_WIDTH, SIMD_WIDTH, sums, count)
+            else:
+                _put_sums(scratch.sums, sums)
+                for i in range(count):
+                    add(gradients[t], d_source + np.int64(live[column + i]), get(scratch.sums, i))
         column += count
 
 
@@ -148,13 +223,16 @@ def linear_gradient(
     op: Record, tiles: np.ndarray, grids: np.ndarray, result: np.ndarray, scratch: Scratch
 ) -> None:
     """Add a chunk of tiles to the gradient of a layer. `result` has SIMD_WIDTH spare entries."""
-    x, panel = scratch
+    x, panel, live = scratch.operands, scratch.panel, scratch.live
     width, size, deltas, grid = op.width, op.size, op.deltas, grids[1]
-    n_rows = len(tiles) * SIMD_WIDTH
+    n_rows, n_live = len(tiles) * SIMD_WIDTH, _list_live(op, tiles, scratch)
+    if n_live == width:
+        for column in range(width):
+            live[column] = column
     for group in range(op.groups):
-        for first in range(0, width, INPUTS_PER_CHUNK):
-            n_inputs = min(INPUTS_PER_CHUNK, width - first)
-            _transpose_inputs(tiles, op.source + group * width + first, n_inputs, grids[0], x)
+        for first in range(0, max(1, n_live), INPUTS_PER_CHUNK):
+            inputs = live[first : min(first + INPUTS_PER_CHUNK, n_live)]
+            _transpose_inputs(tiles, op.source + group * width, inputs, grids[0], x)
             unit, stop = group * size, (group + 1) * size
             while unit < stop:
                 count = _panel_size(stop - unit)
@@ -166,32 +244,44 @@ def linear_gradient(
                         total += delta
                     if first == 0:
                         result[op.bias + unit + i] += horizontal_sum(total)
-                n_fetched, share = 0, -(-n_rows // n_inputs)
-                for column in range(0, n_inputs, SIMD_WIDTH):
+                n_fetched, share = 0, -(-n_rows // max(1, len(inputs)))
+                for column in range(0, len(inputs), SIMD_WIDTH):
                     # The next panel comes from main memory, a few tiles at a time.
                     for t in range(n_fetched, min(n_fetched + share, len(tiles))):
                         _fetch(tiles[t], (deltas + unit + count) * SIMD_WIDTH, PANEL * SIMD_WIDTH)
                     n_fetched += share
-                    at = op.weights + unit * width + first + column
+                    row = op.weights + unit * width
+                    at = row + np.int64(inputs[column])
                     for i in range(count):
                         prefetch(result, at + i * width + SIMD_WIDTH)
                     sums = _sums(panel, (CHUNK, 1), x, column * n_rows, n_rows, count)
-                    _add_sums(result, at, width, sums, count)
+                    if n_live == width:
+                        _add_sums(result, at, width, sums, count)
+                        continue
+                    _put_sums(scratch.sums, sums)
+                    for j in range(min(SIMD_WIDTH, len(inputs) - column)):
+                        at = row + np.int64(inputs[column + j])
+                        for i in range(count):
+                            value = scratch.sums[np.uint64(i * SIMD_WIDTH + j)]
+                            result[np.uint64(at + i * width)] += value
                 unit += count
 
 
 @routine
 def _transpose_inputs(
-    tiles: np.ndarray, start: int, count: int, grid: float, out: np.ndarray
+    tiles: np.ndarray, start: int, inputs: np.ndarray, grid: float, out: np.ndarray
 ) -> None:
-    """To (runs of SIMD_WIDTH slots, rows, SIMD_WIDTH), rounded and filled up with zeros."""
+    """To (runs of SIMD_WIDTH inputs, rows, SIMD_WIDTH), rounded and filled up with zeros."""
     for t in range(len(tiles)):
         tile, ahead = tiles[t], tiles[min(t + 1, len(tiles) - 1)]
-        for first in range(0, count, SIMD_WIDTH):
+        for first in range(0, len(inputs), SIMD_WIDTH):
             at = first * len(tiles) + t * SIMD_WIDTH
-            _fetch(ahead, (start + first) * SIMD_WIDTH, SIMD_WIDTH * SIMD_WIDTH)
             for i in range(SIMD_WIDTH):
-                x = snap(get(tile, start + first + i), grid) if first + i < count else splat(0.0)
+                x = splat(0.0)
+                if first + i < len(inputs):
+                    slot = start + np.int64(inputs[np.uint64(first + i)])
+                    _fetch(ahead, slot * SIMD_WIDTH, SIMD_WIDTH)
+                    x = snap(get(tile, slot), grid)
                 put(out, at + i, x)
             transpose(out, at * SIMD_WIDTH)
 

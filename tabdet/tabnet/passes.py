@@ -53,7 +53,10 @@ class Pass(ABC):
         return self.weight_gradient(self.grids(self.propagate(gradient), gradient.shape[2]))
 
     def grids(self, peaks: Tensor, n_rows: int) -> Tensor:
-        return rounder(peaks, product_bits(n_rows * (self.program.design.n_steps + 1)))
+        return rounder(peaks, self.gradient_bits(n_rows))
+
+    def gradient_bits(self, n_rows: int) -> int:
+        return product_bits(n_rows * (self.program.design.n_steps + 1))
 
 
 _Factory = Callable[[Program, Batch], Pass]

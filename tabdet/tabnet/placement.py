@@ -10,13 +10,24 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from tabdet.tabnet.program import CODE, ENTROPY, GATE, LINEAR, OP, Program
+from tabdet.tabnet.program import (
+    CODE,
+    ENTROPY,
+    ENTMAX,
+    GATE,
+    LINEAR,
+    OP,
+    SELECT,
+    SPARSEMAX,
+    Program,
+)
 
 _PLACED_OP = np.dtype(
     [
         *OP.descr,
         ("unit", np.int64),  # `target` as the program has it, from which dropout is hashed
         ("deltas", np.int64),  # where a layer's output gradients go on the tape of values
+        ("slopes", np.int64),  # those of the mask that a layer's inputs have passed, or -1
         ("d_target", np.int64),  # These three are on the tape of gradients, or -1.
         ("d_source", np.int64),
         ("d_other", np.int64),
@@ -40,6 +51,13 @@ class Placement:
         table["saved"], table["unit"] = self.values[ops["saved"]], ops["target"]
         weighted = np.flatnonzero(ops["layer"] >= 0)
         table["d_source"][weighted[0]] = -1  # Nothing before the first layer learns.
+
+        is_masked = np.append(False, (ops["kind"][1:] == LINEAR) & (ops["kind"][:-1] == SELECT))
+        table["slopes"] = -1
+        table["slopes"][is_masked] = table["saved"][np.isin(ops["kind"], (SPARSEMAX, ENTMAX))]
+        # For each value of the embedding, its entry in a mask.
+        widths = np.where(program.n_levels, program.category_width, program.number_width)
+        self.entries = np.array(program.mask_entries)[self.columns].repeat(widths[self.columns])
 
         # The embedding is a layer's input too, so its gradients get slots of their own.
         table["deltas"], self.n_kept = table["target"], self.n_values

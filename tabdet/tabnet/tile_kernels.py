@@ -25,12 +25,13 @@ def apply(
     constants: np.ndarray,
     noise: np.ndarray,
     dropout: Dropout,
+    live: np.ndarray,
 ) -> None:
     kind, source, other, target, factor = op.kind, op.source, op.other, op.target, op.factor
     if kind == ops.GATE:
         _gate(op, tile, noise, dropout)
     elif kind in (ops.SPARSEMAX, ops.ENTMAX):
-        _mask(op, tile)
+        _mask(op, tile, live)
     elif kind == ops.CODE:
         _code(op, tile, constants)
     elif kind == ops.LOOKUP:
@@ -64,7 +65,9 @@ def apply(
 
 
 @routine
-def propagate(op: Record, tile: np.ndarray, gradients: np.ndarray, constants: np.ndarray) -> None:
+def propagate(
+    op: Record, tile: np.ndarray, gradients: np.ndarray, constants: np.ndarray, live: np.ndarray
+) -> None:
     kind, source, other, size, factor = op.kind, op.source, op.other, op.size, op.factor
     d_source, d_other, d_target = op.d_source, op.d_other, op.d_target
     if kind == ops.GATE:
@@ -76,7 +79,7 @@ def propagate(op: Record, tile: np.ndarray, gradients: np.ndarray, constants: np
             put(tile, source + i, g * get(tile, source + i))
             put(tile, source + size + i, g * get(tile, source + size + i))
     elif kind in (ops.SPARSEMAX, ops.ENTMAX):
-        _mask_backward(op, tile, gradients)
+        _mask_backward(op, tile, gradients, live)
     elif kind == ops.SELECT:
         for group in range(op.groups):
             scale, total = get(tile, other + group) * factor, splat(0.0)
@@ -87,7 +90,8 @@ def propagate(op: Record, tile: np.ndarray, gradients: np.ndarray, constants: np
             add(gradients, d_other + group, total * factor)
     elif kind == ops.ENTROPY:
         g = get(gradients, d_target)
-        for i in range(op.width):
+        for k in range(_list_positive(tile, source, op.width, live)):
+            i = np.int64(live[k])
             add(gradients, d_source + i, entropy_slope(get(tile, source + i)) * (g * factor))
         add(gradients, d_other, g)
     elif kind == ops.PRIOR:
@@ -143,45 +147,67 @@ def _gate(op: Record, tile: np.ndarray, noise: np.ndarray, dropout: Dropout) -> 
 
 
 @routine
-def _mask(op: Record, tile: np.ndarray) -> None:
+def _list_positive(tile: np.ndarray, start: int, count: int, live: np.ndarray) -> int:
+    """A mask's entries that some row uses. The gradients of the others are multiplied by 0."""
+    n_live = 0
+    for i in range(count):
+        live[np.uint64(n_live)] = i
+        n_live += any_true(get(tile, start + i) > 0.0)
+    return n_live
+
+
+@routine
+def _mask(op: Record, tile: np.ndarray, live: np.ndarray) -> None:
     is_entmax, grid = op.kind == ops.ENTMAX, rounder(1.0, op.bits)
-    slots, top = range(op.target, op.target + op.size), splat(-np.inf)
+    source, other, target, saved, factor = op.source, op.other, op.target, op.saved, op.factor
+    top = splat(-np.inf)
     for i in range(op.size):
-        score = get(tile, op.source + i) * get(tile, op.other + i) * op.factor
-        put(tile, op.target + i, score)
+        score = get(tile, source + i) * get(tile, other + i) * factor
+        put(tile, target + i, score)
         top = maximum(score, top)
-    for slot in slots:
-        put(tile, slot, (get(tile, slot) - top) * (0.5 if is_entmax else 1.0))
-    threshold = splat(-1.0)
+    threshold, n_live = splat(-1.0), 0
+    for slot in range(target, target + op.size):
+        score = (get(tile, slot) - top) * (0.5 if is_entmax else 1.0)
+        put(tile, slot, score)
+        live[np.uint64(n_live)] = slot
+        n_live += any_true(score > threshold)
     for _ in range(formulas.MOST_NEWTON_STEPS):
         total = total_slope = splat(0.0)
-        for slot in slots:
+        n_before, n_live = n_live, 0  # The threshold only rises, so a slot below it stays there.
+        for k in range(n_before):
+            slot = np.int64(live[k])
             share, slope = formulas.mask_terms(get(tile, slot), threshold, is_entmax)
             total += snap(share, grid)
             total_slope += snap(slope, grid)
+            live[np.uint64(n_live)] = slot
+            n_live += any_true(slope > 0.0)
         step = formulas.threshold_step(total, total_slope, is_entmax)
         if not any_true(step > 0.0):
             break
         threshold += step
     for i in range(op.size):
-        share, slope = formulas.mask_terms(get(tile, op.target + i), threshold, is_entmax)
-        put(tile, op.target + i, share)
-        put(tile, op.saved + i, slope)
+        share, slope = formulas.mask_terms(get(tile, target + i), threshold, is_entmax)
+        put(tile, target + i, share)
+        put(tile, saved + i, slope)
 
 
 @routine
-def _mask_backward(op: Record, tile: np.ndarray, gradients: np.ndarray) -> None:
+def _mask_backward(op: Record, tile: np.ndarray, gradients: np.ndarray, live: np.ndarray) -> None:
     source, other, saved, factor = op.source, op.other, op.saved, op.factor
     d_source, d_other, d_target = op.d_source, op.d_other, op.d_target
     peak = total = total_slope = splat(0.0)
-    for i in range(op.size):
+    n_live = _list_positive(tile, saved, op.size, live)
+    for k in range(n_live):
+        i = np.int64(live[k])
         peak = maximum(absolute(get(gradients, d_target + i) * get(tile, saved + i)), peak)
     grid, slope_grid = rounder(peak, op.bits), rounder(1.0, op.bits)
-    for i in range(op.size):
+    for k in range(n_live):
+        i = np.int64(live[k])
         total += snap(get(gradients, d_target + i) * get(tile, saved + i), grid)
         total_slope += snap(get(tile, saved + i), slope_grid)
     mean = total / total_slope
-    for i in range(op.size):
+    for k in range(n_live):
+        i = np.int64(live[k])
         g = (get(gradients, d_target + i) - mean) * get(tile, saved + i) * factor
         add(gradients, d_source + i, g * get(tile, other + i))
         add(gradients, d_other + i, g * get(tile, source + i))

@@ -49,6 +49,7 @@ class TrainableNetwork:
             raise ValueError('arithmetic="native" trains on one worker: its sums are not exact.')
         self._network, self._start = network.train().to(device), data.problem.start
         self.weights, self._regularisation = network.weights, regularisation
+        self._members = list(self.weights)  # Indexing a ParameterList is slow.
         self.update_factors = [regularisation.update_factors] * len(self.weights)
         self._graphs = Graphs() if device.type == "cuda" else None
         self._groups = torch.tensor(network._program.mask_entries, device=device)
@@ -57,20 +58,22 @@ class TrainableNetwork:
         self._X = MemberRows(data, varying)
 
     def forward(self, active: list[int], step: int) -> tuple[Tensor, Tensor]:
-        program, rows = self._network._program, self.data.batches.at(step)[active]
-        noise = self.data.batches.noise(step, rows, active)
+        program, batches, own = self._network._program, self.data.batches, self._regularisation
+        rows = batches.at(step) if len(active) == len(self._members) else batches.at(step)[active]
+        is_random = self.dropout or own.resampling or own.mixing
+        noise = batches.noise(step, rows, active) if is_random else rows  # Else nothing reads it.
         X, blends = zip(*map(self._training_inputs, active, rows, noise), strict=True)
         results = self._network._run(
-            torch.stack(X),
+            torch.stack(X) if len(X) > 1 else X[0][None],
             [(program.outputs, len(self._start)), (program.entropy, 1)],
-            {member: self.weights[member] for member in active},
+            {member: self._members[member] for member in active},
             noise,
             self.dropout,
             self._group,
             self._graphs,
             reads_entropy=False,
         )
-        sparsity = self._regularisation.sparsity * min(1.0, (step + 1) / _STEPS_TO_FULL_SPARSITY)
+        sparsity = own.sparsity * min(1.0, (step + 1) / _STEPS_TO_FULL_SPARSITY)
         return results, self._gradient(results.detach(), rows, blends, sparsity)
 
     def scores(self, member: int, weights: Tensor, rows: Tensor) -> Tensor:
@@ -130,7 +133,7 @@ class TrainableNetwork:
         """Of each member's mean loss and penalty, for `results` (outputs + 1, members, rows)."""
         each, given = 1 / rows.shape[1], self.data.weight
         if not self._regularisation.mixing:
-            return self._gradient_towards(results, rows, given[rows] * each, sparsity)
+            return self._gradient_towards(results, rows, given.take(rows) * each, sparsity)
         # A mixed row's loss is its two rows' losses, each by its share.
         partners, shares, _ = map(torch.stack, zip(*blends, strict=True))
         weight = torch.cat([given[rows] * (1.0 - shares), given[partners] * shares], 1)
@@ -142,11 +145,10 @@ class TrainableNetwork:
     def _gradient_towards(
         self, results: Tensor, rows: Tensor, weight: Tensor, sparsity: float
     ) -> Tensor:
-        gradient = torch.zeros_like(results, memory_format=torch.contiguous_format)
         objective, *terms = self._loss_terms(results[:-1], rows, weight)
-        gradient[:-1] = objective.slopes(*terms).unflatten(1, rows.shape)
-        if sparsity:
-            losses = objective.losses(*terms).view(rows.shape)
-            penalties = [[abs(scalar_total_over_rows(own)) * sparsity] for own in losses]
-            gradient[-1] = weight * weight.new_tensor(penalties)
-        return gradient
+        slopes = objective.slopes(*terms).reshape(-1, *rows.shape)
+        if not sparsity:
+            return torch.cat([slopes, torch.zeros_like(slopes[:1])])
+        losses = objective.losses(*terms).view(rows.shape)
+        penalties = [[[abs(scalar_total_over_rows(own)) * sparsity] for own in losses]]
+        return torch.cat([slopes, weight * weight.new_tensor(penalties)])
