@@ -11,7 +11,7 @@ from torch import Tensor
 
 from tabdet.exact.compiler import formula, intrinsic
 from tabdet.exact.primitives import Values
-from tabdet.exact.simd import SIMD_WIDTH, address_of, load, store
+from tabdet.exact.simd import SIMD_WIDTH, address_of, load, prefetch, store
 
 
 @formula
@@ -32,6 +32,13 @@ def put(tile: np.ndarray, slot: Values, vector: Values) -> None:
 @formula
 def add(tile: np.ndarray, slot: Values, vector: Values) -> None:
     add_to(tile, slot * SIMD_WIDTH, vector)
+
+
+@formula
+def fetch(array: np.ndarray, start: int, count: int) -> None:
+    """Ask for these numbers to be brought into the cache. They may lie outside the array."""
+    for at in range(start, start + count, 8):  # A cache line holds 8.
+        prefetch(array, at)
 
 
 @intrinsic

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from tabdet.exact.compiler import formula
-from tabdet.exact.elementary import inverse_sqrt, log, sigmoid, sqrt
+from tabdet.exact.elementary import inverse_sqrt, log, sqrt
 from tabdet.exact.primitives import Values, clamp, indicator, maximum, where
 
 # Newton's method for a mask's threshold only ever raises it, and stops below this step.
@@ -46,9 +46,8 @@ def kept(noise: Values, slot: Values, dropout: Dropout) -> Values:
 
 
 @formula
-def gated(value: Values, gate: Values, keep: Values) -> tuple[Values, Values, Values]:
-    """The output, and its slopes with respect to value and gate."""
-    opening = sigmoid(gate)
+def gated(value: Values, opening: Values, keep: Values) -> tuple[Values, Values, Values]:
+    """The output, and its slopes with respect to value and gate. `opening` is sigmoid(gate)."""
     value_slope = opening * keep
     output = value * value_slope
     return output, value_slope, output * (1.0 - opening)

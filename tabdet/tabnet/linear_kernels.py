@@ -27,7 +27,7 @@ from tabdet.exact.simd import (
     store,
 )
 from tabdet.exact.sums import rounder, snap
-from tabdet.exact.tiles import add, add_to, get, keep_order, put, transpose
+from tabdet.exact.tiles import add, add_to, fetch, get, keep_order, put, transpose
 from tabdet.tabnet.program import LINEAR
 
 PANEL = 6  # sums that run at once, which fills AVX2's registers
@@ -102,12 +102,6 @@ def _put_sums(out: np.ndarray, sums: Any) -> None:
 
 
 @formula
-def _fetch(array: np.ndarray, start: int, count: int) -> None:
-    for at in range(start, start + count, 8):  # A cache line holds 8.
-        prefetch(array, at)
-
-
-@formula
 def peak_of(tile: np.ndarray, start: int, count: int) -> Values:
     peak = splat(0.0)
     for i in range(count):
@@ -173,7 +167,7 @@ def linear(
                         panel[np.uint64(i * inner + k)] = snap(weights[row + live[k]], grid)
             for t in range(len(tiles)):
                 tile, at = tiles[t], (t * n_inputs + group * inner) * SIMD_WIDTH
-                _fetch(weights, first + count * width + t * share, share)
+                fetch(weights, first + count * width + t * share, share)
                 for i in range(PANEL):
                     if i < count:
                         put(tile, target + unit + i, splat(weights[np.uint64(bias + unit + i)]))
@@ -208,6 +202,9 @@ def linear_backward(
                     weight = weights[np.uint64(at + k * width)]
                     panel[np.uint64(k * SIMD_WIDTH + i)] = snap(weight, grid)
         for t in range(len(gradients)):
+            # If the inputs are a gate's, its slopes lie before them and are needed next.
+            ahead = (op.source - 2 * (width - column)) * SIMD_WIDTH
+            fetch(tiles[t], ahead, 2 * PANEL * SIMD_WIDTH)
             sums = _sums(panel, (1, SIMD_WIDTH), deltas, t * size * SIMD_WIDTH, size, count)
             if n_live == width:
                 _add_sums(gradients[t], (d_source + column) * SIMD_WIDTH, SIMD_WIDTH, sums, count)
@@ -248,7 +245,7 @@ def linear_gradient(
                 for column in range(0, len(inputs), SIMD_WIDTH):
                     # The next panel comes from main memory, a few tiles at a time.
                     for t in range(n_fetched, min(n_fetched + share, len(tiles))):
-                        _fetch(tiles[t], (deltas + unit + count) * SIMD_WIDTH, PANEL * SIMD_WIDTH)
+                        fetch(tiles[t], (deltas + unit + count) * SIMD_WIDTH, PANEL * SIMD_WIDTH)
                     n_fetched += share
                     row = op.weights + unit * width
                     at = row + np.int64(inputs[column])
@@ -280,7 +277,7 @@ def _transpose_inputs(
                 x = splat(0.0)
                 if first + i < len(inputs):
                     slot = start + np.int64(inputs[np.uint64(first + i)])
-                    _fetch(ahead, slot * SIMD_WIDTH, SIMD_WIDTH)
+                    fetch(ahead, slot * SIMD_WIDTH, SIMD_WIDTH)
                     x = snap(get(tile, slot), grid)
                 put(out, at + i, x)
             transpose(out, at * SIMD_WIDTH)

@@ -9,7 +9,7 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from tabdet.exact.elementary import SQRT_HALF
+from tabdet.exact.elementary import SQRT_HALF, sigmoid
 from tabdet.exact.loops import scan
 from tabdet.exact.primitives import indicator, maximum, where
 from tabdet.exact.sums import on_grid, rounder, snap
@@ -154,7 +154,8 @@ def _apply(
         case ops.GATE:
             slots = torch.arange(op.target, op.target + op.size, device=noise.device)[:, None]
             keep = formulas.kept(noise, slots, dropout) if dropout.threshold else 1.0
-            output, *slopes = formulas.gated(source, _at(tape, op.source + op.size, op.size), keep)
+            opening = sigmoid(_at(tape, op.source + op.size, op.size))
+            output, *slopes = formulas.gated(source, opening, keep)
             tape[op.saved : op.saved + 2 * op.size] = torch.cat(slopes)
             return output if op.other < 0 else (other + output) * SQRT_HALF
         case ops.SPARSEMAX | ops.ENTMAX:

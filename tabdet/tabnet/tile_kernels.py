@@ -5,11 +5,11 @@ from __future__ import annotations
 import numpy as np
 
 from tabdet.exact.compiler import routine
-from tabdet.exact.elementary import SQRT_HALF
+from tabdet.exact.elementary import SQRT_HALF, sigmoid
 from tabdet.exact.primitives import absolute, indicator, maximum, where
-from tabdet.exact.simd import SIMD_WIDTH, any_true, load, splat
+from tabdet.exact.simd import SIMD_WIDTH, any_true, load, load_sixteen, splat, store
 from tabdet.exact.sums import rounder, snap
-from tabdet.exact.tiles import add, get, put
+from tabdet.exact.tiles import add, fetch, get, put
 from tabdet.tabnet import formulas
 from tabdet.tabnet import program as ops
 from tabdet.tabnet.formulas import Dropout, entropy_slope, kept, piece, soft_clip
@@ -137,10 +137,17 @@ def _code(op: Record, tile: np.ndarray, constants: np.ndarray) -> None:
 @routine
 def _gate(op: Record, tile: np.ndarray, noise: np.ndarray, dropout: Dropout) -> None:
     size, source, other, target, unit = op.size, op.source, op.other, op.target, op.unit
+    # A sigmoid is a long chain of steps. In a loop of their own, more of them overlap.
+    first, end = (source + size) * SIMD_WIDTH, (source + 2 * size) * SIMD_WIDTH
+    for at in range(first, end - 15, 16):
+        fetch(tile, end + 3 * (at - first), 48)  # Meanwhile, the slots that are written next.
+        store(tile, at, sigmoid(load_sixteen(tile, at)))
+    if (end - first) % 16:
+        store(tile, end - SIMD_WIDTH, sigmoid(load(tile, end - SIMD_WIDTH)))
     for i in range(size):
         keep = kept(load(noise, 0), unit + i, dropout) if dropout.threshold else splat(1.0)
-        value, gate = get(tile, source + i), get(tile, source + size + i)
-        output, value_slope, gate_slope = formulas.gated(value, gate, keep)
+        value, opening = get(tile, source + i), get(tile, source + size + i)
+        output, value_slope, gate_slope = formulas.gated(value, opening, keep)
         put(tile, source + i, value_slope)
         put(tile, source + size + i, gate_slope)
         put(tile, target + i, output if other < 0 else (get(tile, other + i) + output) * SQRT_HALF)
