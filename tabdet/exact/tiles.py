@@ -58,7 +58,7 @@ def transpose(typing: Any, array: Any, index: Any) -> Any:
     def codegen(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         lanes, i32 = range(SIMD_WIDTH), ir.IntType(32)
         vector, order = ir.VectorType(ir.DoubleType(), SIMD_WIDTH), ir.VectorType(i32, SIMD_WIDTH)
-        first = address_of(context, builder, array, *values, vector)
+        first = address_of(context, builder, array, values[0], values[1], vector)
         addresses = [builder.gep(first, [i32(i)]) for i in lanes]
         rows = [builder.load(address, align=8) for address in addresses]
         for bit in (1 << n for n in range(SIMD_WIDTH.bit_length() - 1)):

@@ -72,7 +72,7 @@ class MemberRows:
 
 
 def rows_per_chunk(width: int, device: torch.device) -> int:
-    """For work that takes `width` numbers for each row."""
+    """For work that takes `width` numbers for each row. All workers get the same answer."""
     n_cells = _CELLS_PER_CHUNK if device.type == "cpu" else _CELLS_PER_DEVICE_CHUNK
     return max(_FEWEST_ROWS_PER_CHUNK, n_cells // width)
 

@@ -12,6 +12,7 @@ from tabdet.trees.forest import Forest
 from tabdet.trees.growth_rules import N_BINS
 
 _LARGEST_SCALE = 1e290
+_SETS_PER_CHUNK = 2**11  # Each takes 8 KB while its sides are worked out.
 _WINDOWS = 8  # A feature's local density is estimated over 1/8 of its bins.
 
 
@@ -53,7 +54,8 @@ def lay_out(forest: Forest, member: int) -> Layout:
     own, is_split = forest.member == member, forest.left[nodes] != nodes
     splits, leaves = nodes[is_split], nodes[~is_split]
     sets = forest.category_set[splits].long()
-    sides = node_rules.sides_by_rank(forest, splits[sets > 0])
+    chunks = splits[sets > 0].split(_SETS_PER_CHUNK)
+    sides = [node_rules.sides_by_rank(forest, chunk) for chunk in chunks if len(chunk)]
     roots = torch.searchsorted(nodes, forest.root[own].long())
     trees = Trees(
         bounds=torch.cat([roots, torch.tensor([len(nodes)])]),
@@ -63,7 +65,7 @@ def lay_out(forest: Forest, member: int) -> Layout:
         feature=forest.feature[splits].long(),
         missing=forest.missing_right[splits].double() - 0.5,
         category_set=(sets > 0).cumsum(0) * (sets > 0),
-        goes_right=torch.cat([sides.new_zeros(1, N_BINS), sides]),
+        goes_right=torch.cat([torch.zeros(1, N_BINS, dtype=torch.uint8), *sides]),
     )
     order = torch.searchsorted(nodes, torch.cat([splits, leaves]))
     return Layout(trees, splits, leaves, order, *_origins_and_scales(forest, splits))

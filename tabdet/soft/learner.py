@@ -16,6 +16,7 @@ from tabdet.learning.prepare import Setup
 from tabdet.objectives import supervised
 from tabdet.objectives.problem import Problem
 from tabdet.parallel.process_group import ProcessGroup
+from tabdet.soft import footprint
 from tabdet.soft import settings as defaults
 from tabdet.soft.forest import SoftForest
 from tabdet.soft.settings import SoftSettings
@@ -33,10 +34,12 @@ def build_learner(setup: Setup) -> Stages[GradientLearner]:
     source = forest and forest._source
     problem, settings = supervised.build(setup.encoding.target, data, setup.settings, source)
     if forest is None:
+        footprint.require_room(setup, settings, len(problem.start))
         forest, settings = yield from _boost(setup, problem, settings)
     else:
         source.binner.features = for_warm_start(source.binner.features, problem, setup.has_new_rows)
     n_nodes = len(forest._source.left)
+    footprint.require_room(setup, settings, len(problem.start), n_nodes)
     settings = defaults.resolve_training(settings, len(data.table), n_nodes, setup.stops_early)
     training = TrainingData(problem, settings, setup.hardware.device)
     trainable = _TrainableForest(forest, training, setup.hardware.group, settings.gate_width)

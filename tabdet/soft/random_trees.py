@@ -22,13 +22,15 @@ def random_forest(
     X: Tensor, n_levels: Sequence[int] | None, n_outputs: int, n_trees: int, depth: int, seed: int
 ) -> Forest:
     forest, size, n_all = Forest(), 2 ** (depth + 1) - 1, n_trees * n_outputs
-    require_memory(300 * size * n_all, f"{n_all:,} trees of depth {depth}", "Use fewer or less.")
     binner = forest.binner = _binner(X, n_levels)
     n_edges, is_category = binner.n_bins - 2, binner.features.is_category
     # A number of two values has no density, so its gates would stay hard.
     usable = torch.where(is_category, n_edges > 0, n_edges > 1).nonzero()[:, 0]
     if not len(usable):
         raise ValueError("X needs a column with at least three numbers or two categories.")
+    for_a_node = 240 + 700 * int(is_category[usable].sum()) // len(usable)  # measured, in bytes
+    trees = f"{n_all:,} trees of depth {depth}"
+    require_memory(for_a_node * size * n_all, trees, "Use fewer or less.")
     nodes = torch.arange(n_all * size)
 
     def uniform(purpose: str) -> Tensor:

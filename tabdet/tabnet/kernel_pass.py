@@ -81,7 +81,7 @@ class KernelPass(Pass):
         self._block = _block_size(self._place, self._n_tiles)
         self._spare: list[np.ndarray] = []
         self._in_use: list[np.ndarray] = []
-        self._lock = Lock()
+        self._lock, self._is_spent = Lock(), False
 
     def forward(self, weights: Sequence[Tensor], keeps_tape: bool) -> Tensor:
         program, constants = self.program, self.batch.constants.numpy()
@@ -168,7 +168,7 @@ class KernelPass(Pass):
 
         def run(start: int, stop: int) -> list[tuple[int, Result]]:
             both = self._empty(n_operands + n_panel)
-            live, sums = np.empty(n_live, np.uint64), np.empty(PANEL * SIMD_WIDTH)
+            live, sums = np.empty(n_live, np.int64), np.empty(PANEL * SIMD_WIDTH)
             scratch = Scratch(both[:n_operands], both[n_operands:], sums, live, self._place.entries)
             results = [
                 (m, task(m, max(start - m * n_tiles, 0), min(stop - m * n_tiles, n_tiles), scratch))

@@ -42,7 +42,7 @@ class Scratch(NamedTuple):
     operands: np.ndarray  # those that pass by the panel, rounded
     panel: np.ndarray
     sums: np.ndarray  # a tile of PANEL slots
-    live: np.ndarray  # unsigned indices of inputs, or of a mask's entries
+    live: np.ndarray  # indices of inputs, or of a mask's entries
     entries: np.ndarray  # `Placement.entries`
 
 
@@ -149,7 +149,7 @@ def linear(
             put(tile, op.saved, round_rows(op, tile, source, n_inputs, x, at))
         else:
             for k in range(inner):
-                put(x, at + k, get(tile, source + np.int64(live[k])))
+                put(x, at + k, get(tile, source + live[k]))
             put(tile, op.saved, round_rows(op, x, at, inner, x, at))
     # While one panel is in use, each tile fetches a share of the next.
     share = -(-PANEL * width // len(tiles)) if inner == width >= _WIDTH_TO_FETCH else 0
@@ -164,7 +164,9 @@ def linear(
                 for i in range(count):
                     row = np.uint64(first + i * width)
                     for k in range(inner):
-                        panel[np.uint64(i * inner + k)] = snap(weights[row + live[k]], grid)
+                        panel[np.uint64(i * inner + k)] = snap(
+                            weights[row + np.uint64(live[k])], grid
+                        )
             for t in range(len(tiles)):
                 tile, at = tiles[t], (t * n_inputs + group * inner) * SIMD_WIDTH
                 fetch(weights, first + count * width + t * share, share)
@@ -197,7 +199,7 @@ def linear_backward(
                 put(panel, k, snap(load(weights, first + k * width + column), grid))
         else:
             for i in range(count):
-                at = first + (column + i if n_live == width else np.int64(live[column + i]))
+                at = first + (column + i if n_live == width else live[column + i])
                 for k in range(size):
                     weight = weights[np.uint64(at + k * width)]
                     panel[np.uint64(k * SIMD_WIDTH + i)] = snap(weight, grid)
@@ -211,7 +213,7 @@ def linear_backward(
             else:
                 _put_sums(scratch.sums, sums)
                 for i in range(count):
-                    add(gradients[t], d_source + np.int64(live[column + i]), get(scratch.sums, i))
+                    add(gradients[t], d_source + live[column + i], get(scratch.sums, i))
         column += count
 
 
@@ -248,7 +250,7 @@ def linear_gradient(
                         fetch(tiles[t], (deltas + unit + count) * SIMD_WIDTH, PANEL * SIMD_WIDTH)
                     n_fetched += share
                     row = op.weights + unit * width
-                    at = row + np.int64(inputs[column])
+                    at = row + inputs[column]
                     for i in range(count):
                         prefetch(result, at + i * width + SIMD_WIDTH)
                     sums = _sums(panel, (CHUNK, 1), x, column * n_rows, n_rows, count)
@@ -257,7 +259,7 @@ def linear_gradient(
                         continue
                     _put_sums(scratch.sums, sums)
                     for j in range(min(SIMD_WIDTH, len(inputs) - column)):
-                        at = row + np.int64(inputs[column + j])
+                        at = row + inputs[column + j]
                         for i in range(count):
                             value = scratch.sums[np.uint64(i * SIMD_WIDTH + j)]
                             result[np.uint64(at + i * width)] += value
@@ -276,7 +278,7 @@ def _transpose_inputs(
             for i in range(SIMD_WIDTH):
                 x = splat(0.0)
                 if first + i < len(inputs):
-                    slot = start + np.int64(inputs[np.uint64(first + i)])
+                    slot = start + inputs[np.uint64(first + i)]
                     fetch(ahead, slot * SIMD_WIDTH, SIMD_WIDTH)
                     x = snap(get(tile, slot), grid)
                 put(out, at + i, x)

@@ -17,6 +17,7 @@ from tabdet.exact.compiler import use_kernels
 from tabdet.exact.primitives import maximum
 from tabdet.learning.member_rows import in_chunks
 from tabdet.objectives.scale import Scale
+from tabdet.parallel import threads
 from tabdet.parallel.process_group import ProcessGroup
 from tabdet.settings import check, one_of, require
 from tabdet.tabnet import inputs, native, transfer
@@ -128,7 +129,8 @@ class TabNet(Model):
         X = self._checked(X)
         if torch.is_grad_enabled():
             return function(X)
-        return in_chunks(function, X, X.shape[1] + len(self.constants) * n_results, 0)
+        width = X.shape[1] + len(self.constants) * n_results
+        return in_chunks(function, X, -(-width // threads.available()), 0)
 
     def _masks(self, X: Tensor) -> Tensor:
         starts, size = self._program.masks, self._program.mask_size

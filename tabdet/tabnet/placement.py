@@ -12,8 +12,8 @@ import numpy as np
 
 from tabdet.tabnet.program import (
     CODE,
-    ENTROPY,
     ENTMAX,
+    ENTROPY,
     GATE,
     LINEAR,
     OP,

@@ -91,7 +91,7 @@ def propagate(
     elif kind == ops.ENTROPY:
         g = get(gradients, d_target)
         for k in range(_list_positive(tile, source, op.width, live)):
-            i = np.int64(live[k])
+            i = live[k]
             add(gradients, d_source + i, entropy_slope(get(tile, source + i)) * (g * factor))
         add(gradients, d_other, g)
     elif kind == ops.PRIOR:
@@ -182,7 +182,7 @@ def _mask(op: Record, tile: np.ndarray, live: np.ndarray) -> None:
         total = total_slope = splat(0.0)
         n_before, n_live = n_live, 0  # The threshold only rises, so a slot below it stays there.
         for k in range(n_before):
-            slot = np.int64(live[k])
+            slot = live[k]
             share, slope = formulas.mask_terms(get(tile, slot), threshold, is_entmax)
             total += snap(share, grid)
             total_slope += snap(slope, grid)
@@ -205,16 +205,16 @@ def _mask_backward(op: Record, tile: np.ndarray, gradients: np.ndarray, live: np
     peak = total = total_slope = splat(0.0)
     n_live = _list_positive(tile, saved, op.size, live)
     for k in range(n_live):
-        i = np.int64(live[k])
+        i = live[k]
         peak = maximum(absolute(get(gradients, d_target + i) * get(tile, saved + i)), peak)
     grid, slope_grid = rounder(peak, op.bits), rounder(1.0, op.bits)
     for k in range(n_live):
-        i = np.int64(live[k])
+        i = live[k]
         total += snap(get(gradients, d_target + i) * get(tile, saved + i), grid)
         total_slope += snap(get(tile, saved + i), slope_grid)
     mean = total / total_slope
     for k in range(n_live):
-        i = np.int64(live[k])
+        i = live[k]
         g = (get(gradients, d_target + i) - mean) * get(tile, saved + i) * factor
         add(gradients, d_source + i, g * get(tile, other + i))
         add(gradients, d_other + i, g * get(tile, source + i))

@@ -65,6 +65,46 @@ def test_kernels_equal_the_specification(design, n_threads, monkeypatch):
     assert all(map(torch.equal, fast, train_pass(*inputs)))
 
 
+@pytest.mark.parametrize("mask_type", ["entmax", "sparsemax"])
+@pytest.mark.parametrize("embedding", [None, 5])
+def test_kernels_skip_only_what_a_mask_shuts(mask_type, embedding, monkeypatch):
+    design = {"mask_type": mask_type, "numeric_embedding": embedding, "n_d": 5, "n_a": 4}
+    monkeypatch.setitem(DESIGNS, "wide", ([0] * 70 + [3] * 10, design))
+    network, X, gradient = build("wide")
+    for step, is_open in enumerate([torch.arange(80) % 3 > 0, torch.arange(80) % 9 == 0]):
+        layer = network._program.layers[f"step{step}.attention"]
+        for weights in network.weights:
+            weights.detach()[layer.bias : layer.stop] = torch.where(is_open, 50.0, -50.0)
+    used = (network.masks(X) > 0).any(0).sum(1)
+    assert 9 < used[0] <= 53 and 1 < used[1] <= 9
+    fast = train_pass(network, X, gradient)
+    monkeypatch.setenv("TABDET_KERNELS", "torch")
+    assert all(map(torch.equal, fast, train_pass(network, X, gradient)))
+
+
+def test_a_second_backward_pass_gives_the_same_gradient():
+    network, X, _ = build("default")
+    loss = network(X).square().sum()
+    first = torch.autograd.grad(loss, network.weights, retain_graph=True)
+    assert all(map(torch.equal, first, torch.autograd.grad(loss, network.weights)))
+
+
+def test_weights_must_not_change_before_the_backward_pass():
+    network, X, _ = build("default")
+    total = network(X).sum()
+    network.weights[0].detach().add_(1.0)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        total.backward()
+
+
+@torch.no_grad()
+def test_chunks_of_rows_change_nothing(monkeypatch):
+    network, X, _ = build("groups")
+    whole = network(X), network.masks(X), network.attention(X)
+    monkeypatch.setattr("tabdet.learning.member_rows.rows_per_chunk", lambda *_: 13)
+    assert all(map(torch.equal, whole, (network(X), network.masks(X), network.attention(X))))
+
+
 def test_gradient_ignores_the_order_of_a_batch():
     network, X, gradient = build("default")
     order = torch.tensor(np.random.default_rng(0).permutation(len(X)))

@@ -1,0 +1,48 @@
+"""The memory that a fit by gradient descent takes for its rows, beside the table itself.
+
+The factors are measured. Sizes are in bytes.
+"""
+
+from __future__ import annotations
+
+from tabdet.learning.prepare import Setup
+from tabdet.table.target import REGRESSION
+
+_FOR_A_ROW = 24  # its key, target and weight
+_FOR_A_ROW_AND_MEMBER = 16  # its places among the member's rows, and in this epoch
+_TO_SORT_A_ROW = 64
+_WATCHED_TRAINING_ROWS = 2000
+_CALIBRATING_ROWS, _CALIBRATING_SCORES = 10_000, 2_000_000
+
+
+def while_training(setup: Setup, n_scores: int) -> int:
+    """Each member keeps `n_scores` for a watched row, from its latest and its best epoch."""
+    data, n_rows = setup.data, len(setup.data.table)
+    n_targets, n_later = data.table.target.shape[1], sum(map(len, data.eval_sets.values()))
+    n_watched = min(n_rows, _WATCHED_TRAINING_ROWS) + _n_valid(setup) + n_later
+    watching = data.n_members * n_watched * 16 * (1 + n_targets + n_scores)
+    each = _FOR_A_ROW + _FOR_A_ROW_AND_MEMBER * len(data.folds) + 16 * max(0, n_targets - 1)
+    return n_rows * each + watching
+
+
+def while_shuffling(setup: Setup) -> int:
+    """What making folds, or an epoch's batches, adds for a moment."""
+    return len(setup.data.table) * (_TO_SORT_A_ROW + 8 * len(setup.data.folds))
+
+
+def at_the_end(setup: Setup, n_outputs: int) -> int:
+    """What a calibration or a spread adds, with its tables of all rows' held-out scores."""
+    data = setup.data
+    if setup.recipe.task is None or data.stop_set is None:
+        return 0
+    n_rows = len(data.eval_sets.get(data.stop_set, data.table))
+    if setup.recipe.task == REGRESSION:
+        return 24 * n_rows * n_outputs
+    n_held_out = n_rows if data.eval_sets else min(n_rows, data.n_members * _n_valid(setup))
+    n_sampled = min(min(n_held_out, _CALIBRATING_ROWS) * n_outputs, _CALIBRATING_SCORES)
+    return 40 * n_rows * n_outputs + 80 * n_sampled
+
+
+def _n_valid(setup: Setup) -> int:
+    valid = setup.data.folds[0].valid
+    return 0 if valid is None else int(valid.count_nonzero())
