@@ -133,7 +133,7 @@ class TrainableNetwork:
         """Of each member's mean loss and penalty, for `results` (outputs + 1, members, rows)."""
         each, given = 1 / rows.shape[1], self.data.weight
         if not self._regularisation.mixing:
-            return self._gradient_towards(results, rows, given.take(rows) * each, sparsity)
+            return self._gradient_towards(results, rows, given[rows] * each, sparsity)
         # A mixed row's loss is its two rows' losses, each by its share.
         partners, shares, _ = map(torch.stack, zip(*blends, strict=True))
         weight = torch.cat([given[rows] * (1.0 - shares), given[partners] * shares], 1)
