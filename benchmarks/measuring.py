@@ -21,12 +21,12 @@ def measure(call: Callable[..., Any], *arguments: Any) -> Run:
     gc.collect()
     ctypes.CDLL(None).malloc_trim(0)  # Else memory that an earlier call freed would come free.
     Path("/proc/self/clear_refs").write_text("5")
-    before, start = _peak_megabytes(), time.perf_counter()
+    before, start = peak_megabytes(), time.perf_counter()
     result = call(*arguments)
-    return Run(result, time.perf_counter() - start, _peak_megabytes() - before)
+    return Run(result, time.perf_counter() - start, peak_megabytes() - before)
 
 
-def _peak_megabytes() -> float:
+def peak_megabytes() -> float:
     return int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) / 1024
 
 

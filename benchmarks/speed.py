@@ -12,6 +12,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import redirect_stdout
 from functools import partial
+from operator import truediv
 from typing import Any, NamedTuple
 
 import itself
@@ -42,25 +43,47 @@ def in_turns(calls: dict[str, Callable[[], Any]], repeats: int) -> dict[str, Run
     for _ in range(repeats):
         for name, call in calls.items():
             runs[name].append(measure(call))
-        fastest = min(own[0].seconds for name, own in runs.items() if name != OURS)
-        calls = {
-            name: call
-            for name, call in calls.items()
-            if name == OURS or runs[name][0].seconds < HOPELESS * fastest
-        }
+        calls = _hopeful(calls, runs)
+    return _medians(runs)
+
+
+def _hopeful(calls: dict[str, Any], runs: dict[str, list[Run]]) -> dict[str, Any]:
+    fastest = min(own[0].seconds for name, own in runs.items() if name != OURS)
+    return {
+        name: call
+        for name, call in calls.items()
+        if name == OURS or runs[name][0].seconds < HOPELESS * fastest
+    }
+
+
+def _medians(runs: dict[str, list[Run]]) -> dict[str, Run]:
     return {
         name: Run(own[-1].result, *map(statistics.median, list(zip(*own, strict=True))[1:]))
         for name, own in runs.items()
     }
 
 
+def fit_in_turns(
+    work: Workload, fits: dict[str, Fit], repeats: int, X: np.ndarray, y: np.ndarray
+) -> tuple[dict[str, Run], dict[str, list[float]]]:
+    """Each repeat draws the table anew. Also gives each model's errors on X, by draw."""
+    runs: dict[str, list[Run]] = {name: [] for name in fits}
+    errors: dict[str, list[float]] = {name: [] for name in fits}
+    for draw in range(repeats):
+        train = work.generate(work.rows, 2 + draw)
+        for name, fit in fits.items():
+            runs[name].append(run := measure(fit, *train))
+            errors[name].append(work.error(y, work.predict(run.result, X)))
+        fits = _hopeful(fits, runs)
+    return _medians(runs), errors
+
+
 def race(work: Workload, fits: dict[str, Fit], repeats: int) -> Iterator[Row]:
     """Times are the peer's over tabdet's; error and memory are tabdet's over the peer's."""
-    train, (X, y, _) = work.generate(work.rows, 0), work.generate(TEST_ROWS, 1)
+    X, y, _ = work.generate(TEST_ROWS, 1)
     for fit in fits.values():  # Compile kernels and load libraries.
-        work.predict(fit(*work.generate(1100, 2)), X[:100])
-    repeats *= 5 if work.rows < 10_000 else 1
-    fitted = in_turns({name: partial(fit, *train) for name, fit in fits.items()}, repeats)
+        work.predict(fit(*work.generate(1100, 0)), X[:100])
+    fitted, errors = fit_in_turns(work, fits, repeats * (5 if work.rows < 10_000 else 1), X, y)
 
     def singly(model: Any) -> None:
         for row in X[:SINGLE_ROWS, None]:
@@ -77,7 +100,8 @@ def race(work: Workload, fits: dict[str, Fit], repeats: int) -> Iterator[Row]:
             "fit": fitted[peer].seconds / fitted[OURS].seconds,
             "predict": bulk[peer].seconds / bulk[OURS].seconds,
             "one row": single[peer].seconds / single[OURS].seconds,
-            "error": f"{work.error(y, bulk[OURS].result) / work.error(y, bulk[peer].result):.3f}",
+            "error": f"{statistics.fmean(map(truediv, errors[OURS], errors[peer])):.3f}",
+            "draws": len(errors[peer]),
             "memory": fitted[OURS].megabytes / max(1, fitted[peer].megabytes),
             "our MB": round(fitted[OURS].megabytes),
         }
@@ -89,6 +113,20 @@ def races(works: list[Workload], ours: Any, peers: Any, options: Options) -> Ite
         if options.device != "cpu":
             fits["tabdet on the CPU"] = ours(work)
         yield from race(work, fits, options.repeats)
+
+
+def wide_predictions(options: Options) -> Iterator[Row]:
+    """Few trees on many columns, where reading the columns is most of the work."""
+    for work in [work.scaled(options.scale) for work in workloads.WIDE_PREDICTIONS]:
+        fits = {OURS: workloads.our_forest(work, n_estimators=60)}
+        fits |= workloads.peer_forests(work, n_estimators=60)
+        fits.pop("LightGBM by rows", None)
+        train, X = work.generate(work.rows, 0), work.generate(TEST_ROWS, 1)[0]
+        calls = {name: partial(fit(*train).predict, X) for name, fit in fits.items()}
+        calls[OURS]()  # Load the kernels.
+        runs = in_turns(calls, 5 * options.repeats)
+        ratios = {name: run.seconds / runs[OURS].seconds for name, run in runs.items()}
+        yield {"work": str(work), "our prediction, ms": runs[OURS].seconds * 1000, **ratios}
 
 
 def time_to_quality(options: Options) -> Iterator[Row]:
@@ -126,6 +164,7 @@ def time_to_quality(options: Options) -> Iterator[Row]:
 SECTIONS: dict[str, Callable[[Options], Iterator[Row]]] = {
     "boost": partial(races, workloads.FORESTS, workloads.our_forest, workloads.peer_forests),
     "tabnet": partial(races, workloads.NETWORKS, workloads.our_network, workloads.peer_networks),
+    "wide-predictions": wide_predictions,
     "defaults": time_to_quality,
     "exactness": itself.cost_of_exactness,
     "first-fit": itself.first_fits,

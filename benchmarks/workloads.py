@@ -60,6 +60,7 @@ FORESTS = [
     Workload(100_000, 54, 7),
     Workload(2_000, 20),
 ]
+WIDE_PREDICTIONS = [Workload(30_000, 90), Workload(30_000, 350)]
 NETWORKS = [Workload(50_000, 54, 7, width=8), Workload(50_000, 54, 7, width=64)]
 DEFAULT_NETWORKS = [Workload(5_000, 20, 2), Workload(30_000, 54, 7)]
 ROUNDS = {"n_estimators": 100, "learning_rate": 0.1}
@@ -78,7 +79,7 @@ def our_forest(work: Workload, device: str = "cpu", **changes: Any) -> Fit:
     )
 
 
-def peer_forests(work: Workload, device: str = "cpu") -> dict[str, Fit]:
+def peer_forests(work: Workload, device: str = "cpu", **changes: Any) -> dict[str, Fit]:
     """Those that are installed, and run on the device."""
     lightgbm = {"num_leaves": 63, "reg_lambda": 1, "max_bin": work.bins, "verbose": -1}
     leafwise = {"grow_policy": "lossguide", "max_leaves": 63, "max_depth": 0, "max_bin": work.bins}
@@ -90,7 +91,8 @@ def peer_forests(work: Workload, device: str = "cpu") -> dict[str, Fit]:
         peers["hessboost"] = "hessboost.sklearn", "Hessboost", leafwise
     return {
         name: partial(
-            _fit, partial(getattr(import_module(module), prefix + work.kind), **ROUNDS, **own)
+            _fit,
+            partial(getattr(import_module(module), prefix + work.kind), **ROUNDS | own | changes),
         )
         for name, (module, prefix, own) in peers.items()
         if find_spec(module.partition(".")[0])

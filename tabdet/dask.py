@@ -68,7 +68,8 @@ def fit(
     files = {name: _files(rows) for name, rows in tables.items() if is_path(rows.X)}
     tables = {name: rows for name, rows in tables.items() if name not in files}
     parts = {name: client.compute(_partitions(rows)) for name, rows in tables.items()}
-    shards = {address: [] for address in client.nthreads() if files} | _by_worker(client, parts)
+    shards: dict[str, list[Any]] = {address: [] for address in client.nthreads() if files}
+    shards |= _by_worker(client, parts)
     empty = {name: Rows(*map(_no_rows, rows)) for name, rows in tables.items()}
     template = copy.copy(estimator).set_params(verbose=0)
     name, addresses = uuid.uuid4().hex, sorted(shards)

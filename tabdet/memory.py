@@ -16,18 +16,31 @@ _OWN_GROUPS, _GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 
 
 def require_memory(n_bytes: int, purpose: str, advice: str) -> None:
-    """Refuse at once what would end in swapping or a kill."""
-    if n_bytes > installed_memory():
+    """Refuse at once what would end in swapping or a kill. The bytes are yet to be allocated."""
+    installed = installed_memory()
+    if n_bytes > installed // 20 and n_bytes + (held := held_memory()) > installed:
         raise ValueError(
             f"{purpose} would take {n_bytes / 1e9:,.1f} GB, but this machine has "
-            f"{installed_memory() / 1e9:,.1f} GB for this process. {advice}"
+            f"{installed / 1e9:,.1f} GB for this process, of which {held / 1e9:,.1f} GB are in "
+            f"use. {advice}"
         )
+
+
+def held_memory() -> int:
+    """By this process, apart from mapped files, which the system can drop."""
+    own = psutil.Process().memory_info()
+    return own.rss - getattr(own, "shared", 0)
 
 
 @cache
 def installed_memory() -> int:
-    """Or a container's limit, if that is lower."""
+    """Or a container's or the process's own limit, if that is lower."""
     limits = [psutil.virtual_memory().total]
+    if (
+        hasattr(psutil, "RLIMIT_DATA")
+        and (own := psutil.Process().rlimit(psutil.RLIMIT_DATA)[0]) > 0
+    ):
+        limits.append(own)
     for path in _limit_files():
         with suppress(OSError, ValueError):  # "max" means that there is none.
             limits.append(int(path.read_text()))

@@ -133,7 +133,7 @@ def _loader(width: int) -> Any:
 
 
 load = _loader(SIMD_WIDTH)  # load(array, index): the numbers that start at array[index]
-load_pair, load_four = _loader(2), _loader(4)
+load_pair, load_four, load_sixteen = _loader(2), _loader(4), _loader(16)
 
 
 @intrinsic

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from tabdet.learning.gradient_descent import TrainingData
+from tabdet.table.matrix import dense
 
 _CELLS_PER_CHUNK = 2**17
 _CELLS_PER_DEVICE_CHUNK = 2**24
@@ -28,7 +29,7 @@ class MemberRows:
     ) -> None:
         """`features(X, rows)` turns some rows' values into a model's inputs, and `varying` says
         where `Added.varying` are among those."""
-        self._tables = [table.values.to(data.device) for table in data.problem.data.tables]
+        self._tables = [dense(table.values).to(data.device) for table in data.problem.data.tables]
         if data.device.type != "cpu" and len(self._tables) > 1:  # So that no step has to wait.
             self._tables = [torch.cat(self._tables)]
         self._features, self._varying = features, varying.to(data.device)

@@ -1,4 +1,4 @@
-"""The memory that a fit by gradient descent takes for its rows, beside the table itself.
+"""The memory that a fit takes for its rows, beside the table itself.
 
 The factors are measured. Sizes are in bytes.
 """
@@ -6,9 +6,10 @@ The factors are measured. Sizes are in bytes.
 from __future__ import annotations
 
 from tabdet.learning.prepare import Setup
-from tabdet.table.target import REGRESSION
+from tabdet.objectives.problem import Data
+from tabdet.table.target import Target
 
-_FOR_A_ROW = 24  # its key, target and weight
+_FOR_A_ROW = 8
 _FOR_A_ROW_AND_MEMBER = 16  # its places among the member's rows, and in this epoch
 _TO_SORT_A_ROW = 64
 _WATCHED_TRAINING_ROWS = 2000
@@ -16,13 +17,17 @@ _CALIBRATING_ROWS, _CALIBRATING_SCORES = 10_000, 2_000_000
 
 
 def while_training(setup: Setup, n_scores: int) -> int:
-    """Each member keeps `n_scores` for a watched row, from its latest and its best epoch."""
-    data, n_rows = setup.data, len(setup.data.table)
-    n_targets, n_later = data.table.target.shape[1], sum(map(len, data.eval_sets.values()))
-    n_watched = min(n_rows, _WATCHED_TRAINING_ROWS) + _n_valid(setup) + n_later
-    watching = data.n_members * n_watched * 16 * (1 + n_targets + n_scores)
+    """For gradient descent."""
+    data, n_targets = setup.data, setup.data.table.target.shape[1]
     each = _FOR_A_ROW + _FOR_A_ROW_AND_MEMBER * len(data.folds) + 16 * max(0, n_targets - 1)
-    return n_rows * each + watching
+    return len(data.table) * each + for_watching(data, n_scores)
+
+
+def for_watching(data: Data, n_scores: int) -> int:
+    """Each member keeps `n_scores` for a watched row, from its latest and its best state."""
+    n_targets, n_later = data.table.target.shape[1], sum(map(len, data.eval_sets.values()))
+    n_watched = min(len(data.table), _WATCHED_TRAINING_ROWS) + _n_valid(data) + n_later
+    return data.n_members * n_watched * 16 * (1 + n_targets + n_scores)
 
 
 def while_shuffling(setup: Setup) -> int:
@@ -30,19 +35,19 @@ def while_shuffling(setup: Setup) -> int:
     return len(setup.data.table) * (_TO_SORT_A_ROW + 8 * len(setup.data.folds))
 
 
-def at_the_end(setup: Setup, n_outputs: int) -> int:
+def at_the_end(data: Data, target: Target | None) -> int:
     """What a calibration or a spread adds, with its tables of all rows' held-out scores."""
-    data = setup.data
-    if setup.recipe.task is None or data.stop_set is None:
+    if target is None or data.stop_set is None:
         return 0
     n_rows = len(data.eval_sets.get(data.stop_set, data.table))
-    if setup.recipe.task == REGRESSION:
+    n_outputs = target.n_scores
+    if target.is_regression:
         return 24 * n_rows * n_outputs
-    n_held_out = n_rows if data.eval_sets else min(n_rows, data.n_members * _n_valid(setup))
+    n_held_out = n_rows if data.eval_sets else min(n_rows, data.n_members * _n_valid(data))
     n_sampled = min(min(n_held_out, _CALIBRATING_ROWS) * n_outputs, _CALIBRATING_SCORES)
     return 40 * n_rows * n_outputs + 80 * n_sampled
 
 
-def _n_valid(setup: Setup) -> int:
-    valid = setup.data.folds[0].valid
+def _n_valid(data: Data) -> int:
+    valid = data.folds[0].valid
     return 0 if valid is None else int(valid.count_nonzero())

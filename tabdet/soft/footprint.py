@@ -8,11 +8,11 @@ from tabdet.learning import row_memory
 from tabdet.learning.prepare import Setup
 from tabdet.memory import require_memory
 from tabdet.soft.settings import SoftSettings
+from tabdet.table.quantiles import SAMPLE_ROWS
 from tabdet.trees.pairs import MOST_SCREENED_COLUMNS
 from tabdet.trees.settings import suits_trials
 
 _FOR_A_NODE = 600  # the forest and its copies, the layout, and the optimiser's state
-_SAMPLED_ROWS = 100_000  # from which bins are learnt
 _MOST_OUTPUTS_FOR_STATISTICS = 10
 _USUAL_LEAVES = 8
 _SMALL_ARRAYS = 20 * 2**20
@@ -28,10 +28,10 @@ def require_room(setup: Setup, settings: SoftSettings, n_outputs: int, n_nodes: 
     )
     histograms = 16 * n_columns * min(n_rows, settings.max_bins) * min(n_leaves, n_rows)
     n_pairs = _n_screened_pairs(setup, settings)
-    binning = min(n_rows, _SAMPLED_ROWS) * (8 * n_columns + 32 * n_statistics + 56 * n_pairs)
+    binning = min(n_rows, SAMPLE_ROWS) * (8 * n_columns + 8 * n_statistics + 8 * n_pairs)
     boosting = histograms + n_rows * (16 * n_members * n_outputs + 2 * (n_columns + n_statistics))
     tuning = _FOR_A_NODE * n_nodes + 4 * n_rows * n_statistics
-    tuning += row_memory.at_the_end(setup, n_outputs)
+    tuning += row_memory.at_the_end(setup.data, setup.encoding.target)
     rows = row_memory.while_training(setup, n_outputs)
     require_memory(
         rows + max(binning, boosting, tuning, row_memory.while_shuffling(setup)) + _SMALL_ARRAYS,

@@ -14,14 +14,14 @@ from tabdet.table.sparse_matrix import SparseColumns, SparseMatrix, gathered
 from tabdet.table.stored_matrix import StoredMatrix
 from tabdet.table.table import Table
 
-_SAMPLE_ROWS = 100_000
+SAMPLE_ROWS = 100_000
 
 
 def sampled_columns(table: Table, seed: int, among: Tensor | None = None) -> Any:
     """(columns, rows): a sample large enough for quantiles, the same rows on every worker."""
     memo = table.values.memo if isinstance(table.values, Matrix) and among is None else {}
     if not all(workers.gather(("sample", seed) in memo)):
-        rows = table.sample(rng.stream(seed, "quantiles"), _SAMPLE_ROWS, among)
+        rows = table.sample(rng.stream(seed, "quantiles"), SAMPLE_ROWS, among)
         is_whole = len(rows) == len(table) and not isinstance(table.values, StoredMatrix)
         memo["sample", seed] = by_column(gathered(table.values if is_whole else table.values[rows]))
     return memo["sample", seed]
@@ -42,7 +42,7 @@ def n_distinct(sample: np.ndarray | SparseColumns) -> list[int]:
 
 def sorted_sample(table: Table, values: Tensor) -> np.ndarray:
     """A sorted sample of per-row `values`, the same on every worker."""
-    rows = table.sample(rng.stream(0, "quantiles"), _SAMPLE_ROWS)
+    rows = table.sample(rng.stream(0, "quantiles"), SAMPLE_ROWS)
     return sorted_present(workers.concatenate(values[rows]).numpy())
 
 
@@ -80,7 +80,7 @@ def median_and_deviation(table: Table, x: Tensor, seed: int) -> tuple[Tensor, Te
 
     For heavy tails, the distance is raised to at least 1/32 of its 95th percentile.
     """
-    own = x[table.sample(rng.stream(seed, "quantiles"), _SAMPLE_ROWS)].T.numpy()
+    own = x[table.sample(rng.stream(seed, "quantiles"), SAMPLE_ROWS)].T.numpy()
     medians, deviations = [], []
     for column in np.concatenate(workers.gather(own), axis=1):
         medians.append(sorted_present(column)[len(column) // 2])

@@ -53,7 +53,7 @@ def _peak(setup: Setup, settings: Any, program: Program, n_outputs: int) -> int:
         else:
             step += 16 * n_members * size * program.n_slots
     importances = 16 * min(n_rows, ROWS_FOR_IMPORTANCES) * n_columns
-    end = row_memory.at_the_end(setup, n_outputs)
+    end = row_memory.at_the_end(setup.data, setup.encoding.target)
     rows = row_memory.while_training(setup, 1 if pretrains else n_outputs)
     rows += 16 * n_rows * pretrains  # the noise that corrupts them for validation
     other = max(importances, row_memory.while_shuffling(setup), end)

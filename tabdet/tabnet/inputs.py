@@ -13,6 +13,7 @@ from tabdet.exact import sums
 from tabdet.exact.compiler import kernel, use_kernels
 from tabdet.objectives.scale import Scale
 from tabdet.table import quantiles
+from tabdet.table.matrix import dense
 from tabdet.table.table import Table
 from tabdet.tabnet import formulas
 from tabdet.tabnet.program import COLUMN_CONSTANTS, MEDIAN, N_PIECES, PIECES, SPREAD, Program
@@ -36,8 +37,9 @@ def default_constants(program: Program) -> Tensor:
 
 def sampled_columns(table: Table, seed: int, among: Tensor | None = None) -> Iterator[np.ndarray]:
     """Those of `quantiles.sampled_columns`, a few at a time, as the sample may be all rows."""
-    n_blocks = min(_MOST_BLOCKS, 1 + table.values.numel() // _FEWEST_CELLS_PER_BLOCK)
-    for block in table.values.chunk(n_blocks, 1):
+    values = dense(table.values)
+    n_blocks = min(_MOST_BLOCKS, 1 + values.numel() // _FEWEST_CELLS_PER_BLOCK)
+    for block in values.chunk(n_blocks, 1):
         yield from quantiles.sampled_columns(replace(table, values=block), seed, among)
 
 

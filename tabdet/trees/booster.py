@@ -15,12 +15,12 @@ from tabdet.exact.compiler import use_kernels
 from tabdet.exact.sums import rounder
 from tabdet.learning import early_stopping
 from tabdet.learning.ensemble_learner import MAIN_STAGE, EnsembleLearner
-from tabdet.memory import empty, require_memory
+from tabdet.memory import empty
 from tabdet.objectives.problem import Problem
 from tabdet.parallel import threads, workers
 from tabdet.parallel.row_sums import typical_size
 from tabdet.settings import seed_of
-from tabdet.trees import fixed_point, leaves
+from tabdet.trees import fixed_point, footprint, leaves
 from tabdet.trees.forest import Forest
 from tabdet.trees.growth_rules import Growth, Tree, from_state, in_bag, to_state
 from tabdet.trees.settings import BoostSettings, l2_of
@@ -54,7 +54,9 @@ class Booster(EnsembleLearner):
         self._forest, self._objective, self.stage = forest, problem.objective, stage
         table, folds = problem.data.table, problem.data.folds
         self._n_rows, self._is_constrained = workers.count(len(table)), bool(directions.any())
-        _check_size(forest, problem, _most_leaves(settings, self._n_rows))
+        footprint.require_room(
+            forest, problem, settings, _most_leaves(settings, self._n_rows), device
+        )
         self._reach, self._on_kernels = problem.reach(), use_kernels(device)
         # Weights have a mean of 1. Where a few rows hold nearly all, the penalty suits the others.
         typical_weight = typical_size(table.weight[None], table.weight, 1e-300).item()
@@ -235,17 +237,3 @@ class Booster(EnsembleLearner):
 def _most_leaves(settings: BoostSettings, n_rows: int) -> int:
     limits = int(settings.max_leaf_nodes or 2**16), 2 ** min(settings.max_depth or 16, 16)
     return max(2, min(*limits, n_rows // int(settings.min_samples_leaf)))
-
-
-def _check_size(forest: Forest, problem: Problem, max_leaves: int) -> None:
-    n_scores = len(problem.data.folds) * len(problem.start) * problem.y.shape[1]
-    require_memory(
-        16 * n_scores,
-        "A score for each row, output and member",
-        "Use fewer members, or fewer rows or classes.",
-    )
-    require_memory(
-        16 * int(forest.binner.n_bins[forest.binner.features.used_by([0])].sum()) * max_leaves,
-        "A histogram of every column for each leaf",
-        "Lower max_leaf_nodes or max_bins, or use fewer columns.",
-    )

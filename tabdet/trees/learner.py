@@ -10,6 +10,7 @@ from tabdet.learning.prepare import Setup
 from tabdet.objectives import supervised
 from tabdet.objectives.problem import Problem
 from tabdet.table.target import CLASSIFICATION, REGRESSION
+from tabdet.trees import footprint
 from tabdet.trees import settings as defaults
 from tabdet.trees.autotune import Trials
 from tabdet.trees.booster import Booster
@@ -30,6 +31,7 @@ def build_learner(setup: Setup) -> Stages[Booster]:
             f"n_estimators is {settings.n_estimators}, and warm_start continues a model that "
             f"has {min(done)} rounds already. Raise n_estimators to add more."
         )
+    footprint.require_room_for_rows(problem, device)
     directions = read_directions(settings.monotonic_cst, schema, problem)
     if forest is None:
         trials = Trials(problem, setup.n_levels, settings, directions, device)

@@ -36,6 +36,7 @@ def coarsened(binner: Binner, nodes: Nodes) -> tuple[Binner, Nodes]:
     at, edge = is_cut[:, 1 : edges.shape[1] + 1].nonzero()
     kept = np.full((len(is_cut), edges.shape[1]), np.inf)
     kept[at, renumbered[at, edge + 1] - 1] = edges[np.flatnonzero(is_used)[at], edge]
-    result = Binner(features.with_numbers(features.numbers[is_used[: len(features.numbers)]]))
+    numbers = features.numbers.numpy()[is_used[: len(features.numbers)]]
+    result = Binner(features.with_numbers(torch.from_numpy(numbers)))
     result.edges = torch.from_numpy(kept)
     return result, nodes._replace(feature=feature, threshold=threshold)

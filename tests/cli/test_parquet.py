@@ -47,6 +47,7 @@ def test_types_and_names_are_kept(read):
         "word": "1,5",
         "code": str(2**62 + 1),
     }
+    assert found.pop("word")[1] == ""
     assert all(own[1] is None or np.isnan(own[1]) for own in found.values())
 
 

@@ -221,7 +221,7 @@ def test_no_row_is_lost_to_a_fault(content, message, read):
 
 def test_a_last_row_that_only_starts_with_total(read):
     with pytest.warns(UserWarning, match="Total Recall"):
-        assert len(read(written(x=["Up", "Heat", "Total Recall"])).row_numbers) == 3
+        assert read(written(x=["Up", "Heat", "Total Recall"])).is_kept.sum() == 3
 
 
 @pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs named pipes")

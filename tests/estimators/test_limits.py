@@ -22,9 +22,11 @@ def test_categories(monkeypatch):
         cases.fit("boost-binary")
 
 
-def test_a_sparse_matrix():
+@pytest.mark.slow
+def test_a_sparse_matrix_for_a_network():
     with pytest.raises(ValueError, match=r"dense table.*GB"):
-        tabdet.BoostRegressor().fit(sparse.csr_array((5 * 10**6, 10**5)), np.zeros(5 * 10**6))
+        X = sparse.eye_array(10**6, 10**5, format="csr")
+        tabdet.TabNetRegressor(n_crosses=0).fit(X, np.arange(10**6))
 
 
 @pytest.mark.parametrize(
@@ -43,6 +45,22 @@ def test_a_containers_memory_limit_counts(groups, limits, expected, tmp_path, mo
     monkeypatch.setattr(memory, "_GROUPS", tmp_path)
     monkeypatch.setattr(memory, "_OWN_GROUPS", tmp_path / "own")
     assert memory.installed_memory.__wrapped__() == expected
+
+
+def test_what_the_process_holds_counts(monkeypatch):
+    monkeypatch.setattr(memory, "installed_memory", lambda: 10**9)
+    monkeypatch.setattr(memory, "held_memory", lambda: 7 * 10**8)
+    memory.require_memory(2 * 10**8, "This", "")
+    with pytest.raises(ValueError, match=r"take 0\.4 GB, .* 0\.7 GB are in use"):
+        memory.require_memory(4 * 10**8, "This", "")
+
+
+def test_boosting_is_refused_before_any_trial(monkeypatch):
+    monkeypatch.setattr(memory, "installed_memory", lambda: 10**7)
+    monkeypatch.setattr("tabdet.trees.learner.Trials", None)
+    X = np.random.default_rng(0).normal(size=(2000, 3))
+    with pytest.raises(ValueError, match=r"Boosting .* on 2,000 x 3 would take"):
+        tabdet.BoostClassifier(verbose=0).fit(X, np.arange(2000) % 100)
 
 
 @pytest.mark.parametrize("name", ["boost-binary", "tabnet-regressor", "soft-regressor"])

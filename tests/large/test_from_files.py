@@ -188,7 +188,7 @@ def test_passes_show_progress_unless_quiet(on_disk, capsys):
 def test_boosting_never_holds_the_floats(monkeypatch):
     monkeypatch.setattr("tabdet.files.tiles._CELLS_IN_MEMORY", 0)
     monkeypatch.setattr("tabdet.files.tiles._CELLS_PER_TILE", 2**16)
-    monkeypatch.setattr("tabdet.table.quantiles._SAMPLE_ROWS", 1000)
+    monkeypatch.setattr("tabdet.table.quantiles.SAMPLE_ROWS", 1000)
     X = np.random.default_rng(0).normal(size=(40_000, 200))
     pd.DataFrame(X).rename(columns=str).to_parquet("t.parquet")
     model = tabdet.BoostRegressor(**TREES | {"validation_fraction": None, "max_bins": 15})

@@ -1,5 +1,3 @@
-import json
-import sys
 import tracemalloc
 
 import numpy as np
@@ -17,42 +15,8 @@ from tabdet.parallel import threads
 from tabdet.table.table import Rows
 from tabdet.tabnet import kernel_pass
 from tabdet.tabnet.learner import PRETRAINING, TABNET
-from tests.processes import run_python
 
 SMALL = {"n_d": 4, "n_a": 4, "numeric_embedding": None}
-TREES = {"n_estimators": 3, "max_leaf_nodes": 8, "boosting_rate": 0.1, "batch_size": 4096}
-FITS = {  # estimator, rows, columns, classes, settings
-    "long": ("TabNetClassifier", 600_000, 10, 2, SMALL | {"batch_size": 2048}),
-    "wide": ("TabNetClassifier", 50, 1000, 2, {}),
-    "members": ("TabNetClassifier", 1000, 20, 2, {"n_members": 40}),
-    "classes": ("TabNetClassifier", 15_000, 10, 300, SMALL),
-    "pretrainer": ("TabNetPretrainer", 300, 500, 2, {}),
-    "soft": ("SoftForestClassifier", 600_000, 10, 2, TREES),
-}
-MEASURE = """
-import json, re, sys, warnings
-from pathlib import Path
-import numpy as np, tabdet, tabdet.soft.footprint, tabdet.tabnet.footprint
-
-def peak():
-    return 1024 * int(re.findall(r"VmHWM:\\s*(\\d+)", Path("/proc/self/status").read_text())[0])
-
-def fit(X, n_classes):
-    model = getattr(tabdet, name)(max_epochs=1, n_jobs=1, verbose=0, random_state=0, **settings)
-    model.fit(X, np.arange(len(X)) % n_classes)
-
-warnings.simplefilter("ignore")
-name, n_rows, n_columns, n_classes, settings = json.loads(sys.argv[1])
-X, estimates = np.random.default_rng(0).standard_normal((n_rows, n_columns), np.float32), []
-for module in (tabdet.soft.footprint, tabdet.tabnet.footprint):
-    module.require_memory = lambda n_bytes, *_: estimates.append(n_bytes)
-fit(X[:200, :4].copy(), min(n_classes, 3))  # Load libraries and kernels.
-estimates.clear()
-Path("/proc/self/clear_refs").write_text("5")
-before = peak()
-fit(X, n_classes)
-print(max(estimates) / (peak() - before))
-"""
 
 
 def setup_of(family, task, X, eval_sets, **settings):
@@ -61,15 +25,6 @@ def setup_of(family, task, X, eval_sets, **settings):
 
     recipe = Recipe(family, task, family.tasks[task][0](random_state=0, **settings))
     return prepare(recipe, rows(X), {name: rows(x) for name, x in eval_sets.items()}, Hardware())
-
-
-@pytest.mark.slow
-@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-@pytest.mark.parametrize("name", FITS)
-def test_the_estimate_is_near_the_peak(name):
-    # With a fixed threshold, glibc gives large arrays back at once, whatever came before.
-    result = run_python("-c", MEASURE, json.dumps(FITS[name]), MALLOC_MMAP_THRESHOLD_="1000000")
-    assert 0.75 < float(result.stdout) < 1.6
 
 
 @pytest.mark.parametrize(("n_columns", "n_members", "n_rows"), [(300, 2, 20), (10, 1, 1000)])

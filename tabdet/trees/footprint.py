@@ -1,0 +1,77 @@
+"""The memory that boosting will add to its tables. The factors are measured; sizes are in bytes."""
+
+from __future__ import annotations
+
+import torch
+
+from tabdet.exact.compiler import use_kernels
+from tabdet.learning import row_memory
+from tabdet.memory import require_memory
+from tabdet.objectives.problem import Problem
+from tabdet.parallel import threads, workers
+from tabdet.table.quantiles import SAMPLE_ROWS
+from tabdet.table.sparse_matrix import SparseMatrix
+from tabdet.trees.forest import Forest
+from tabdet.trees.kernel_grower import reads_by_row
+from tabdet.trees.settings import BoostSettings
+from tabdet.trees.training_bins import n_versions
+
+_FOR_A_NODE, _TO_FINISH_A_NODE = 110, 400
+_FOR_AN_ENTRY = 5  # of sparse bins
+_USUAL_ROUNDS = 100  # of a fit that stops early
+_ADVICE = "Use fewer members, leaves or bins, or fewer rows, columns or classes."
+
+
+def require_room_for_rows(problem: Problem, device: torch.device) -> None:
+    """What is known before there are bins or trials."""
+    values = problem.data.table.values
+    sample = min(len(values), SAMPLE_ROWS) * values.shape[1] * 2 * getattr(values, "itemsize", 8)
+    bins = _for_bins(problem, values.shape[1], 1, device)
+    needs = bins + _for_scores(problem), 0 if _n_entries(problem, device) else sample
+    require_memory(max(needs), _purpose(problem), _ADVICE)
+
+
+def require_room(
+    forest: Forest, problem: Problem, settings: BoostSettings, n_leaves: int, device: torch.device
+) -> None:
+    data, n_bins = problem.data, forest.binner.n_bins[forest.binner.features.used_by([0])]
+    n_trees, n_sets = len(data.folds) * len(problem.start), n_versions(forest, data)
+    n_growers = max(n_sets, min(n_trees, threads.available() if workers.alone() else 1))
+    histograms = 16 * int(n_bins.sum()) * n_leaves
+    if n_entries := _n_entries(problem, device):  # Most leaves have few live columns.
+        histograms = histograms // n_leaves * min(n_leaves, 3) + _FOR_AN_ENTRY * n_entries
+        histograms += 24 * len(n_bins) * n_leaves
+    growing = _for_bins(problem, len(n_bins), n_sets, device) + n_growers * histograms
+    n_rounds = int(settings.n_estimators)
+    if data.stop_set and settings.patience:
+        n_rounds = min(n_rounds, _USUAL_ROUNDS)
+    n_nodes = n_trees * n_rounds * (2 * n_leaves - 1)
+    finishing = _TO_FINISH_A_NODE * n_nodes + row_memory.at_the_end(problem.data, problem.target)
+    n_bytes = _for_scores(problem) + _FOR_A_NODE * n_nodes + max(growing, finishing)
+    require_memory(n_bytes, _purpose(problem), _ADVICE)
+
+
+def _n_entries(problem: Problem, device: torch.device) -> int:
+    """0 unless the bins are sparse."""
+    values = problem.data.table.values
+    return values.csr.nnz + 1 if isinstance(values, SparseMatrix) and use_kernels(device) else 0
+
+
+def _for_bins(problem: Problem, n_features: int, n_sets: int, device: torch.device) -> int:
+    if n_entries := _n_entries(problem, device):
+        return _FOR_AN_ENTRY * n_entries * (2 + n_sets)
+    n_rows = problem.y.shape[1]
+    n_copies = 1 + (reads_by_row(n_rows, n_features) or not use_kernels(device))
+    return n_rows * n_features * (n_copies * n_sets + (n_sets > 1))
+
+
+def _for_scores(problem: Problem) -> int:
+    """Each member has scores and derivatives for all rows, and more for those that it watches."""
+    n_outputs, n_folds = len(problem.start), len(problem.data.folds)
+    watching = row_memory.for_watching(problem.data, n_outputs)
+    return problem.y.shape[1] * (16 * n_folds * n_outputs + 2) + watching
+
+
+def _purpose(problem: Problem) -> str:
+    n_rows, n_columns = problem.data.table.values.shape
+    return f"Boosting {len(problem.data.folds)} member(s) on {n_rows:,} x {n_columns:,}"
