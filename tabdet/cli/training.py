@@ -56,8 +56,9 @@ def fit(arguments: Sequence[str], command: str = "fit") -> None:
     if table.task is None:
         del rows["offset"]
     if isinstance(table.rows.X.arrays[next(iter(table.readers["X"]))], StoredColumn | Coded):
-        task = REGRESSION if table.task == REGRESSION else CLASSIFICATION
-        rows = {"X": FileRows(replace(data, task=task), already_read=table.rows), "y": None}
+        # Other workers cannot open the temporary file, and read their own rows.
+        files = FileRows(data, inputs=table.readers["X"], already_read=table.rows)
+        rows = {"X": files, "y": None}
     with _lightning_refusals():
         model.fit(**rows, eval_set=eval_set)
     if not _is_first_worker(cli):

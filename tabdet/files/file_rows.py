@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from tabdet.files import tables, tiles
+from tabdet.files.columns import ByName
 from tabdet.files.options import DataOptions
 from tabdet.files.source import opened, parts_of
 from tabdet.table.schema import Schema, listed_positions
@@ -25,13 +26,14 @@ _OF_THE_COMMAND = " Those options are of `tabdet fit`. In Python, mend the file 
 class FileRows:
     options: DataOptions
     own: tiles.Share = tiles.WHOLE
+    inputs: ByName | None = None  # if it is settled how they are read
     already_read: Rows | None = field(default=None, repr=False)
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"already_read": None}
 
     def share(self, rank: int, n_workers: int) -> FileRows:
-        return FileRows(self.options, (rank, n_workers))
+        return replace(self, own=(rank, n_workers), already_read=None)
 
     def shape(self) -> tuple[int, int]:
         """About that of X. For a text file it is guessed from the size."""
@@ -59,6 +61,8 @@ class FileRows:
         elif task is not None and options.target is None:
             raise ValueError(f"X is the path {options.path!r}, so y must name its target column.")
         with self._layout(options, schema) as layout:
+            if self.inputs is not None:
+                return tables.read_rows(layout, self.inputs, {}, self.own).rows, None
             file, features = layout.file, layout.features
             listed = _listed(settings, tuple(file.names[at] for at in features), features)
             n_declared = len(listed.get("categorical_features", ()))

@@ -29,13 +29,18 @@ _ROWS_IN_A_FULL_CELL = 20
 
 
 class _Kinds(NamedTuple):
-    """Each is (rows,), and describes the row's kind."""
+    """Of the rows that share their cell. Each tensor is (rows,), and describes the row's kind."""
 
     least_hash: Tensor
     n_rows: Tensor
     n_in_cell: Tensor  # the kinds in its cell
     rank: Tensor  # of the row within it
     opens_cell: Tensor  # 1 for one row of each cell
+    n_lone: int  # the other rows, of all workers. Each is a kind and a cell.
+
+    @property
+    def n_cells(self) -> int:
+        return _count(self.opens_cell) + self.n_lone
 
 
 def units(parts: Parts, keys: Tensor, is_category: Sequence[bool]) -> Tensor:
@@ -45,18 +50,23 @@ def units(parts: Parts, keys: Tensor, is_category: Sequence[bool]) -> Tensor:
     targets = row_hashes({"target": parts["target"]})
     if not _count(workers.among_equal_hashes(cells, rng.mix(cells) ^ targets, _repeats)):
         return keys
-    rows = torch.stack([cells, targets, row_hashes(parts), keys], 1)
-    kinds = _Kinds(*workers.among_equal_hashes(cells, rows, _describe_kinds).T)
+    # Most rows of a large table are alone in their cell, and need only be counted.
+    is_lone = workers.among_equal_hashes(cells, cells, _are_lone) > 0
+    shared = (~is_lone).nonzero()[:, 0]
+    rows = torch.stack([each[shared] for each in (cells, targets, row_hashes(parts), keys)], 1)
+    described = workers.among_equal_hashes(rows[:, 0], rows, _describe_kinds)
+    kinds, own_keys = _Kinds._make([*described.T, _count(is_lone)]), rows[:, 3]
     n_times = _times_repeated(kinds)
     kinds = kinds._replace(n_rows=kinds.n_rows // n_times)
     if n_times > 1:  # The rows of the table that was repeated.
-        keys = rng.draw(kinds.least_hash, kinds.rank // n_times)
+        own_keys = rng.draw(kinds.least_hash, kinds.rank // n_times)
     assert isinstance(parts["values"], Content)
-    is_dense = _is_dense(parts["values"], kinds, n_times, is_category)
-    by_chance = _are_equal_by_chance(
-        kinds, targets, is_dense, all(is_category) and _coincide(kinds)
-    )
-    return torch.where(by_chance, keys, kinds.least_hash)
+    opens_cell = is_lone.index_put((shared,), kinds.opens_cell > 0)
+    is_dense = _is_dense(parts["values"], opens_cell, kinds, n_times, is_category)
+    n_lone = workers.among_equal_hashes(targets, torch.stack([targets, is_lone], 1), _count_lone)
+    coincide = all(is_category) and _coincide(kinds)
+    by_chance = _are_equal_by_chance(kinds, rows[:, 1], n_lone[shared], is_dense, coincide)
+    return keys.index_put((shared,), torch.where(by_chance, own_keys, kinds.least_hash))
 
 
 def n_shared(units: Tensor, first: Tensor, second: Tensor) -> int:
@@ -81,20 +91,26 @@ def n_distinct(units: Tensor) -> int:
 
 def _times_repeated(kinds: _Kinds) -> int:
     """k if the table is k copies of a smaller one, else 1. A noiseless, balanced design gives 1."""
+    if kinds.n_lone:
+        return 1
     counts = _distinct(kinds.n_rows)
     is_design = len(counts) == 1 and not _count(kinds.n_in_cell > 1)
     is_small = _count(kinds.rank == 0) < _FEWEST_KINDS_TO_JUDGE
     return 1 if is_design or is_small else gcd(*counts.tolist())
 
 
-def _are_equal_by_chance(kinds: _Kinds, targets: Tensor, is_dense: bool, coincide: bool) -> Tensor:
+def _are_equal_by_chance(
+    kinds: _Kinds, targets: Tensor, n_lone: Tensor, is_dense: bool, coincide: bool
+) -> Tensor:
+    """`n_lone` counts the lone rows that have a row's target."""
     is_first, is_mixed = kinds.rank == 0, kinds.n_in_cell > 1
     facts = torch.stack([is_mixed, ~is_mixed, kinds.n_rows == 1], 1) & is_first[:, None]
     # Count the cells with this row's target: mixed ones, pure ones, and those with it only once.
     n_mixed, n_pure, n_once = workers.among_equal_hashes(
         targets, torch.cat([targets[:, None], facts], 1), _totals_by_target
     ).T
-    is_everywhere = (n_mixed > 1) & (2 * n_mixed >= _count(kinds.opens_cell) - n_pure)
+    n_pure, n_once = n_pure + n_lone, n_once + n_lone
+    is_everywhere = (n_mixed > 1) & (2 * n_mixed >= kinds.n_cells - n_pure)
     # If targets seldom recur across cells but often within one, those repeats are true copies.
     is_unique = is_first & (n_mixed == 1) & (n_pure == 0)
     n_repeated = _count(is_unique & (kinds.n_rows > 1))
@@ -115,22 +131,25 @@ def _coincide(kinds: _Kinds) -> bool:
     is_first, opens_cell, is_mixed = kinds.rank == 0, kinds.opens_cell > 0, kinds.n_in_cell > 1
     n_mixed, n_repeated = _count(opens_cell & is_mixed), _count(is_first & (kinds.n_rows > 1))
     has_mixed = n_mixed >= _FEWEST_KINDS_TO_JUDGE and 20 * n_mixed >= n_repeated
-    return has_mixed and 10 * n_repeated <= _count(is_first)
+    return has_mixed and 10 * n_repeated <= _count(is_first) + kinds.n_lone
 
 
-def _is_dense(values: Content, kinds: _Kinds, n_times: int, is_category: Sequence[bool]) -> bool:
+def _is_dense(
+    values: Content, opens_cell: Tensor, kinds: _Kinds, n_times: int, is_category: Sequence[bool]
+) -> bool:
     """Whether the columns take so few values that equal rows are expected by chance."""
-    n_cells = _count(kinds.opens_cell)
+    n_cells = kinds.n_cells
     rows_per_cell = workers.count(len(values.hashes)) / n_times / n_cells
     numbers = (values.column(at) for at, is_levels in enumerate(is_category) if not is_levels)
     if rows_per_cell <= 2 and any(len(_distinct(column)) > 1 for column in numbers):
         return False  # Most tables end here, before every column is sorted.
-    cells = kinds.opens_cell.nonzero()[:, 0]
+    cells = opens_cell.nonzero()[:, 0]
     sizes = [len(_distinct(values.column(at)[cells])) for at in range(len(is_category))]
     # Columns that nearly identify the cell: a measurement, or a category such as a product's code.
     naming = [column for column, size in enumerate(sizes) if 2 * size > n_cells > 1]
     has_others = sum(size > 1 for size in sizes) > len(naming)
-    is_uneven = len(_distinct(kinds.n_rows)) > 1  # Random sampling gives unequal counts.
+    # Random sampling gives unequal counts.
+    is_uneven = len({*_distinct(kinds.n_rows), *[1] * bool(kinds.n_lone)}) > 1
     is_full = is_uneven and rows_per_cell >= _ROWS_IN_A_FULL_CELL
     if not naming:
         is_grid = rows_per_cell >= MANY_REPEATS and prod(sizes) <= MANY_REPEATS * n_cells
@@ -156,6 +175,23 @@ def _repeats(hashes: Tensor) -> Tensor:
     return torch.full((len(hashes),), bool((ordered[1:] == ordered[:-1]).any()), dtype=torch.uint8)
 
 
+def _are_lone(hashes: Tensor) -> Tensor:
+    order = np.argsort(hashes.numpy())
+    ordered, is_lone = hashes.numpy()[order], np.ones(len(hashes), np.uint8)
+    repeats = np.flatnonzero(ordered[1:] == ordered[:-1])
+    is_lone[order[repeats]] = is_lone[order[repeats + 1]] = 0
+    return torch.from_numpy(is_lone)
+
+
+def _count_lone(rows: Tensor) -> Tensor:
+    """From each row's target and whether it is lone: for the others, the lone rows with theirs."""
+    targets, is_lone = rows.numpy()[:, 0], rows.numpy()[:, 1] > 0
+    ordered, others, counts = targets[is_lone], targets[~is_lone], np.zeros(len(rows), np.int64)
+    ordered.sort()
+    counts[~is_lone] = ordered.searchsorted(others, "right") - ordered.searchsorted(others)
+    return torch.from_numpy(counts)
+
+
 def _describe_kinds(rows: Tensor) -> Tensor:
     """From each row's cell, target, hash and key to the columns of `_Kinds`."""
     order = np.lexsort(rows.numpy().T[::-1])
@@ -166,7 +202,7 @@ def _describe_kinds(rows: Tensor) -> Tensor:
     kind, cell = opens_kind.cumsum() - 1, opens_cell.cumsum() - 1
     first = np.flatnonzero(opens_kind)[kind]
     counts = np.bincount(kind)[kind], np.bincount(cell[opens_kind])[cell]
-    result = np.empty((len(order), len(_Kinds._fields)), np.int64)
+    result = np.empty((len(order), len(_Kinds._fields) - 1), np.int64)
     rank = np.arange(len(order)) - first
     result[order] = np.column_stack([hashes[first], *counts, rank, opens_cell])
     return torch.from_numpy(result)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +14,8 @@ from tabdet.exact import rng
 from tabdet.parallel import workers
 from tabdet.table import quantiles
 from tabdet.table.columns import take_rows
+from tabdet.table.matrix import dense
+from tabdet.table.sparse_matrix import SparseMatrix, gathered
 from tabdet.table.table import Rows, Table
 
 # With fewer rows than this, a validation loss is noise and the rows are better spent training.
@@ -36,15 +39,11 @@ def by_keys(table: Table, seed: int, n_members: int, share: float, stratify: boo
     """
     units = table.units
     by_class = stratify and table.groups is None
-    strata = table.target[:, 0].long() if by_class else torch.zeros_like(units)
-    rank, size = _rank_in_stratum(rng.draw(rng.stream(seed, "folds"), units), strata)
-    folds = []
-    for member in range(n_members):
-        first = member * min(share, 1 / n_members)
-        start, stop = ((size.double() * at + 0.5).long() for at in (first, first + share))
-        length = (stop - start).clamp(min=0 if by_class else 1).minimum(size - 1)
-        valid = (rank - start) % size < length
-        folds.append(Fold(~valid, valid))
+    parts = [rng.draw(rng.stream(seed, "folds"), units), *[table.target[:, 0].long()] * by_class]
+    rows = torch.stack(parts, 1) if by_class else parts[0][:, None]
+    firsts = np.arange(n_members) * min(share, 1 / n_members)
+    held_out = workers.among_equal_hashes(parts[0], rows, partial(_in_slices, firsts, share))
+    folds = [Fold(own == 0, own > 0) for own in held_out.T.contiguous()]
     n_held_out = min(workers.count(int((~fold.train).sum())) for fold in folds)
     if table.groups is not None and n_held_out == 0:
         raise ValueError(
@@ -77,16 +76,16 @@ def by_time(table: Table, times: Tensor, n_members: int, share: float, after: fl
 
 def by_splitter(splitter: Any, table: Table, rows: Rows, n_members: int | None) -> list[Fold]:
     """The last `n_members` splits; by default, those with nearly the most training rows."""
-    # A splitter is given the columns only where they are at hand.
-    X = table.values if isinstance(table.values, Tensor) else table.target[:, :0]
+    X = gathered(table.values if isinstance(table.values, SparseMatrix) else dense(table.values))
     y, groups, kept = table.target, rows.groups, table.kept
     shares = workers.gather(len(table))
     if not workers.alone():  # A splitter goes by position, so it must see all rows, in order.
-        X, y = workers.concatenate(X), workers.concatenate(y)
+        y = workers.concatenate(y)
         kept = np.concatenate(workers.gather(np.ones(len(table), bool) if kept is None else kept))
         groups = None if groups is None else np.concatenate(workers.gather(np.asarray(groups)))
     labels = y.squeeze(1).numpy() if y.shape[1] else None
-    splits = split_kept_rows(splitter, X.numpy(), labels, groups, kept)
+    cells = X.csr if isinstance(X, SparseMatrix) else dense(X).numpy()
+    splits = split_kept_rows(splitter, cells, labels, groups, kept)
     if not splits or not all(len(train) and len(valid) for train, valid in splits):
         raise ValueError("inner_cv must give splits that have training and validation rows.")
     if n_members is None:
@@ -111,24 +110,37 @@ def split_kept_rows(
     return list(splitter.split(X, y, groups))
 
 
-def _rank_in_stratum(units: Tensor, strata: Tensor) -> tuple[Tensor, Tensor]:
-    """For each row, its unit's rank among the distinct units of its stratum, and their number."""
-    n_strata = int(workers.highest(torch.cat([strata, strata.new_zeros(1)]))) + 1
-    sizes = torch.zeros(n_strata, dtype=torch.int64)
+def _in_slices(firsts: np.ndarray, share: float, rows: Tensor) -> Tensor:
+    """(rows, members), uint8. `rows` are one worker's range of units, with any classes beside.
 
-    def rank_range(rows: Tensor) -> Tensor:
-        own_units, own_strata = rows.numpy().T
-        rank, counts = np.empty_like(own_units), np.zeros(n_strata, np.int64)
-        for stratum in np.flatnonzero(np.bincount(own_strata)):
-            inside = own_strata == stratum
-            distinct, rank[inside] = np.unique(own_units[inside], return_inverse=True)
-            counts[stratum] = len(distinct)
-        by_worker = np.array(workers.gather(counts))
-        sizes[:] = torch.from_numpy(by_worker.sum(0))
-        return torch.from_numpy(rank + by_worker[: workers.rank()].sum(0)[own_strata])
+    A member's slice of a class's distinct units starts at its share `firsts`, and may wrap around.
+    """
+    units, by_class = rows.numpy()[:, 0], rows.shape[1] > 1
+    strata = np.unique(rows.numpy()[:, 1]).tolist() if by_class else [0]
+    places = {
+        k: np.flatnonzero(rows.numpy()[:, 1] == k) if by_class else slice(None) for k in strata
+    }
+    ordered = {k: _distinct(units[own]) for k, own in places.items()}
+    by_worker = workers.gather({k: len(own) for k, own in ordered.items()})
+    result = np.zeros((len(firsts), len(units)), np.uint8)
+    for k, place in places.items():
+        sizes, own, distinct = [each.get(k, 0) for each in by_worker], units[place], ordered[k]
+        size, n_before = sum(sizes), sum(sizes[: workers.rank()])
+        for valid, first in zip(result, firsts.tolist(), strict=True):
+            start, stop = (int(size * at + 0.5) for at in (first, first + share))
+            stop = start + min(max(stop - start, 0 if by_class else 1), size - 1)
+            for turn in (n_before, n_before + size):
+                low, high = max(0, start - turn), min(len(distinct), stop - turn)
+                if low < high:
+                    valid[place] |= (distinct[low] <= own) & (own <= distinct[high - 1])
+    return torch.from_numpy(result).T
 
-    ranks = workers.among_equal_hashes(units, torch.stack([units, strata], 1), rank_range)
-    return ranks, sizes[strata]
+
+def _distinct(units: np.ndarray) -> np.ndarray:
+    """`np.unique` hashes integers, which takes many times as long."""
+    ordered, is_new = np.sort(units), np.ones(len(units), bool)
+    is_new[1:] = ordered[1:] != ordered[:-1]
+    return ordered[is_new]
 
 
 def _mask(positions: np.ndarray, n_rows: int) -> Tensor:
