@@ -53,7 +53,9 @@ def mean_over_rows(
 def typical_size(x: Tensor, weight: Tensor, floor: float) -> Tensor:
     """About the geometric mean of |x| (columns, rows), which outliers barely move, over the rows
     of positive weight. A float's bits are nearly its logarithm, and add up exactly as integers."""
-    counts = weight > 0
-    logarithms = (to_bits(maximum(x.abs(), floor)) >> 44) * counts
-    n_rows = workers.total(counts.sum(0, keepdim=True))
-    return from_bits((workers.total(logarithms.sum(1)) // n_rows) << 44)
+    step, sums = _CELLS_IN_CACHE if x.is_cpu else max(1, len(weight)), []
+    for own, counts in zip(x.split(step, 1), (weight > 0).split(step), strict=True):
+        logarithms = (to_bits(maximum(own.abs(), floor)) >> 44) * counts
+        sums.append(torch.cat([logarithms.sum(1), counts.sum(0, keepdim=True)]))
+    total = workers.total(torch.stack(sums).sum(0))
+    return from_bits((total[:-1] // total[-1:]) << 44)
