@@ -9,7 +9,6 @@ from tabdet.objectives.settings import ClassificationLossSettings, RegressionLos
 from tabdet.settings import Rule, Settings, one_of, setting, with_auto
 from tabdet.trees import settings as boosting
 
-_MOST_ROWS_TO_BAG = 100_000
 EFFORTS = "low", "medium", "high"
 
 
@@ -49,6 +48,6 @@ def resolve_folds(settings: Any, n_rows: int, splits_rows: bool) -> Any:
     """Boosting's folds, since they hold out every row. Members that all have the same training
     rows differ less, so a few do."""
     has_folds = splits_rows and settings.time_column is None
-    if not has_folds and n_rows <= _MOST_ROWS_TO_BAG:
-        settings = with_auto(settings, n_members=3)
+    if not has_folds:
+        settings = with_auto(settings, n_members=boosting.fewer_members(3, n_rows))
     return boosting.resolve_folds(settings, n_rows, splits_rows)

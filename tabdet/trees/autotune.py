@@ -17,6 +17,7 @@ from tabdet.settings import seed_of
 from tabdet.table import quantiles
 from tabdet.trees import pairs as pairing
 from tabdet.trees import settings as defaults
+from tabdet.trees import trial_sample
 from tabdet.trees.booster import Booster
 from tabdet.trees.features import Pair
 from tabdet.trees.forest import Forest
@@ -49,19 +50,22 @@ class Trials(Generic[Boost]):
         directions: Tensor,
         device: torch.device,
     ) -> None:
-        self._problem, self._n_levels, self._given = problem, n_levels, settings
+        self._whole, self._n_levels, self._given = problem, n_levels, settings
+        self._problem = problem  # or its sample, once a run needs it
         self._directions, self._device = directions, device
         self._ranking: list[Pair] | None = None
         self._least_rounds = 0
-        self._n_rows, self._n_outputs = workers.count(len(problem.data.table)), len(problem.start)
+        self._all_rows, self._n_outputs = workers.count(len(problem.data.table)), len(problem.start)
+        self._n_rows = min(self._all_rows, defaults.TRIAL_ROWS)
 
     def choose(self, stops_early: bool) -> Stages[tuple[Forest, Boost]]:
         """A forest without trees, and settings in which nothing is left open."""
         tries = stops_early and defaults.suits_trials(self._n_rows)
         settings = (yield from self._search()) if tries else self._given
-        settings = defaults.with_plain_trees(settings, self._n_rows)
+        settings = defaults.with_plain_trees(settings, self._all_rows)
         pairs = yield from self._best_pairs(int(settings.n_pairs))
-        return initial_forest(self._problem, self._n_levels, settings, pairs), settings
+        self._problem = self._whole
+        return initial_forest(self._whole, self._n_levels, settings, pairs), settings
 
     def _search(self) -> Stages[Boost]:
         """Change one setting at a time, and keep each change that validates better."""
@@ -85,13 +89,17 @@ class Trials(Generic[Boost]):
                     chosen, best = changed, trial
                     break
         haste = _HASTE_WITH_DERIVED_COLUMNS if has_derived else 1.0
-        return defaults.with_rate(chosen, best.distance, self._n_rows, self._n_outputs, haste)
+        chosen = defaults.with_rate(chosen, best.distance, self._n_rows, self._n_outputs, haste)
+        n_members = self._whole.data.n_members
+        return defaults.for_all_rows(given, chosen, best.distance, self._all_rows, n_members)
 
     def _try(self, settings: Boost) -> Stages[_Outcome]:
         plain = defaults.with_plain_trees(settings, self._n_rows)
-        settings = shortened(plain, self._n_outputs, self._least_rounds)
+        # With more rows a fit goes further, so settings that learn slowly get longer to win.
+        stretch = defaults.growth_of(self._all_rows)
+        settings = shortened(plain, self._n_outputs, self._least_rounds, stretch)
         pairs = yield from self._best_pairs(int(settings.n_pairs))
-        booster = yield from self._run(settings, pairs, trial_members(self._n_rows))
+        booster = yield from self._run(settings, pairs, defaults.trial_members(self._n_rows))
         n_rounds = sum(member.n_best for member in booster.members)
         distance = float(settings.learning_rate) * n_rounds / len(booster.members)
         return _Outcome(mean_score(booster), distance, _separates_classes(booster))
@@ -99,11 +107,16 @@ class Trials(Generic[Boost]):
     def _run(
         self, settings: defaults.BoostSettings, pairs: Sequence[Pair], n_members: int
     ) -> Stages[Booster]:
-        problem = self._problem.with_members(n_members)
+        problem = self._sample().with_members(n_members)
         forest = initial_forest(problem, self._n_levels, settings, pairs)
         booster = Booster(forest, problem, settings, self._directions, self._device, stage="trials")
         yield booster
         return booster
+
+    def _sample(self) -> Problem:
+        if self._problem is self._whole:
+            self._problem = trial_sample.of_problem(self._whole, seed_of(self._given))
+        return self._problem
 
     def _best_pairs(self, n_pairs: int) -> Stages[list[Pair]]:
         if n_pairs and self._ranking is None:
@@ -115,7 +128,7 @@ class Trials(Generic[Boost]):
 
         The ranking depends only on the data and the seed, so `n_pairs` alone picks the pairs.
         """
-        data = self._problem.data
+        data = self._sample().data
         free = [
             column
             for column, levels in enumerate(self._n_levels[: data.n_columns])
@@ -136,7 +149,7 @@ class Trials(Generic[Boost]):
             forest = (yield from self._run(screening, [], 1)).result()
             importances = forest.column_importances().tolist()
             free = sorted(free, key=lambda column: -importances[column])
-        sample = quantiles.sampled_columns(self._problem.data.table, seed_of(screening))
+        sample = quantiles.sampled_columns(data.table, seed_of(screening))
         pairs = pairing.candidates(sample, free[: pairing.MOST_SCREENED_COLUMNS])
         if not pairs:
             return []
@@ -158,15 +171,11 @@ def _separates_classes(trial: Booster) -> bool:
     return 0 <= left < _SEPARABLE * fsum(member.loss_of_start(name) for member in trial.members)
 
 
-def shortened(settings: Boost, n_outputs: int, least_rounds: int = 0) -> Boost:
+def shortened(settings: Boost, n_outputs: int, least_rounds: int = 0, stretch: float = 1.0) -> Boost:
     """For a trial."""
     rate, n_rounds = (0.2, 200) if n_outputs == 1 else (0.3, max(30, 300 // n_outputs))
-    n_rounds = min(max(n_rounds, least_rounds), int(settings.n_estimators))
+    n_rounds = min(int(max(n_rounds, least_rounds) * stretch), int(settings.n_estimators))
     return replace(settings, learning_rate=rate, n_estimators=n_rounds, patience=10)
-
-
-def trial_members(n_rows: int) -> int:
-    return 4 if n_rows < defaults.FEW_ROWS else 2
 
 
 def mean_score(trial: Booster) -> float:
@@ -175,6 +184,6 @@ def mean_score(trial: Booster) -> float:
 
 def is_better(score: float, best: float, data: Data, least: float = 0.001) -> bool:
     """By more than is likely to be noise."""
-    margin = least + 20 / workers.count(len(data.table))
+    margin = least + 20 / min(workers.count(len(data.table)), defaults.TRIAL_ROWS)
     margin += _NOISE_IN_TIME * data.refits
     return score < best - margin * abs(best)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import product
@@ -18,11 +19,12 @@ from tabdet.learning.derivation import DatesAndText, with_dates_and_text
 from tabdet.learning.learner import Stages
 from tabdet.learning.prepare import Setup
 from tabdet.objectives import supervised
+from tabdet.objectives.custom import couples_rows
 from tabdet.parallel import workers
 from tabdet.settings import seed_of
 from tabdet.table import quantiles
 from tabdet.table.sparse_matrix import gathered
-from tabdet.trees import autotune
+from tabdet.trees import autotune, trial_sample
 from tabdet.trees import settings as defaults
 from tabdet.trees.booster import Booster
 from tabdet.trees.initial_forest import initial_forest
@@ -42,6 +44,8 @@ _BASE_TREES = {
 }
 # Crosses are picked from many, and part of their gain is only that a short run gets further.
 _LEAST_GAIN, _NOISE_IN_ROWS = 0.015, 80  # beside the 20 that `is_better` asks of any trial
+# Crosses take much memory for each row, so over this range they must gain ever more, up to all.
+_ROWS_TO_FADE = 1_000_000, 10_000_000
 _LEAST_GAIN_OF_PARTS = {dates.SHORT_CYCLES: 0.005, dates.SEASONS: 0.05}
 
 
@@ -95,24 +99,47 @@ def _search(setup: Setup, score: float | None) -> Stages[Setup]:
     factors, numbers, categories = _candidates(setup)
     if len(factors) < 2 and not (numbers and categories):
         return setup
-    base = yield from _base(setup)
+    base = yield from _base(tried := _sampled(setup))
     gains = base.result().column_importances().tolist()
     ranked = screening.Candidates(
         sorted(factors, key=lambda factor: -gains[factor.column]),
         sorted(numbers, key=lambda column: -gains[column]),
         sorted(categories, key=lambda column: -gains[column]),
     )
-    sample, most = _sample(base), _MOST_CROSSES if wanted == "auto" else wanted
+    sample, most = _to_screen(base), _MOST_CROSSES if wanted == "auto" else wanted
     with workers.joined(None):
         found = screening.best(sample, ranked, setup.data.sources, most)
+    if not found:
+        return setup
     # Relative numbers come first, so that a warm start can add them with the dates' columns.
-    crossed = _with(setup, sorted(found, key=lambda each: each.uses_targets), base)
-    if not found or wanted != "auto":
+    found = sorted(found, key=lambda each: each.uses_targets)
+    crossed = _with(tried, copy.deepcopy(found), base)
+    if wanted == "auto":
+        before = (yield from _score(tried)) if score is None else score
+        after = yield from _score(crossed)
+        if not autotune.is_better(after, before, tried.data, _least_gain(setup.origin["n_rows"])):
+            return setup
+    if tried is setup:
         return crossed
-    before = (yield from _score(setup)) if score is None else score
-    after = yield from _score(crossed)
-    least = _LEAST_GAIN + _NOISE_IN_ROWS / setup.origin["n_rows"]
-    return crossed if autotune.is_better(after, before, setup.data, least) else setup
+    needs_base = any(each.uses_targets for each in found)
+    return _with(setup, found, (yield from _base(setup)) if needs_base else None)
+
+
+def _least_gain(n_rows: int) -> float:
+    """The share of the loss that crosses must remove."""
+    first, last = _ROWS_TO_FADE
+    noise = _NOISE_IN_ROWS / min(n_rows, defaults.TRIAL_ROWS)
+    return _LEAST_GAIN + noise + max(0, n_rows - first) / (last - first)
+
+
+def _sampled(setup: Setup) -> Setup:
+    """`setup` itself if it is small enough, or a sample already."""
+    if setup.origin["n_rows"] <= defaults.TRIAL_ROWS:
+        return setup
+    assert setup.encoding.target is not None
+    seed, whole_groups = seed_of(setup.settings), couples_rows(setup.settings.loss)
+    data = trial_sample.of_data(setup.data, setup.encoding.target, seed, whole_groups)
+    return replace(setup, data=data, origin=setup.origin | {"n_rows": defaults.TRIAL_ROWS})
 
 
 def _suits_trials(setup: Setup) -> bool:
@@ -122,9 +149,8 @@ def _suits_trials(setup: Setup) -> bool:
 def _suits_crosses(setup: Setup) -> bool:
     assert setup.encoding.target is not None
     wants_plain_columns = setup.is_additive or getattr(setup.settings, "n_pairs", None) == 0
-    fits = (
-        setup.origin["n_rows"] >= _FEWEST_ROWS and setup.encoding.target.n_scores <= _MOST_OUTPUTS
-    )
+    has_rows = _FEWEST_ROWS <= setup.origin["n_rows"] < _ROWS_TO_FADE[1]
+    fits = has_rows and setup.encoding.target.n_scores <= _MOST_OUTPUTS
     return fits and _suits_trials(setup) and not wants_plain_columns
 
 
@@ -151,7 +177,7 @@ def _candidates(setup: Setup) -> tuple[list[Factor], list[int], list[int]]:
     return factors, numbers, categories
 
 
-def _sample(base: Booster) -> screening.Sample:
+def _to_screen(base: Booster) -> screening.Sample:
     data, terms = base.problem.data, Terms.at(base.problem, base.training_scores(0))
     rows = data.table.sample(rng.stream(seed_of(base.settings), "crosses"), _SCREENED_ROWS)
     values, parts = gathered(data.table.values[rows]), (terms.by_row, statistics.buckets(data, 0))
@@ -177,8 +203,8 @@ def _base(setup: Setup) -> Stages[Booster]:
 
 
 def _score(setup: Setup) -> Stages[float]:
-    n_members = autotune.trial_members(setup.origin["n_rows"])
-    return autotune.mean_score((yield from _run(setup, n_members)))
+    n_members = defaults.trial_members(setup.origin["n_rows"])
+    return autotune.mean_score((yield from _run(_sampled(setup), n_members)))
 
 
 def _run(setup: Setup, n_members: int | None, **changes: Any) -> Stages[Booster]:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from math import isqrt
 from typing import Any, TypeVar
 
 from tabdet.exact.primitives import clamp
@@ -21,8 +22,9 @@ from tabdet.settings import (
 )
 
 MAX_ROUNDS = 10**6
-_MOST_ROWS_TO_BAG = 200_000
+TRIAL_ROWS = 100_000  # A larger table's trials run on a sample, and its defaults start to change.
 _SUBSET_LEVELS = 32
+_MEMBERS, _PLAIN_LEAVES = 6, 31
 FEW_ROWS = 3000  # Below this, validation is noisy and rounds are cheap.
 CONSTRAINTS = Rule(
     lambda value: isinstance(value, Iterable) and not isinstance(value, str), "a list or dict"
@@ -104,9 +106,29 @@ Boost = TypeVar("Boost", bound=BoostSettings)
 
 
 def resolve_folds(settings: AnySettings, n_rows: int, splits_rows: bool) -> AnySettings:
-    if splits_rows and n_rows <= _MOST_ROWS_TO_BAG:
-        return with_auto(settings, n_members=6, validation_fraction=0.2)
-    return with_auto(settings, n_members=1, validation_fraction=0.1)
+    if not splits_rows:
+        return with_auto(settings, n_members=1, validation_fraction=0.1)
+    share = round(max(20, 200 / _root(_size(n_rows)))) / 1000
+    return with_auto(settings, n_members=fewer_members(_MEMBERS, n_rows), validation_fraction=share)
+
+
+def fewer_members(n_members: int, n_rows: int) -> int:
+    """Averaging gains less as rows grow, so members go one at a time."""
+    return max(1, round(n_members / _root(_size(n_rows))))
+
+
+def _size(n_rows: int) -> float:
+    """In samples for the trials, and at least 1."""
+    return max(1.0, n_rows / TRIAL_ROWS)
+
+
+def growth_of(n_rows: int) -> float:
+    """How much larger than on the sample trees get, and how much further a fit goes."""
+    return _root(_root(_size(n_rows)))
+
+
+def _root(x: float) -> float:
+    return isqrt(int(x * 2**20)) / 2**10
 
 
 def resolve_limits(settings: Boost, n_rows: int, stops_early: bool, earlier_rounds: int) -> Boost:
@@ -135,7 +157,11 @@ def suits_gpu(n_rows: int, n_columns: int, n_threads: int) -> bool:
 
 
 def suits_trials(n_rows: int) -> bool:
-    return 100 <= n_rows <= _MOST_ROWS_TO_BAG
+    return n_rows >= 100
+
+
+def trial_members(n_rows: int) -> int:
+    return 4 if n_rows < FEW_ROWS else 2
 
 
 def worth_trying(
@@ -159,15 +185,32 @@ def worth_trying(
 
 def with_plain_trees(settings: Boost, n_rows: int) -> Boost:
     """What "auto" means where no trial says otherwise."""
-    is_large = n_rows > _MOST_ROWS_TO_BAG
     return with_auto(
-        with_rate(settings, 50.0 if is_large else 15.0, n_rows, 1),
-        max_leaf_nodes=127 if is_large else 31,
+        with_rate(settings, min(50.0, 15 * _size(n_rows)), n_rows, 1),
+        max_leaf_nodes=min(127, int(_PLAIN_LEAVES * _size(n_rows))),
         l2_regularization=l2_of(settings),
         splitter="best",
         n_pairs=0,
         max_subset_levels=_SUBSET_LEVELS,
     )
+
+
+def for_all_rows(given: Boost, tried: Boost, distance: float, n_rows: int, n_members: int) -> Boost:
+    """`tried` has the tree size and the rate that suit the sample, on which it went `distance`."""
+    if n_rows <= TRIAL_ROWS:
+        return tried
+    growth = growth_of(n_rows)
+    if given.max_leaf_nodes == "auto":
+        leaves = int(with_auto(tried, max_leaf_nodes=_PLAIN_LEAVES).max_leaf_nodes or 0)
+        tried = replace(tried, max_leaf_nodes=min(255, round(leaves * growth)))
+    if given.learning_rate == "auto":
+        # A lower rate averages out noise as members do, so it makes up for each that has gone.
+        n_wanted = max(2.0, _MEMBERS / _root(_size(n_rows)))
+        rate = float(tried.learning_rate)
+        lower = rate * clamp(n_members / n_wanted, max(0.5, 1 / growth), 1.0)
+        rate = clamp(distance * growth / int(given.n_estimators), lower, rate)
+        tried = replace(tried, learning_rate=round(rate * 1000) / 1000)
+    return tried
 
 
 def with_rate(
