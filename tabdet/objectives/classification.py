@@ -13,7 +13,7 @@ from tabdet.exact.sums import snap
 from tabdet.objectives.base import Arrays, Derivatives, Objective, Pointwise, run_over_rows
 from tabdet.parallel.row_sums import mean_over_rows, scalar_total_over_rows
 
-MAX_CLASSES = 2**10
+FEW_CLASSES, MAX_CLASSES = 3, 2**10
 # Odds against the top class are at most 1, so on this grid their sum is exact.
 _ODDS_GRID = ROUNDER / 2**42
 _LOWEST_LOG_ODDS = -80.0  # keeps the odds normal in float32
@@ -52,10 +52,10 @@ class BinaryLogLoss(Pointwise):
 class MulticlassLogLoss(Objective):
     """A raw score for each class, under softmax."""
 
-    max_step = 10.0
-
     def __init__(self, n_classes: int) -> None:
         self.n_classes = n_classes
+        # A pure leaf's first Newton step is about the number of classes, which overshoots.
+        self.max_step = 10.0 if n_classes <= FEW_CLASSES else 2.0
 
     def start(self, y: Tensor, weight: Tensor, offset: Tensor | None = None) -> Tensor:
         """With an offset this is only near the best."""

@@ -15,9 +15,9 @@ from tabdet.objectives.problem import Data, Problem
 from tabdet.parallel import workers
 from tabdet.settings import seed_of
 from tabdet.table import quantiles
+from tabdet.trees import many_classes, trial_sample
 from tabdet.trees import pairs as pairing
 from tabdet.trees import settings as defaults
-from tabdet.trees import trial_sample
 from tabdet.trees.booster import Booster
 from tabdet.trees.features import Pair
 from tabdet.trees.forest import Forest
@@ -37,6 +37,7 @@ class _Outcome(NamedTuple):
     score: float  # the members' mean best score
     distance: float  # their mean rounds times the learning rate
     separates_classes: bool
+    is_cut_short: bool  # All members reached the limit of rounds.
 
 
 class Trials(Generic[Boost]):
@@ -54,7 +55,7 @@ class Trials(Generic[Boost]):
         self._problem = problem  # or its sample, once a run needs it
         self._directions, self._device = directions, device
         self._ranking: list[Pair] | None = None
-        self._least_rounds = 0
+        self._has_many_classes, self._is_separable = many_classes.are_in(problem), False
         self._all_rows, self._n_outputs = workers.count(len(problem.data.table)), len(problem.start)
         self._n_rows = min(self._all_rows, defaults.TRIAL_ROWS)
 
@@ -74,35 +75,53 @@ class Trials(Generic[Boost]):
         may_separate = given.l2_regularization == "auto" and _is_multiclass(self._problem)
         if not options and not may_separate and given.learning_rate != "auto":
             return given
-        chosen, best = given, (yield from self._try(given))
+        chosen = given
+        if self._has_many_classes:
+            chosen = many_classes.before_trials(given, self._whole)
+            options = many_classes.in_order(options)
+        best = yield from self._try(chosen)
         if may_separate and best.separates_classes:
             chosen = replace(given, l2_regularization=_L2_IF_SEPARABLE)
-            self._least_rounds = _ROUNDS_IF_SEPARABLE
+            self._is_separable = True
             best = yield from self._try(chosen)
         for name, values in options.items():
             for value in values:
                 if name == "n_pairs" and not (yield from self._best_pairs(1)):
                     break
+                if (least := self._least_gain(name, value, best)) is None:
+                    continue
                 changes: dict[str, Any] = {name: value}
                 trial = yield from self._try(changed := replace(chosen, **changes))
-                if is_better(trial.score, best.score, self._problem.data):
+                if is_better(trial.score, best.score, self._problem.data, least):
                     chosen, best = changed, trial
                     break
-        haste = _HASTE_WITH_DERIVED_COLUMNS if has_derived else 1.0
+        haste = max(many_classes.haste(self._whole), _HASTE_WITH_DERIVED_COLUMNS * has_derived)
         chosen = defaults.with_rate(chosen, best.distance, self._n_rows, self._n_outputs, haste)
         n_members = self._whole.data.n_members
         return defaults.for_all_rows(given, chosen, best.distance, self._all_rows, n_members)
+
+    def _least_gain(self, name: str, value: Any, best: _Outcome) -> float | None:
+        if self._has_many_classes:
+            return many_classes.least_gain(name, value, best.is_cut_short)
+        return defaults.LEAST_GAIN
 
     def _try(self, settings: Boost) -> Stages[_Outcome]:
         plain = defaults.with_plain_trees(settings, self._n_rows)
         # With more rows a fit goes further, so settings that learn slowly get longer to win.
         stretch = defaults.growth_of(self._all_rows)
-        settings = shortened(plain, self._n_outputs, self._least_rounds, stretch)
+        if self._has_many_classes:
+            settings = many_classes.shortened(plain, stretch * (1 + self._is_separable))
+            n_members = many_classes.trial_members(self._n_rows)
+        else:
+            least_rounds = _ROUNDS_IF_SEPARABLE * self._is_separable
+            settings = shortened(plain, self._n_outputs, least_rounds, stretch)
+            n_members = defaults.trial_members(self._n_rows)
         pairs = yield from self._best_pairs(int(settings.n_pairs))
-        booster = yield from self._run(settings, pairs, defaults.trial_members(self._n_rows))
+        booster = yield from self._run(settings, pairs, n_members)
         n_rounds = sum(member.n_best for member in booster.members)
         distance = float(settings.learning_rate) * n_rounds / len(booster.members)
-        return _Outcome(mean_score(booster), distance, _separates_classes(booster))
+        is_cut_short = all(member.is_cut_short for member in booster.members)
+        return _Outcome(mean_score(booster), distance, _separates_classes(booster), is_cut_short)
 
     def _run(
         self, settings: defaults.BoostSettings, pairs: Sequence[Pair], n_members: int
@@ -171,7 +190,9 @@ def _separates_classes(trial: Booster) -> bool:
     return 0 <= left < _SEPARABLE * fsum(member.loss_of_start(name) for member in trial.members)
 
 
-def shortened(settings: Boost, n_outputs: int, least_rounds: int = 0, stretch: float = 1.0) -> Boost:
+def shortened(
+    settings: Boost, n_outputs: int, least_rounds: int = 0, stretch: float = 1.0
+) -> Boost:
     """For a trial."""
     rate, n_rounds = (0.2, 200) if n_outputs == 1 else (0.3, max(30, 300 // n_outputs))
     n_rounds = min(int(max(n_rounds, least_rounds) * stretch), int(settings.n_estimators))
@@ -182,7 +203,7 @@ def mean_score(trial: Booster) -> float:
     return fsum(member.best_score for member in trial.members) / len(trial.members)
 
 
-def is_better(score: float, best: float, data: Data, least: float = 0.001) -> bool:
+def is_better(score: float, best: float, data: Data, least: float = defaults.LEAST_GAIN) -> bool:
     """By more than is likely to be noise."""
     margin = least + 20 / min(workers.count(len(data.table)), defaults.TRIAL_ROWS)
     margin += _NOISE_IN_TIME * data.refits

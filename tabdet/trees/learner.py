@@ -11,6 +11,7 @@ from tabdet.objectives import supervised
 from tabdet.objectives.problem import Problem
 from tabdet.table.target import CLASSIFICATION, REGRESSION
 from tabdet.trees import footprint
+from tabdet.trees import many_classes
 from tabdet.trees import settings as defaults
 from tabdet.trees.autotune import Trials
 from tabdet.trees.booster import Booster
@@ -25,6 +26,7 @@ def build_learner(setup: Setup) -> Stages[Booster]:
     problem, settings = supervised.build(setup.encoding.target, setup.data, setup.settings, forest)
     done = [0] if forest is None else forest.n_rounds
     n_rows = setup.origin["n_rows"]
+    settings = many_classes.resolve(settings, problem, n_rows, setup.n_levels)
     settings = defaults.resolve_limits(settings, n_rows, setup.stops_early, max(done))
     if settings.n_estimators <= min(done):
         raise ValueError(

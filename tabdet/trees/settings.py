@@ -21,10 +21,11 @@ from tabdet.settings import (
     with_auto,
 )
 
-MAX_ROUNDS = 10**6
+MAX_ROUNDS, MAX_BINS = 10**6, 255
+LEAST_GAIN = 0.001  # of the score, for a trial to change a setting
 TRIAL_ROWS = 100_000  # A larger table's trials run on a sample, and its defaults start to change.
 _SUBSET_LEVELS = 32
-_MEMBERS, _PLAIN_LEAVES = 6, 31
+_MEMBERS, PLAIN_LEAVES = 6, 31
 FEW_ROWS = 3000  # Below this, validation is noisy and rounds are cheap.
 CONSTRAINTS = Rule(
     lambda value: isinstance(value, Iterable) and not isinstance(value, str), "a list or dict"
@@ -54,8 +55,10 @@ class TreeSettings(Settings):
         number("[0, inf)").or_one_of("auto"),
         "Added to a leaf's sum of Hessians, which shrinks small leaves.",
     )
-    max_bins: int = setting(
-        255, integer(2, 255), "The most bins for a column, beside the one for missing values."
+    max_bins: int | Auto = setting(
+        "auto",
+        integer(2, MAX_BINS).or_one_of("auto"),
+        "The most bins for a column, beside the one for missing values.",
     )
     subsample: float | Auto = setting(
         "auto", number("(0, 1]").or_one_of("auto"), "Share of rows drawn for each tree."
@@ -108,7 +111,9 @@ Boost = TypeVar("Boost", bound=BoostSettings)
 def resolve_folds(settings: AnySettings, n_rows: int, splits_rows: bool) -> AnySettings:
     if not splits_rows:
         return with_auto(settings, n_members=1, validation_fraction=0.1)
-    share = round(max(20, 200 / _root(_size(n_rows)))) / 1000
+    # A forecast trains on its validation rows too, and a short period would judge it badly.
+    least = 0.05 if getattr(settings, "time_column", None) is None else 0.1
+    share = max(least, round(200 / _root(_size(n_rows))) / 1000)
     return with_auto(settings, n_members=fewer_members(_MEMBERS, n_rows), validation_fraction=share)
 
 
@@ -137,10 +142,15 @@ def resolve_limits(settings: Boost, n_rows: int, stops_early: bool, earlier_roun
     return with_auto(
         settings,
         n_estimators=min(MAX_ROUNDS, earlier_rounds + (2000 if stops_early else 300)),
-        patience=60 if n_rows < FEW_ROWS else 30,
+        patience=patience(n_rows),
+        max_bins=MAX_BINS,
         subsample=0.7 if n_rows < 20_000 else 1.0,
         min_samples_leaf=leaf_rows(n_rows),
     )
+
+
+def patience(n_rows: int) -> int:
+    return 60 if n_rows < FEW_ROWS else 30
 
 
 def leaf_rows(n_rows: int) -> int:
@@ -170,7 +180,7 @@ def worth_trying(
     """For each "auto" setting, values to try in turn until one beats that of plain trees."""
     # Whoever asks for stumps wants an additive model, which pairs would spoil.
     has_stumps = settings.max_depth == 1 or settings.max_leaf_nodes == 2
-    has_more = any(_SUBSET_LEVELS < levels <= settings.max_bins for levels in n_levels)
+    has_more = any(_SUBSET_LEVELS < levels <= int(settings.max_bins) for levels in n_levels)
     has_fewer = any(2 < levels <= _SUBSET_LEVELS for levels in n_levels)
     # Derived columns already hold much of what large trees would find.
     has_rows_for_large_trees = n_rows >= (10_000 if has_derived else FEW_ROWS)
@@ -187,7 +197,7 @@ def with_plain_trees(settings: Boost, n_rows: int) -> Boost:
     """What "auto" means where no trial says otherwise."""
     return with_auto(
         with_rate(settings, min(50.0, 15 * _size(n_rows)), n_rows, 1),
-        max_leaf_nodes=min(127, int(_PLAIN_LEAVES * _size(n_rows))),
+        max_leaf_nodes=min(127, int(PLAIN_LEAVES * _size(n_rows))),
         l2_regularization=l2_of(settings),
         splitter="best",
         n_pairs=0,
@@ -201,7 +211,7 @@ def for_all_rows(given: Boost, tried: Boost, distance: float, n_rows: int, n_mem
         return tried
     growth = growth_of(n_rows)
     if given.max_leaf_nodes == "auto":
-        leaves = int(with_auto(tried, max_leaf_nodes=_PLAIN_LEAVES).max_leaf_nodes or 0)
+        leaves = int(with_auto(tried, max_leaf_nodes=PLAIN_LEAVES).max_leaf_nodes or 0)
         tried = replace(tried, max_leaf_nodes=min(255, round(leaves * growth)))
     if given.learning_rate == "auto":
         # A lower rate averages out noise as members do, so it makes up for each that has gone.
@@ -218,6 +228,6 @@ def with_rate(
 ) -> Boost:
     """A rate that covers `distance`, in rounds times rate, in a few hundred rounds over `haste`."""
     n_rounds = 150 if n_outputs > 1 else 400 if n_rows < FEW_ROWS else 220
-    rate = clamp(distance / n_rounds, 0.03, 0.1) * haste
+    rate = min(clamp(distance / n_rounds, 0.03, 0.1) * haste, 0.2)
     rate = clamp(distance / int(settings.n_estimators), rate, 0.3)
     return with_auto(settings, learning_rate=round(rate * 1000) / 1000)
