@@ -20,7 +20,7 @@ from tabdet.objectives.problem import Problem
 from tabdet.parallel import threads, workers
 from tabdet.parallel.row_sums import typical_size
 from tabdet.settings import seed_of
-from tabdet.trees import fixed_point, footprint, leaves
+from tabdet.trees import fixed_point, footprint, leaves, many_classes
 from tabdet.trees.forest import Forest
 from tabdet.trees.growth_rules import Growth, Tree, from_state, in_bag, to_state
 from tabdet.trees.settings import BoostSettings, l2_of
@@ -79,8 +79,15 @@ class Booster(EnsembleLearner):
         self._earlier_rounds = forest.n_rounds or [0] * len(folds)
         limits = [int(settings.n_estimators) - n_rounds for n_rounds in self._earlier_rounds]
         only_stop_set = stage != MAIN_STAGE  # Other stages keep no history for the user.
+        plateau = many_classes.plateau(problem, settings)
         members = early_stopping.for_members(
-            problem, limits, settings.patience, device, only_stop_set, twins_catch_up=True
+            problem,
+            limits,
+            settings.patience,
+            device,
+            only_stop_set,
+            twins_catch_up=True,
+            plateau=plateau,
         )
         super().__init__(problem, settings, members, max(limits))
         for member in range(len(forest.n_rounds)):

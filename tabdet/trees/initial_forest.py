@@ -31,7 +31,7 @@ def initial_forest(
     affordable = len(problem.start) <= _MOST_OUTPUTS_FOR_STATISTICS
     many = [c for c, n in enumerate(n_levels) if affordable and n > int(settings.max_subset_levels)]
     lookups = [
-        categories.ranks(table.values[:, column], column, levels, settings.max_bins)
+        categories.ranks(table.values[:, column], column, levels, int(settings.max_bins))
         for column, levels in enumerate(n_levels)
         if levels and column not in many
     ]
@@ -46,7 +46,7 @@ def initial_forest(
     sample = quantiles.sampled_columns(table, seed_of(settings))
     first, n_of_text = problem.data.n_columns, problem.data.added.n_of_text
     of_text = range(first, first + n_of_text)
-    forest.binner.learn(sample, settings.max_bins, problem.data.time, of_text)
+    forest.binner.learn(sample, int(settings.max_bins), problem.data.time, of_text)
     forest.start = problem.start.clone()
     forest.center, forest.unit = (part.clone() for part in problem.scale)
     return forest
