@@ -218,7 +218,7 @@ def for_all_rows(given: Boost, tried: Boost, distance: float, n_rows: int, n_mem
         n_wanted = max(2.0, _MEMBERS / _root(_size(n_rows)))
         rate = float(tried.learning_rate)
         lower = rate * clamp(n_members / n_wanted, max(0.5, 1 / growth), 1.0)
-        rate = clamp(distance * growth / int(given.n_estimators), lower, rate)
+        rate = clamp(distance / int(given.n_estimators), lower, rate)
         tried = replace(tried, learning_rate=round(rate * 1000) / 1000)
     return tried
 
