@@ -50,12 +50,15 @@ class Trials(Generic[Boost]):
         settings: Boost,
         directions: Tensor,
         device: torch.device,
+        *,
+        hastens: bool = False,
     ) -> None:
+        """With `hastens`, many classes follow the rules in `many_classes`."""
         self._whole, self._n_levels, self._given = problem, n_levels, settings
         self._problem = problem  # or its sample, once a run needs it
         self._directions, self._device = directions, device
         self._ranking: list[Pair] | None = None
-        self._has_many_classes, self._is_separable = many_classes.are_in(problem), False
+        self._has_many_classes, self._is_separable = hastens and many_classes.are_in(problem), False
         self._all_rows, self._n_outputs = workers.count(len(problem.data.table)), len(problem.start)
         self._n_rows = min(self._all_rows, defaults.TRIAL_ROWS)
 
@@ -95,7 +98,8 @@ class Trials(Generic[Boost]):
                 if is_better(trial.score, best.score, self._problem.data, least):
                     chosen, best = changed, trial
                     break
-        haste = max(many_classes.haste(self._whole), _HASTE_WITH_DERIVED_COLUMNS * has_derived)
+        haste = many_classes.haste(self._whole) if self._has_many_classes else 1.0
+        haste = max(haste, _HASTE_WITH_DERIVED_COLUMNS * has_derived)
         chosen = defaults.with_rate(chosen, best.distance, self._n_rows, self._n_outputs, haste)
         n_members = self._whole.data.n_members
         return defaults.for_all_rows(given, chosen, best.distance, self._all_rows, n_members)
