@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
+from tabdet.learning.long_tables import fewer_members
 from tabdet.objectives.settings import ClassificationLossSettings, RegressionLossSettings
 from tabdet.settings import Rule, Settings, one_of, setting, with_auto
 from tabdet.trees import settings as boosting
@@ -49,5 +50,5 @@ def resolve_folds(settings: Any, n_rows: int, splits_rows: bool) -> Any:
     rows differ less, so a few do."""
     has_folds = splits_rows and settings.time_column is None
     if not has_folds:
-        settings = with_auto(settings, n_members=boosting.fewer_members(3, n_rows))
+        settings = with_auto(settings, n_members=fewer_members(3, n_rows))
     return boosting.resolve_folds(settings, n_rows, splits_rows)

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 from tabdet.exact.elementary import log
 from tabdet.exact.primitives import clamp
 from tabdet.learning.gradient_settings import GradientSettings
+from tabdet.learning.long_tables import fewer_members
 from tabdet.objectives.settings import (
     ClassificationLossSettings,
     MultiTaskLossSettings,
@@ -26,7 +27,6 @@ from tabdet.settings import (
     with_auto,
 )
 
-_MOST_ROWS_TO_BAG = 100_000
 _ROWS_FOR_SMALL_BATCHES = 1500
 
 
@@ -162,8 +162,7 @@ Network = TypeVar("Network", bound=NetworkSettings)
 def resolve_folds(settings: Network, n_rows: int, splits_rows: bool) -> Network:
     if isinstance(settings, PretrainSettings):
         return with_auto(settings, n_members=1, validation_fraction=0.1)
-    n_members = 3 if n_rows <= _MOST_ROWS_TO_BAG else 1
-    return with_auto(settings, n_members=n_members, validation_fraction=0.125)
+    return with_auto(settings, n_members=fewer_members(3, n_rows), validation_fraction=0.125)
 
 
 def resolve_training(

@@ -10,8 +10,7 @@ from tabdet.learning.prepare import Setup
 from tabdet.objectives import supervised
 from tabdet.objectives.problem import Problem
 from tabdet.table.target import CLASSIFICATION, REGRESSION
-from tabdet.trees import footprint
-from tabdet.trees import many_classes
+from tabdet.trees import footprint, many_classes
 from tabdet.trees import settings as defaults
 from tabdet.trees.autotune import Trials
 from tabdet.trees.booster import Booster

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from math import isqrt
 from typing import Any, TypeVar
 
 from tabdet.exact.primitives import clamp
+from tabdet.learning.long_tables import USUAL_ROWS, fewer_members, length_of, root
 from tabdet.objectives.settings import ClassificationLossSettings, RegressionLossSettings
 from tabdet.settings import (
     AnySettings,
@@ -23,7 +23,7 @@ from tabdet.settings import (
 
 MAX_ROUNDS, MAX_BINS = 10**6, 255
 LEAST_GAIN = 0.001  # of the score, for a trial to change a setting
-TRIAL_ROWS = 100_000  # A larger table's trials run on a sample, and its defaults start to change.
+TRIAL_ROWS = USUAL_ROWS  # A longer table's trials run on a sample.
 _SUBSET_LEVELS = 32
 _MEMBERS, PLAIN_LEAVES = 6, 31
 FEW_ROWS = 3000  # Below this, validation is noisy and rounds are cheap.
@@ -113,27 +113,13 @@ def resolve_folds(settings: AnySettings, n_rows: int, splits_rows: bool) -> AnyS
         return with_auto(settings, n_members=1, validation_fraction=0.1)
     # A forecast trains on its validation rows too, and a short period would judge it badly.
     least = 0.05 if getattr(settings, "time_column", None) is None else 0.1
-    share = max(least, round(200 / _root(_size(n_rows))) / 1000)
+    share = max(least, round(200 / root(length_of(n_rows))) / 1000)
     return with_auto(settings, n_members=fewer_members(_MEMBERS, n_rows), validation_fraction=share)
-
-
-def fewer_members(n_members: int, n_rows: int) -> int:
-    """Averaging gains less as rows grow, so members go one at a time."""
-    return max(1, round(n_members / _root(_size(n_rows))))
-
-
-def _size(n_rows: int) -> float:
-    """In samples for the trials, and at least 1."""
-    return max(1.0, n_rows / TRIAL_ROWS)
 
 
 def growth_of(n_rows: int) -> float:
     """How much larger than on the sample trees get, and how much further a fit goes."""
-    return _root(_root(_size(n_rows)))
-
-
-def _root(x: float) -> float:
-    return isqrt(int(x * 2**20)) / 2**10
+    return root(root(length_of(n_rows)))
 
 
 def resolve_limits(settings: Boost, n_rows: int, stops_early: bool, earlier_rounds: int) -> Boost:
@@ -196,8 +182,8 @@ def worth_trying(
 def with_plain_trees(settings: Boost, n_rows: int) -> Boost:
     """What "auto" means where no trial says otherwise."""
     return with_auto(
-        with_rate(settings, min(50.0, 15 * _size(n_rows)), n_rows, 1),
-        max_leaf_nodes=min(127, int(PLAIN_LEAVES * _size(n_rows))),
+        with_rate(settings, min(50.0, 15 * length_of(n_rows)), n_rows, 1),
+        max_leaf_nodes=min(127, int(PLAIN_LEAVES * length_of(n_rows))),
         l2_regularization=l2_of(settings),
         splitter="best",
         n_pairs=0,
@@ -215,7 +201,7 @@ def for_all_rows(given: Boost, tried: Boost, distance: float, n_rows: int, n_mem
         tried = replace(tried, max_leaf_nodes=min(255, round(leaves * growth)))
     if given.learning_rate == "auto":
         # A lower rate averages out noise as members do, so it makes up for each that has gone.
-        n_wanted = max(2.0, _MEMBERS / _root(_size(n_rows)))
+        n_wanted = max(2.0, _MEMBERS / root(length_of(n_rows)))
         rate = float(tried.learning_rate)
         lower = rate * clamp(n_members / n_wanted, max(0.5, 1 / growth), 1.0)
         rate = clamp(distance / int(given.n_estimators), lower, rate)
