@@ -224,14 +224,15 @@ def _add_consecutive(
 @routine
 def _pack(packed: np.ndarray, bins: np.ndarray, rows: np.ndarray, start: int, stop: int) -> None:
     """A row's last word is read from further left, so that it stays within the row."""
-    flat, width = bins[0], np.uint64(bins.shape[1])
-    for first in range(0, len(rows), _ROWS_PER_BURST):  # Their lines stay in the L1 cache.
-        each = range(np.uint64(first), np.uint64(min(first + _ROWS_PER_BURST, len(rows))))
-        for column in range(start, stop, _BYTES):
-            words, left = packed[(column - start) // _BYTES], min(column, bins.shape[1] - _BYTES)
-            shift = np.uint64(8 * (column - left))
-            for i in each:
-                words[i] = load_eight_bytes(flat, rows[i] * width + np.uint64(left)) >> shift
+    flat, width, n_whole = bins[0], np.uint64(bins.shape[1]), (stop - start - 1) // _BYTES
+    last = min(start + _BYTES * n_whole, bins.shape[1] - _BYTES)
+    shift = np.uint64(8 * (start + _BYTES * n_whole - last))
+    for i in range(np.uint64(len(rows))):
+        row = rows[i] * width
+        for k in range(_COLUMNS_PER_PASS // _BYTES - 1):  # A fixed count unrolls it.
+            if k < n_whole:
+                packed[k, i] = load_eight_bytes(flat, row + np.uint64(start + _BYTES * k))
+        packed[np.uint64(n_whole), i] = load_eight_bytes(flat, row + np.uint64(last)) >> shift
 
 
 @routine

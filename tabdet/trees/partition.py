@@ -99,13 +99,14 @@ def list_rows(
     count = np.uint64(0)
     for first in range(np.uint64(start), np.uint64(stop), np.uint64(WORD)):
         mask = _rows_at(places, first, place) & among[first // np.uint64(WORD)]
+        at, count = count, count + np.uint64(_count_ones(mask))
         while True:  # Four at a time, unconditionally: a branch for each row would be mispredicted.
-            for _ in range(4):
-                rows[count] = first + trailing_zeros(mask)
-                count += np.uint64(mask != 0)
+            for i in range(np.uint64(4)):
+                rows[at + i] = first + trailing_zeros(mask)
                 mask &= mask - _ONE
             if not mask:
                 break
+            at += np.uint64(4)
     return np.int64(count)
 
 
