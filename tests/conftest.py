@@ -34,6 +34,7 @@ def on_disk(monkeypatch):
     monkeypatch.setattr("tabdet.files.tiles._CELLS_IN_MEMORY", 0)
     monkeypatch.setattr("tabdet.files.tiles._CELLS_PER_TILE", 500)
     monkeypatch.setattr("tabdet.files.tiles._ROWS_PER_BAND", 90)
+    monkeypatch.setattr("tabdet.table.stored_matrix._ROWS_PER_READ", 110)
     monkeypatch.setattr("tabdet.table.matrix._CELLS_PER_CHUNK", 1000)
 
 

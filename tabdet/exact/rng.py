@@ -11,6 +11,8 @@ from torch import Tensor
 from tabdet.exact.compiler import formula, kernel, use_kernels
 from tabdet.exact.primitives import Values, to_float, wrapping_multiply
 
+_KEYS_IN_CACHE = 2**15
+
 
 def stream(seed: int, purpose: str, *steps: int) -> int:
     """The int64 that names one use of randomness, such as (seed, "subsample", round)."""
@@ -31,6 +33,14 @@ def mix(word: Values) -> Values:
 def draw(source: Values, keys: Values) -> Values:
     """An int64 for each key, which may be a counter. Distinct keys never tie."""
     return mix(mix(keys) ^ source)
+
+
+def draw_each(source: int, keys: Tensor) -> Tensor:
+    """`draw` for a long vector, in pieces, whose temporaries stay in the cache."""
+    result = torch.empty_like(keys)
+    for own, part in zip(result.split(_KEYS_IN_CACHE), keys.split(_KEYS_IN_CACHE), strict=True):
+        own.copy_(draw(source, part))
+    return result
 
 
 def uniform(source: int, keys: Tensor) -> Tensor:

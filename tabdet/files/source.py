@@ -66,6 +66,11 @@ def opened(label: str, streams: bool = False) -> Iterator[Source]:
             raise ValueError(f"Cannot read {label}: {place}{cause}") from None
 
 
+def another_cursor(sql: duckdb.DuckDBPyConnection) -> duckdb.DuckDBPyConnection:
+    """For another thread."""
+    return sql.cursor().execute(_SETTINGS)
+
+
 def parts_of(label: str) -> list[Path]:
     """The Parquet files in a folder, or those that match a pattern, in order of name."""
     found = []

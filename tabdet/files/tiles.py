@@ -1,9 +1,10 @@
-"""Reading a large file in tiles of rows and columns, of which only one is in memory at a time."""
+"""Reading a large file in tiles of rows and columns, of which only a few are in memory at a time."""
 
 from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from functools import partial
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -12,15 +13,17 @@ import numpy as np
 from tabdet import progress
 from tabdet.files import columns
 from tabdet.files.columns import Arrays, Reader, Readers, TextCodes
-from tabdet.files.source import literal
+from tabdet.files.source import another_cursor, literal
 from tabdet.files.table_file import TableFile
+from tabdet.parallel import threads
 from tabdet.parallel.process_group import share_of
 from tabdet.table.coded import Coded
-from tabdet.table.stored_matrix import Store, StoredColumn
+from tabdet.table.stored_matrix import Store, StoredColumn, StoredMatrix
 
 Share = tuple[int, int]  # a worker's rank, and the number of workers
 WHOLE: Share = 0, 1
-_CELLS_IN_MEMORY, _CELLS_PER_TILE = 2**24, 2**23
+_CELLS_IN_MEMORY, _CELLS_PER_TILE = 2**24, 2**21
+_MOST_TILES_AT_ONCE = 8
 _CELLS_IN_A_TEXT = 8  # what a Python string costs, while its tile is read
 _ROWS_PER_BAND = 2**17
 
@@ -44,12 +47,14 @@ class Tiles:
         self._bands = list(bands) or [_Band("FROM cells LIMIT 0", 0)]
 
     def read(self, readers: Readers) -> Arrays:
-        """Into memory."""
+        """As arrays. Those of numbers are mapped, since a fit seldom needs them again."""
 
         def load(column: Any) -> Any:
             if isinstance(column, Coded):
                 return Coded(column.cells, np.asarray(column.codes))
-            return np.asarray(column, float if column.dtype.kind == "f" else None)
+            if column.dtype.kind != "f":
+                return np.asarray(column)
+            return StoredMatrix([column], np.float64).dense().numpy()[:, 0]
 
         stored = self.store(readers, np.ones(self.n_rows, bool))
         return {role: {name: load(c) for name, c in own.items()} for role, own in stored.items()}
@@ -60,21 +65,26 @@ class Tiles:
         listed = [each for own in readers.values() for each in own.values()]
         chosen, texts = columns.selections(file, readers), defaultdict[int, TextCodes](TextCodes)
         stored, first = [StoredColumn(store) for _ in listed], 0
-        for band in progress.counted(self._bands if listed else [], f"Reading {file.label}"):
-            own = is_kept[first : first + band.n_rows]
-            first, rows = first + band.n_rows, slice(None) if own.all() else own
-            for batch in _batches(listed, band.n_rows):
+
+        def copy(band: _Band, rows: Any, batch: range) -> None:
+            with another_cursor(file.sql) as sql:
                 query = f"SELECT {', '.join(chosen[at] for at in batch)} FROM ({band.query})"
-                tile = file.sql.execute(query).fetchnumpy().values()
-                for at, cells in zip(batch, tile, strict=True):
-                    if len(cells) != band.n_rows:
-                        raise ValueError(f"{file.label} changed while it was read.")
-                    if cells.dtype == object:
-                        stored[at].append(texts[at].add(cells[rows]))
-                    else:
-                        stored[at].append(columns.as_typed(file, listed[at], cells[rows]))
+                tile = sql.execute(query).fetchnumpy().values()
+            for at, cells in zip(batch, tile, strict=True):
+                if len(cells) != band.n_rows:
+                    raise ValueError(f"{file.label} changed while it was read.")
+                if cells.dtype == object:
+                    stored[at].append(texts[at].add(cells[rows]))
+                else:
+                    stored[at].append(columns.as_typed(file, listed[at], cells[rows]))
+
+        for band in progress.counted(self._bands if listed else [], f"Reading {file.label}"):
+            own, first = is_kept[first : first + band.n_rows], first + band.n_rows
+            task = partial(copy, band, slice(None) if own.all() else own)
+            size = min(threads.available(), _MOST_TILES_AT_ONCE)
+            threads.side_by_side(task, list(_batches(listed, band.n_rows)), size)
         unseen, results = defaultdict[Reader, Counter[str]](Counter), list[Any](stored)
-        for at, found in texts.items():
+        for at, found in sorted(texts.items()):
             cells = columns.as_cells(file, listed[at], found, unseen[listed[at]])
             results[at] = Coded(cells, stored[at])
         columns.report_unseen(file, readers, unseen)
@@ -100,7 +110,7 @@ def _parquet_bands(file: TableFile, own: slice) -> Iterator[_Band]:
         sizes = [size for _, size in sorted(file.sql.execute(groups).fetchall())]
         ends = [0]
         for end in np.cumsum(sizes).tolist():
-            is_short = len(ends) > 1 and ends[-1] - ends[-2] < 4 * _ROWS_PER_BAND
+            is_short = len(ends) > 1 and ends[-1] - ends[-2] < _ROWS_PER_BAND
             ends[len(ends) - is_short :] = [end]
         for start, stop in pairwise(ends):
             start, stop = max(start, own.start - first), min(stop, own.stop - first)

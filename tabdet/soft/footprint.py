@@ -14,22 +14,18 @@ from tabdet.trees.settings import suits_trials
 
 _FOR_A_NODE = 600  # the forest and its copies, the layout, and the optimiser's state
 _MOST_OUTPUTS_FOR_STATISTICS = 10
-_USUAL_LEAVES = 8
 _SMALL_ARRAYS = 20 * 2**20
 
 
 def require_room(setup: Setup, settings: SoftSettings, n_outputs: int, n_nodes: int = 0) -> None:
-    """Asked before boosting, and again once the number of nodes is known."""
+    """Asked before boosting, and again once the number of nodes is known. Each booster asks for
+    its histograms itself."""
     (n_rows, n_columns), n_members = setup.data.table.values.shape, len(setup.data.folds)
     n_statistics = n_members * n_outputs * sum(n > _subset_levels(settings) for n in setup.n_levels)
     n_statistics *= n_outputs <= _MOST_OUTPUTS_FOR_STATISTICS
-    n_leaves = (
-        settings.max_leaf_nodes if isinstance(settings.max_leaf_nodes, int) else _USUAL_LEAVES
-    )
-    histograms = 16 * n_columns * min(n_rows, settings.max_bins) * min(n_leaves, n_rows)
     n_pairs = _n_screened_pairs(setup, settings)
     binning = min(n_rows, SAMPLE_ROWS) * (8 * n_columns + 8 * n_statistics + 8 * n_pairs)
-    boosting = histograms + n_rows * (16 * n_members * n_outputs + 2 * (n_columns + n_statistics))
+    boosting = n_rows * (16 * n_members * n_outputs + 2 * (n_columns + n_statistics))
     tuning = _FOR_A_NODE * n_nodes + 4 * n_rows * n_statistics
     tuning += row_memory.at_the_end(setup.data, setup.encoding.target)
     rows = row_memory.while_training(setup, n_outputs)

@@ -48,7 +48,9 @@ def units(parts: Parts, keys: Tensor, is_category: Sequence[bool]) -> Tensor:
     with a `Content` as "values"."""
     cells = row_hashes({name: parts[name] for name in ("values", "offset")})
     targets = row_hashes({"target": parts["target"]})
-    if not _count(workers.among_equal_hashes(cells, rng.mix(cells) ^ targets, _repeats)):
+    if not _count(
+        workers.among_equal_hashes(cells, rng.draw_each(0, cells).bitwise_xor_(targets), _repeats)
+    ):
         return keys
     # Most rows of a large table are alone in their cell, and need only be counted.
     is_lone = workers.among_equal_hashes(cells, cells, _are_lone) > 0

@@ -39,10 +39,10 @@ def by_keys(table: Table, seed: int, n_members: int, share: float, stratify: boo
     """
     units = table.units
     by_class = stratify and table.groups is None
-    parts = [rng.draw(rng.stream(seed, "folds"), units), *[table.target[:, 0].long()] * by_class]
-    rows = torch.stack(parts, 1) if by_class else parts[0][:, None]
+    shuffled = rng.draw_each(rng.stream(seed, "folds"), units)
+    rows = torch.stack([shuffled, table.target[:, 0].long()], 1) if by_class else shuffled[:, None]
     firsts = np.arange(n_members) * min(share, 1 / n_members)
-    held_out = workers.among_equal_hashes(parts[0], rows, partial(_in_slices, firsts, share))
+    held_out = workers.among_equal_hashes(shuffled, rows, partial(_in_slices, firsts, share))
     folds = [Fold(own == 0, own > 0) for own in held_out.T.contiguous()]
     n_held_out = min(workers.count(int((~fold.train).sum())) for fold in folds)
     if table.groups is not None and n_held_out == 0:

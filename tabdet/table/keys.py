@@ -13,7 +13,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tabdet import progress
 from tabdet.exact import rng
 from tabdet.exact.compiler import formula, kernel, use_kernels
 from tabdet.exact.primitives import to_bits, where
@@ -113,9 +112,8 @@ def _joint_hashes(values: Values, salts: Tensor) -> Tensor:
         run = partial(_entries_kernel, hashes.numpy(), csr.data, csr.indices, csr.indptr, columns)
         threads.over_ranges(run, len(hashes), _ROWS_PER_THREAD)
     elif isinstance(values, StoredMatrix):
-        for at in progress.counted(range(len(salts)), "Hashing rows"):
-            cells = torch.from_numpy(np.asarray(values.columns[at]))
-            _hash_into(hashes, cells[:, None], salts[at : at + 1])
+        for start, at, cells in values.tiles(range(len(salts)), "Hashing rows"):
+            _hash_into(hashes[start : start + len(cells)], cells, salts[at : at + 1])
         values.memo["hashes"] = StoredColumn(values.store, hashes.numpy())
     else:
         _hash_into(hashes, dense(values), salts)

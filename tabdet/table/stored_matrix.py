@@ -10,7 +10,8 @@ import shutil
 import tempfile
 import threading
 import weakref
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,6 +20,8 @@ from torch import Tensor
 
 from tabdet import progress
 from tabdet.table.matrix import ALL, Matrix, Rows, spans
+
+_ROWS_PER_READ = 2**20  # Larger arrays would be fresh memory each time, which is slow to fill.
 
 
 class _Piece(NamedTuple):
@@ -83,7 +86,7 @@ class StoredColumn:
 
     def __getitem__(self, rows: Rows) -> np.ndarray:
         if not isinstance(rows, slice):
-            return self[ALL][rows]
+            return self._pick(np.flatnonzero(rows) if rows.dtype == bool else rows)
         start, stop, _ = rows.indices(len(self))
         result, first = np.empty(max(0, stop - start), self.dtype), 0
         for piece in self._pieces:
@@ -91,6 +94,14 @@ class StoredColumn:
             if low < high:
                 self.store.read(piece, low - first, result[low - start : high - start])
             first += piece.length
+        return result
+
+    def _pick(self, rows: np.ndarray) -> np.ndarray:
+        order, result = np.argsort(rows, kind="stable"), np.empty(len(rows), self.dtype)
+        ordered = rows[order]
+        for start in range(0, len(self), _ROWS_PER_READ):
+            own = slice(*ordered.searchsorted([start, start + _ROWS_PER_READ]))
+            result[order[own]] = self[start : start + _ROWS_PER_READ][ordered[own] - start]
         return result
 
 
@@ -103,6 +114,13 @@ class StoredMatrix(Matrix):
         self.shape = len(columns[0]), len(columns)
         floats = {column.dtype for column in columns if column.dtype.kind == "f"}
         self.dtype = np.result_type(least, *floats)
+
+    def tiles(self, columns: Sequence[int], title: str) -> Iterator[tuple[int, int, Tensor]]:
+        """A pass over these columns: the first row, the index in `columns`, and cells (rows, 1)."""
+        starts = range(0, len(self), _ROWS_PER_READ)
+        for start, at in progress.counted([*product(starts, range(len(columns)))], title):
+            cells = self.columns[columns[at]][start : start + _ROWS_PER_READ]
+            yield start, at, torch.from_numpy(cells)[:, None]
 
     def only(self, columns: Iterable[int]) -> StoredMatrix:
         return StoredMatrix([self.columns[at] for at in columns], self.dtype)

@@ -9,7 +9,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tabdet import progress
 from tabdet.memory import empty
 from tabdet.parallel import threads
 from tabdet.resizable import ResizableModule
@@ -93,9 +92,8 @@ class Binner(ResizableModule):
             for rows in matrix.spans(len(X), len(numbers) // matrix.BINS_IN_A_FLOAT):
                 bins[: len(numbers), first_row : first_row + len(X)][:, rows] = own.dense(rows)
         elif isinstance(X, StoredMatrix):
-            for at in progress.counted(range(len(numbers)), "Binning columns"):
-                column = torch.from_numpy(np.asarray(X.columns[numbers[at]]))
-                fill_bins(column[:, None], numbers.new_zeros(1), edges[at:], bins[at:], first_row)
+            for start, at, cells in X.tiles(numbers.tolist(), "Binning columns"):
+                fill_bins(cells, numbers.new_zeros(1), edges[at:], bins[at:], first_row + start)
         else:
             fill_bins(matrix.dense(X), numbers, edges, bins, first_row)
         self.fill_derived(X, bins, first_row)

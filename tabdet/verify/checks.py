@@ -4,15 +4,20 @@ from __future__ import annotations
 
 import hashlib
 import json
+import tempfile
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 from sklearn.exceptions import ConvergenceWarning
 
+import tabdet
 from tabdet.exact import devices
+from tabdet.files.file_rows import unread
+from tabdet.table.table import Rows
 from tabdet.verify import models
 
 RECORD = Path(__file__).with_name("fingerprints.json")
@@ -32,6 +37,22 @@ def run(device: str = "cpu") -> Iterator[tuple[str, dict[str, str]]]:
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
             model.fit(X, y, sample_weight=weight)  # Too few rounds to converge, on purpose.
         yield name, identify(model)
+    yield from _other_sources(device)
+
+
+def _other_sources(device: str) -> Iterator[tuple[str, dict[str, str]]]:
+    """A sparse matrix that is large enough to stay so, and a worker's share of a file."""
+    u = models.pseudo_random(1100, 1000)
+    X = np.where(abs(u) > 0.98, u, 0.0)
+    y = X[:, 0] + X[:, 1] * u[:, 2]
+    settings: Any = models.TREES | {"n_members": 1, "validation_fraction": None, "device": device}
+    model = tabdet.BoostRegressor(**settings).fit(sparse.csr_array(X), y)
+    yield "boost-sparse", {"fingerprint": model.fingerprint_}
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "table.csv")
+        np.savetxt(path, u[:, :3], "%.20f", ",", header="a,b,y", comments="")
+        model.fit(unread(Rows(path, "y")).X.share(0, 2), None)
+    yield "boost-file", {"fingerprint": model.fingerprint_}
 
 
 def identify(model: Any) -> dict[str, str]:
