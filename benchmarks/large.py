@@ -153,12 +153,13 @@ def many_rows(scale: float) -> Iterator[Row]:
     settings = TREES | {"learning_rate": 0.4, "n_estimators": 12, "max_leaf_nodes": 63}
     model = tabdet.BoostRegressor(**settings, validation_fraction=None)
     run = measure(partial(model.fit, X, y))
+    error = root_mean_squared_error(y[: 10**6], model.predict(X[: 10**6]))
     yield {
         "work": f"{n_rows:,} x 2",
         "fit, s": run.seconds,
         "bytes a row": run.megabytes * 2**20 / n_rows,
         "rows in the first tree": int(model.module_.count[0]),
-        "error over the noise": f"{root_mean_squared_error(y[: 10**6], model.predict(X[: 10**6])) / 0.5:.4f}",
+        "error over the noise": f"{error / 0.5:.4f}",
     }
 
 

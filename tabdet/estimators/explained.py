@@ -24,6 +24,7 @@ class Explained(Supervised):
         odds, or logits. An `offset_column` has its own value, and `offset=` is no part of them.
         Those of trees are exact. In a blend, a network's part is sampled.
         """
+        X = self._result.table_of(X)
         with threads.limited_to(runtime_of(self).n_threads):
             values = explanation.explain(self.module_, self._encode(X))
         offsets = self._result.encoding.offset_columns
@@ -42,6 +43,7 @@ class Explained(Supervised):
             import shap
         except ImportError as error:
             raise ImportError("to_shap needs the package shap: pip install shap") from error
+        X = self._result.table_of(X)
         values, encoding = self.explain(X), self._result.encoding
         data, display_data = shown_rows(encoding.columns, X)
         outputs = output_names(self._target)

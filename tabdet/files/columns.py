@@ -120,6 +120,8 @@ def _select(file: TableFile, reader: Reader) -> str:
         return "'nan'::DOUBLE"
     if kind != "kept" and file.kinds and file.kinds[at] == "nested":
         raise ValueError(f"{file.names[at]!r} of {file.label} holds lists: see --data.ignore.")
+    if kind == "duration" and file.names[at] in file.notes.units:
+        return f"coalesce(c{at}::BIGINT, {-(2**63)})"  # NumPy's NaT
     if kind not in ("number", "flag"):
         text = f"coalesce(c{at}::VARCHAR, '')" if kind == "kept" else f"c{at}::VARCHAR"
         return f"c{at}" if _is_typed(file, at, kind) else text
@@ -132,6 +134,8 @@ def _select(file: TableFile, reader: Reader) -> str:
 
 def as_typed(file: TableFile, reader: Reader, cells: Any) -> np.ndarray:
     """Finish what DuckDB began, for numbers, dates, or text that is kept as it is."""
+    if reader.kind == "duration":
+        return cells.view(f"m8[{file.notes.units[file.names[reader.position]]}]")
     form = file.format_of(reader.position)
     for number in filter(None, map(form.value, form.given * (cells.dtype == float))):
         cells = np.where(cells == float(number), np.nan, cells)  # -999 stands for -999.0 too.

@@ -9,9 +9,10 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from tabdet.files import tables, tiles
-from tabdet.files.columns import ByName
+from tabdet.files.columns import ByName, Reader
 from tabdet.files.options import DataOptions
 from tabdet.files.source import opened, parts_of
+from tabdet.files.table_file import TableFile
 from tabdet.table.schema import Schema, listed_positions
 from tabdet.table.table import Rows
 from tabdet.table.target import CLASSIFICATION, REGRESSION
@@ -63,10 +64,13 @@ class FileRows:
         with self._layout(options, schema) as layout:
             if self.inputs is not None:
                 return tables.read_rows(layout, self.inputs, {}, self.own).rows, None
-            file, features = layout.file, layout.features
+            file = layout.file
+            index = file.notes.index_columns.difference((schema and schema.names) or ())
+            features = [at for at in layout.features if file.names[at] not in index]
             listed = _listed(settings, tuple(file.names[at] for at in features), features)
             n_declared = len(listed.get("categorical_features", ()))
             inputs = tables.model_readers(file, schema, features) if schema else {}
+            inputs = {name: _as_in_a_frame(file, each) for name, each in inputs.items()}
             known = {each.position for each in inputs.values()}
             others = [at for at in features if at not in known] if settings else []
             inputs |= tables.new_readers(file, others, listed)
@@ -93,6 +97,10 @@ def is_path(X: Any) -> bool:
 
 def unread(rows: Rows) -> Rows:
     """If X is a path, the other parts name its columns, and all become one `FileRows` as X."""
+    if isinstance(rows.X, list | tuple) and isinstance(rows.y, str) and all(map(is_path, rows.X)):
+        raise ValueError(
+            "X is a list of paths. Pass their folder, or a pattern such as 'a/*.parquet'."
+        )
     if not is_path(rows.X):
         return rows
     named = {}
@@ -105,6 +113,17 @@ def unread(rows: Rows) -> Rows:
             )
         named[option] = None if given is None else names
     return Rows(FileRows(DataOptions(path=os.fspath(rows.X), **named)))
+
+
+def inputs_for(schema: Schema, path: Any) -> Any:
+    """The columns of a file that a fitted model takes."""
+    return unread(Rows(path)).X.read(None, None, schema)[0].X
+
+
+def _as_in_a_frame(file: TableFile, reader: Reader) -> Reader:
+    """Unseen values are left to the schema, and Parquet's text stays exactly as it is."""
+    is_stored_text = file.kinds and file.kinds[reader.position] == "category"
+    return reader._replace(levels=() if is_stored_text else reader.levels, is_open=True)
 
 
 def _listed(settings: Any, names: tuple[str, ...], features: list[int]) -> dict[str, list[int]]:

@@ -13,6 +13,7 @@ from urllib.parse import unquote
 
 import duckdb
 
+from tabdet.files.pandas_notes import PandasNotes
 from tabdet.memory import installed_memory
 from tabdet.parallel import threads
 
@@ -44,6 +45,7 @@ class Source(NamedTuple):
     kinds: dict[str, str]  # of Parquet's columns, by name; none for text
     streams: bool  # As at prediction: rows come in chunks, and blank ones inside the table stay.
     parts: list[Part]
+    notes: PandasNotes
 
 
 @contextmanager
@@ -59,7 +61,7 @@ def opened(label: str, streams: bool = False) -> Iterator[Source]:
         try:
             with duckdb.connect(config=config).execute(_SETTINGS) as sql:
                 kinds, parts = _view(sql, label, paths) if paths else ({}, [])
-                yield Source(label, Path(folder), sql, kinds, streams, parts)
+                yield Source(label, Path(folder), sql, kinds, streams, parts, _notes(sql, paths))
         except duckdb.Error as error:  # Its advice is on options that the user does not have.
             *quoted, cause = str(error).split("\nPossible")[0].strip().splitlines()
             place = "".join(f"{line[:150]}. " for line in quoted[:2])
@@ -120,6 +122,23 @@ def _view(
         Part(path, _query([f"{c}::{kind}" for c, kind in zip(own, shared, strict=True)], table))
         for path, (own, table) in zip(paths, selects, strict=True)
     ]
+
+
+def _notes(sql: duckdb.DuckDBPyConnection, paths: list[Path]) -> PandasNotes:
+    found: dict[Path, PandasNotes] = {}
+    for path in paths:
+        query = f"SELECT value FROM parquet_kv_metadata({literal(path)}) WHERE key = 'pandas'"
+        for (text,) in sql.execute(query).fetchall():
+            found[path] = PandasNotes.of(text)
+    units: dict[str, str] = {}
+    for path, notes in found.items():
+        if odd := [
+            name for name, unit in notes.units.items() if units.setdefault(name, unit) != unit
+        ]:
+            raise ValueError(
+                f"{path} has the durations of {odd[0]!r} in another unit than earlier parts."
+            )
+    return next(iter(found.values()), PandasNotes())._replace(units=units)
 
 
 def _query(columns: list[str], table: str) -> str:

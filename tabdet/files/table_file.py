@@ -36,7 +36,7 @@ class TableFile:
         self, source: Source, options: DataOptions, expected: Collection[str], record: Any = None
     ) -> None:
         self.label, self.sql, self.streams = source.label, source.sql, source.streams
-        self.parts = source.parts
+        self.parts, self.notes = source.parts, source.notes
         self.names, self.kinds = list(source.kinds), list(source.kinds.values())
         self.has_header, self.delimiter, self.record = True, "", record
         self.cell_format, self._expected = CellFormat(options), set(map(folded, expected))

@@ -108,7 +108,7 @@ def read_rows(
             texts = {name: own[is_kept] for name, own in again["y"].items()}
         readers["y"] = labels
         for name, at, kind in zip(labels, targets, kinds, strict=True):
-            found = _labels(texts[name], kind, file.format_of(at), options.task)
+            found = _labels(texts[name], kind, file.format_of(at), options.task, bool(file.kinds))
             arrays["y"][name], label_texts[name] = found
     by_position = {reader.position: name for name, reader in inputs.items()}
     names = {name: [by_position[at] for at in own] or None for name, own in listed.items()}
@@ -181,9 +181,16 @@ def extra_readers(file: TableFile, options: DataOptions, roles: tuple[str, ...])
         positions = file.find_all(getattr(options, role), f"--data.{role}")
         if len(positions) > 1 and role != "offset":
             raise ValueError(f"--data.{role} takes one column, not {len(positions)}.")
-        kind = "code" if role == "groups" else "number"
-        readers[role] = {file.names[at]: Reader(at, kind) for at in positions}
+        kinds = [_kind_of_groups(file, at) if role == "groups" else "number" for at in positions]
+        readers[role] = {
+            file.names[own[0]]: Reader(*own) for own in zip(positions, kinds, strict=True)
+        }
     return readers
+
+
+def _kind_of_groups(file: TableFile, at: int) -> str:
+    is_typed = file.kinds and file.kinds[at] in ("category", "datetime")
+    return file.kinds[at] if is_typed else "code"
 
 
 def as_rows(arrays: Arrays) -> Rows:
@@ -207,6 +214,9 @@ def new_readers(file: TableFile, features: list[int], listed: dict[str, Any]) ->
         if is_code and finds_codes and at not in [*declared, *texts]:
             say(f"reading {name!r} as codes, not numbers. See --model.categorical_features [].")
             declared.append(at)
+        was_categorical = name in file.notes.categoricals and kind in ("number", "flag")
+        declared += [at] * (was_categorical and finds_codes and at not in [*declared, *texts])
+        kind = "duration" if name in file.notes.units else kind
         if at in declared:
             is_plain = not is_code and len(set(map(file.cell_format.look, cells))) < 2
             kind = "code" if is_plain and kind in ("number", "flag") else "category"
@@ -265,11 +275,11 @@ def _task(choice: str, targets: dict[str, np.ndarray]) -> str | None:
     return kind if targets else None
 
 
-def _labels(texts: Any, kind: str, form: CellFormat, task: str) -> tuple[Any, Any]:
+def _labels(texts: Any, kind: str, form: CellFormat, task: str, is_typed: bool) -> tuple[Any, Any]:
     """Labels as Python would hold them, and each class as written, by its canonical text."""
     if isinstance(texts, Coded):
         texts = texts.compacted()
-        labels, label_texts = _labels(texts.cells, kind, form, task)
+        labels, label_texts = _labels(texts.cells, kind, form, task, is_typed)
         return Coded(labels, texts.codes), label_texts
     distinct = sorted(set(texts))
     numbers = [text for text in distinct if form.look(text) == "number"]
@@ -282,6 +292,7 @@ def _labels(texts: Any, kind: str, form: CellFormat, task: str) -> tuple[Any, An
         warnings.warn(f"The labels {show(twins)} are read as {result}.", stacklevel=1)
     if is_text:
         return texts, {text: text for text in distinct}
-    values = {text: c == "1" if kind == "flag" else json.loads(c) for text, c in codes.items()}
+    number = float if is_typed and any(text.endswith(".0") for text in distinct) else json.loads
+    values = {text: c == "1" if kind == "flag" else number(c) for text, c in codes.items()}
     label_texts = {code: text for text, code in reversed(codes.items())}
     return np.array(list(map(values.get, texts)), object), label_texts

@@ -1,4 +1,4 @@
-"""Reading a large file in tiles of rows and columns, of which only a few are in memory at a time."""
+"""Reading a large file in tiles of rows and columns, few of which are in memory at a time."""
 
 from __future__ import annotations
 
@@ -26,6 +26,7 @@ _CELLS_IN_MEMORY, _CELLS_PER_TILE = 2**24, 2**21
 _MOST_TILES_AT_ONCE = 8
 _CELLS_IN_A_TEXT = 8  # what a Python string costs, while its tile is read
 _ROWS_PER_BAND = 2**17
+_ROW_GROUPS = "SELECT DISTINCT row_group_id, row_group_num_rows"
 
 
 class _Band(NamedTuple):
@@ -104,9 +105,9 @@ def _batches(readers: list[Reader], n_rows: int) -> Iterator[range]:
 
 def _parquet_bands(file: TableFile, own: slice) -> Iterator[_Band]:
     """They end where row groups do, so that none is unpacked twice."""
-    first = 0
+    first, hides_row_numbers = 0, "file_row_number" in map(str.lower, file.names)
     for path, query in file.parts:
-        groups = f"SELECT DISTINCT row_group_id, row_group_num_rows FROM parquet_metadata({literal(path)})"
+        groups = f"{_ROW_GROUPS} FROM parquet_metadata({literal(path)})"
         sizes = [size for _, size in sorted(file.sql.execute(groups).fetchall())]
         ends = [0]
         for end in np.cumsum(sizes).tolist():
@@ -114,7 +115,9 @@ def _parquet_bands(file: TableFile, own: slice) -> Iterator[_Band]:
             ends[len(ends) - is_short :] = [end]
         for start, stop in pairwise(ends):
             start, stop = max(start, own.start - first), min(stop, own.stop - first)
-            if start < stop:
+            if start < stop and hides_row_numbers:
+                yield _Band(f"{query} LIMIT {stop - start} OFFSET {start}", stop - start)
+            elif start < stop:
                 within = f"file_row_number >= {start} AND file_row_number < {stop}"
                 yield _Band(f"{query} WHERE {within}", stop - start)
         first += ends[-1]

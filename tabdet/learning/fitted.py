@@ -17,6 +17,7 @@ from torch import Tensor, nn
 from tabdet.derived.columns import Derived
 from tabdet.exact.devices import check_device
 from tabdet.exact.fingerprint import digest
+from tabdet.files.file_rows import inputs_for, is_path
 from tabdet.learning.prediction_sets import PredictionSets
 from tabdet.learning.uncertainty import Uncertainty
 from tabdet.objectives import links
@@ -110,9 +111,13 @@ class Fitted:
             raise ValueError(_FROM_FIRST_RELEASE if is_old else _NO_ROWS_HELD_OUT)
         return self.sets
 
+    def table_of(self, X: Any) -> Any:
+        """X itself, unless it is a path."""
+        return inputs_for(self.encoding.columns, X) if is_path(X) else X
+
     def encode(self, X: Any, owner: str) -> Tensor:
         """What the module takes: the encoded columns, and then those that are read from text."""
-        return dense(self._values(X, owner))
+        return dense(self._values(self.table_of(X), owner))
 
     def _values(self, X: Any, owner: str) -> Values:
         X, schema = self.encoding.offset_columns.remove(as_table(X)), self.encoding.schema
@@ -121,13 +126,15 @@ class Fitted:
         return self.derived.with_text(values, partial(schema.texts, X))
 
     def inputs(self, X: Any, offset: Any, owner: str) -> Inputs:
+        X = self.table_of(X)
         values, offset = self._values(X, owner), self._offset_of(X, offset)
         shift = None if offset is None else torch.tensor(read_offset(offset, len(values)))
         return Inputs(values, shift)
 
     def read(self, rows: Rows, owner: str) -> Table:
         """Inputs with their targets and weights."""
-        rows = rows._replace(offset=self._offset_of(rows.X, rows.offset))
+        X = self.table_of(rows.X)
+        rows = rows._replace(X=X, offset=self._offset_of(X, rows.offset))
         table = self.encoding.read(rows, owner)
         return replace(table, values=self.derived.with_text(table.values, table.texts))
 

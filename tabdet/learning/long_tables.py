@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from math import isqrt
 
-USUAL_ROWS = 100_000  # Beyond these, the defaults start to change.
+USUAL_ROWS = 100_000  # Beyond these, trials run on a sample and the defaults start to change.
 
 
 def length_of(n_rows: int) -> float:

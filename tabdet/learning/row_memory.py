@@ -11,7 +11,7 @@ from tabdet.table.target import Target
 
 _FOR_A_ROW = 8
 _FOR_A_ROW_AND_MEMBER = 16  # its places among the member's rows, and in this epoch
-_TO_SORT_A_ROW = 64
+_TO_SORT_A_ROW = 44
 _WATCHED_TRAINING_ROWS = 2000
 _CALIBRATING_ROWS, _CALIBRATING_SCORES = 10_000, 2_000_000
 

@@ -163,8 +163,8 @@ def open_table(X: Any) -> Columns:
     """X as columns, once its shape is known to be right."""
     if isinstance(X, str | PathLike):
         raise ValueError(
-            f"X is the path {str(X)!r}, which only fit takes. Read the table first, or use the "
-            "command line."
+            f"X is the path {str(X)!r}, which only an estimator's fit and predictions take. "
+            "Read the table first."
         )
     table = Columns(X, "X")
     # The wording is scikit-learn's where its estimator checks look for it.

@@ -33,9 +33,12 @@ class SparseMatrix(Matrix):
     def of(cls, data: Any) -> SparseMatrix:
         """From any sparse or dense array of real numbers."""
         csr = sparse.csr_array(data)
+        n_given = data.nnz if sparse.issparse(data) else csr.nnz
         if not csr.has_canonical_format:
             csr = csr.copy()
             csr.sum_duplicates()
+        if csr.nnz < n_given:
+            csr = _without_repeats(data.tocoo())
         dtype = np.float32 if np.can_cast(csr.dtype, np.float32) else np.float64
         parts = csr.data.astype(dtype, copy=False), csr.indices, csr.indptr
         parts = tuple(np.require(part, requirements=["C", "W"]) for part in parts)
@@ -46,14 +49,14 @@ class SparseMatrix(Matrix):
         return self.csr.tocsc()
 
     def only(self, columns: Iterable[int]) -> SparseMatrix:
-        return SparseMatrix.of(self.csr[:, np.fromiter(columns, np.intp)])
+        return SparseMatrix(self.csr[:, np.fromiter(columns, np.intp)].sorted_indices())
 
     def with_columns(self, columns: Iterable[tuple[int, np.ndarray]]) -> SparseMatrix:
         order, new = np.arange(self.shape[1]), list[sparse.csr_array]()
         for at, column in columns:
             order[at] = self.shape[1] + len(new)
             new.append(sparse.csr_array(column[:, None]))
-        return SparseMatrix.of(sparse.hstack([self.csr, *new], "csr")[:, order]) if new else self
+        return SparseMatrix(sparse.hstack([self.csr, *new], "csr")).only(order) if new else self
 
     def beside(self, chunks: Iterable[Tensor]) -> SparseMatrix:
         added = sparse.vstack([sparse.csr_array(chunk.numpy()) for chunk in chunks], "csr")
@@ -121,6 +124,14 @@ def _ends_kernel(
         lows[at] = entry if entry < lows[at] else lows[at]
         highs[at] = entry if entry > highs[at] else highs[at]
         sizes[at] += 1
+
+
+def _without_repeats(coo: Any) -> sparse.csr_array:
+    """Entries of one cell are added in their order, as `toarray` does and `tocsr` does not."""
+    cells, index = np.unique(coo.row.astype(np.int64) * coo.shape[1] + coo.col, return_inverse=True)
+    totals = np.zeros(len(cells), coo.dtype)
+    np.add.at(totals, index, coo.data)
+    return sparse.csr_array((totals, np.divmod(cells, coo.shape[1])), coo.shape)
 
 
 def stays_sparse(data: Any) -> bool:

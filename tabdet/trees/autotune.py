@@ -10,6 +10,7 @@ from typing import Any, Generic, NamedTuple
 import torch
 from torch import Tensor
 
+from tabdet.learning import long_tables
 from tabdet.learning.learner import Stages
 from tabdet.objectives.problem import Data, Problem
 from tabdet.parallel import workers
@@ -60,7 +61,7 @@ class Trials(Generic[Boost]):
         self._ranking: list[Pair] | None = None
         self._has_many_classes, self._is_separable = hastens and many_classes.are_in(problem), False
         self._all_rows, self._n_outputs = workers.count(len(problem.data.table)), len(problem.start)
-        self._n_rows = min(self._all_rows, defaults.TRIAL_ROWS)
+        self._n_rows = min(self._all_rows, long_tables.USUAL_ROWS)
 
     def choose(self, stops_early: bool) -> Stages[tuple[Forest, Boost]]:
         """A forest without trees, and settings in which nothing is left open."""
@@ -209,6 +210,6 @@ def mean_score(trial: Booster) -> float:
 
 def is_better(score: float, best: float, data: Data, least: float = defaults.LEAST_GAIN) -> bool:
     """By more than is likely to be noise."""
-    margin = least + 20 / min(workers.count(len(data.table)), defaults.TRIAL_ROWS)
+    margin = least + 20 / min(workers.count(len(data.table)), long_tables.USUAL_ROWS)
     margin += _NOISE_IN_TIME * data.refits
     return score < best - margin * abs(best)

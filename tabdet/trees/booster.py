@@ -54,9 +54,7 @@ class Booster(EnsembleLearner):
         self._forest, self._objective, self.stage = forest, problem.objective, stage
         table, folds = problem.data.table, problem.data.folds
         self._n_rows, self._is_constrained = workers.count(len(table)), bool(directions.any())
-        footprint.require_room(
-            forest, problem, settings, _most_leaves(settings, self._n_rows), device
-        )
+        footprint.require_room(forest, problem, _most_leaves(settings, self._n_rows), device)
         self._reach, self._on_kernels = problem.reach(), use_kernels(device)
         # Weights have a mean of 1. Where a few rows hold nearly all, the penalty suits the others.
         typical_weight = typical_size(table.weight[None], table.weight, 1e-300).item()
@@ -119,6 +117,8 @@ class Booster(EnsembleLearner):
                 [self._refit(member, k, *each, grown_at) for k, each in own_trees]
             )
             self.members[member].record(partial(self._raw_of, member))
+        if self.n_steps == 0:
+            self._require_room_for_trees()
         self.n_steps += 1
         self._record()
 
@@ -177,6 +177,14 @@ class Booster(EnsembleLearner):
         order = sorted((i, member) for member, own in enumerate(rounds) for i in range(len(own)))
         forest._append([(member, rounds[member][i]) for i, member in order])
         return forest
+
+    def _require_room_for_trees(self) -> None:
+        """For the rounds that are sure to come, if their trees are as large as the first ones."""
+        patience = self.settings.patience if self.problem.data.stop_set else None
+        n_nodes = sum(len(tree.nodes) for own in self._rounds for trees in own for tree in trees)
+        footprint.require_room_for_trees(
+            n_nodes * min(self.most_steps, patience or self.most_steps)
+        )
 
     def _grow(self, task: tuple[int, Tensor, Tensor, Growth, Tensor]) -> tuple[Tree, Tensor | None]:
         """Also gives each row's leaf, if the tree is yet to be added to the raw scores."""

@@ -15,6 +15,7 @@ from tabdet.derived.crosses import Cross, Factor, Relative
 from tabdet.derived.statistics import Terms
 from tabdet.derived.widening import widened
 from tabdet.exact import rng
+from tabdet.learning import long_tables
 from tabdet.learning.derivation import DatesAndText, with_dates_and_text
 from tabdet.learning.learner import Stages
 from tabdet.learning.prepare import Setup
@@ -128,18 +129,18 @@ def _search(setup: Setup, score: float | None) -> Stages[Setup]:
 def _least_gain(n_rows: int) -> float:
     """The share of the loss that crosses must remove."""
     first, last = _ROWS_TO_FADE
-    noise = _NOISE_IN_ROWS / min(n_rows, defaults.TRIAL_ROWS)
+    noise = _NOISE_IN_ROWS / min(n_rows, long_tables.USUAL_ROWS)
     return _LEAST_GAIN + noise + max(0, n_rows - first) / (last - first)
 
 
 def _sampled(setup: Setup) -> Setup:
     """`setup` itself if it is small enough, or a sample already."""
-    if setup.origin["n_rows"] <= defaults.TRIAL_ROWS:
+    if setup.origin["n_rows"] <= long_tables.USUAL_ROWS:
         return setup
     assert setup.encoding.target is not None
     seed, whole_groups = seed_of(setup.settings), couples_rows(setup.settings.loss)
     data = trial_sample.of_data(setup.data, setup.encoding.target, seed, whole_groups)
-    return replace(setup, data=data, origin=setup.origin | {"n_rows": defaults.TRIAL_ROWS})
+    return replace(setup, data=data, origin=setup.origin | {"n_rows": long_tables.USUAL_ROWS})
 
 
 def _suits_trials(setup: Setup) -> bool:

@@ -13,12 +13,10 @@ from tabdet.table.quantiles import SAMPLE_ROWS
 from tabdet.table.sparse_matrix import SparseMatrix
 from tabdet.trees.forest import Forest
 from tabdet.trees.kernel_grower import reads_by_row
-from tabdet.trees.settings import BoostSettings
 from tabdet.trees.training_bins import n_versions
 
-_FOR_A_NODE, _TO_FINISH_A_NODE = 110, 400
+_FOR_A_NODE = 500  # most of it while the rounds become a forest
 _FOR_AN_ENTRY = 5  # of sparse bins
-_USUAL_ROUNDS = 100  # of a fit that stops early
 _ADVICE = "Use fewer members, leaves or bins, or fewer rows, columns or classes."
 
 
@@ -31,24 +29,23 @@ def require_room_for_rows(problem: Problem, device: torch.device) -> None:
     require_memory(max(needs), _purpose(problem), _ADVICE)
 
 
-def require_room(
-    forest: Forest, problem: Problem, settings: BoostSettings, n_leaves: int, device: torch.device
-) -> None:
+def require_room(forest: Forest, problem: Problem, n_leaves: int, device: torch.device) -> None:
     data, n_bins = problem.data, forest.binner.n_bins[forest.binner.features.used_by([0])]
     n_trees, n_sets = len(data.folds) * len(problem.start), n_versions(forest, data)
     n_growers = max(n_sets, min(n_trees, threads.available() if workers.alone() else 1))
     histograms = 16 * int(n_bins.sum()) * n_leaves
     if n_entries := _n_entries(problem, device):  # Most leaves have few live columns.
-        histograms = histograms // n_leaves * min(n_leaves, 3) + _FOR_AN_ENTRY * n_entries
+        histograms = histograms // n_leaves * 2 + _FOR_AN_ENTRY * n_entries
         histograms += 24 * len(n_bins) * n_leaves
     growing = _for_bins(problem, len(n_bins), n_sets, device) + n_growers * histograms
-    n_rounds = int(settings.n_estimators)
-    if data.stop_set and settings.patience:
-        n_rounds = min(n_rounds, _USUAL_ROUNDS)
-    n_nodes = n_trees * n_rounds * (2 * n_leaves - 1)
-    finishing = _TO_FINISH_A_NODE * n_nodes + row_memory.at_the_end(problem.data, problem.target)
-    n_bytes = _for_scores(problem) + _FOR_A_NODE * n_nodes + max(growing, finishing)
-    require_memory(n_bytes, _purpose(problem), _ADVICE)
+    finishing = row_memory.at_the_end(problem.data, problem.target)
+    require_memory(_for_scores(problem) + max(growing, finishing), _purpose(problem), _ADVICE)
+
+
+def require_room_for_trees(n_nodes: int) -> None:
+    """How large the trees get shows only once there are some."""
+    advice = "Use fewer rounds, members, leaves or classes."
+    require_memory(_FOR_A_NODE * n_nodes, f"A forest of {n_nodes:,} nodes", advice)
 
 
 def _n_entries(problem: Problem, device: torch.device) -> int:
@@ -59,7 +56,7 @@ def _n_entries(problem: Problem, device: torch.device) -> int:
 
 def _for_bins(problem: Problem, n_features: int, n_sets: int, device: torch.device) -> int:
     if n_entries := _n_entries(problem, device):
-        return _FOR_AN_ENTRY * n_entries * (2 + n_sets)
+        return _FOR_AN_ENTRY * n_entries * (n_sets + (n_sets > 1))
     n_rows = problem.y.shape[1]
     n_copies = 1 + (reads_by_row(n_rows, n_features) or not use_kernels(device))
     return n_rows * n_features * (n_copies * n_sets + (n_sets > 1))

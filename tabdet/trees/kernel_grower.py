@@ -160,8 +160,9 @@ def _allocate(data: _Data, n_threads: int, max_leaves: int) -> _Workspace:
     n_places = waves.most_tries(max_leaves) + 1
     # Speculative splits pay off only if they save passes over main memory, or messages.
     is_cached = n_rows <= 8 * _ROWS_IN_CACHE and workers.alone()
-    widest = max(1, min(_WIDEST_WAVE, _WORDS_IN_CACHE // n_words))
-    widest = 1 if is_cached else widest if len(data.bins) else _WIDEST_WAVE
+    widest = 1 if is_cached else _WIDEST_WAVE  # All workers must agree, whatever their rows.
+    if len(data.bins) and workers.alone():
+        widest = max(1, min(widest, _WORDS_IN_CACHE // n_words))
     cached_rows = max(_ROWS_IN_CACHE, 4 * n_words)
     block = in_words(min(cached_rows, n_rows // (n_threads * n_threads) + 1))
     is_long = data.by_column.size > _MIN_CELLS_PER_WORD * n_words

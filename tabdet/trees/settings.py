@@ -7,7 +7,8 @@ from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 from tabdet.exact.primitives import clamp
-from tabdet.learning.long_tables import USUAL_ROWS, fewer_members, length_of, root
+from tabdet.learning import long_tables
+from tabdet.learning.long_tables import fewer_members, length_of, root
 from tabdet.objectives.settings import ClassificationLossSettings, RegressionLossSettings
 from tabdet.settings import (
     AnySettings,
@@ -23,7 +24,6 @@ from tabdet.settings import (
 
 MAX_ROUNDS, MAX_BINS = 10**6, 255
 LEAST_GAIN = 0.001  # of the score, for a trial to change a setting
-TRIAL_ROWS = USUAL_ROWS  # A longer table's trials run on a sample.
 _SUBSET_LEVELS = 32
 _MEMBERS, PLAIN_LEAVES = 6, 31
 FEW_ROWS = 3000  # Below this, validation is noisy and rounds are cheap.
@@ -193,7 +193,7 @@ def with_plain_trees(settings: Boost, n_rows: int) -> Boost:
 
 def for_all_rows(given: Boost, tried: Boost, distance: float, n_rows: int, n_members: int) -> Boost:
     """`tried` has the tree size and the rate that suit the sample, on which it went `distance`."""
-    if n_rows <= TRIAL_ROWS:
+    if n_rows <= long_tables.USUAL_ROWS:
         return tried
     growth = growth_of(n_rows)
     if given.max_leaf_nodes == "auto":

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from tabdet.exact import rng
+from tabdet.learning import long_tables
 from tabdet.objectives.problem import Data, Problem
 from tabdet.parallel import workers
 from tabdet.table.folds import Fold
@@ -24,7 +25,7 @@ _Parts = list[tuple[Tensor | None, int]]  # masks of rows, or None for all, and 
 
 def of_problem(problem: Problem, seed: int) -> Problem:
     """`problem` itself if it is small enough. The start and the scale stay those of all rows."""
-    if workers.count(len(problem.data.table)) <= defaults.TRIAL_ROWS:
+    if workers.count(len(problem.data.table)) <= long_tables.USUAL_ROWS:
         return problem
     data, rows = _sampled(problem.data, problem.target, seed, problem.couples_rows)
     offset = None if problem.offset is None else problem.offset[:, rows]
@@ -41,7 +42,7 @@ def _sampled(
     data: Data, target: Target | None, seed: int, whole_groups: bool
 ) -> tuple[Data, Tensor]:
     """Also gives the rows, numbered as in `data`. Of its evaluation sets, only the last is kept."""
-    source, size = rng.stream(seed, "trials"), defaults.TRIAL_ROWS
+    source, size = rng.stream(seed, "trials"), long_tables.USUAL_ROWS
     n_classes = target.n_outputs if target and target.is_classification and not target.tasks else 0
 
     def sample(table: Table, parts: _Parts) -> tuple[Table, Tensor]:
@@ -88,7 +89,7 @@ def _draw(table: Table, source: int, size: int, among: Tensor | None) -> Tensor:
 
 def _class_counts(table: Table, n_classes: int) -> Tensor:
     counts = torch.zeros(n_classes, dtype=torch.int64)
-    for labels in table.target[:, 0].split(defaults.TRIAL_ROWS):
+    for labels in table.target[:, 0].split(long_tables.USUAL_ROWS):
         counts += torch.bincount(labels.long(), minlength=n_classes)
     return workers.total(counts)
 

@@ -55,6 +55,17 @@ def test_what_the_process_holds_counts(monkeypatch):
         memory.require_memory(4 * 10**8, "This", "")
 
 
+@pytest.mark.slow
+def test_trees_count_by_their_real_size(monkeypatch):
+    monkeypatch.setattr(memory, "installed_memory", lambda: memory.held_memory() + 3 * 10**8)
+    X = np.random.default_rng(0).normal(size=(2000, 3))
+    deep = {"max_leaf_nodes": None, "max_depth": 16, "min_samples_leaf": 1, "n_estimators": 500}
+    model = tabdet.BoostRegressor(**deep, l2_regularization=0, validation_fraction=None, verbose=0)
+    assert model.fit(X > 0, X[:, 0] > 0).n_iter_ == [500]
+    with pytest.raises(ValueError, match=r"A forest of [\d,]+ nodes would take"):
+        model.fit(X, X.sum(1))
+
+
 def test_boosting_is_refused_before_any_trial(monkeypatch):
     monkeypatch.setattr(memory, "installed_memory", lambda: 10**7)
     monkeypatch.setattr("tabdet.trees.learner.Trials", None)

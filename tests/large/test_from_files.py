@@ -38,6 +38,7 @@ def case_as_one_frame(name, **settings):
 
 
 @pytest.mark.parametrize("name", cases.MODELS)
+@pytest.mark.slow
 def test_parts_on_disk_give_the_recorded_model(name, on_disk):
     model, frame, y = case_as_one_frame(name)
     save_in_parts(frame.sample(frac=1, random_state=0))
@@ -128,16 +129,25 @@ def test_awkward_columns(is_large, request):
             "when": pd.Series(random.integers(10**18, size=400).astype("M8[ns]")).mask(
                 random.random(400) < 0.1
             ),
+            "file_row_number": np.arange(400) + 1,
+            "listed": pd.Categorical(random.integers(4, size=400)),
+            "wait": pd.Series(random.integers(9999, size=400).astype("m8[ms]")).shift(1),
             "rare": [f"id {n}" for n in random.zipf(1.5, 400)],
         }
     )
     X = pd.concat([X[:300], X[:100]], ignore_index=True)  # with copies
     y = (X["empty or missing"] == "") | (X["code"] == 0)
-    save_in_parts(X.assign(y=y))
-    model = tabdet.BoostClassifier(**TREES, categorical_features=[5])
-    expected = model.fit(X, y).fingerprint_
-    assert model.fit("parts", "y").fingerprint_ == expected
-    assert model.classes_.tolist() == [False, True] and list(model.feature_names_in_) == list(X)
+    X.index = pd.Index(np.arange(400) ** 2, name="id")
+    model, days = tabdet.BoostClassifier(**TREES, categorical_features=[5]), X.index.values % 50
+    for labels, groups in [
+        (y.values, X["code"].map("{:012}".format)),
+        (y.values * 1.0, days.astype("M8[s]")),
+    ]:
+        X.assign(y=labels, g=groups).to_parquet("t.parquet", row_group_size=100)
+        expected = model.fit(X, labels, groups=groups).fingerprint_
+        assert model.fit("t.parquet", "y", groups="g").fingerprint_ == expected
+        assert model.classes_.dtype == labels.dtype and list(model.feature_names_in_) == list(X)
+        assert np.array_equal(model.predict_proba("t.parquet"), model.predict_proba(X))
 
 
 def test_codes_in_a_csv_are_categories():
@@ -145,10 +155,20 @@ def test_codes_in_a_csv_are_categories():
     frame.to_csv("t.csv", index=False)
     model = tabdet.BoostRegressor(**TREES).fit("t.csv", "y")
     assert len(set(model.predict(frame[["zip"]][:3]))) == 3
+    assert np.array_equal(model.predict("t.csv"), model.predict(frame))
+
+
+@pytest.mark.parametrize(
+    "name", ["boost-forecast", "boost-text", "tabnet-text", "blend-multiclass"]
+)
+def test_predictions_from_a_path(name, on_disk):
+    model, frame = cases.fit(name), case_as_one_frame(name)[1]
+    frame.to_parquet("t.parquet")
+    assert np.array_equal(cases.all_outputs(model, "t.parquet"), cases.all_outputs(model, frame))
 
 
 def test_the_lightning_door(on_disk):
-    model, frame, y = case_as_one_frame("boost-regressor")
+    _, frame, y = case_as_one_frame("boost-regressor")
     frame.to_parquet("t.parquet")
     settings = dict(cases.MODELS["boost-regressor"].settings)
     del settings["verbose"]
@@ -237,8 +257,12 @@ def test_other_refusals(on_disk, monkeypatch):
         tabdet.BoostRegressor().fit("t.csv", "y")
     with pytest.raises(FileNotFoundError, match=r"no file none/\*"):
         tabdet.BoostRegressor().fit("none/*", "y")
-    with pytest.raises(ValueError, match="only fit takes"):
-        cases.fit("boost-binary").predict("t.csv")
+    with pytest.raises(ValueError, match="list of paths"):
+        tabdet.BoostRegressor().fit(["t.csv"], "y")
+    for unit in ("ms", "ns"):
+        pd.DataFrame({"x": np.ones(2, f"m8[{unit}]"), "y": 1}).to_parquet(f"{unit}.pq")
+    with pytest.raises(ValueError, match="'x' in another unit"):
+        tabdet.BoostRegressor().fit("*.pq", "y")
     pd.DataFrame({"x": [1, 2], "y": [1, 2]}).to_parquet("t.parquet")
     monkeypatch.setattr(shutil, "disk_usage", lambda path: type("Usage", (), {"free": 0}))
     with pytest.raises(OSError, match="TMPDIR"):

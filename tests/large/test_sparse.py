@@ -113,6 +113,12 @@ def test_every_format_and_dtype(kept_sparse):
         model.fit(zeros, y)
 
 
+def test_repeated_entries_add_up_as_in_the_dense_form():
+    random = np.random.default_rng(0)
+    coo = sparse.coo_array((random.normal(size=3000), tuple(random.integers(20, size=(2, 3000)))))
+    assert np.array_equal(SparseMatrix.of(coo).dense(), coo.toarray())
+
+
 @pytest.mark.slow
 def test_workers_and_cross_validation():
     X = sparse.random_array((1100, 1000), density=0.02, rng=0, format="csr")
@@ -129,7 +135,7 @@ def test_a_default_fit_stays_sparse():
     X = sparse.random_array((20_000, 5000), density=0.002, rng=0, format="csr")
     y = X[:, :20].sum(1)
     model = tabdet.BoostRegressor(n_estimators=5, max_bins=15, n_members=2, verbose=0)
-    model.fit(X[:2000], y[:2000]).predict_interval(X[:2000])
+    model.fit(X[:2000], y[:2000]).predict_interval(X)  # Load the kernels.
     tracemalloc.start()
     model.fit(X, y).predict_interval(X)
     peak = tracemalloc.get_traced_memory()[1]

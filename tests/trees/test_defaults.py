@@ -9,6 +9,7 @@ import torch
 import tabdet
 from tabdet.blend import settings as blending
 from tabdet.families import FAMILIES
+from tabdet.learning import long_tables
 from tabdet.learning.prepare import Hardware, Recipe, prepare
 from tabdet.objectives import supervised
 from tabdet.table.table import Rows
@@ -22,14 +23,14 @@ SIZES = [int(50_000 * 1.01**step) for step in range(700)]  # to 52 million
 
 @pytest.fixture
 def small_sample(monkeypatch):
-    monkeypatch.setattr(defaults, "TRIAL_ROWS", 500)
+    monkeypatch.setattr(long_tables, "USUAL_ROWS", 500)
 
 
 def resolved(n_rows, is_tried):
     given = defaults.resolve_folds(defaults.BoostSettings(), n_rows, True)
     settings = given = defaults.resolve_limits(given, n_rows, True, 0)
     if is_tried:
-        tried = defaults.with_rate(given, 20.0, min(n_rows, defaults.TRIAL_ROWS), 1)
+        tried = defaults.with_rate(given, 20.0, min(n_rows, long_tables.USUAL_ROWS), 1)
         settings = defaults.for_all_rows(given, tried, 20.0, n_rows, given.n_members)
     return defaults.with_plain_trees(settings, n_rows)
 
@@ -137,7 +138,7 @@ def test_trials_on_a_sample_give_the_same_bits_on_workers(small_sample, group, n
 
 @pytest.mark.slow
 def test_crosses_are_chosen_on_the_sample_and_learnt_from_all_rows(monkeypatch):
-    monkeypatch.setattr(defaults, "TRIAL_ROWS", 6000)
+    monkeypatch.setattr(long_tables, "USUAL_ROWS", 6000)
     rng = np.random.RandomState(0)
     X, effects = rng.randint(40, size=(25_000, 2)), rng.normal(size=(40, 40)) * 3
     signal = effects[X[:, 0], X[:, 1]]
