@@ -28,7 +28,6 @@ from workloads import Workload
 import tabdet
 
 ROWS_IN_A_PART = 1_000_000
-DRAWS = 3
 TREES = {"learning_rate": 0.1, "min_samples_leaf": 20, "l2_regularization": 1, "subsample": 1}
 TREES |= {"max_features": 1, "splitter": "best", "n_pairs": 0, "n_crosses": 0, "verbose": 0}
 ON_FILES = TREES | {"n_estimators": 50, "max_leaf_nodes": 63}
@@ -102,7 +101,7 @@ def files(scale: float) -> Iterator[Row]:
 
 
 def sparse_table(shape: tuple[int, int], kind: str, seed: int) -> tuple[Any, np.ndarray]:
-    """60 draws a row: words whose use falls off as 1 / rank, or real values in any column."""
+    """60 draws a row: counts of words whose use falls off as 1 / rank, or real values in any column."""
     random, (n_rows, n_columns) = np.random.default_rng(seed), shape
     places, values = random.random(n_rows * 60), random.random(n_rows * 60, np.float32)
     columns = (
@@ -115,22 +114,22 @@ def sparse_table(shape: tuple[int, int], kind: str, seed: int) -> tuple[Any, np.
     return X, X[:, :500] @ effects + random.normal(size=n_rows) * 0.5
 
 
-def sparse_tables(scale: float) -> Iterator[Row]:
-    """Against LightGBM without its bundling of columns, which takes minutes on such tables."""
+def sparse_tables(scale: float, n_draws: int) -> Iterator[Row]:
+    """Against LightGBM in its fastest mode for these: by columns, which it bundles."""
     from lightgbm import LGBMRegressor
 
     ours = tabdet.BoostRegressor(**TREES, max_leaf_nodes=31, validation_fraction=None)
-    peer = LGBMRegressor(reg_lambda=1, enable_bundle=False, force_row_wise=True, verbose=-1)
+    peer = LGBMRegressor(reg_lambda=1, force_col_wise=True, verbose=-1)
     models = ours.set_params(**workloads.ROUNDS), peer.set_params(**workloads.ROUNDS)
     for model in models:
         model.fit(*sparse_table((2000, 2000), "word counts", 0))
     large = int(100_000 * scale), 50_000
-    kinds = "word counts", "word weights", "even reals"
+    kinds = "word counts", "even reals"
     for shape, kind in [*((large, kind) for kind in kinds), ((8000, 10_000), "word counts")]:
         ratios: list[list[float]] = []
-        for draw in range(DRAWS):
+        for draw in range(n_draws):
             X, y = sparse_table(shape, kind, draw)
-            later, truth = sparse_table((20_000, shape[1]), kind, DRAWS + draw)
+            later, truth = sparse_table((20_000, shape[1]), kind, n_draws + draw)
             fits = [measure(model.fit, X, y) for model in models]
             runs = [measure(model.predict, later) for model in models]
             errors = [root_mean_squared_error(truth, run.result) for run in runs]
@@ -163,19 +162,19 @@ def many_rows(scale: float) -> Iterator[Row]:
     }
 
 
-SECTIONS = {"files": files, "sparse": sparse_tables, "rows": many_rows}
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    parser.add_argument("--only", nargs="+", choices=list(SECTIONS), default=list(SECTIONS))
+    names = ["files", "sparse", "rows"]
+    parser.add_argument("--only", nargs="+", choices=names, default=names)
+    parser.add_argument("--draws", type=int, default=2, help="of each sparse table")
     parser.add_argument("--scale", type=float, default=1, help="a factor on the number of rows")
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")
-    for section in arguments.only:
-        show(SECTIONS[section](arguments.scale))
+    sections = files, partial(sparse_tables, n_draws=arguments.draws), many_rows
+    for name in arguments.only:
+        show(sections[names.index(name)](arguments.scale))
 
 
 if __name__ == "__main__":

@@ -35,6 +35,7 @@ class Options(NamedTuple):
     repeats: int
     scale: float
     device: str
+    peers: list[str] | None = None
 
 
 def in_turns(calls: dict[str, Callable[[], Any]], repeats: int) -> dict[str, Run]:
@@ -110,6 +111,7 @@ def race(work: Workload, fits: dict[str, Fit], repeats: int) -> Iterator[Row]:
 def races(works: list[Workload], ours: Any, peers: Any, options: Options) -> Iterator[Row]:
     for work in [work.scaled(options.scale) for work in works]:
         fits = {OURS: ours(work, options.device), **peers(work, options.device)}
+        fits = {name: fit for name, fit in fits.items() if name in (OURS, *(options.peers or fits))}
         if options.device != "cpu":
             fits["tabdet on the CPU"] = ours(work)
         yield from race(work, fits, options.repeats)
@@ -183,10 +185,12 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--scale", type=float, default=1, help="a factor on the number of rows")
     parser.add_argument("--device", default="cpu")
+    parser.add_argument("--peers", nargs="+", help="by default, all that are installed")
     arguments = parser.parse_args()
+    options = Options(arguments.repeats, arguments.scale, arguments.device, arguments.peers)
     warnings.simplefilter("ignore")
     for section in arguments.only:
-        show(SECTIONS[section](Options(arguments.repeats, arguments.scale, arguments.device)))
+        show(SECTIONS[section](options))
 
 
 if __name__ == "__main__":

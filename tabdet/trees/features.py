@@ -113,7 +113,7 @@ class Features(ResizableModule):
     def narrowed(self) -> tuple[Tensor, Features]:
         """The columns that lookups and pairs read, and those features of just these columns."""
         read = torch.cat([self.lookups[:, 0], self.pairs[:, 1:].flatten()])
-        columns, positions = read.unique(return_inverse=True)
+        columns, positions = map(torch.from_numpy, np.unique(read.numpy(), return_inverse=True))
         result = self.with_numbers(self.numbers[:0])
         result.n_columns = torch.tensor(len(columns))
         result.lookups, result.pairs = self.lookups.clone(), self.pairs.clone()

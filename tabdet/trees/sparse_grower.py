@@ -10,7 +10,8 @@ the whole tree.
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from itertools import pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -47,6 +48,16 @@ class _Entries(NamedTuple):
     bins: np.ndarray  # as in `SparseBins`
 
 
+class _Share(NamedTuple):
+    """A thread's columns."""
+
+    entries: _Entries  # by row
+    starts: np.ndarray  # (rows,): of the entries in these columns
+    stops: np.ndarray
+    first_column: int
+    stop_column: int
+
+
 class _Columns(NamedTuple):
     usual: np.ndarray
     n_bins: np.ndarray
@@ -65,6 +76,9 @@ class SparseGrower:
     def __init__(self, data: SparseRows) -> None:
         parts = workers.gather(data.bins.csr)
         csr = sparse.vstack(parts, "csr") if len(parts) > 1 else parts[0]
+        csr = csr if csr.has_sorted_indices else csr.sorted_indices()
+        self._entries_per_row = csr.nnz // csr.shape[0] + 1
+        self._known_shares: dict[int, list[_Share]] = {}
         first = sum(part.shape[0] for part in parts[: workers.rank()])
         self._own = slice(first, first + data.bins.csr.shape[0])
         self._keys = workers.concatenate(data.keys)
@@ -152,11 +166,31 @@ class SparseGrower:
         """The histogram of these rows. What is left of the parent's is that of their sibling."""
         totals, first_word = np.zeros_like(parent.totals), np.full_like(parent.first_word, -1)
         child = _Histogram(totals, first_word, np.empty_like(parent.live), parent.words)
-        terms = parent, self._by_row, self._columns, rows, cells, growth
-        n_live, n_words = _totals_kernel(child, *terms)
+        shares = self._shares(_n_threads(len(rows) * self._entries_per_row))
+
+        def over_shares(run: Any) -> None:
+            terms = child, parent, self._columns, rows, cells, growth.cell_words
+            threads.run_together(lambda rank: run(*terms, shares[rank]), len(shares))
+
+        over_shares(_totals_kernel)
+        n_live, n_words = _layout_kernel(child, parent, self._columns, growth)
         child = child._replace(live=child.live[:n_live].copy(), words=np.zeros(n_words, np.int64))
-        _take_out_kernel(child, *terms)
+        over_shares(_take_out_kernel)
         return child
+
+    def _shares(self, size: int) -> list[_Share]:
+        """Ranges of columns with about equally many entries, one for each thread."""
+        if size not in self._known_shares:
+            (firsts, rows, _), by_row = self._by_column, self._by_row
+            cuts = [*firsts.searchsorted(np.arange(size) * len(rows) // size), len(firsts) - 1]
+            ends = [by_row.firsts[:-1].astype(np.int64)]
+            for start, stop in pairwise(firsts[cuts]):
+                ends.append(ends[-1] + np.bincount(rows[start:stop], minlength=len(ends[0])))
+            self._known_shares[size] = [
+                _Share(by_row, *ends[rank : rank + 2], *map(int, cuts[rank : rank + 2]))
+                for rank in range(size)
+            ]
+        return self._known_shares[size]
 
     def _search(
         self, nodes: np.ndarray, new: list[int], histograms: dict[int, _Histogram], growth: Growth
@@ -226,19 +260,20 @@ def _root_kernel(
 
 @kernel
 def _totals_kernel(
-    child: _Histogram,
-    parent: _Histogram,
-    entries: _Entries,
-    columns: _Columns,
-    rows: np.ndarray,
-    cells: np.ndarray,
-    growth: Growth,
-) -> tuple[int, int]:
-    """Fill all but the child's words, and count its live columns and their words."""
-    width, n_live, n_words = growth.cell_words, 0, 0
+    child: _Histogram, _: _Histogram, __: _Columns, rows: Any, cells: Any, width: int, own: _Share
+) -> None:
     for row in rows:
-        for i in range(np.uint64(entries.firsts[row]), np.uint64(entries.firsts[row + 1])):
-            _add(child.totals, entries.indices[i] * width, cells, row * width, width)
+        for i in range(np.uint64(own.starts[row]), np.uint64(own.stops[row])):
+            _add(child.totals, own.entries.indices[i] * width, cells, row * width, width)
+
+
+@kernel
+def _layout_kernel(
+    child: _Histogram, parent: _Histogram, columns: _Columns, growth: Growth
+) -> tuple[int, int]:
+    """From the child's totals: the parent's, and the child's live columns. It counts those, and
+    their words."""
+    width, n_live, n_words = growth.cell_words, 0, 0
     for column in parent.live:
         _subtract(parent.totals, column * width, child.totals, column * width, width)
         if _is_live(child, column, growth):
@@ -251,26 +286,26 @@ def _totals_kernel(
 def _take_out_kernel(
     child: _Histogram,
     parent: _Histogram,
-    entries: _Entries,
     columns: _Columns,
     rows: np.ndarray,
     cells: np.ndarray,
-    growth: Growth,
+    width: int,
+    own: _Share,
 ) -> None:
-    width = growth.cell_words
     for row in rows:
-        for i in range(np.uint64(entries.firsts[row]), np.uint64(entries.firsts[row + 1])):
-            column = np.uint64(entries.indices[i])
-            word = (entries.bins[i] ^ columns.usual[column]) * width
+        for i in range(np.uint64(own.starts[row]), np.uint64(own.stops[row])):
+            column = np.uint64(own.entries.indices[i])
+            word = (own.entries.bins[i] ^ columns.usual[column]) * width
             if child.first_word[column] >= 0:
                 _add(child.words, child.first_word[column] + word, cells, row * width, width)
             elif parent.first_word[column] >= 0:
                 _subtract(parent.words, parent.first_word[column] + word, cells, row * width, width)
     for column in child.live:
-        own = child.words[child.first_word[column] :][: columns.n_bins[column] * width]
-        rest = parent.words[parent.first_word[column] :]
-        for word in range(len(own)):
-            rest[word] -= own[word]
+        if own.first_column <= column < own.stop_column:
+            taken = child.words[child.first_word[column] :][: columns.n_bins[column] * width]
+            rest = parent.words[parent.first_word[column] :]
+            for word in range(len(taken)):
+                rest[word] -= taken[word]
 
 
 @kernel

@@ -57,11 +57,11 @@ def test_what_the_process_holds_counts(monkeypatch):
 
 @pytest.mark.slow
 def test_trees_count_by_their_real_size(monkeypatch):
-    monkeypatch.setattr(memory, "installed_memory", lambda: memory.held_memory() + 3 * 10**8)
+    monkeypatch.setattr(memory, "installed_memory", lambda: memory.held_memory() + 10**8)
     X = np.random.default_rng(0).normal(size=(2000, 3))
-    deep = {"max_leaf_nodes": None, "max_depth": 16, "min_samples_leaf": 1, "n_estimators": 500}
+    deep = {"max_leaf_nodes": None, "max_depth": 16, "min_samples_leaf": 1, "n_estimators": 150}
     model = tabdet.BoostRegressor(**deep, l2_regularization=0, validation_fraction=None, verbose=0)
-    assert model.fit(X > 0, X[:, 0] > 0).n_iter_ == [500]
+    assert model.fit(X > 0, X[:, 0] > 0).n_iter_ == [150]
     with pytest.raises(ValueError, match=r"A forest of [\d,]+ nodes would take"):
         model.fit(X, X.sum(1))
 
