@@ -101,7 +101,7 @@ def files(scale: float) -> Iterator[Row]:
 
 
 def sparse_table(shape: tuple[int, int], kind: str, seed: int) -> tuple[Any, np.ndarray]:
-    """60 draws a row: counts of words whose use falls off as 1 / rank, or real values in any column."""
+    """60 draws a row: words whose use falls off as 1 / rank, or real values in any column."""
     random, (n_rows, n_columns) = np.random.default_rng(seed), shape
     places, values = random.random(n_rows * 60), random.random(n_rows * 60, np.float32)
     columns = (

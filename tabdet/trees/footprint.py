@@ -12,8 +12,8 @@ from tabdet.parallel import threads, workers
 from tabdet.table.quantiles import SAMPLE_ROWS
 from tabdet.table.sparse_matrix import SparseMatrix
 from tabdet.trees.forest import Forest
-from tabdet.trees.kernel_grower import reads_by_row
 from tabdet.trees.training_bins import n_versions
+from tabdet.trees.workspace import reads_by_row
 
 _FOR_A_NODE = 500  # most of it while the rounds become a forest
 _FOR_AN_ENTRY = 5  # of sparse bins

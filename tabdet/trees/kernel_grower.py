@@ -10,8 +10,6 @@ same decisions.
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
 import numpy as np
 import torch
 from torch import Tensor
@@ -20,9 +18,8 @@ from tabdet.exact.compiler import formula, kernel, macro, routine
 from tabdet.parallel import barrier, threads, workers
 from tabdet.parallel.barrier import meet
 from tabdet.trees import growth_rules as rules
-from tabdet.trees import waves
 from tabdet.trees.grower import BinnedRows
-from tabdet.trees.growth_rules import N_BINS, NARROW, NODE, Growth, Sums, Tree, can_split, sums_of
+from tabdet.trees.growth_rules import NARROW, Growth, Sums, Tree, can_split, sums_of
 from tabdet.trees.histogram_kernels import (
     Chunk,
     Source,
@@ -34,56 +31,17 @@ from tabdet.trees.histogram_kernels import (
 from tabdet.trees.partition import (
     WORD,
     draw_rows,
-    in_words,
     is_mostly_drawn,
     list_rows,
     split_at_threshold,
     split_by_set,
 )
-from tabdet.trees.screening_kernels import FEWEST_BINS, LANES, OVERREAD, fill_peaks
+from tabdet.trees.screening_kernels import FEWEST_BINS, LANES, fill_peaks
 from tabdet.trees.split_kernels import Scratch, fill_right_set, improve_split, read_cell
 from tabdet.trees.waves import FIRST_TRY, STOP_TRY, Search, fill_leaves, plan_wave, start
+from tabdet.trees.workspace import Layout, Workspace, allocate, lay_out
 
 _CELLS_PER_THREAD = 2**13
-# With fewer columns than this for each, threads share out rows, and merge their histograms.
-_FEW_COLUMNS = 32
-_MIN_CELLS_PER_WORD = 128  # table cells per histogram word, for that merge to pay off
-# A block's rows and a wave's histograms stay in the L2 cache, while all its splits use them.
-_ROWS_IN_CACHE, _WORDS_IN_CACHE = 2**14, 2**16
-_WIDEST_WAVE = 32
-_FEWEST_COLUMNS_BY_ROW, _MOST_CELLS_BY_ROW = 8, 2**27
-
-
-class _Data(NamedTuple):
-    bins: np.ndarray
-    by_column: np.ndarray
-    keys: np.ndarray
-    is_category: np.ndarray
-    direction: np.ndarray
-    n_words: np.ndarray  # (columns,): in the cells of all bins
-    first_word: np.ndarray  # (columns + 1,): where a column starts in a histogram
-
-
-class _Workspace(NamedTuple):
-    """A leading axis of `n_threads` gives each thread its own."""
-
-    barrier: np.ndarray
-    first_column: np.ndarray  # (n_threads + 1,)
-    block: int  # Threads own blocks in turn, so that sorted data still loads them evenly.
-    places: np.ndarray  # (rows,)
-    bag: np.ndarray  # (rows / WORD,): masks
-    histograms: np.ndarray  # (tries + 1, words)
-    partials: np.ndarray  # (n_threads or 0, widest wave, words): histograms of one thread's rows
-    rows: np.ndarray  # (n_threads, block): those of one node, or of a wave
-    ends: np.ndarray  # (n_threads, widest wave): where each node's rows end, if several are listed
-    proposals: np.ndarray  # (n_threads, 2 * widest wave): the best splits in a thread's columns
-    proposed_scores: np.ndarray
-    right_sets: np.ndarray  # (n_threads, tries + 1, N_BINS / 8), for splits of categories
-    leaves: np.ndarray  # (n_threads, tries + 1): by place
-    values: np.ndarray
-    drawn: np.ndarray  # (n_threads, columns)
-    screened: np.ndarray  # (n_threads, 3, columns + LANES): columns, first words, numbers of words
-    peaks: np.ndarray  # (n_threads, columns + LANES): their best scores
 
 
 class KernelGrower:
@@ -96,13 +54,13 @@ class KernelGrower:
     def grow(self, derivatives: Tensor, trains: Tensor, growth: Growth, raw: Tensor) -> Tree:
         """See `TorchGrower.grow`."""
         if growth.cell_words != self._cell_words:
-            self._data, self._own = _lay_out(self._rows, growth.cell_words), []
+            self._data, self._own = lay_out(self._rows, growth.cell_words), []
             self._cell_words = growth.cell_words
         data = self._data
         useful = min(data.by_column.size // _CELLS_PER_THREAD, -(-len(raw) // 256))
         n_threads = max(1, min(threads.available(), useful))
         if len(self._own) != n_threads:
-            self._work = _allocate(data, n_threads, growth.max_leaves)
+            self._work = allocate(data, n_threads, growth.max_leaves)
             self._own = [
                 (
                     Search.new(growth.max_leaves),
@@ -141,63 +99,10 @@ class KernelGrower:
         return torch.from_numpy(by_place.take(work.places[: self._data.by_column.shape[1]]))
 
 
-def reads_by_row(n_rows: int, n_columns: int) -> bool:
-    """Whether a second copy of the bins is worth its memory. It serves the small nodes of a wide
-    table. Those of a long one are served in waves, which share what they read."""
-    return n_columns >= _FEWEST_COLUMNS_BY_ROW and n_rows * n_columns <= _MOST_CELLS_BY_ROW
-
-
-def _lay_out(rows: BinnedRows, cell_words: int) -> _Data:
-    bins, by_column, keys, n_bins, is_category, direction = (each.numpy() for each in rows)
-    n_words, bins = cell_words * n_bins, bins if reads_by_row(*bins.shape) else bins[:0]
-    # Pad each column to an odd number of cache lines, or their hot bins would share cache sets.
-    first_word = np.cumsum([0, *(((n_words + 7) // 8 | 1) * 8)])
-    return _Data(bins, by_column, keys, is_category, direction, n_words, first_word)
-
-
-def _allocate(data: _Data, n_threads: int, max_leaves: int) -> _Workspace:
-    (n_columns, n_rows), n_words = data.by_column.shape, int(data.first_word[-1])
-    n_places = waves.most_tries(max_leaves) + 1
-    # Speculative splits pay off only if they save passes over main memory, or messages.
-    is_cached = n_rows <= 8 * _ROWS_IN_CACHE and workers.alone()
-    widest = 1 if is_cached else _WIDEST_WAVE  # All workers must agree, whatever their rows.
-    if len(data.bins) and workers.alone():
-        widest = max(1, min(widest, _WORDS_IN_CACHE // n_words))
-    cached_rows = max(_ROWS_IN_CACHE, 4 * n_words)
-    block = in_words(min(cached_rows, n_rows // (n_threads * n_threads) + 1))
-    is_long = data.by_column.size > _MIN_CELLS_PER_WORD * n_words
-    shares_rows = n_threads > 1 and n_columns < _FEW_COLUMNS * n_threads and is_long
-    return _Workspace(
-        barrier=barrier.new_barrier(),
-        first_column=np.arange(n_threads + 1) * n_columns // n_threads,
-        block=block,
-        places=np.zeros(in_words(n_rows), np.min_scalar_type(n_places)),
-        bag=np.zeros(in_words(n_rows) // WORD, np.uint64),
-        histograms=_aligned(n_places, n_words),
-        partials=_aligned(n_threads * shares_rows, widest, n_words),
-        rows=np.empty((n_threads, block + WORD), np.uint32),
-        ends=np.empty((n_threads, widest), np.int64),
-        proposals=np.zeros((n_threads, 2 * widest), NODE),
-        proposed_scores=np.empty((n_threads, 2 * widest)),
-        right_sets=np.empty((n_threads, n_places, N_BINS // 8), np.uint8),
-        leaves=np.empty((n_threads, n_places), np.int64),
-        values=np.empty((n_threads, n_places)),
-        drawn=np.empty((n_threads, n_columns), bool),
-        screened=np.zeros((n_threads, 3, n_columns + LANES), np.int64),
-        peaks=np.empty((n_threads, n_columns + LANES)),
-    )
-
-
-def _aligned(*shape: int) -> np.ndarray:
-    """Zeros that start on a cache line, and take no memory until they are written."""
-    flat = np.zeros(np.prod(shape) + 8 + OVERREAD, np.int64)
-    return flat[-flat.ctypes.data % 64 // 8 :][: np.prod(shape)].reshape(shape)
-
-
 @kernel
 def _grow_kernel(
-    data: _Data,
-    work: _Workspace,
+    data: Layout,
+    work: Workspace,
     search: Search,
     scratch: Scratch,
     chunk: Chunk,
@@ -234,8 +139,8 @@ def _grow_kernel(
 
 @routine
 def _route(
-    data: _Data,
-    work: _Workspace,
+    data: Layout,
+    work: Workspace,
     search: Search,
     scratch: Scratch,
     growth: Growth,
@@ -264,8 +169,8 @@ def _route(
 
 @routine
 def _fill_histograms(
-    data: _Data,
-    work: _Workspace,
+    data: Layout,
+    work: Workspace,
     search: Search,
     chunk: Chunk,
     growth: Growth,
@@ -333,7 +238,7 @@ def _fill_histograms(
 
 
 @macro
-def _cells(data: _Data, work: _Workspace, histogram: int, column: int) -> np.ndarray:
+def _cells(data: Layout, work: Workspace, histogram: int, column: int) -> np.ndarray:
     first = data.first_word[column]
     return work.histograms[histogram][first : first + data.n_words[column]]
 
@@ -352,7 +257,7 @@ def _newest(search: Search) -> range:
 
 @routine
 def _search_own_columns(
-    data: _Data, work: _Workspace, search: Search, scratch: Scratch, growth: Growth, rank: int
+    data: Layout, work: Workspace, search: Search, scratch: Scratch, growth: Growth, rank: int
 ) -> None:
     nodes, drawn, newest = search.nodes, work.drawn[rank], _newest(search)
     if newest.start == 0:
@@ -384,8 +289,8 @@ def _search_own_columns(
 
 @routine
 def _screen(
-    data: _Data,
-    work: _Workspace,
+    data: Layout,
+    work: Workspace,
     histogram: np.ndarray,
     smaller: np.ndarray,
     is_parents: bool,
@@ -428,7 +333,7 @@ def _screen(
 
 
 @routine
-def _adopt_best_proposals(work: _Workspace, search: Search) -> None:
+def _adopt_best_proposals(work: Workspace, search: Search) -> None:
     newest = _newest(search)
     for position in range(len(newest)):
         best = 0
@@ -440,7 +345,7 @@ def _adopt_best_proposals(work: _Workspace, search: Search) -> None:
 
 @routine
 def _add_leaves(
-    raw: np.ndarray, work: _Workspace, search: Search, growth: Growth, blocks: range, rank: int
+    raw: np.ndarray, work: Workspace, search: Search, growth: Growth, blocks: range, rank: int
 ) -> None:
     leaves, values = work.leaves[rank], work.values[rank]
     fill_leaves(search, leaves)

@@ -18,14 +18,14 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
-from tabdet.exact.compiler import formula, kernel
-from tabdet.exact.simd import load_pair, store
 from tabdet.parallel import threads, workers
 from tabdet.trees import growth_rules as rules
+from tabdet.trees import sparse_kernels as kernels
 from tabdet.trees.grower import cells_of_rows, rows_in_bag
-from tabdet.trees.growth_rules import N_BINS, NARROW, NODE, Growth, Tree
+from tabdet.trees.growth_rules import N_BINS, NODE, Growth, Tree
 from tabdet.trees.sparse_bins import SparseBins
-from tabdet.trees.split_kernels import Scratch, fill_right_set, improve_split
+from tabdet.trees.sparse_kernels import Columns, Entries, Histogram, Share
+from tabdet.trees.split_kernels import Scratch
 
 _WORDS_PER_THREAD = 2**15
 
@@ -40,52 +40,20 @@ class SparseRows(NamedTuple):
     direction: Tensor
 
 
-class _Entries(NamedTuple):
-    """By row or by column."""
-
-    firsts: np.ndarray
-    indices: np.ndarray
-    bins: np.ndarray  # as in `SparseBins`
-
-
-class _Share(NamedTuple):
-    """A thread's columns."""
-
-    entries: _Entries  # by row
-    starts: np.ndarray  # (rows,): of the entries in these columns
-    stops: np.ndarray
-    first_column: int
-    stop_column: int
-
-
-class _Columns(NamedTuple):
-    usual: np.ndarray
-    n_bins: np.ndarray
-    is_category: np.ndarray
-    direction: np.ndarray
-
-
-class _Histogram(NamedTuple):
-    totals: np.ndarray  # (columns * cell words,): a cell for all of a column's entries
-    first_word: np.ndarray  # (columns,): -1 if it is not live
-    live: np.ndarray
-    words: np.ndarray
-
-
 class SparseGrower:
     def __init__(self, data: SparseRows) -> None:
         parts = workers.gather(data.bins.csr)
         csr = sparse.vstack(parts, "csr") if len(parts) > 1 else parts[0]
         csr = csr if csr.has_sorted_indices else csr.sorted_indices()
         self._entries_per_row = csr.nnz // csr.shape[0] + 1
-        self._known_shares: dict[int, list[_Share]] = {}
+        self._known_shares: dict[int, list[Share]] = {}
         first = sum(part.shape[0] for part in parts[: workers.rank()])
         self._own = slice(first, first + data.bins.csr.shape[0])
         self._keys = workers.concatenate(data.keys)
         self._by_row, self._by_column = (
-            _Entries(each.indptr, each.indices, each.data) for each in (csr, csr.tocsc())
+            Entries(each.indptr, each.indices, each.data) for each in (csr, csr.tocsc())
         )
-        self._columns = _Columns(data.bins.usual, *(each.numpy() for each in data[2:]))
+        self._columns = Columns(data.bins.usual, *(each.numpy() for each in data[2:]))
         self._root_words, self._scratch = np.empty(0, np.int64), list[Scratch]()
 
     def grow(self, derivatives: Tensor, trains: Tensor, growth: Growth, raw: Tensor) -> Tree:
@@ -105,7 +73,7 @@ class SparseGrower:
             parent = max(histograms, key=lambda node: (nodes["gain"][node], -node))
             histogram, column = histograms.pop(parent), int(nodes["column"][parent])
             right_set = np.zeros(N_BINS // 8, np.uint8)
-            _split_kernel(nodes, parent, n_nodes, *self._terms(histogram, growth, 0), right_set)
+            kernels.split(nodes, parent, n_nodes, *self._terms(histogram, growth, 0), right_set)
             if self._columns.is_category[column]:
                 right_sets[parent] = right_set
             goes_right = np.unpackbits(right_set, bitorder="little")
@@ -134,8 +102,8 @@ class SparseGrower:
         return self._leaves
 
     def _terms(
-        self, histogram: _Histogram, growth: Growth, rank: int
-    ) -> tuple[_Histogram, _Columns, Growth, Scratch]:
+        self, histogram: Histogram, growth: Growth, rank: int
+    ) -> tuple[Histogram, Columns, Growth, Scratch]:
         return histogram, self._columns, growth, self._scratch[rank]
 
     def _rows_to_move(self, column: int, moves: np.ndarray) -> np.ndarray:
@@ -144,7 +112,7 @@ class SparseGrower:
         own = slice(firsts[column], firsts[column + 1])
         return rows[own][moves[bins[own] ^ self._columns.usual[column]]]
 
-    def _root(self, cells: np.ndarray, growth: Growth) -> _Histogram:
+    def _root(self, cells: np.ndarray, growth: Growth) -> Histogram:
         live = np.flatnonzero(np.diff(self._by_column.firsts) >= growth.min_rows)
         sizes, n_columns = self._columns.n_bins[live] * growth.cell_words, len(self._columns.usual)
         first_word, totals = (
@@ -154,31 +122,31 @@ class SparseGrower:
         first_word[live] = sizes.cumsum() - sizes
         if len(self._root_words) != sizes.sum():
             self._root_words = np.empty(sizes.sum(), np.int64)
-        histogram = _Histogram(totals, first_word, live, self._root_words)
+        histogram = Histogram(totals, first_word, live, self._root_words)
         size = _n_threads(len(self._by_column.bins))
         terms = histogram, self._by_column, self._columns, cells, growth.cell_words
-        threads.run_together(lambda rank: _root_kernel(*terms, rank, size), size)
+        threads.run_together(lambda rank: kernels.fill_root(*terms, rank, size), size)
         return histogram
 
     def _take_out(
-        self, parent: _Histogram, rows: np.ndarray, cells: np.ndarray, growth: Growth
-    ) -> _Histogram:
+        self, parent: Histogram, rows: np.ndarray, cells: np.ndarray, growth: Growth
+    ) -> Histogram:
         """The histogram of these rows. What is left of the parent's is that of their sibling."""
         totals, first_word = np.zeros_like(parent.totals), np.full_like(parent.first_word, -1)
-        child = _Histogram(totals, first_word, np.empty_like(parent.live), parent.words)
+        child = Histogram(totals, first_word, np.empty_like(parent.live), parent.words)
         shares = self._shares(_n_threads(len(rows) * self._entries_per_row))
 
         def over_shares(run: Any) -> None:
             terms = child, parent, self._columns, rows, cells, growth.cell_words
             threads.run_together(lambda rank: run(*terms, shares[rank]), len(shares))
 
-        over_shares(_totals_kernel)
-        n_live, n_words = _layout_kernel(child, parent, self._columns, growth)
+        over_shares(kernels.add_totals)
+        n_live, n_words = kernels.lay_out(child, parent, self._columns, growth)
         child = child._replace(live=child.live[:n_live].copy(), words=np.zeros(n_words, np.int64))
-        over_shares(_take_out_kernel)
+        over_shares(kernels.take_out)
         return child
 
-    def _shares(self, size: int) -> list[_Share]:
+    def _shares(self, size: int) -> list[Share]:
         """Ranges of columns with about equally many entries, one for each thread."""
         if size not in self._known_shares:
             (firsts, rows, _), by_row = self._by_column, self._by_row
@@ -187,13 +155,13 @@ class SparseGrower:
             for start, stop in pairwise(firsts[cuts]):
                 ends.append(ends[-1] + np.bincount(rows[start:stop], minlength=len(ends[0])))
             self._known_shares[size] = [
-                _Share(by_row, *ends[rank : rank + 2], *map(int, cuts[rank : rank + 2]))
+                Share(by_row, *ends[rank : rank + 2], *map(int, cuts[rank : rank + 2]))
                 for rank in range(size)
             ]
         return self._known_shares[size]
 
     def _search(
-        self, nodes: np.ndarray, new: list[int], histograms: dict[int, _Histogram], growth: Growth
+        self, nodes: np.ndarray, new: list[int], histograms: dict[int, Histogram], growth: Growth
     ) -> None:
         """Give these nodes their best splits. One without any loses its histogram."""
         size = _n_threads(sum(len(histograms[n].words) + 16 * len(histograms[n].live) for n in new))
@@ -204,7 +172,7 @@ class SparseGrower:
             drawn = np.empty(len(self._columns.usual), bool)
             for at, node in enumerate(new):
                 terms = self._terms(histograms[node], growth, rank)
-                scores[rank, at] = _search_kernel(proposals[rank], at, *terms, drawn, rank, size)
+                scores[rank, at] = kernels.search(proposals[rank], at, *terms, drawn, rank, size)
 
         threads.run_together(run, size)
         for at, node in enumerate(new):
@@ -215,148 +183,3 @@ class SparseGrower:
 
 def _n_threads(n_words: int) -> int:
     return max(1, min(threads.available(), n_words // _WORDS_PER_THREAD))
-
-
-@formula
-def _add(words: np.ndarray, at: int, cells: np.ndarray, source: int, width: int) -> None:
-    store(words, at, load_pair(words, at) + load_pair(cells, source))
-    if width != NARROW:
-        words[at + 2] += cells[source + 2]
-
-
-@formula
-def _subtract(words: np.ndarray, at: int, cells: np.ndarray, source: int, width: int) -> None:
-    store(words, at, load_pair(words, at) - load_pair(cells, source))
-    if width != NARROW:
-        words[at + 2] -= cells[source + 2]
-
-
-@formula
-def _is_live(histogram: _Histogram, column: int, growth: Growth) -> bool:
-    last = histogram.totals[np.uint64((column + 1) * growth.cell_words - 1)]
-    return last >> growth.count_shift >= growth.min_rows
-
-
-@kernel
-def _root_kernel(
-    root: _Histogram,
-    entries: _Entries,
-    columns: _Columns,
-    cells: np.ndarray,
-    width: int,
-    rank: int,
-    n_threads: int,
-) -> None:
-    for column in root.live[rank::n_threads]:
-        first, usual = root.first_word[column], columns.usual[column]
-        own = root.words[first : first + columns.n_bins[column] * width]
-        for word in range(len(own)):
-            own[word] = 0
-        for i in range(np.uint64(entries.firsts[column]), np.uint64(entries.firsts[column + 1])):
-            _add(own, (entries.bins[i] ^ usual) * width, cells, entries.indices[i] * width, width)
-        for word in range(0, len(own), width):
-            _add(root.totals, column * width, own, word, width)
-
-
-@kernel
-def _totals_kernel(
-    child: _Histogram, _: _Histogram, __: _Columns, rows: Any, cells: Any, width: int, own: _Share
-) -> None:
-    for row in rows:
-        for i in range(np.uint64(own.starts[row]), np.uint64(own.stops[row])):
-            _add(child.totals, own.entries.indices[i] * width, cells, row * width, width)
-
-
-@kernel
-def _layout_kernel(
-    child: _Histogram, parent: _Histogram, columns: _Columns, growth: Growth
-) -> tuple[int, int]:
-    """From the child's totals: the parent's, and the child's live columns. It counts those, and
-    their words."""
-    width, n_live, n_words = growth.cell_words, 0, 0
-    for column in parent.live:
-        _subtract(parent.totals, column * width, child.totals, column * width, width)
-        if _is_live(child, column, growth):
-            child.live[n_live], child.first_word[column] = column, n_words
-            n_live, n_words = n_live + 1, n_words + columns.n_bins[column] * width
-    return n_live, n_words
-
-
-@kernel
-def _take_out_kernel(
-    child: _Histogram,
-    parent: _Histogram,
-    columns: _Columns,
-    rows: np.ndarray,
-    cells: np.ndarray,
-    width: int,
-    own: _Share,
-) -> None:
-    for row in rows:
-        for i in range(np.uint64(own.starts[row]), np.uint64(own.stops[row])):
-            column = np.uint64(own.entries.indices[i])
-            word = (own.entries.bins[i] ^ columns.usual[column]) * width
-            if child.first_word[column] >= 0:
-                _add(child.words, child.first_word[column] + word, cells, row * width, width)
-            elif parent.first_word[column] >= 0:
-                _subtract(parent.words, parent.first_word[column] + word, cells, row * width, width)
-    for column in child.live:
-        if own.first_column <= column < own.stop_column:
-            taken = child.words[child.first_word[column] :][: columns.n_bins[column] * width]
-            rest = parent.words[parent.first_word[column] :]
-            for word in range(len(taken)):
-                rest[word] -= taken[word]
-
-
-@kernel
-def _search_kernel(
-    nodes: np.ndarray,
-    index: int,
-    histogram: _Histogram,
-    columns: _Columns,
-    growth: Growth,
-    scratch: Scratch,
-    drawn: np.ndarray,
-    rank: int,
-    n_threads: int,
-) -> float:
-    node, width = nodes[index], growth.cell_words
-    score = rules.score_to_beat(rules.sums_of(node), node["lowest"], node["highest"], growth)
-    if not (len(histogram.live) and rules.can_split(node["count"], node["depth"], growth)):
-        return score
-    rules.draw_columns(node["key"], growth, drawn)
-    for column in histogram.live[rank::n_threads]:
-        if drawn[column] and _is_live(histogram, column, growth):
-            own = histogram.words[histogram.first_word[column] :][: columns.n_bins[column] * width]
-            usual = columns.usual[column] * width
-            own[usual + width - 1] = 0
-            own[usual], own[usual + 1] = node["gradient"], node["hessian"]
-            own[usual + width - 1] += node["count"] << growth.count_shift
-            _subtract(own, usual, histogram.totals, column * width, width)
-            is_category, direction = columns.is_category[column], columns.direction[column]
-            score = improve_split(node, score, column, own, is_category, direction, growth, scratch)
-    return score
-
-
-@kernel
-def _split_kernel(
-    nodes: np.ndarray,
-    parent: int,
-    left: int,
-    histogram: _Histogram,
-    columns: _Columns,
-    growth: Growth,
-    scratch: Scratch,
-    right_set: np.ndarray,
-) -> None:
-    """Add a node's children, and set the bit of each bin that goes right."""
-    node = nodes[parent]
-    column, shift = node["column"], node["missing_right"]
-    rules.add_children(nodes, parent, left, columns.direction[column], growth)
-    if columns.is_category[column]:
-        n_words = columns.n_bins[column] * growth.cell_words
-        own = histogram.words[histogram.first_word[column] :][:n_words]
-        fill_right_set(right_set, node, own, growth, scratch)
-    else:
-        for b in range(N_BINS):
-            right_set[b >> 3] |= ((b - shift) & 255 > node["threshold"] - shift) << (b & 7)

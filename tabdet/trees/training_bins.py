@@ -19,9 +19,10 @@ from tabdet.trees.bin_kernels import by_row, fill_bins
 from tabdet.trees.categories import training_statistics
 from tabdet.trees.forest import Forest
 from tabdet.trees.grower import BinnedRows, TorchGrower
-from tabdet.trees.kernel_grower import KernelGrower, reads_by_row
+from tabdet.trees.kernel_grower import KernelGrower
 from tabdet.trees.sparse_bins import SparseBins
 from tabdet.trees.sparse_grower import SparseGrower, SparseRows
+from tabdet.trees.workspace import reads_by_row
 
 Grower = KernelGrower | SparseGrower | TorchGrower
 

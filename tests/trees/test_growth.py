@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from tabdet.exact import rng
 from tabdet.exact.sums import rounder
 from tabdet.parallel import threads
-from tabdet.trees import fixed_point, kernel_grower
+from tabdet.trees import fixed_point, workspace
 from tabdet.trees import growth_rules as rules
 from tabdet.trees.grower import BinnedRows, TorchGrower
 from tabdet.trees.histograms import in_torch
@@ -109,7 +109,7 @@ def test_tree_equals_brute_force(grower, seed):
 
 @pytest.mark.slow
 def test_more_leaves_than_a_byte_can_number(monkeypatch):
-    monkeypatch.setattr(kernel_grower, "_ROWS_IN_CACHE", 16)
+    monkeypatch.setattr(workspace, "_ROWS_IN_CACHE", 16)
     inputs = problem(0, 3000, 4, 30, categories=0.3, max_leaves=300, l2=0.0)
     (tree, raw), (_, expected) = grow(KernelGrower, *inputs), grow(TorchGrower, *inputs)
     assert len(tree.nodes) == 599 and torch.equal(raw, expected)
@@ -166,8 +166,8 @@ def test_kernels_equal_the_specification(
     expected, expected_raw = grow(TorchGrower, *inputs, trains)
     with (
         threads.limited_to(n_threads),
-        patch.object(kernel_grower, "_ROWS_IN_CACHE", rows_in_cache),
-        patch.object(kernel_grower, "_MOST_CELLS_BY_ROW", cells_by_row),
+        patch.object(workspace, "_ROWS_IN_CACHE", rows_in_cache),
+        patch.object(workspace, "_MOST_CELLS_BY_ROW", cells_by_row),
     ):
         tree, raw = grow(KernelGrower, *inputs, trains)
     assert torch.equal(raw, expected_raw)
