@@ -121,6 +121,13 @@ class LearnerModule(pl.LightningModule):
         module.fitted, module.model = model._fitted, model.module_
         return module
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        """Lightning notes each hook's name here, for which torch's checks are slow and needless."""
+        if (value is None or type(value) is str) and name in vars(self):
+            vars(self)[name] = value
+        else:
+            super().__setattr__(name, value)
+
     def __getstate__(self) -> dict[str, Any]:
         """A copy that is made during a fit holds the model so far, and nothing of the fit."""
         state = {n: v for n, v in super().__getstate__().items() if n not in _DURING_A_FIT}

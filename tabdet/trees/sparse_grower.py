@@ -155,7 +155,7 @@ class SparseGrower:
             for start, stop in pairwise(firsts[cuts]):
                 ends.append(ends[-1] + np.bincount(rows[start:stop], minlength=len(ends[0])))
             self._known_shares[size] = [
-                Share(by_row, *ends[rank : rank + 2], *map(int, cuts[rank : rank + 2]))
+                Share(by_row, ends[rank], ends[rank + 1], int(cuts[rank]), int(cuts[rank + 1]))
                 for rank in range(size)
             ]
         return self._known_shares[size]
