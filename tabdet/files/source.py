@@ -23,6 +23,7 @@ _SETTINGS = """SET enable_progress_bar = false; SET TimeZone = 'UTC'; SET Calend
 SET enable_external_file_cache = false"""
 # A decimal's direct cast is not the nearest float, and a float's text is another float64.
 _CASTS = {"decimal": "::VARCHAR", "float": "::DOUBLE"}
+_DEEPEST_QUERY = 5000
 _TYPES = {
     "nested": "list|array|struct|map|union|interval",
     "number": r"\w*int|u?integer|float|double|decimal",
@@ -68,11 +69,6 @@ def opened(label: str, streams: bool = False) -> Iterator[Source]:
             raise ValueError(f"Cannot read {label}: {place}{cause}") from None
 
 
-def another_cursor(sql: duckdb.DuckDBPyConnection) -> duckdb.DuckDBPyConnection:
-    """For another thread."""
-    return sql.cursor().execute(_SETTINGS)
-
-
 def parts_of(label: str) -> list[Path]:
     """The Parquet files in a folder, or those that match a pattern, in order of name."""
     found = []
@@ -114,7 +110,9 @@ def _view(
         if odd := sorted(columns.keys() ^ (first := first or columns)):
             raise ValueError(f"Only one of {paths[0]} and {path} has {odd[0]!r}.")
         selects.append(([columns[name] for name in first], table))
-    sql.execute(f"CREATE VIEW cells AS {_union([_query(*each) for each in selects])}")
+    # One flat union: DuckDB 1.3 loses rows from nested ones.
+    sql.execute(f"SET max_expression_depth = {min(1000 + len(paths), _DEEPEST_QUERY)}")
+    sql.execute(f"CREATE VIEW cells AS {' UNION ALL '.join(_query(*each) for each in selects)}")
     shared = sql.view("cells").types
     types = dict(zip(first, (own.id for own in shared), strict=True)) | types
     kinds = {n: next(k for k in _TYPES if re.fullmatch(_TYPES[k], types[n])) for n in types}
@@ -143,11 +141,3 @@ def _notes(sql: duckdb.DuckDBPyConnection, paths: list[Path]) -> PandasNotes:
 
 def _query(columns: list[str], table: str) -> str:
     return f"SELECT {', '.join(f'{own} AS c{at}' for at, own in enumerate(columns))} FROM {table}"
-
-
-def _union(queries: list[str]) -> str:
-    """By halves, since DuckDB limits how deep a query may be."""
-    if len(queries) == 1:
-        return queries[0]
-    half = len(queries) // 2
-    return f"({_union(queries[:half])}) UNION ALL ({_union(queries[half:])})"

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from functools import partial
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -13,7 +12,7 @@ import numpy as np
 from tabdet import progress
 from tabdet.files import columns
 from tabdet.files.columns import Arrays, Reader, Readers, TextCodes
-from tabdet.files.source import another_cursor, literal
+from tabdet.files.source import literal
 from tabdet.files.table_file import TableFile
 from tabdet.parallel import threads
 from tabdet.parallel.process_group import share_of
@@ -23,7 +22,6 @@ from tabdet.table.stored_matrix import Store, StoredColumn, StoredMatrix
 Share = tuple[int, int]  # a worker's rank, and the number of workers
 WHOLE: Share = 0, 1
 _CELLS_IN_MEMORY, _CELLS_PER_TILE = 2**24, 2**21
-_MOST_TILES_AT_ONCE = 8
 _CELLS_IN_A_TEXT = 8  # what a Python string costs, while its tile is read
 _ROWS_PER_BAND = 2**17
 _ROW_GROUPS = "SELECT DISTINCT row_group_id, row_group_num_rows"
@@ -65,27 +63,31 @@ class Tiles:
         file, store = self._file, Store()
         listed = [each for own in readers.values() for each in own.values()]
         chosen, texts = columns.selections(file, readers), defaultdict[int, TextCodes](TextCodes)
-        stored, first = [StoredColumn(store) for _ in listed], 0
+        stored = [StoredColumn(store) for _ in listed]
 
-        def copy(band: _Band, rows: Any, batch: range) -> None:
-            with another_cursor(file.sql) as sql:
-                query = f"SELECT {', '.join(chosen[at] for at in batch)} FROM ({band.query})"
-                tile = sql.execute(query).fetchnumpy().values()
-            for at, cells in zip(batch, tile, strict=True):
-                if len(cells) != band.n_rows:
-                    raise ValueError(f"{file.label} changed while it was read.")
+        def tiles() -> Iterator[dict[int, np.ndarray]]:
+            first = 0
+            for band in progress.counted(self._bands if listed else [], f"Reading {file.label}"):
+                own, first = is_kept[first : first + band.n_rows], first + band.n_rows
+                rows = slice(None) if own.all() else own
+                for batch in _batches(listed, band.n_rows):
+                    query = f"SELECT {', '.join(chosen[at] for at in batch)} FROM ({band.query})"
+                    tile = file.sql.execute(query).fetchnumpy().values()
+                    if any(len(cells) != band.n_rows for cells in tile):
+                        raise ValueError(f"{file.label} changed while it was read.")
+                    yield {at: cells[rows] for at, cells in zip(batch, tile, strict=True)}
+
+        def write(tile: dict[int, np.ndarray]) -> None:
+            for at, cells in tile.items():
                 if cells.dtype == object:
-                    stored[at].append(texts[at].add(cells[rows]))
+                    stored[at].append(texts[at].add(cells))
                 else:
-                    stored[at].append(columns.as_typed(file, listed[at], cells[rows]))
+                    stored[at].append(columns.as_typed(file, listed[at], cells))
 
-        for band in progress.counted(self._bands if listed else [], f"Reading {file.label}"):
-            own, first = is_kept[first : first + band.n_rows], first + band.n_rows
-            task = partial(copy, band, slice(None) if own.all() else own)
-            size = min(threads.available(), _MOST_TILES_AT_ONCE)
-            threads.side_by_side(task, list(_batches(listed, band.n_rows)), size)
+        # Only this thread reads, since DuckDB 1.3 can crash or hang if several fetch at once.
+        threads.one_behind(write, tiles())
         unseen, results = defaultdict[Reader, Counter[str]](Counter), list[Any](stored)
-        for at, found in sorted(texts.items()):
+        for at, found in texts.items():
             cells = columns.as_cells(file, listed[at], found, unseen[listed[at]])
             results[at] = Coded(cells, stored[at])
         columns.report_unseen(file, readers, unseen)

@@ -11,7 +11,8 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
-from functools import cache
+from functools import cache, partial
+from itertools import islice
 from typing import Any, TypeVar
 
 import torch
@@ -140,6 +141,22 @@ def side_by_side(task: Callable[[Item], Result], items: Sequence[Item], size: in
 
     run_together(run, min(size, len(items)), abort=lambda: failures.append(True))
     return results
+
+
+def one_behind(task: Callable[[Item], object], items: Iterator[Item]) -> None:
+    """Call `task` on each item in turn, in another thread, while this one makes the next."""
+    current = list(islice(items, 1))
+    while current:
+        following: list[Item] = []
+        steps = partial(following.extend, islice(items, 1)), partial(task, current[0])
+        size = min(2, available())
+        run_together(partial(_call_share, steps, size), size)
+        current = following
+
+
+def _call_share(calls: Sequence[Callable[[], object]], size: int, rank: int) -> None:
+    for call in calls[rank::size]:
+        call()
 
 
 def stop_if_abandoned() -> None:
