@@ -18,7 +18,7 @@ from tabdet.objectives.problem import Problem
 from tabdet.parallel import workers
 from tabdet.parallel.row_sums import scalar_total_over_rows, total_over_rows
 
-_WATCHED_TRAINING_ROWS = 2000
+WATCHED_TRAINING_ROWS = 2000
 _NOT_LOGGED = "mae", "log_loss"  # They would add little to the loss and the other metrics.
 
 
@@ -258,7 +258,7 @@ def for_members(
     for fold, limit in zip(data.folds[: data.n_members], limits, strict=False):
         own = {}
         if not only_stop_set:
-            size = len(data.table) if problem.couples_rows else _WATCHED_TRAINING_ROWS
+            size = len(data.table) if problem.couples_rows else WATCHED_TRAINING_ROWS
             own["train"] = watch(data.table.sample(rng.stream(0, "watched"), size, fold.train))
         if fold.valid is not None:
             own["valid"] = watch(fold.valid.nonzero()[:, 0])

@@ -5,6 +5,7 @@ The factors are measured. Sizes are in bytes.
 
 from __future__ import annotations
 
+from tabdet.learning.early_stopping import WATCHED_TRAINING_ROWS
 from tabdet.learning.prepare import Setup
 from tabdet.objectives.problem import Data
 from tabdet.table.target import Target
@@ -12,7 +13,6 @@ from tabdet.table.target import Target
 _FOR_A_ROW = 8
 _FOR_A_ROW_AND_MEMBER = 16  # its places among the member's rows, and in this epoch
 _TO_SORT_A_ROW = 44
-_WATCHED_TRAINING_ROWS = 2000
 _CALIBRATING_ROWS, _CALIBRATING_SCORES = 10_000, 2_000_000
 
 
@@ -26,7 +26,7 @@ def while_training(setup: Setup, n_scores: int) -> int:
 def for_watching(data: Data, n_scores: int) -> int:
     """Each member keeps `n_scores` for a watched row, from its latest and its best state."""
     n_targets, n_later = data.table.target.shape[1], sum(map(len, data.eval_sets.values()))
-    n_watched = min(len(data.table), _WATCHED_TRAINING_ROWS) + _n_valid(data) + n_later
+    n_watched = min(len(data.table), WATCHED_TRAINING_ROWS) + _n_valid(data) + n_later
     return data.n_members * n_watched * 16 * (1 + n_targets + n_scores)
 
 

@@ -9,11 +9,11 @@ from tabdet.learning.prepare import Setup
 from tabdet.memory import require_memory
 from tabdet.soft.settings import SoftSettings
 from tabdet.table.quantiles import SAMPLE_ROWS
+from tabdet.trees.initial_forest import MOST_OUTPUTS_FOR_STATISTICS
 from tabdet.trees.pairs import MOST_SCREENED_COLUMNS
 from tabdet.trees.settings import suits_trials
 
 _FOR_A_NODE = 600  # the forest and its copies, the layout, and the optimiser's state
-_MOST_OUTPUTS_FOR_STATISTICS = 10
 _SMALL_ARRAYS = 20 * 2**20
 
 
@@ -22,7 +22,7 @@ def require_room(setup: Setup, settings: SoftSettings, n_outputs: int, n_nodes: 
     its histograms itself."""
     (n_rows, n_columns), n_members = setup.data.table.values.shape, len(setup.data.folds)
     n_statistics = n_members * n_outputs * sum(n > _subset_levels(settings) for n in setup.n_levels)
-    n_statistics *= n_outputs <= _MOST_OUTPUTS_FOR_STATISTICS
+    n_statistics *= n_outputs <= MOST_OUTPUTS_FOR_STATISTICS
     n_pairs = _n_screened_pairs(setup, settings)
     binning = min(n_rows, SAMPLE_ROWS) * (8 * n_columns + 8 * n_statistics + 8 * n_pairs)
     boosting = n_rows * (16 * n_members * n_outputs + 2 * (n_columns + n_statistics))

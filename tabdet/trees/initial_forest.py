@@ -21,14 +21,14 @@ from tabdet.trees.forest import Forest
 from tabdet.trees.settings import BoostSettings
 
 # Statistics add a feature for each output, which many classes cannot afford.
-_MOST_OUTPUTS_FOR_STATISTICS = 10
+MOST_OUTPUTS_FOR_STATISTICS = 10
 
 
 def initial_forest(
     problem: Problem, n_levels: Sequence[int], settings: BoostSettings, pairs: Sequence[Pair] = ()
 ) -> Forest:
     table = problem.data.table
-    affordable = len(problem.start) <= _MOST_OUTPUTS_FOR_STATISTICS
+    affordable = len(problem.start) <= MOST_OUTPUTS_FOR_STATISTICS
     many = [c for c, n in enumerate(n_levels) if affordable and n > int(settings.max_subset_levels)]
     lookups = [
         categories.ranks(table.values[:, column], column, levels, int(settings.max_bins))
