@@ -52,3 +52,11 @@ def no_warnings():
         warnings.simplefilter("error", UserWarning)
         warnings.filterwarnings("ignore", "The fit reached its limit")
         yield
+
+
+@pytest.fixture
+def gpu(monkeypatch):
+    from tests.pretend_gpu import pretend_gpu
+
+    with pretend_gpu(monkeypatch) as pretended:
+        yield pretended

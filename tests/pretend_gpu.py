@@ -1,11 +1,12 @@
 """A stand-in for a GPU, which computes on the CPU but keeps a GPU's rules.
 
-Tensors that were put on it say so, and mixing them with others is an error. It counts the times
-that the host waits for it, and its graphs replay just the operations that they recorded.
+Tensors that were put on it say so, and mixing them with others is an error. It counts what costs
+time on a real one, and its graphs replay just the operations that they recorded.
 """
 
+import weakref
+from collections import Counter
 from contextlib import contextmanager, nullcontext
-from weakref import WeakKeyDictionary
 
 import torch
 from lightning.pytorch.accelerators import CUDAAccelerator
@@ -18,7 +19,16 @@ from tabdet.exact import devices
 from tabdet.trees import histograms
 
 CPU = torch.device("cpu")
-WAITING = {"_local_scalar_dense", "nonzero", "equal", "bincount", "_unique2", "masked_select"}
+# Their result, or its shape, is needed on the host.
+WAITING = {
+    *("_local_scalar_dense", "equal", "allclose", "nonzero", "masked_select", "bincount"),
+    *("_unique", "_unique2", "unique_dim", "unique_consecutive"),
+}
+# With deterministic algorithms on, CUDA sorts the indices of these.
+SORTING = {"index_add", "scatter_add", "scatter_reduce", "scatter", "index_copy", "index_put"}
+ALLOCATING = {"empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided"}
+RESHAPING = {"_unsafe_view", "squeeze_", "unsqueeze_", "t_", "transpose_", "detach_", "set_"}
+_LAUNCHES_OF_A_SORT = 4  # a guess: a radix sort takes several passes
 
 
 def tensors_in(tree):
@@ -26,11 +36,30 @@ def tensors_in(tree):
 
 
 class PretendGPU(TorchFunctionMode):
+    """`counts` has these keys:
+
+    launches: operations and replays of graphs that the host starts.
+    graphed: operations that run within those replays.
+    waits: the host needs a result.
+    blocking_copies: from memory that is not pinned, or without `non_blocking`.
+    syncs: waits and blocking copies, as both stall the host until the device is idle.
+    sorting_scatters: scatters under deterministic algorithms.
+    """
+
     def __init__(self, name="cuda:0"):
         super().__init__()
-        self.device, self._storages = torch.device(name), WeakKeyDictionary()
-        self.n_waits = self.n_replays = self.n_operations = 0
+        self.device, self.counts = torch.device(name), Counter()
+        self._storages, self._pinned = weakref.WeakKeyDictionary(), weakref.WeakSet()
+        self.n_bytes = self.peak_bytes = 0
+        self.capacity = 2**30
         self.recording = None
+
+    @contextmanager
+    def counting(self):
+        """Gives a Counter, which is filled when the block ends."""
+        before, own = self.counts.copy(), Counter()
+        yield own
+        own.update(self.counts - before)
 
     def holds(self, tensor):
         with torch._C.DisableTorchFunction():
@@ -39,13 +68,33 @@ class PretendGPU(TorchFunctionMode):
     def put(self, tensor):
         with torch._C.DisableTorchFunction():
             assert self.device.type != "mps" or tensor.dtype != torch.float64, "MPS has no float64"
-            self._storages[tensor.untyped_storage()] = True
+            storage = tensor.untyped_storage()
+        if storage not in self._storages:
+            if self.n_bytes + storage.nbytes() > self.capacity:
+                raise torch.OutOfMemoryError("CUDA out of memory.")
+            self._allocate(storage.nbytes())
+            self._storages[storage] = weakref.finalize(storage, self._allocate, -storage.nbytes())
         return tensor
+
+    def release(self, tensor):
+        with torch._C.DisableTorchFunction():
+            self._storages.pop(tensor.untyped_storage(), lambda: None)()
+        return tensor
+
+    def launch(self, n_kernels=1):
+        if self.recording is None:
+            self.counts["launches"] += n_kernels
 
     def wait(self):
         if self.recording is not None:
             raise RuntimeError("operation not permitted when stream is capturing")
-        self.n_waits += 1
+        self.counts.update(["waits", "syncs"])
+
+    def copy_in(self, source=None, non_blocking=False):
+        if self.recording is not None:
+            raise RuntimeError("a copy from the host cannot be captured")
+        if not (non_blocking and self._is_pinned(source)):
+            self.counts.update(["blocking_copies", "syncs"])
 
     def __torch_function__(self, function, types, args=(), kwargs=None):
         kwargs, name = dict(kwargs or {}), function.__name__
@@ -67,44 +116,51 @@ class PretendGPU(TorchFunctionMode):
             return (
                 function(*args, **kwargs) if name == "tolist" else function(*args, **kwargs).copy()
             )
+        if name == "pin_memory":
+            assert not held, "Only the host's memory can be pinned"
+            pinned = args[0].clone()
+            self._pinned.add(pinned.untyped_storage())
+            return pinned
         if name in ("to", "cpu"):
-            device, dtype, *_ = torch._C._nn._parse_to(
+            device, dtype, non_blocking, _ = torch._C._nn._parse_to(
                 *args[1:] or [CPU] * (name == "cpu"), **kwargs
             )
             result = args[0].to(dtype or args[0].dtype)
-            return result if device is None else self._moved(result, device.type != "cpu")
+            if device is None or held == (device.type != "cpu"):
+                return result
+            self.wait() if held else self.copy_in(result, non_blocking)
+            return _Move.apply(result, self, not held)
         if kwargs.get("device") is not None or (name.startswith("new_") and held):
             wanted = torch.device(kwargs.pop("device", self.device)).type != "cpu"
             result = function(*args, **kwargs)
-            if wanted and name in ("tensor", "new_tensor"):
-                self._copy_in()
-            return self.put(result) if wanted else result
+            if wanted and name in ("tensor", "new_tensor", "as_tensor"):
+                self.copy_in()
+            elif wanted and not self.holds(result) and name not in ALLOCATING:
+                self.launch()
+            return self.put(result) if wanted else self.release(result)
         return function(*args, **kwargs)
 
-    def _copy_in(self):
-        if self.recording is not None:
-            raise RuntimeError("a copy from the host cannot be captured")
+    def _is_pinned(self, tensor):
+        with torch._C.DisableTorchFunction():
+            return tensor.untyped_storage() in self._pinned
 
-    def _moved(self, tensor, to_gpu):
-        if self.holds(tensor) == to_gpu:
-            return tensor
-        if to_gpu:
-            self._copy_in()
-        else:
-            self.wait()
-        return _Move.apply(tensor, self, to_gpu)
+    def _allocate(self, n_bytes):
+        self.n_bytes += n_bytes
+        self.peak_bytes = max(self.peak_bytes, self.n_bytes)
 
 
 class _Move(torch.autograd.Function):
     @staticmethod
     def forward(ctx, tensor, gpu, to_gpu):
         ctx.way_back, result = (gpu, not to_gpu), tensor.clone()
-        gpu._storages.pop(result.untyped_storage(), None)
-        return gpu.put(result) if to_gpu else result
+        gpu.launch(int(to_gpu))  # The other way, the clone has counted.
+        return gpu.put(result) if to_gpu else gpu.release(result)
 
     @staticmethod
     def backward(ctx, gradient):
-        return _Move.apply(gradient, *ctx.way_back), None, None
+        gpu, to_gpu = ctx.way_back
+        gpu.copy_in() if to_gpu else gpu.wait()
+        return _Move.apply(gradient, gpu, to_gpu), None, None
 
 
 @contextmanager
@@ -129,20 +185,12 @@ class _Operations(TorchDispatchMode):
         gpu, name, kwargs = self.gpu, op.overloadpacket.__name__, kwargs or {}
         with torch._C.DisableTorchFunction():
             inputs = tensors_in((args, kwargs))
-            held = [each for each in inputs if gpu.holds(each)]
-            strays = [each for each in inputs if each.ndim and not gpu.holds(each)]
-            if held and strays:
-                # A GPU takes copies and indices from the host, and nothing else.
-                takes_indices = name.startswith("index") and isinstance(args[1], list | tuple)
-                allowed = tensors_in(args[1]) if takes_indices and gpu.holds(args[0]) else []
-                is_allowed = all(any(each is other for other in allowed) for each in strays)
-                assert name == "copy_" or is_allowed, f"{op} got tensors on two devices"
-                gpu._copy_in()
-            is_masked = name.startswith("index") and any(t.dtype == torch.bool for t in inputs[1:2])
-            if held and (name in WAITING or is_masked):
-                gpu.wait()
+            strays = [each for each in inputs if not gpu.holds(each)]
+            held = len(strays) < len(inputs)
+            if held:
+                self._count_copies(name, args, strays)
+                self._count_work(op, name, args, kwargs)
             result = op(*args, **kwargs)
-            gpu.n_operations += bool(held)
             # Autograd makes up the gradients of unused outputs, on their device.
             is_made_up = torch._C._current_graph_task_id() >= 0 and name in ("zeros", "new_zeros")
             if (held and name != "copy_") or (is_made_up and result.dtype == torch.float32):
@@ -151,6 +199,48 @@ class _Operations(TorchDispatchMode):
                 gpu.recording.append((op, args, kwargs, result))
         return result
 
+    def _count_copies(self, name, args, strays):
+        """A GPU takes copies, indices and single numbers from the host, and nothing else."""
+        gpu = self.gpu
+        if name == "copy_":
+            if not gpu.holds(args[0]):
+                gpu.wait()
+            elif strays and args[1].ndim:
+                gpu.copy_in(*args[1:])
+            return
+        allowed = []
+        if name.startswith("index") and isinstance(args[1], list | tuple) and gpu.holds(args[0]):
+            allowed = tensors_in(args[1])
+            if name.startswith("index_put") and not args[2].ndim and not _fills_a_mask(name, args):
+                allowed.append(args[2])
+        for each in strays:
+            if any(each is other for other in allowed):
+                gpu.copy_in()
+            else:
+                assert not each.ndim, f"{name} got tensors on two devices"
+
+    def _count_work(self, op, name, args, kwargs):
+        gpu, plain = self.gpu, name.removesuffix("_")
+        indices = tensors_in(args[1]) if plain in ("index", "index_put") else []
+        is_masked = any(each.dtype == torch.bool and gpu.holds(each) for each in indices)
+        is_filled = _fills_a_mask(name, args)
+        repeats = name == "repeat_interleave" and kwargs.get("output_size") is None
+        if name in WAITING or repeats or (is_masked and not is_filled):
+            gpu.wait()
+        accumulates = plain == "index_put" and len(args) > 3 and args[3]
+        is_deterministic = torch.are_deterministic_algorithms_enabled()
+        sorts = accumulates or (plain in SORTING and is_deterministic and not is_filled)
+        gpu.counts["sorting_scatters"] += sorts
+        if not (op.is_view or name in ALLOCATING or name in RESHAPING):
+            gpu.launch(_LAUNCHES_OF_A_SORT if sorts or name == "sort" else 1)
+
+
+def _fills_a_mask(name, args):
+    """torch turns `x[mask] = number` into `masked_fill_`."""
+    if not name.startswith("index_put") or (len(args) > 3 and args[3]):
+        return False
+    return [each.dtype for each in tensors_in(args[1])] == [torch.bool] and not args[2].ndim
+
 
 class _Graph:
     def __init__(self, gpu):
@@ -158,6 +248,7 @@ class _Graph:
 
     @contextmanager
     def capturing(self, **options):
+        self.gpu.wait()
         self.gpu.recording = self.operations
         try:
             yield
@@ -165,10 +256,11 @@ class _Graph:
             self.gpu.recording = None
 
     def replay(self):
-        self.gpu.n_replays += 1
+        self.gpu.counts.update(["replays", "launches"])
         with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
             for op, args, kwargs, recorded in self.operations:
                 if not op.is_view:
+                    self.gpu.counts["graphed"] += 1
                     tree_map(Tensor.copy_, recorded, op(*args, **kwargs))
 
 
@@ -182,7 +274,8 @@ def pretend_gpu(monkeypatch, name="cuda:0"):
         (torch.cuda, "_is_in_bad_fork", lambda: False),
         (torch.cuda, "get_rng_state_all", list),
         (torch.cuda, "is_current_stream_capturing", lambda: False),
-        (torch.cuda, "mem_get_info", lambda device: (2**30, 2**30)),
+        (torch.cuda, "mem_get_info", lambda device: (gpu.capacity - gpu.n_bytes, gpu.capacity)),
+        (torch.cuda, "synchronize", lambda device=None: gpu.wait()),
         (torch.cuda, "Stream", lambda device: None),
         (torch.cuda, "stream", nullcontext),
         (torch.cuda, "CUDAGraph", lambda: _Graph(gpu)),

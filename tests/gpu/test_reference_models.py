@@ -1,0 +1,29 @@
+"""On the stand-in, the reference models have the CPU's fingerprints."""
+
+import pytest
+
+from tabdet.verify import checks
+from tests import cases
+from tests.training.test_resumption import Counter, Crash, crash
+
+pytestmark = pytest.mark.slow
+
+RECORDED = checks.recorded()
+
+
+@pytest.mark.filterwarnings("error:Steps run without")
+@pytest.mark.parametrize("name", cases.MODELS)
+def test_no_tensor_is_misplaced(name, gpu):
+    assert checks.identify(cases.fit(name, device="cuda")) == RECORDED[name]
+    assert gpu.counts["launches"] > 100 and (gpu.counts["replays"] > 0) == name.startswith(
+        ("tabnet", "blend")
+    )
+
+
+@pytest.mark.parametrize("name", ["boost-features", "tabnet-options"])
+def test_a_fit_goes_on_from_the_cpu(name, gpu, tmp_path):
+    with pytest.raises(Crash):
+        cases.fit(name, device="cpu", checkpoint_dir=tmp_path, callbacks=[Counter(4, crash)])
+    last = Counter()
+    model = cases.fit(name, device="cuda", checkpoint_dir=tmp_path, callbacks=[last])
+    assert model.fingerprint_ == RECORDED[name]["fingerprint"] and last.steps[0] == 5
