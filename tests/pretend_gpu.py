@@ -1,12 +1,14 @@
 """A stand-in for a GPU, which computes on the CPU but keeps a GPU's rules.
 
 Tensors that were put on it say so, and mixing them with others is an error. It counts what costs
-time on a real one, and its graphs replay just the operations that they recorded.
+time on a real one, and its graphs replay just the operations that they recorded. tabdet's own
+kernels run in a simulator.
 """
 
 import weakref
 from collections import Counter
 from contextlib import contextmanager, nullcontext
+from functools import partial
 
 import torch
 from lightning.pytorch.accelerators import CUDAAccelerator
@@ -15,8 +17,9 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map
 
+from tabdet.cuda import driver, self_test
 from tabdet.exact import devices
-from tabdet.trees import histograms
+from tests import simulated_cuda
 
 CPU = torch.device("cpu")
 # Their result, or its shape, is needed on the host.
@@ -44,6 +47,7 @@ class PretendGPU(TorchFunctionMode):
     blocking_copies: from memory that is not pinned, or without `non_blocking`.
     syncs: waits and blocking copies, as both stall the host until the device is idle.
     sorting_scatters: scatters under deterministic algorithms.
+    The name of one of tabdet's kernels: its launches.
     """
 
     def __init__(self, name="cuda:0"):
@@ -52,7 +56,8 @@ class PretendGPU(TorchFunctionMode):
         self._storages, self._pinned = weakref.WeakKeyDictionary(), weakref.WeakSet()
         self.n_bytes = self.peak_bytes = 0
         self.capacity = 2**30
-        self.recording = None
+        self.most_threads = 3  # in a block. The simulator is slow at as many as a GPU has.
+        self.recording = self.kept = None
 
     @contextmanager
     def counting(self):
@@ -84,6 +89,15 @@ class PretendGPU(TorchFunctionMode):
     def launch(self, n_kernels=1):
         if self.recording is None:
             self.counts["launches"] += n_kernels
+
+    def run_kernel(self, source, name, grid, n_threads, words):
+        self.launch()
+        self.counts[name] += 1
+        n_threads = min(n_threads, self.most_threads)
+        run = partial(simulated_cuda.launch, source, name, grid, n_threads, words)
+        run()
+        if self.recording is not None:
+            self.recording.append(run)
 
     def wait(self):
         if self.recording is not None:
@@ -196,7 +210,9 @@ class _Operations(TorchDispatchMode):
             if (held and name != "copy_") or (is_made_up and result.dtype == torch.float32):
                 list(map(gpu.put, tensors_in(result)))
             if gpu.recording is not None:
-                gpu.recording.append((op, args, kwargs, result))
+                gpu.kept.append((args, kwargs, result))
+                if not (op.is_view or name in ALLOCATING):
+                    gpu.recording.append(partial(_again, op, args, kwargs, result))
         return result
 
     def _count_copies(self, name, args, strays):
@@ -235,6 +251,10 @@ class _Operations(TorchDispatchMode):
             gpu.launch(_LAUNCHES_OF_A_SORT if sorts or name == "sort" else 1)
 
 
+def _again(op, args, kwargs, result):
+    tree_map(Tensor.copy_, result, op(*args, **kwargs))
+
+
 def _fills_a_mask(name, args):
     """torch turns `x[mask] = number` into `masked_fill_`."""
     if not name.startswith("index_put") or (len(args) > 3 and args[3]):
@@ -245,23 +265,23 @@ def _fills_a_mask(name, args):
 class _Graph:
     def __init__(self, gpu):
         self.gpu, self.operations = gpu, []
+        self.kept = []  # A graph's memory stays its own.
 
     @contextmanager
     def capturing(self, **options):
         self.gpu.wait()
-        self.gpu.recording = self.operations
+        self.gpu.recording, self.gpu.kept = self.operations, self.kept
         try:
             yield
         finally:
-            self.gpu.recording = None
+            self.gpu.recording = self.gpu.kept = None
 
     def replay(self):
         self.gpu.counts.update(["replays", "launches"])
         with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
-            for op, args, kwargs, recorded in self.operations:
-                if not op.is_view:
-                    self.gpu.counts["graphed"] += 1
-                    tree_map(Tensor.copy_, recorded, op(*args, **kwargs))
+            self.gpu.counts["graphed"] += len(self.operations)
+            for operation in self.operations:
+                operation()
 
 
 @contextmanager
@@ -283,7 +303,8 @@ def pretend_gpu(monkeypatch, name="cuda:0"):
         (torch.backends.mps, "is_available", lambda: not is_cuda),
         (CUDAAccelerator, "setup_device", lambda self, device: None),
         (CUDAAccelerator, "teardown", lambda self: None),
-        (histograms, "_triton_on", lambda device: None),
+        (driver, "load", lambda source, device: partial(gpu.run_kernel, source)),
+        (driver, "n_processors", lambda device: 1),
     ]:
         monkeypatch.setattr(owner, attribute, value)
     try:
@@ -291,3 +312,4 @@ def pretend_gpu(monkeypatch, name="cuda:0"):
             yield gpu
     finally:
         devices.check_device.cache_clear()
+        self_test.passes.cache_clear()

@@ -32,6 +32,7 @@ LAYERS = [
     ["objectives", "files"],
     ["table"],
     ["parallel"],
+    ["cuda"],
     ["exact", "settings", "resizable", "compiling", "atomic", "memory", "plain_values"],
     ["progress"],
     ["internals", "version"],

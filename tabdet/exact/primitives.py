@@ -1,4 +1,4 @@
-"""Selects and bit casts that mean the same on tensors, Python floats, and inside kernels.
+"""Selects and bit casts that mean the same on tensors, Python floats and symbols, and in kernels.
 
 With these and the arithmetic operators, a `formula` is written once for all of them.
 """
@@ -16,8 +16,9 @@ from torch import Tensor
 
 from tabdet.exact.compiler import formula
 from tabdet.exact.simd import Vector, common_type, convert
+from tabdet.exact.symbols import Symbol
 
-# float64 or int64 values: a tensor, a Python number, or a scalar or SIMD vector in a kernel.
+# float64 or int64 values: a tensor, a Python number, a symbol, or a kernel's scalar or vector.
 Values = Any
 
 MAGNITUDE_BITS = 2**63 - 1
@@ -27,22 +28,30 @@ def where(condition: Values, if_true: Values, if_false: Values) -> Values:
     """With a tensor condition, at least one choice must be a tensor: it gives the dtype."""
     if isinstance(condition, Tensor):
         return torch.where(condition, if_true, if_false)
+    if isinstance(condition, Symbol):
+        return condition.apply("{} ? {} : {}", condition, if_true, if_false)
     return if_true if condition else if_false
 
 
 def to_bits(x: Values) -> Values:
     if isinstance(x, Tensor):
         return x.view(torch.int64)
+    if isinstance(x, Symbol):
+        return x.apply("to_bits({})", x)
     return struct.unpack("q", struct.pack("d", x))[0]
 
 
 def from_bits(bits: Values) -> Values:
     if isinstance(bits, Tensor):
         return bits.view(torch.float64)
+    if isinstance(bits, Symbol):
+        return bits.apply("from_bits({})", bits)
     return struct.unpack("d", struct.pack("q", bits))[0]
 
 
 def to_float(integer: Values) -> Values:
+    if isinstance(integer, Symbol):
+        return integer.apply("double({})", integer)
     return integer.double() if isinstance(integer, Tensor) else float(integer)
 
 
@@ -55,6 +64,8 @@ def wrapping_multiply(word: Values, factor: int) -> Values:
     """An int64 product modulo 2**64. numba's own `*` assumes that nothing overflows."""
     if isinstance(word, int):
         return (word * factor + 2**63) % 2**64 - 2**63
+    if isinstance(word, Symbol):
+        return word.apply("Int(Word({}) * Word({}))", word, factor)
     return word * factor
 
 

@@ -1,4 +1,4 @@
-"""The settings for growing one tree, and the formulas that both growers share.
+"""The settings for growing one tree, and the formulas that all growers share.
 
 Gradients and Hessians are rounded to integers, so histograms add, subtract and travel between
 workers exactly. A histogram cell holds the sums of gradients and of Hessians, and the count of
@@ -125,7 +125,7 @@ def draw_columns(key: int, growth: Growth, drawn: np.ndarray) -> None:
 @formula
 def unpack(first: Values, second: Values, last: Values, growth: Growth) -> Sums:
     """From the words of a cell, or of a sum of cells. A narrow cell's second word is its last."""
-    mask = (1 << growth.count_shift) - 1 if growth.cell_words == NARROW else -1
+    mask = where(growth.cell_words == NARROW, (1 << growth.count_shift) - 1, -1)
     return first, second & mask, last >> growth.count_shift
 
 
@@ -141,7 +141,7 @@ def sums_of(node: np.void) -> Sums:
 
 @formula
 def can_split(count: int, depth: int, growth: Growth) -> bool:
-    return depth < growth.max_depth and count >= 2 * growth.min_rows
+    return (depth < growth.max_depth) & (count >= 2 * growth.min_rows)
 
 
 @formula

@@ -15,7 +15,7 @@ from tabdet.parallel import threads
 from tabdet.trees import fixed_point, workspace
 from tabdet.trees import growth_rules as rules
 from tabdet.trees.grower import BinnedRows, TorchGrower
-from tabdet.trees.histograms import in_torch
+from tabdet.trees.histograms import fill_histograms
 from tabdet.trees.kernel_grower import KernelGrower
 
 
@@ -193,7 +193,7 @@ def test_histograms_add_up_the_rows_of_each_slot():
         random.integers(2**40, size=(99, 2)),
     )
     slots = torch.arange(99) % 3 - 1
-    found = in_torch(torch.tensor(bins), torch.tensor(cells), slots, 2, 256)
+    found = fill_histograms(torch.tensor(bins), torch.tensor(cells), slots, 2, 256)
     expected = np.zeros((2, 3, 256, 2), int)
     for row in np.flatnonzero(slots >= 0):
         expected[slots[row], np.arange(3), bins[row]] += cells[row]

@@ -1,0 +1,1 @@
+"""Kernels for NVIDIA GPUs: CUDA C++, compiled at first use by the NVRTC that torch installs."""
