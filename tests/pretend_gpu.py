@@ -19,6 +19,7 @@ from torch.utils._pytree import tree_leaves, tree_map
 
 from tabdet.cuda import driver, self_test
 from tabdet.exact import devices
+from tabdet.objectives import base as objectives
 from tests import simulated_cuda
 
 CPU = torch.device("cpu")
@@ -313,3 +314,4 @@ def pretend_gpu(monkeypatch, name="cuda:0"):
     finally:
         devices.check_device.cache_clear()
         self_test.passes.cache_clear()
+        objectives._zeros.cache_clear()

@@ -26,7 +26,7 @@ ATOMIC_ADD(int) ATOMIC_ADD(unsigned) ATOMIC_ADD(unsigned long long) ATOMIC_ADD(d
 
 namespace simulator {
 
-const int MOST_THREADS = 1024, STACK_BYTES = 1 << 16, FINISHED = -1;
+const int MOST_THREADS = 1024, STACK_BYTES = (1 << 15) + 320, FINISHED = -1;
 
 static struct Fibre { jmp_buf state; int line; } fibres[MOST_THREADS];
 static char stacks[MOST_THREADS][STACK_BYTES];

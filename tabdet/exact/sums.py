@@ -87,6 +87,15 @@ def total_below(x: Tensor, dim: int, peak: Tensor, n_terms: int) -> Tensor:
     return units * power_of_two(0 - shift) + 0.0
 
 
+def in_units(x: Values, peak: Values, bits: Values) -> Values:
+    """The terms that `total_below` adds up, as a formula."""
+    return snap(x * power_of_two(_shift_to_integers(peak, bits)), ROUNDER)
+
+
+def from_units(units: Values, peak: Values, bits: Values) -> Values:
+    return units * power_of_two(0 - _shift_to_integers(peak, bits)) + 0.0
+
+
 @kernel
 def total_kernel(x: np.ndarray, bits: int) -> float:
     peak = 0

@@ -33,6 +33,10 @@ class Watched(NamedTuple):
     objective: Objective
 
 
+# By the name of watched rows: a member's raw scores for them, and the total of their losses.
+Scored = Mapping[str, tuple[Tensor, float]]
+
+
 class Plateau(NamedTuple):
     """Stops a member whose validation loss has not fallen by the share `tol` for `n_rounds`
     rounds or epochs, nor for a quarter of those before. The starting state does not count."""
@@ -97,16 +101,16 @@ class EarlyStopper:
         self.n_done = self.n_best = 0
         self._loss_to_beat = self._plateau_end = inf
 
-    def record(self, raw_of: Callable[[Tensor], Tensor]) -> bool:
+    def record(self, raw_of: Callable[[Tensor], Tensor], scored: Scored | None = None) -> bool:
         """Close a round or epoch, and say whether its state is the one to keep.
 
-        `raw_of(rows)` gives the member's raw scores (outputs, rows).
+        `raw_of(rows)` gives the member's raw scores (outputs, rows), unless `scored` has them.
         """
         deciding = loss = inf
         self.raw, self.scores = {}, {}  # New ones, as a copy may share the last.
         for name, watched in self.watched.items():
-            self.raw[name] = raw_of(watched.rows).contiguous()
-            both = self._score(name, self.raw[name], self.scores)
+            raw, total = scored[name] if scored else (raw_of(watched.rows).contiguous(), None)
+            self.raw[name], both = raw, self._score(name, raw, self.scores, total)
             if name == self._problem.data.stop_set:
                 deciding, loss = both
         if isnan(deciding):
@@ -119,6 +123,8 @@ class EarlyStopper:
         if deciding < self.best_score or self._patience == inf or self.best_score == inf:
             self.n_best, self.best_score, self.best_scores = self.n_done, deciding, {**self.scores}
             self.best_raw = self.raw.get(self._problem.data.stop_set or "", self.best_raw)
+            if scored:  # A view would keep all members' scores alive.
+                self.best_raw = self.best_raw.clone(memory_format=torch.contiguous_format)
         return self.n_best == self.n_done
 
     @property
@@ -184,11 +190,14 @@ class EarlyStopper:
             raw += problem.offset[:, rows.cpu()]
         return raw.to(rows.device)
 
-    def _score(self, name: str, raw: Tensor, scores: dict[str, float]) -> tuple[float, float]:
+    def _score(
+        self, name: str, raw: Tensor, scores: dict[str, float], total: float | None = None
+    ) -> tuple[float, float]:
         """Write the loss and the metrics to `scores`. Return what decides, and the scaled loss."""
         problem, watched = self._problem, self.watched[name]
-        losses = watched.objective.losses(raw, watched.y, watched.weight)
-        score = scalar_total_over_rows(losses) / watched.total_weight
+        if total is None:
+            total = scalar_total_over_rows(watched.objective.losses(raw, watched.y, watched.weight))
+        score = total / watched.total_weight
         scores[f"{name}_loss"] = score * problem.loss_unit
         if isnan(score):
             raise FloatingPointError(f"The loss on {name!r} is NaN: training has diverged.")
@@ -217,7 +226,7 @@ class Twin(EarlyStopper):
         is_catching_up = self._leader.n_best < self.n_best == self.n_done < self._limit
         return self.n_done < self._leader.n_done or self._leader.is_active or is_catching_up
 
-    def record(self, raw_of: Callable[[Tensor], Tensor]) -> bool:
+    def record(self, raw_of: Callable[[Tensor], Tensor], scored: Scored | None = None) -> bool:
         leader, kept_last = self._leader, self.n_best == self.n_done
         self.n_done += 1
         is_catching_up = self._catches_up and kept_last

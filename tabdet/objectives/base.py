@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from tabdet.cuda import elementwise
 from tabdet.exact.compiler import formula, kernel, use_kernels
 from tabdet.exact.primitives import Values, from_bits, to_bits
 from tabdet.parallel import threads
@@ -28,6 +29,7 @@ class Objective(ABC):
 
     # The largest change of a raw score that one Newton step may be trusted with.
     max_step: float = inf
+    is_row_by_row = False  # whether a row's loss needs only its own raw scores, target and weight
     shape = 0.0  # a constant of the loss, such as a quantile's level
     # How a tree's leaves get their values:
     # "newton": one Newton step;
@@ -80,6 +82,11 @@ class Objective(ABC):
     def fill_derivatives(self, raw: Tensor, y: Tensor, weight: Tensor, out: Tensor) -> None:
         """Write the weighted gradient and diagonal Hessian to float32 `out` (2, outputs, rows)."""
 
+    def fill_for_members(self, raw: Tensor, y: Tensor, weight: Tensor, out: Tensor) -> None:
+        """`fill_derivatives` where `raw` and `out` have a first axis for members."""
+        for own_raw, own in zip(raw, out, strict=True):
+            self.fill_derivatives(own_raw, y, weight, own)
+
 
 class Pointwise(Objective):
     """A loss that adds up over outputs, given by two static methods of (raw, y, shape, size).
@@ -89,31 +96,45 @@ class Pointwise(Objective):
 
     loss: Callable[..., Values]
     derivatives: Callable[..., Derivatives]
+    is_row_by_row = True
     _kernels: ClassVar[tuple[Callable[..., None], Callable[..., None]]]
 
     def __init_subclass__(cls) -> None:
         cls._kernels = _compile(cls)
 
+    @classmethod
+    def _weighted_loss(cls, weight: Values, *terms: Values) -> Values:
+        return cls.loss(*terms) * weight
+
+    @classmethod
+    def _weighted_derivatives(cls, weight: Values, *terms: Values) -> Derivatives:
+        gradient, hessian = cls.derivatives(*terms)
+        return gradient * weight, hessian * weight
+
     def sizes(self, raw: Tensor, y: Tensor, weight: Tensor | None) -> Tensor:
-        """(outputs,). `weight` is None when only the loss is wanted."""
-        return _zeros(len(raw), raw.device)
+        """(outputs,), or (members, outputs). `weight` is None when only the loss is wanted."""
+        return _zeros(len(y), raw.device)
 
     def losses(self, raw: Tensor, y: Tensor, weight: Tensor) -> Tensor:
         out, sizes = torch.zeros_like(weight), self.sizes(raw, y, None)
         if use_kernels(raw.device):
             run_over_rows(partial(self._kernels[0], self.shape), raw, y, weight, sizes, out)
         else:
-            for terms in self.loss(raw, y, self.shape, sizes[:, None]) * weight:
+            inputs = weight, raw, y, self.shape, sizes[:, None]
+            for terms in elementwise.evaluate(self._weighted_loss, *inputs):
                 out += terms
         return out
 
     def fill_derivatives(self, raw: Tensor, y: Tensor, weight: Tensor, out: Tensor) -> None:
-        sizes = self.sizes(raw, y, weight)
         if use_kernels(raw.device):
+            sizes = self.sizes(raw, y, weight)
             run_over_rows(partial(self._kernels[1], self.shape), raw, y, weight, sizes, out)
         else:
-            gradient, hessian = self.derivatives(raw, y, self.shape, sizes[:, None])
-            out[0], out[1] = gradient * weight, hessian * weight
+            self.fill_for_members(raw[None], y, weight, out[None])
+
+    def fill_for_members(self, raw: Tensor, y: Tensor, weight: Tensor, out: Tensor) -> None:
+        inputs = weight, raw, y, self.shape, self.sizes(raw, y, weight)[..., None]
+        elementwise.fill(self._weighted_derivatives, out.unbind(1), *inputs)
 
 
 @cache

@@ -6,9 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tabdet.exact.compiler import kernel, routine, use_kernels
+from tabdet.cuda import elementwise
+from tabdet.exact.compiler import formula, kernel, routine, use_kernels
 from tabdet.exact.elementary import ROUNDER, exp, log, sigmoid, softplus
-from tabdet.exact.primitives import Values, maximum
+from tabdet.exact.primitives import Values, indicator, maximum
 from tabdet.exact.sums import snap
 from tabdet.objectives.base import Arrays, Derivatives, Objective, Pointwise, run_over_rows
 from tabdet.parallel.row_sums import mean_over_rows, scalar_total_over_rows
@@ -52,6 +53,8 @@ class BinaryLogLoss(Pointwise):
 class MulticlassLogLoss(Objective):
     """A raw score for each class, under softmax."""
 
+    is_row_by_row = True
+
     def __init__(self, n_classes: int) -> None:
         self.n_classes = n_classes
         # A pure leaf's first Newton step is about the number of classes, which overshoots.
@@ -67,17 +70,25 @@ class MulticlassLogLoss(Objective):
             out = torch.empty_like(weight)
             run_over_rows(_losses_kernel, raw, y, weight, *_scratch(weight), out)
             return out
-        top, _, total = _odds(raw)
-        return (log(total) + (top - raw.gather(0, y.long())[0])) * weight
+        top = raw.amax(0)
+        total = elementwise.evaluate(_odds_on_grid, raw, top).sum(0)
+        return elementwise.evaluate(_loss, total, top, raw.gather(0, y.long())[0], weight)
 
     def fill_derivatives(self, raw: Tensor, y: Tensor, weight: Tensor, out: Tensor) -> None:
         if use_kernels(raw.device):
             run_over_rows(_derivatives_kernel, raw, y, weight, *_scratch(weight), out)
-            return
-        _, odds, total = _odds(raw)
-        p = odds.float().double() / total  # The kernel keeps the odds in float32 `out`.
-        is_true = y == torch.arange(self.n_classes, device=y.device)[:, None]
-        out[0], out[1] = (p - is_true.double()) * weight, p * (1.0 - p) * weight
+        else:
+            self.fill_for_members(raw[None], y, weight, out[None])
+
+    def fill_for_members(self, raw: Tensor, y: Tensor, weight: Tensor, out: Tensor) -> None:
+        odds, on_grid = (
+            out[:, 0],
+            torch.empty_like(raw),
+        )  # The kernel keeps the odds in float32 too.
+        elementwise.fill(_odds_both_ways, (odds, on_grid), raw, raw.amax(1, keepdim=True))
+        classes = torch.arange(self.n_classes, device=y.device)[:, None]
+        inputs = odds, on_grid.sum(1, keepdim=True), y, classes, weight
+        elementwise.fill(_derivatives, out.unbind(1), *inputs)
 
 
 def probabilities(raw: Tensor, n_classes: int) -> Tensor:
@@ -88,8 +99,8 @@ def probabilities(raw: Tensor, n_classes: int) -> Tensor:
         return out
     if n_classes == 2:
         return sigmoid(torch.cat([-raw, raw]))
-    _, odds, total = _odds(raw)
-    return odds / total
+    odds, on_grid = _odds_both_ways(raw, raw.amax(0))
+    return odds / on_grid.sum(0)
 
 
 def log_priors(y: Tensor, weight: Tensor, n_classes: int) -> Tensor:
@@ -98,10 +109,26 @@ def log_priors(y: Tensor, weight: Tensor, n_classes: int) -> Tensor:
     return y.new_tensor([log(max(total / largest, 1e-12)) for total in totals])
 
 
-def _odds(raw: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    top = raw.amax(0)
+@formula
+def _odds_both_ways(raw: Values, top: Values) -> tuple[Values, Values]:
+    """Against the top class: as they are, and on the grid."""
     odds = exp(maximum(raw - top, _LOWEST_LOG_ODDS))
-    return top, odds, snap(odds, _ODDS_GRID).sum(0)
+    return odds, snap(odds, _ODDS_GRID)
+
+
+def _odds_on_grid(raw: Values, top: Values) -> Values:
+    return _odds_both_ways(raw, top)[1]
+
+
+@formula
+def _loss(total: Values, top: Values, raw_of_truth: Values, weight: Values) -> Values:
+    return (log(total) + (top - raw_of_truth)) * weight
+
+
+@formula
+def _derivatives(odds: Values, total: Values, y: Values, k: Values, weight: Values) -> Derivatives:
+    p = odds / total
+    return (p - indicator(y == k)) * weight, p * (1.0 - p) * weight
 
 
 def _scratch(weight: Tensor) -> Tensor:
@@ -112,7 +139,7 @@ def _scratch(weight: Tensor) -> Tensor:
 def _fill_odds(
     raw: np.ndarray, top: np.ndarray, total: np.ndarray, rows: range, odds: np.ndarray | None
 ) -> None:
-    """`_odds` for some rows. With `odds` None, numba compiles a version that stores none."""
+    """For some rows. With `odds` None, numba compiles a version that stores none."""
     for row in rows:
         top[row], total[row] = raw[0, row], 0.0
     for k in range(1, len(raw)):
@@ -120,8 +147,8 @@ def _fill_odds(
             top[row] = maximum(raw[k, row], top[row])
     for k in range(len(raw)):
         for row in rows:
-            value = exp(maximum(raw[k, row] - top[row], _LOWEST_LOG_ODDS))
-            total[row] += snap(value, _ODDS_GRID)
+            value, on_grid = _odds_both_ways(raw[k, row], top[row])
+            total[row] += on_grid
             if odds is not None:
                 odds[k, row] = value
 
@@ -148,7 +175,7 @@ def _losses_kernel(arrays: Arrays, start: int, stop: int) -> None:
         rows = range(np.uint64(first), np.uint64(min(first + _CHUNK, stop)))
         _fill_odds(raw, top, total, rows, None)
         for row in rows:
-            out[row] = (log(total[row]) + (top[row] - raw[int(y[0, row]), row])) * weight[row]
+            out[row] = _loss(total[row], top[row], raw[int(y[0, row]), row], weight[row])
 
 
 @kernel
@@ -159,6 +186,6 @@ def _derivatives_kernel(arrays: Arrays, start: int, stop: int) -> None:
         _fill_odds(raw, top, total, rows, out[0])
         for k in range(len(raw)):
             for row in rows:
-                p = np.float64(out[0, k, row]) / total[row]
-                out[0, k, row] = (p - (1.0 if y[0, row] == k else 0.0)) * weight[row]
-                out[1, k, row] = p * (1.0 - p) * weight[row]
+                odds = np.float64(out[0, k, row])
+                gradient, hessian = _derivatives(odds, total[row], y[0, row], k, weight[row])
+                out[0, k, row], out[1, k, row] = gradient, hessian

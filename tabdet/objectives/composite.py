@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from tabdet.exact.transfers import sent
 from tabdet.objectives.base import Objective
 
 
@@ -56,5 +57,5 @@ class Composite(Objective):
                 continue
             known = labels == labels
             labels = torch.where(known, labels, 0.0)
-            factors = part.class_weights.to(y.device)[labels[0].long()] * known[0]
+            factors = sent(part.class_weights, y.device)[labels[0].long()] * known[0]
             yield part.objective, own, labels, weight * factors

@@ -7,6 +7,7 @@ from torch import Tensor
 from tabdet.exact.compiler import formula
 from tabdet.exact.elementary import exp, log
 from tabdet.exact.primitives import Values, absolute, clamp, indicator, maximum
+from tabdet.exact.transfers import sent
 from tabdet.objectives.base import Derivatives, Pointwise
 from tabdet.parallel.row_sums import mean_over_rows, typical_size
 
@@ -52,7 +53,9 @@ class Pinball(Pointwise):
         return (indicator(raw > y) - self.shape) * indicator(raw != y) * weight
 
     def sizes(self, raw: Tensor, y: Tensor, weight: Tensor | None) -> Tensor:
-        return super().sizes(raw, y, None) if weight is None else typical_residual(raw - y, weight)
+        if weight is None:
+            return super().sizes(raw, y, None)
+        return typical_residual((raw - y).flatten(0, -2), weight).view(raw.shape[:-1])
 
 
 def typical_residual(residuals: Tensor, weight: Tensor) -> Tensor:
@@ -78,7 +81,7 @@ class Huber(Pointwise):
         return clamp(raw - y, 0.0 - delta, delta), delta / maximum(absolute(raw - y), delta)
 
     def sizes(self, raw: Tensor, y: Tensor, weight: Tensor | None) -> Tensor:
-        return self._deltas.to(raw.device)
+        return sent(self._deltas, raw.device)
 
 
 @formula

@@ -7,9 +7,10 @@ from collections.abc import Callable, Iterator
 import torch
 from torch import Tensor
 
+from tabdet.cuda import elementwise
 from tabdet.exact.compiler import use_kernels
 from tabdet.exact.primitives import from_bits, maximum, to_bits
-from tabdet.exact.sums import peak_of, sum_bits, total_below, total_kernel
+from tabdet.exact.sums import from_units, in_units, peak_of, sum_bits, total_below, total_kernel
 from tabdet.parallel import workers
 
 _CELLS_IN_CACHE = 2**15
@@ -40,6 +41,14 @@ def scalar_total_over_rows(x: Tensor) -> float:
     if use_kernels(x.device) and workers.alone():
         return total_kernel(x.contiguous().numpy(), sum_bits(len(x)))
     return total_over_rows(x).item()
+
+
+def totals_of_lines(x: Tensor, bits: Tensor) -> Tensor:
+    """`total_over_rows` of each line of x (lines, rows), in few launches. Lines may be padded with
+    zeros, so `bits` (lines, 1) has the `sum_bits` of each one's rows on all workers."""
+    peak = workers.largest(peak_of(x, 1))
+    units = elementwise.evaluate(in_units, x, peak, bits).sum(1, keepdim=True)
+    return workers.total(elementwise.evaluate(from_units, units, peak, bits))[:, 0]
 
 
 def mean_over_rows(

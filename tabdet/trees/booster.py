@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import copy
+from collections.abc import Iterator
 from functools import partial
-from itertools import islice
+from itertools import groupby, islice
 from typing import Any
 
 import torch
@@ -15,16 +16,19 @@ from tabdet.exact.compiler import use_kernels
 from tabdet.exact.sums import rounder
 from tabdet.learning import early_stopping
 from tabdet.learning.ensemble_learner import MAIN_STAGE, EnsembleLearner
+from tabdet.learning.joint_scorer import JointScorer
 from tabdet.memory import empty
 from tabdet.objectives.problem import Problem
-from tabdet.parallel import threads, workers
+from tabdet.parallel import workers
 from tabdet.parallel.row_sums import typical_size
 from tabdet.settings import seed_of
 from tabdet.trees import fixed_point, footprint, leaves, many_classes
+from tabdet.trees.fixed_point import FixedPoint
 from tabdet.trees.forest import Forest
+from tabdet.trees.grower import Grown, Task
 from tabdet.trees.growth_rules import Growth, Tree, from_state, in_bag, to_state
 from tabdet.trees.settings import BoostSettings, l2_of
-from tabdet.trees.training_bins import Grower, TrainingBins
+from tabdet.trees.training_bins import TrainingBins
 
 _LEAF_BITS = 44  # relative to the largest residual, so that 1,000 leaves add up exactly
 _HIGHEST_TWIN_RATE = 0.3
@@ -92,8 +96,9 @@ class Booster(EnsembleLearner):
             self.members[member].record_start(partial(self._raw_of, member))
         self._rounds: list[list[list[Tree]]] = [[] for _ in folds]
         self._derivatives = empty((len(folds), 2, *shape), "float32", device)
-        # Threads take these and put them back, so there are only as many as run at once.
-        self._idle_growers: list[list[Grower]] = [[] for _ in self._bins.versions]
+        self._grower = self._bins.new_grower()
+        self._directions = self._bins.versions[0].direction.tolist()
+        self._scorer = None if self._on_kernels else JointScorer(self.members, self._raw)
 
     def step(self) -> None:
         """A round for every member that has not stopped.
@@ -101,22 +106,18 @@ class Booster(EnsembleLearner):
         Only the growing runs in threads. The rest is many short calls, which would spend longer
         passing the GIL to and fro than working.
         """
-        active, tasks = self.active, []
+        active, n_outputs = self.active, self._raw.shape[1]
+        grown = iter(self._grower.grow_all(self._tasks(active)))
         for member in active:
-            raw, derivatives = self._raw[member], self._derivatives[member]
-            self._objective.fill_derivatives(raw, self._y, self._weight, derivatives)
-            for output, own in enumerate(derivatives.unbind(1)):
-                growth = self._growth(member, output, own)
-                tasks.append((member, own, self._trains[member], growth, raw[output]))
-        grown = iter(threads.each(self._grow, tasks, self._raw.device))
-        for member in active:
-            own_trees = enumerate(islice(grown, self._raw.shape[1]))
             backtracks = self._objective.leaf_rule == "backtracking"
             grown_at = self._raw[member].clone() if backtracks else None
+            own_trees = enumerate(islice(grown, n_outputs))
             self._rounds[member].append(
-                [self._refit(member, k, *each, grown_at) for k, each in own_trees]
+                [self._refit(member, k, each, grown_at) for k, each in own_trees]
             )
-            self.members[member].record(partial(self._raw_of, member))
+        scored = {} if self._scorer is None else self._scorer.score(active)
+        for member in active:
+            self.members[member].record(partial(self._raw_of, member), scored.get(member))
         if self.n_steps == 0:
             self._require_room_for_trees()
         self.n_steps += 1
@@ -134,8 +135,7 @@ class Booster(EnsembleLearner):
         return forest
 
     def release(self) -> None:
-        self._idle_growers.clear()
-        del self._bins, self._derivatives
+        del self._bins, self._derivatives, self._grower, self._scorer
 
     def training_scores(self, member: int) -> Tensor:
         """(outputs, rows): the latest raw scores of the training table, on the CPU."""
@@ -186,34 +186,45 @@ class Booster(EnsembleLearner):
             n_nodes * min(self.most_steps, patience or self.most_steps)
         )
 
-    def _grow(self, task: tuple[int, Tensor, Tensor, Growth, Tensor]) -> tuple[Tree, Tensor | None]:
-        """Also gives each row's leaf, if the tree is yet to be added to the raw scores."""
-        member, derivatives, trains, growth, raw = task
-        version = member % len(self._idle_growers)
-        try:
-            grower = self._idle_growers[version].pop()
-        except IndexError:
-            grower = self._bins.new_grower(version)
-        if self._objective.leaf_rule == "newton":
-            result = grower.grow(derivatives, trains, growth, raw), None
-        else:
-            tree = grower.grow(derivatives, trains, growth._replace(learning_rate=0.0), raw)
-            result = tree._replace(growth=growth), grower.leaves()  # type: ignore[assignment]
-        self._idle_growers[version].append(grower)
-        return result
+    def _tasks(self, members: list[int]) -> list[Task]:
+        """A tree for each output of each of these members."""
+        scales = self._fill_derivatives(members)
+        refits, tasks = self._objective.leaf_rule != "newton", []
+        for member in members:
+            version, trains = member % len(self._bins.versions), self._trains[member]
+            for output, own in enumerate(self._derivatives[member].unbind(1)):
+                growth = self._growth(member, output, next(scales))
+                if refits:  # Until its leaves have their values, the tree must add nothing.
+                    growth = growth._replace(learning_rate=0.0)
+                tasks.append(Task(version, own, trains, growth, self._raw[member, output], refits))
+        return tasks
 
-    def _refit(
-        self, member: int, output: int, tree: Tree, reached: Tensor | None, grown_at: Tensor | None
-    ) -> Tree:
+    def _fill_derivatives(self, members: list[int]) -> Iterator[FixedPoint]:
+        """Gives the scales of each member's outputs. On a GPU, members share launches."""
+        terms, sizes = (self._y, self._weight), (self._n_rows, self._l2)
+        if not self._on_kernels:
+            runs = _runs(members)
+            for run in runs:
+                self._objective.fill_for_members(self._raw[run], *terms, self._derivatives[run])
+            yield from fixed_point.choose_each([self._derivatives[run] for run in runs], *sizes)
+            return
+        for member in members:  # A member's derivatives are measured while they are in the cache.
+            derivatives = self._derivatives[member]
+            self._objective.fill_derivatives(self._raw[member], *terms, derivatives)
+            yield from (fixed_point.choose(own, *sizes) for own in derivatives.unbind(1))
+
+    def _refit(self, member: int, output: int, grown: Grown, grown_at: Tensor | None) -> Tree:
+        tree, reached = grown
         if reached is None:
             return tree
+        tree = tree._replace(growth=tree.growth._replace(learning_rate=self._rate(member)))
         weight = self._weight * self._trains[member]
         if self._objective.leaf_rule == "backtracking" and self.settings.subsample != 1:
             weight = weight * in_bag(
                 self._bins.versions[0].keys, tree.growth
             )  # the rows that grew it
         rows = leaves.Rows(reached, self._raw[member], self._y, weight, output, grown_at)
-        directions = self._bins.versions[0].direction.tolist() if self._is_constrained else None
+        directions = self._directions if self._is_constrained else None
         return leaves.refit_and_add(tree, rows, self._objective, directions)
 
     def _raw_of(self, member: int, rows: Tensor) -> Tensor:
@@ -222,14 +233,16 @@ class Booster(EnsembleLearner):
             return torch.from_numpy(raw.numpy().take(rows.numpy(), 1))
         return raw[:, rows]
 
-    def _growth(self, member: int, output: int, derivatives: Tensor) -> Growth:
-        settings, n_features = self.settings, len(self._bins.versions[0].n_bins)
-        name = member, self._earlier_rounds[member] + len(self._rounds[member]), output
-        rate = float(settings.learning_rate)
+    def _rate(self, member: int) -> float:
+        rate = float(self.settings.learning_rate)
         if isinstance(self.members[member], early_stopping.Twin):
             # It gets only its leader's number of rounds, but has more rows to learn from.
-            rate = max(rate, min(2 * rate, _HIGHEST_TWIN_RATE))
-        integers = fixed_point.choose(derivatives, self._n_rows, self._l2)
+            return max(rate, min(2 * rate, _HIGHEST_TWIN_RATE))
+        return rate
+
+    def _growth(self, member: int, output: int, integers: FixedPoint) -> Growth:
+        settings, n_features = self.settings, len(self._bins.versions[0].n_bins)
+        name = member, self._earlier_rounds[member] + len(self._rounds[member]), output
         return Growth(
             row_source=rng.stream(seed_of(settings), "bag", *name),
             row_threshold=rng.threshold_for(float(settings.subsample)),
@@ -240,13 +253,19 @@ class Booster(EnsembleLearner):
             min_rows=min(int(settings.min_samples_leaf), self._n_rows),
             **integers._asdict(),
             l2=min(self._l2 * integers.hessian_scale, 1e100),
-            learning_rate=rate,
+            learning_rate=self._rate(member),
             max_step=self._objective.max_step,
             largest_leaf=self._reach * 16,
             leaf_grid=rounder(self._reach, _LEAF_BITS),
             draws_thresholds=settings.splitter == "random",
             is_constrained=self._is_constrained,
         )
+
+
+def _runs(numbers: list[int]) -> list[slice]:
+    """Ascending numbers as stretches of consecutive ones."""
+    runs = (list(run) for _, run in groupby(enumerate(numbers), lambda each: each[1] - each[0]))
+    return [slice(run[0][1], run[-1][1] + 1) for run in runs]
 
 
 def _most_leaves(settings: BoostSettings, n_rows: int) -> int:

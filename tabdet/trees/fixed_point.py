@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import struct
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from tabdet.exact.compiler import kernel, use_kernels
+from tabdet.cuda import elementwise
+from tabdet.cuda.program import Program, blocks_to_fill, text_of
+from tabdet.exact.compiler import kernel
 from tabdet.exact.elementary import power_of_two
+from tabdet.exact.scatters import in_any_order
 from tabdet.exact.sums import exponent_above
 from tabdet.parallel import threads, workers
 from tabdet.trees.growth_rules import NARROW, WIDE
@@ -22,6 +26,7 @@ _N_COPIES = 4  # of the counts, so that consecutive increments can overlap
 _MOST_ROWS_FOR_PEAKS = 2**21
 _ROWS_PER_THREAD = 2**18
 _DIVERGED = "The loss has diverged: try a lower learning_rate."
+_ON_CUDA = Program(text_of("trees/exponents.cu"))
 
 
 class FixedPoint(NamedTuple):
@@ -34,17 +39,30 @@ class FixedPoint(NamedTuple):
 
 
 def choose(derivatives: Tensor, n_rows: int, l2: float) -> FixedPoint:
-    """For float32 `derivatives` (2, rows), of `n_rows` on all workers.
-
-    Rounding adds at most one unit to a row's Hessian, which is harmless while the total stays below
-    the L2 penalty. For most tables the largest Hessian is enough to show that.
-    """
-    if n_rows < _MOST_ROWS_FOR_PEAKS:
-        cheap = from_peaks(n_rows, *_peaks(derivatives))
-        if n_rows <= l2 * cheap.hessian_scale:
-            return cheap
-    gradients, hessians = _exponent_counts(derivatives)
+    """For float32 `derivatives` (2, rows) on the CPU, of `n_rows` on all workers."""
+    if n_rows < _MOST_ROWS_FOR_PEAKS and (cheap := _if_fine(n_rows, _peaks(derivatives), l2)):
+        return cheap
+    gradients, hessians = _on_host(_exponent_counts_by_numba(derivatives)).tolist()
     return from_exponents(n_rows, gradients, hessians, l2)
+
+
+def choose_each(derivatives: Sequence[Tensor], n_rows: int, l2: float) -> Iterator[FixedPoint]:
+    """`choose` for each member and output of `derivatives`, each (members, 2, outputs, rows), on
+    any device and with one wait."""
+    counts = _on_host(torch.cat([exponent_counts(own) for own in derivatives]))
+    for both in counts.swapaxes(1, 2).reshape(-1, 2, _N_EXPONENTS):
+        # Only a peak's exponent matters.
+        fields = (int(own.nonzero()[0].max(initial=0)) for own in both)
+        peaks = [power_of_two(field - _EXPONENT_BIAS - 1) for field in fields]
+        cheap = n_rows < _MOST_ROWS_FOR_PEAKS and _if_fine(n_rows, peaks, l2)
+        yield cheap or from_exponents(n_rows, both[0].tolist(), both[1].tolist(), l2)
+
+
+def _if_fine(n_rows: int, peaks: list[float], l2: float) -> FixedPoint | None:
+    """Rounding adds at most one unit to a row's Hessian, which is harmless while the total stays
+    below the L2 penalty. For most tables the largest Hessian is enough to show that."""
+    cheap = from_peaks(n_rows, *peaks)
+    return cheap if n_rows <= l2 * cheap.hessian_scale else None
 
 
 def from_peaks(n_rows: int, gradient_peak: float, hessian_peak: float) -> FixedPoint:
@@ -83,41 +101,50 @@ def _shift_to_fit(counts: list[int], bits: int) -> int:
 
 def _peaks(derivatives: Tensor) -> list[float]:
     """The largest magnitudes of the gradients and of the Hessians, over all workers."""
-    if use_kernels(derivatives.device):
-        parts = derivatives.numpy().view(np.int32)
+    parts = derivatives.numpy().view(np.int32)
 
-        def scan(start: int, stop: int) -> list[int]:
-            return [_largest_magnitude(part[start:stop]) for part in parts]
+    def scan(start: int, stop: int) -> list[int]:
+        return [_largest_magnitude(part[start:stop]) for part in parts]
 
-        found = threads.over_ranges(scan, parts.shape[1], _ROWS_PER_THREAD)
-        own = struct.unpack("2f", struct.pack("2i", *map(max, zip(*found, strict=True))))
-    else:
-        own = tuple(derivatives.abs().amax(1).tolist()) if derivatives.numel() else (0.0, 0.0)
+    found = threads.over_ranges(scan, parts.shape[1], _ROWS_PER_THREAD)
+    own = struct.unpack("2f", struct.pack("2i", *map(max, zip(*found, strict=True))))
     if not all(peak < np.inf for peak in own):
         raise FloatingPointError(_DIVERGED)
     return list(own) if workers.alone() else workers.largest(torch.tensor(own).float()).tolist()
 
 
-def _exponent_counts(derivatives: Tensor) -> list[list[int]]:
-    """(2, exponent fields), over all workers."""
-    if use_kernels(derivatives.device):
-        parts = derivatives.numpy().view(np.uint32)
+def _exponent_counts_by_numba(derivatives: Tensor) -> Tensor:
+    """(2, exponent fields), of this worker's rows."""
+    parts = derivatives.numpy().view(np.uint32)
 
-        def scan(start: int, stop: int) -> np.ndarray:
-            own = np.zeros((2, _N_COPIES, _N_EXPONENTS), np.int64)
-            for part, copies in zip(parts, own, strict=True):
-                _count_exponents(part[start:stop], copies)
-            return own.sum(1)
+    def scan(start: int, stop: int) -> np.ndarray:
+        own = np.zeros((2, _N_COPIES, _N_EXPONENTS), np.int64)
+        for part, copies in zip(parts, own, strict=True):
+            _count_exponents(part[start:stop], copies)
+        return own.sum(1)
 
-        found = threads.over_ranges(scan, parts.shape[1], _ROWS_PER_THREAD)
-        counts = torch.from_numpy(np.sum(found, 0))
-    else:
-        fields = ((derivatives.view(torch.int32) >> 23) & 255).long()
-        counts = fields.new_zeros(2, _N_EXPONENTS).scatter_add_(1, fields, torch.ones_like(fields))
-    both = workers.total(counts).tolist()
-    if any(own[-1] for own in both):  # infinity or NaN
+    return torch.from_numpy(np.sum(threads.over_ranges(scan, parts.shape[1], _ROWS_PER_THREAD), 0))
+
+
+def exponent_counts(values: Tensor) -> Tensor:
+    """(..., exponent fields), for contiguous float32 `values` (..., rows)."""
+    counts = values.new_zeros(*values.shape[:-1], _N_EXPONENTS, dtype=torch.int64)
+    if elementwise.runs_on(values.device):
+        n_lines = values.shape[:-1].numel()
+        blocks = blocks_to_fill(values.device, 8, n_lines), n_lines
+        _ON_CUDA.launch("count_exponents", blocks, 256, values, n_lines, values.shape[-1], counts)
+        return counts
+    fields = ((values.view(torch.int32) >> 23) & 255).long()
+    with in_any_order(counts):
+        return counts.scatter_add_(-1, fields, counts.new_ones(()).expand_as(fields))
+
+
+def _on_host(counts: Tensor) -> np.ndarray:
+    """Added over all workers."""
+    found = workers.total(counts).numpy(force=True)
+    if found[..., -1].any():  # infinity or NaN
         raise FloatingPointError(_DIVERGED)
-    return both
+    return found
 
 
 @kernel

@@ -13,6 +13,7 @@ from tabdet.compiling import Model
 from tabdet.derived.columns import Derived
 from tabdet.exact import sums
 from tabdet.exact.compiler import use_kernels
+from tabdet.exact.scatters import add_at
 from tabdet.internals import buffers_of
 from tabdet.parallel import threads
 from tabdet.resizable import ResizableModule
@@ -168,7 +169,7 @@ class Forest(Model, ResizableModule):
         target = self.member[trees] * n_outputs + self.output[trees]
         step = max(1, _CELLS_PER_CHUNK // max(1, len(trees)))
         for part, chunk in zip(out.split(step, 1), bins.split(step, 1), strict=True):
-            part.index_add_(0, target, self.value[self._leaves(chunk, trees)])
+            add_at(part, target, self.value[self._leaves(chunk, trees)])
         return out.view(n_members, n_outputs, n_rows)
 
     def _add_in_turn(self, bins: Tensor, trees: Tensor, raw: Tensor) -> None:

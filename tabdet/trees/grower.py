@@ -8,19 +8,32 @@ ones displace are dropped at the end, so the tree is the same as with one split 
 from __future__ import annotations
 
 import heapq
-from typing import NamedTuple
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from tabdet.exact.transfers import sent
 from tabdet.parallel import workers
 from tabdet.trees import growth_rules as rules
 from tabdet.trees.growth_rules import N_BINS, NARROW, NODE, Growth, Tree
 from tabdet.trees.histograms import fill_histograms
 from tabdet.trees.splits import find_splits
 
-_CELLS_PER_WAVE = 2**21  # of histograms; their search needs some thirty times as many words
+_WORDS_PER_WAVE = 2**22  # of histograms; their search needs some ten times as many
+_WORDS_PER_BATCH = 2**24  # of the rows and the histograms of trees that grow together
+# Trees that differ only in these fields of `Growth` can grow together.
+_OWN_FIELDS = (
+    "row_source",
+    "column_source",
+    "gradient_scale",
+    "hessian_scale",
+    "l2",
+    "learning_rate",
+)
 
 
 class BinnedRows(NamedTuple):
@@ -32,77 +45,169 @@ class BinnedRows(NamedTuple):
     direction: Tensor  # (columns,), float64: 1 or -1 if a monotone constraint holds, else 0
 
 
+class Task(NamedTuple):
+    """Fit a tree to `derivatives` where `trains`, and add it to all of `raw`."""
+
+    version: int  # of the bins
+    derivatives: Tensor  # (2, rows)
+    trains: Tensor
+    growth: Growth
+    raw: Tensor
+    wants_leaves: bool = False
+
+
+class Grown(NamedTuple):
+    tree: Tree
+    leaves: Tensor | None  # (rows,): the node that each row ends in
+
+
+class _Table(NamedTuple):
+    """A version of the bins, with what the host needs to know of it."""
+
+    rows: BinnedRows
+    n_bins: int  # in the longest column
+    is_category: np.ndarray
+    directions: list[float]
+
+
 class TorchGrower:
-    def __init__(self, data: BinnedRows) -> None:
-        self.data, self._n_bins = data, max(3, int(data.n_bins.max()))  # A random cut needs 3.
-        self._directions = data.direction.tolist()
-        self._is_category = data.is_category.numpy(force=True)
+    def __init__(self, versions: Sequence[BinnedRows]) -> None:
+        self._n_rows = workers.count(len(versions[0].bins))
+        self._tables = [
+            # A random cut needs three bins.
+            _Table(
+                rows,
+                max(3, int(rows.n_bins.max())),
+                rows.is_category.numpy(force=True),
+                rows.direction.tolist(),
+            )
+            for rows in versions
+        ]
 
-    def grow(self, derivatives: Tensor, trains: Tensor, growth: Growth, raw: Tensor) -> Tree:
-        """Fit a tree to `derivatives` (2, rows) where `trains`, and add it to all of `raw`."""
-        data, device = self.data, raw.device
-        cells, bagged = cells_of_rows(derivatives, growth), rows_in_bag(trains, data.keys, growth)
+    def grow_all(self, tasks: Sequence[Task]) -> list[Grown]:
+        """Trees that are alike share their waves, and so torch's operations."""
+        alike: dict[Any, list[int]] = defaultdict(list)
+        for index, task in enumerate(tasks):
+            common: dict[str, Any] = dict.fromkeys(_OWN_FIELDS, 0)
+            alike[task.version, task.growth._replace(**common)].append(index)
+        grown = {}
+        for (version, growth), indices in alike.items():
+            table = self._tables[version]
+            n_cells = self._n_rows + growth.max_leaves * len(table.directions) * table.n_bins
+            size = max(1, _WORDS_PER_BATCH // (n_cells * growth.cell_words))
+            for first in range(0, len(indices), size):
+                batch = indices[first : first + size]
+                trees = _Batch(table, [tasks[index] for index in batch]).grow()
+                grown.update(zip(batch, trees, strict=True))
+        return [grown[index] for index in range(len(tasks))]
 
-        def histograms_of(slots: Tensor, n_slots: int) -> Tensor:
-            own = fill_histograms(data.bins, cells, slots.where(bagged, -1), n_slots, self._n_bins)
-            return workers.total(own)
 
-        reached = torch.zeros(len(raw), dtype=torch.int64, device=device)  # each row's node
-        nodes, sides = np.zeros(1, NODE), np.empty((0, N_BINS), bool)
-        newest = histograms_of(reached, 1)
-        words = newest[0, 0].sum(0).tolist()
-        whole = rules.unpack(words[0], words[1], words[-1], growth)
-        rules.start_leaf(nodes, 0, whole, 0, growth.column_source)
-        histograms: dict[int, Tensor] = {}
+class _Batch:
+    """Trees that share one array of nodes, which starts with their roots."""
+
+    def __init__(self, table: _Table, tasks: list[Task]) -> None:
+        self._table, self._tasks, self._device = table, tasks, tasks[0].raw.device
+        self._nodes, self._tree_of = np.zeros(len(tasks), NODE), list(range(len(tasks)))
+        self._sides = np.zeros((len(tasks), N_BINS), bool)  # whether a bin goes right
+        self._histograms: dict[int, Tensor] = {}  # of the leaves that may yet be split
+        # Each (trees, rows):
+        self._cells = torch.stack([cells_of_rows(t.derivatives, t.growth) for t in tasks])
+        self._bagged = torch.stack(
+            [rows_in_bag(t.trains, table.rows.keys, t.growth) for t in tasks]
+        )
+        roots = torch.arange(len(tasks), device=self._device)
+        self._reached = roots[:, None].expand_as(self._bagged)
+
+    def grow(self) -> list[Grown]:
+        roots, growth = list(range(len(self._tasks))), self._tasks[0].growth
+        histograms = self._histograms_of(roots)
+        for root, words in enumerate(histograms[:, :, 0].sum(2).tolist()):
+            whole = rules.unpack(words[0], words[1], words[-1], growth)
+            rules.start_leaf(self._nodes, root, whole, 0, self._tasks[root].growth.column_source)
+        self._search(roots, histograms)
+        widest = max(1, _WORDS_PER_WAVE // histograms[0].numel())
         while True:
-            new_nodes = nodes[len(sides) :]
-            found = find_splits(new_nodes, newest, self._is_category, data.direction, growth)
-            histograms |= dict(enumerate(newest, len(sides)))
-            sides, splits = np.concatenate([sides, found]), _best_first(nodes, growth.max_leaves)
-            histograms = {node: histograms[node] for node in splits if not nodes["left"][node]}
-            wave = list(histograms)[: max(1, _CELLS_PER_WAVE // newest[0].numel())]
-            if not wave:
-                break
-            first, nodes = len(nodes), np.concatenate([nodes, np.zeros(2 * len(wave), NODE)])
-            for position, parent in enumerate(wave):
-                direction = self._directions[nodes["column"][parent]]
-                rules.add_children(nodes, parent, first + 2 * position, direction, growth)
-            reached = self._route(reached, nodes, sides)
-            # Histogram subtraction: build the smaller child's, and take it from the parent's.
-            right_is_smaller = nodes["count"][first + 1 :: 2] < nodes["count"][first::2]
-            slots = np.full(len(nodes), -1)
-            slots[np.arange(first, len(nodes), 2) + right_is_smaller] = np.arange(len(wave))
-            smaller = histograms_of(torch.from_numpy(slots).to(device)[reached], len(wave))
-            larger = torch.stack([histograms.pop(parent) for parent in wave]) - smaller
-            order = (slots[first:] < 0) * len(wave) + np.arange(2 * len(wave)) // 2
-            newest = torch.cat([smaller, larger])[torch.from_numpy(order).to(device)]
-        tree = self._tree(nodes, sides, splits, growth)
-        self._leaves = _final_leaves(nodes, splits).to(device)[reached]
-        raw += rules.leaf_value(*rules.states_of(tree.nodes), growth).to(device)[self._leaves]
-        return tree
+            gains, lefts = self._nodes["gain"].tolist(), self._nodes["left"].tolist()
+            splits = [_best_first(root, gains, lefts, growth.max_leaves) for root in roots]
+            untried = [node for own in splits for node in own if not lefts[node]]
+            self._histograms = {node: self._histograms[node] for node in untried}
+            if not untried:
+                return list(map(self._finish, roots, splits))
+            lasts = {own[-1] for own in splits if len(own) == growth.max_leaves - 1}
+            self._split(untried[:widest], lasts)
 
-    def leaves(self) -> Tensor:
-        """(rows,): the node of the last tree that each row ends in."""
-        return self._leaves
+    def _split(self, wave: list[int], lasts: set[int]) -> None:
+        """The children of a tree's last split stay leaves, as later waves only move it back."""
+        first, n_new = len(self._nodes), 2 * len(wave)
+        nodes = self._nodes = np.concatenate([self._nodes, np.zeros(n_new, NODE)])
+        self._sides = np.concatenate([self._sides, np.zeros((n_new, N_BINS), bool)])
+        searched = []
+        for left, parent in zip(range(first, len(nodes), 2), wave, strict=True):
+            growth = self._tasks[self._tree_of[parent]].growth
+            self._tree_of += [self._tree_of[parent]] * 2
+            direction = self._table.directions[nodes["column"][parent]]
+            rules.add_children(nodes, parent, left, direction, growth)
+            smaller, larger = sorted((left, left + 1), key=nodes["count"].item)
+            count, depth = nodes["count"].item(larger), nodes["depth"].item(larger)
+            if parent not in lasts and rules.can_split(count, depth, growth):
+                searched.append((parent, smaller, larger))
+        self._route(wave)
+        if searched:  # Build the smaller child's histogram, and take it from the parent's.
+            parents, smallers, largers = map(list, zip(*searched, strict=True))
+            built = self._histograms_of(smallers)
+            both = torch.stack([*built, *map(self._histograms.pop, parents)])
+            both[len(built) :] -= built
+            self._search(smallers + largers, both)
 
-    def _route(self, reached: Tensor, nodes: np.ndarray, sides: np.ndarray) -> Tensor:
-        """Send each row on from a node that has children."""
-        left = nodes["left"][: len(sides), None].astype(np.int64)
-        children = np.where(left > 0, left + sides, np.arange(len(sides))[:, None])
-        columns = nodes["column"].astype(np.int64)
-        to_child, to_column = (torch.from_numpy(a).to(reached.device) for a in (children, columns))
-        cells = self.data.bins.gather(1, to_column[reached, None])[:, 0]
-        return to_child.flatten()[reached * N_BINS + cells]
+    def _route(self, wave: list[int]) -> None:
+        """Send the rows of these nodes on to their children."""
+        nodes = self._nodes[wave]
+        children = nodes["left"][:, None] + self._sides[wave].astype(np.int64)
+        slots = self._sent(self._slots_of(wave))[self._reached]
+        columns = self._sent(nodes["column"].astype(np.int64))[slots]
+        bins = self._table.rows.by_column.gather(0, columns)
+        moved = self._sent(children).flatten()[slots * N_BINS + bins]
+        self._reached = torch.where(slots < 0, self._reached, moved)
 
-    def _tree(
-        self, nodes: np.ndarray, sides: np.ndarray, splits: list[int], growth: Growth
-    ) -> Tree:
-        kept = [0, *(nodes["left"][split] + side for split in splits for side in range(2))]
-        lefts = {split: 2 * position + 1 for position, split in enumerate(splits)}
+    def _histograms_of(self, nodes: list[int]) -> Tensor:
+        slots = self._sent(self._slots_of(nodes))[self._reached].where(self._bagged, -1)
+        bins, n_bins = self._table.rows.bins, self._table.n_bins
+        return workers.total(fill_histograms(bins, self._cells, slots, len(nodes), n_bins))
+
+    def _search(self, indices: list[int], histograms: Tensor) -> None:
+        l2 = np.array([self._tasks[self._tree_of[node]].growth.l2 for node in indices])
+        nodes, table = self._nodes[indices], self._table
+        terms = table.is_category, table.rows.direction, self._tasks[0].growth, torch.from_numpy(l2)
+        self._sides[indices] = find_splits(nodes, histograms, *terms)
+        self._nodes[indices] = nodes
+        self._histograms.update(zip(indices, histograms, strict=True))
+
+    def _finish(self, root: int, splits: list[int]) -> Grown:
+        nodes, task = self._nodes, self._tasks[root]
+        lefts, is_category = nodes["left"].tolist(), self._table.is_category
+        kept = [root, *(lefts[split] + side for split in splits for side in range(2))]
+        new_lefts = {split: 2 * rank + 1 for rank, split in enumerate(splits)}
         tree = nodes[kept]
-        tree["left"] = [lefts.get(node, 0) for node in kept]
-        by_category = [n for n in kept if n in lefts and self._is_category[nodes["column"][n]]]
-        return Tree(tree, np.packbits(sides[by_category], axis=1, bitorder="little"), growth)
+        tree["left"] = [new_lefts.get(node, 0) for node in kept]
+        sides = self._sides[kept][(tree["left"] > 0) & is_category[tree["column"]]]
+        positions = self._slots_of(kept)
+        for parent, left in enumerate(lefts):  # Children of a dropped split get their parent's.
+            if left and parent not in new_lefts:
+                positions[left : left + 2] = positions[parent]
+        leaves = self._sent(positions)[self._reached[root]]
+        values = rules.leaf_value(*rules.states_of(tree), task.growth)
+        task.raw.add_(sent(values, self._device)[leaves])
+        result = Tree(tree, np.packbits(sides, axis=1, bitorder="little"), task.growth)
+        return Grown(result, leaves if task.wants_leaves else None)
+
+    def _slots_of(self, nodes: list[int]) -> np.ndarray:
+        """For every node, its place among these, or -1."""
+        slots = np.full(len(self._nodes), -1, np.int64)
+        slots[nodes] = np.arange(len(nodes))
+        return slots
+
+    def _sent(self, values: np.ndarray) -> Tensor:
+        return sent(torch.from_numpy(values), self._device)
 
 
 def cells_of_rows(derivatives: Tensor, growth: Growth) -> Tensor:
@@ -117,22 +222,12 @@ def rows_in_bag(trains: Tensor, keys: Tensor, growth: Growth) -> Tensor:
     return trains & rules.in_bag(keys, growth) if growth.row_threshold < 2**32 else trains
 
 
-def _best_first(nodes: np.ndarray, max_leaves: int) -> list[int]:
+def _best_first(root: int, gains: list[float], lefts: list[int], max_leaves: int) -> list[int]:
     """The nodes to split, in turn: the leaf that gains most, and on a tie the earliest made."""
-    gains, lefts = nodes["gain"].tolist(), nodes["left"].tolist()
-    leaves, splits = [(-gains[0], 0, 0)], list[int]()
+    leaves, splits = [(-gains[root], 0, root)], list[int]()
     while leaves and leaves[0][0] < 0 and len(splits) < max_leaves - 1:
         splits.append(heapq.heappop(leaves)[2])
         if left := lefts[splits[-1]]:
             for side in range(2):
                 heapq.heappush(leaves, (-gains[left + side], 2 * len(splits) + side, left + side))
     return splits
-
-
-def _final_leaves(nodes: np.ndarray, splits: list[int]) -> Tensor:
-    """(nodes,): indices in the final tree. Children of a dropped split get their parent's."""
-    numbers, ranks = np.zeros(len(nodes), np.int64), {split: i for i, split in enumerate(splits)}
-    for parent in np.flatnonzero(nodes["left"]).tolist():
-        children = numbers[nodes["left"][parent] :][:2]
-        children[:] = 2 * ranks[parent] + np.array([1, 2]) if parent in ranks else numbers[parent]
-    return torch.from_numpy(numbers)

@@ -108,9 +108,9 @@ def in_bag(keys: Values, growth: Growth) -> Values:
 
 
 @formula
-def is_drawn(key: Values, column: int, n_columns: int, n_wanted: Values) -> Values:
-    """Selection sampling: called on each column in turn, it draws a uniform random subset."""
-    return ((draw(key, column) & 0xFFFFFFFF) * (n_columns - column)) >> 32 < n_wanted
+def lot_of_column(key: Values, column: Values, n_columns: int) -> Values:
+    """Selection sampling: each column in turn is drawn if this is below the number still wanted."""
+    return ((draw(key, column) & 0xFFFFFFFF) * (n_columns - column)) >> 32
 
 
 @routine
@@ -118,7 +118,7 @@ def draw_columns(key: int, growth: Growth, drawn: np.ndarray) -> None:
     n_wanted = growth.n_drawn_columns
     for column in range(len(drawn)):
         needs_all = n_wanted == len(drawn) - column
-        drawn[column] = needs_all or is_drawn(key, column, len(drawn), n_wanted)
+        drawn[column] = needs_all or lot_of_column(key, column, len(drawn)) < n_wanted
         n_wanted -= int(drawn[column])
 
 
@@ -140,7 +140,7 @@ def sums_of(node: np.void) -> Sums:
 
 
 @formula
-def can_split(count: int, depth: int, growth: Growth) -> bool:
+def can_split(count: Values, depth: Values, growth: Growth) -> Values:
     return (depth < growth.max_depth) & (count >= 2 * growth.min_rows)
 
 

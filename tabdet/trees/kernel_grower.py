@@ -52,7 +52,7 @@ class KernelGrower:
         self._own: list[tuple[Search, Scratch, Chunk]] = []
 
     def grow(self, derivatives: Tensor, trains: Tensor, growth: Growth, raw: Tensor) -> Tree:
-        """See `TorchGrower.grow`."""
+        """See `Task`."""
         if growth.cell_words != self._cell_words:
             self._data, self._own = lay_out(self._rows, growth.cell_words), []
             self._cell_words = growth.cell_words
@@ -90,7 +90,7 @@ class KernelGrower:
         return Tree(nodes, right_sets, growth)
 
     def leaves(self) -> Tensor:
-        """See `TorchGrower.leaves`."""
+        """(rows,): the node of the last tree that each row ends in."""
         search, work = self._own[0][0], self._work
         _, n_places, n_nodes = search.counters.tolist()
         position = np.empty(len(search.nodes), np.int64)

@@ -10,6 +10,8 @@ from torch import Tensor
 
 from tabdet.exact import sums
 from tabdet.exact.elementary import power_of_two
+from tabdet.exact.scatters import add_at
+from tabdet.exact.transfers import sent
 from tabdet.objectives.base import Objective
 from tabdet.parallel import workers
 from tabdet.trees.growth_rules import Tree, leaf_value, states_of, step_unit, to_integer
@@ -49,7 +51,7 @@ def refit_and_add(
         steps = _make_monotone(nodes, steps, directions)
     # Setting both bounds to the step forces `leaf_value` to use it.
     nodes["lowest"] = nodes["highest"] = steps / step_unit(growth) + 0.0
-    rows.raw[rows.output] += leaf_value(*states_of(nodes), growth).to(rows.leaf.device)[rows.leaf]
+    rows.raw[rows.output] += _by_row(leaf_value(*states_of(nodes), growth).numpy(), rows.leaf)
     return tree._replace(nodes=nodes)
 
 
@@ -73,7 +75,7 @@ def _quantiles(rows: Rows, n_nodes: int, level: float) -> np.ndarray:
     found, each = np.zeros(n_nodes, np.int64), np.arange(n_nodes)
     for shift in (16, 8, 0):
         cells = weight.new_zeros(n_nodes * 256)
-        cells.index_add_(0, leaf * 256 + ((keys >> shift) & 255), weight)
+        add_at(cells, leaf * 256 + ((keys >> shift) & 255), weight)
         histogram = workers.total(cells).view(n_nodes, 256).numpy(force=True)
         running = histogram.cumsum(1)
         if shift == 16:
@@ -83,7 +85,7 @@ def _quantiles(rows: Rows, n_nodes: int, level: float) -> np.ndarray:
         byte = (running >= wanted[:, None]).argmax(1)
         wanted, found = wanted - (running - histogram)[each, byte], found * 256 + byte
         if shift:
-            stays = (keys >> shift == torch.from_numpy(found).to(leaf.device)[leaf]).nonzero()[:, 0]
+            stays = (keys >> shift == _by_row(found, leaf)).nonzero()[:, 0]
             leaf, weight, keys = leaf[stays], weight[stays], keys[stays]
     sizes = np.where(is_zero, 0, abs(found - _SIGN) << 8).astype(np.int32).view(np.float32)
     return np.where(found < _SIGN, -sizes, sizes).astype(np.float64)
@@ -94,16 +96,19 @@ def _backtrack(steps: np.ndarray, rows: Rows, objective: Objective, share: float
     origin = rows.raw if rows.grown_at is None else rows.grown_at
     before, raw = objective.losses(origin, rows.y, rows.weight), origin.clone()
     for _ in range(_MOST_BACKTRACKS):
-        moves = torch.from_numpy(steps * share).to(raw.device)[rows.leaf]
-        raw[rows.output] = origin[rows.output] + moves
+        raw[rows.output] = origin[rows.output] + _by_row(steps * share, rows.leaf)
         changes = objective.losses(raw, rows.y, rows.weight) - before
         changes = torch.where(changes < 1e100, changes, 1e100).clamp(min=-1e100)  # also for NaN
-        totals = rows.leaf.new_zeros(len(steps)).index_add_(0, rows.leaf, _as_integers(changes))
+        totals = add_at(rows.leaf.new_zeros(len(steps)), rows.leaf, _as_integers(changes))
         rises = workers.total(totals).numpy(force=True) > 0
         if not rises.any():
             return steps
         steps = np.where(rises, steps * 0.25, steps)
     return np.where(rises, 0.0, steps)
+
+
+def _by_row(by_node: np.ndarray, leaf: Tensor) -> Tensor:
+    return sent(torch.from_numpy(by_node), leaf.device)[leaf]
 
 
 def _as_integers(values: Tensor) -> Tensor:

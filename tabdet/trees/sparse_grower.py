@@ -57,7 +57,7 @@ class SparseGrower:
         self._root_words, self._scratch = np.empty(0, np.int64), list[Scratch]()
 
     def grow(self, derivatives: Tensor, trains: Tensor, growth: Growth, raw: Tensor) -> Tree:
-        """See `TorchGrower.grow`."""
+        """See `Task`."""
         bagged = rows_in_bag(workers.concatenate(trains), self._keys, growth).numpy()
         cells = cells_of_rows(workers.concatenate(derivatives.T).T, growth).numpy()
         cells *= bagged[:, None]
@@ -98,7 +98,7 @@ class SparseGrower:
         return Tree(nodes, sets.reshape(-1, N_BINS // 8), growth)
 
     def leaves(self) -> Tensor:
-        """See `TorchGrower.leaves`."""
+        """See `KernelGrower.leaves`."""
         return self._leaves
 
     def _terms(

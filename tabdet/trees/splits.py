@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 import torch
 from torch import Tensor
 
+from tabdet.exact.scatters import in_any_order
+from tabdet.exact.transfers import sent
 from tabdet.trees import growth_rules as rules
 from tabdet.trees.growth_rules import N_BINS, Growth, Sums
 
@@ -16,104 +20,138 @@ def find_splits(
     by_category: np.ndarray,
     directions: Tensor,
     growth: Growth,
+    l2: Any,
 ) -> np.ndarray:
     """Record each node's best split, and return (nodes, N_BINS): whether a bin goes right.
 
-    `histograms` is (nodes, columns, bins, words). Ties go to the lowest column, then bin, then to
-    missing values on the left. It syncs with the device only once.
+    `histograms` is (nodes, words, columns, bins), and `l2` (nodes,) replaces that of `growth`.
+    Ties go to the lowest column, then bin, then to missing values on the left.
     """
-    device, (n_nodes, n_columns, n_bins, _) = histograms.device, histograms.shape
+    device, (n_nodes, _, n_columns, n_bins) = histograms.device, histograms.shape
+    # From here on a line is one of a node's drawn columns.
+    drawn = _drawn_columns(nodes["key"].copy(), n_columns, growth.n_drawn_columns)
+    owners = np.arange(n_nodes).repeat(drawn.shape[1])
+    owner, column = sent(torch.from_numpy(np.stack([owners, drawn.ravel()])), device)
     states = rules.states_of(nodes)
-    gradient, hessian, count, lowest, highest = (
-        state.to(device)[:, None, None, None] for state in (*states[0], *states[1:])
-    )
-    whole = gradient, hessian, count
-    bins = torch.arange(n_bins, device=device)
-    # What is compared with a threshold: a bin, its side of a random cut, or a category's rank.
-    ranks, cuts = bins.expand(n_nodes, n_columns, -1), bins.new_zeros(n_nodes, n_columns)
-    if growth.draws_thresholds:
-        cuts = _random_cuts(histograms, torch.from_numpy(nodes["key"].copy()).to(device))
-        ranks = (bins > 0).long() + (bins > cuts[..., None])
-    if by_category.any():
-        is_category = torch.from_numpy(by_category).to(device)
-        ranks = torch.where(is_category[:, None], _ranks(histograms, whole, growth), ranks)
-        cuts = cuts * ~is_category
-    ordered = histograms
-    if growth.draws_thresholds or by_category.any():
-        index = ranks[..., None].expand_as(histograms)
-        ordered = torch.zeros_like(histograms).scatter_add_(2, index, histograms)
-    with_missing = ordered.cumsum(2)
-    lefts = torch.stack([with_missing, with_missing - ordered[:, :, :1]], 3)
-    sums = _unpacked(lefts, growth), whole  # (nodes, columns, bins, 2)
+    whole = sent(torch.stack([*states[0], torch.from_numpy(nodes["key"].copy())]), device)[:, owner]
+    cells = histograms.transpose(0, 1)[:, owner, column]  # (words, lines, bins)
+    categories = sent(torch.from_numpy(np.flatnonzero(by_category[drawn.ravel()])), device)
+    ordered, ranks, cuts = _in_order_of_rank(cells, whole, column, categories, growth)
+
+    # A threshold after an empty bin would only tie with an earlier one.
+    occupied = ordered[1] != 0
+    choices = torch.stack([occupied, occupied & occupied[:, :1]], 2).flatten().nonzero()[:, 0]
+    line, running = choices // (2 * n_bins), ordered.cumsum(2)
+
+    def left_of(choice: Tensor, line: Tensor) -> Sums:
+        missing_right = choice & 1
+        words = [own.take(choice >> 1) - own[:, 0].take(line) * missing_right for own in running]
+        return rules.unpack(words[0], words[1], words[-1], growth)
+
+    penalty, lowest, highest = sent(torch.stack([l2, *states[1:]]), device)[:, owner]
+    sums = left_of(choices, line), (whole[0].take(line), whole[1].take(line), whole[2].take(line))
+    own_growth = growth._replace(l2=penalty.take(line))
     if growth.is_constrained:
-        scores = rules.constrained_score(*sums, lowest, highest, directions[:, None, None], growth)
+        limits = lowest.take(line), highest.take(line), directions.take(column).take(line)
+        found = rules.constrained_score(*sums, *limits, own_growth)
     else:
-        scores = rules.split_score(*sums, growth)
-    drawn = torch.from_numpy(_drawn_columns(nodes, n_columns, growth)).to(device)
-    scores = torch.where(drawn[..., None, None], scores, -np.inf).flatten(1)
+        found = rules.split_score(*sums, own_growth)
+    scores = found.new_full((2 * occupied.numel(),), -np.inf)
+    with in_any_order(scores):
+        scores.scatter_(0, choices, found)
 
-    best, each = scores.argmax(1), torch.arange(n_nodes, device=device)
-    column = best // (2 * n_bins)
-    singles = best, scores[each, best].view(torch.int64), cuts[each, column]
-    left = _unpacked(lefts.flatten(1, 3)[each, best], growth)
-    parts = ordered[each, column, :, 1], ranks[each, column]
-    found = torch.cat([torch.stack([*singles, *left], 1), *parts], 1).cpu()
-    gains = found[:, 1].view(torch.float64) - rules.score_to_beat(*states, growth)
-    sides = np.zeros((n_nodes, N_BINS), bool)
-    for node, gain, own, words in zip(nodes, gains.tolist(), sides, found.numpy(), strict=True):
-        if gain > 0 and rules.can_split(int(node["count"]), int(node["depth"]), growth):
-            node["gain"] = gain
-            node["left_gradient"], node["left_hessian"], node["left_count"] = words[3:6]
-            occupied, own_ranks = words[6:].reshape(2, n_bins)
-            _place_threshold(node, int(words[0]), int(words[2]), occupied)
-            positions = np.arange(N_BINS)
-            if by_category[node["column"]]:
-                positions = np.pad(own_ranks, (0, N_BINS - n_bins))
-            own[:] = np.where(positions == 0, node["missing_right"], positions > node["threshold"])
-    return sides
+    width = 2 * n_bins * drawn.shape[1]
+    best = scores.view(n_nodes, width).argmax(1) + torch.arange(n_nodes, device=device) * width
+    line = best // (2 * n_bins)
+    singles = best, scores[best].view(torch.int64), cuts[line], *left_of(best, line)
+    words = torch.cat([torch.stack(singles, 1), occupied[line], ranks[line]], 1).cpu()
+    beaten = rules.score_to_beat(*states, growth._replace(l2=l2))
+    gains = (words[:, 1].view(torch.float64) - beaten).numpy()
+    return _record(nodes, gains, words.numpy(), drawn.ravel(), by_category, growth)
 
 
-def _unpacked(cells: Tensor, growth: Growth) -> Sums:
-    return rules.unpack(cells[..., 0], cells[..., 1], cells[..., -1], growth)
+def _record(
+    nodes: np.ndarray,
+    gains: np.ndarray,
+    words: np.ndarray,
+    columns: np.ndarray,
+    by_category: np.ndarray,
+    growth: Growth,
+) -> np.ndarray:
+    """`words` has a node's choice, score, cut and left sums, then its bins' occupancy and ranks."""
+    occupied, ranks = np.split(words[:, 6:], 2, axis=1)
+    (choice, _, cut), n_bins = words[:, :3].T, ranks.shape[1]
+    column, last = columns[choice // (2 * n_bins)], choice // 2 % n_bins
+    # If no value was missing in training, missing values follow the larger child.
+    missing_right = np.where(occupied[:, 0], choice % 2, nodes["count"] > 2 * words[:, 5])
+    # Bins that hold none of this node's rows are shared between the two sides.
+    following = (occupied > 0) & (np.arange(n_bins) > last[:, None])
+    shared = np.where(cut > 0, cut, last + (following.argmax(1) - last - 1) // 2) * (last > 0)
+    threshold = np.where(following.any(1), shared, N_BINS - 1)
+    splits = (gains > 0) & rules.can_split(nodes["count"], nodes["depth"], growth)
+    found = {
+        "gain": gains,
+        "column": column,
+        "threshold": threshold,
+        "missing_right": missing_right,
+    }
+    found |= zip(("left_gradient", "left_hessian", "left_count"), words[:, 3:6].T, strict=True)
+    for name, values in found.items():
+        nodes[name][splits] = values[splits]
+    positions = np.zeros((len(nodes), N_BINS), np.int64)
+    positions[:, :n_bins] = ranks
+    positions[~by_category[column]] = np.arange(N_BINS)
+    return np.where(positions == 0, missing_right[:, None] > 0, positions > threshold[:, None])
 
 
-def _place_threshold(node: np.void, best: int, cut: int, occupied: np.ndarray) -> None:
-    column, last, missing_right = best // (2 * len(occupied)), best // 2 % len(occupied), best % 2
-    if not occupied[0]:  # None seen in training: missing values follow the larger child.
-        missing_right = node["count"] > 2 * node["left_count"]
-    following = np.flatnonzero(occupied[last + 1 :])
-    if not len(following):
-        last = N_BINS - 1
-    elif last:  # Bins that hold none of this node's rows are shared between the two sides.
-        last = cut or last + int(following[0]) // 2
-    node["column"], node["threshold"], node["missing_right"] = column, last, missing_right
+def _in_order_of_rank(
+    cells: Tensor, whole: Tensor, column: Tensor, categories: Tensor, growth: Growth
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The cells added up by rank, the bins' ranks, and each line's random cut or 0.
+
+    A rank is what a threshold is compared with: a bin, its side of a random cut, or a category's
+    place. `whole` (4, lines) has the node's sums and key.
+    """
+    bins = torch.arange(cells.shape[2], device=cells.device)
+    ranks, cuts = bins.expand_as(cells[0]), torch.zeros_like(column)
+    if not (growth.draws_thresholds or len(categories)):
+        return cells, ranks, cuts
+    if growth.draws_thresholds:
+        cuts = _random_cuts(cells[1] != 0, whole[3], column).index_fill_(0, categories, 0)
+        ranks = (bins > 0).long() + (bins > cuts[:, None])
+    if len(categories):
+        own, ranks = _ranks(cells[:, categories], whole[:, categories, None], growth), ranks.clone()
+        with in_any_order(ranks):
+            ranks[categories] = own
+    with in_any_order(cells):
+        return torch.zeros_like(cells).scatter_add_(2, ranks.expand_as(cells), cells), ranks, cuts
 
 
-def _drawn_columns(nodes: np.ndarray, n_columns: int, growth: Growth) -> np.ndarray:
-    drawn = np.ones((len(nodes), n_columns), bool)
-    if growth.n_drawn_columns < n_columns:
-        keys = nodes["key"].copy()
-        wanted = np.full(len(nodes), growth.n_drawn_columns)
-        for column in range(n_columns):
-            drawn[:, column] = rules.is_drawn(keys, column, n_columns, wanted)
-            wanted -= drawn[:, column]
-    return drawn
+def _drawn_columns(keys: np.ndarray, n_columns: int, n_drawn: int) -> np.ndarray:
+    """(nodes, n_drawn), ascending."""
+    drawn = np.ones((n_columns, len(keys)), bool)
+    if n_drawn < n_columns:
+        wanted = np.full(len(keys), n_drawn)
+        lots = rules.lot_of_column(keys, np.arange(n_columns, dtype=np.int64)[:, None], n_columns)
+        for own, lot in zip(drawn, lots, strict=True):
+            wanted -= np.less(lot, wanted, out=own)
+    return drawn.T.nonzero()[1].reshape(len(keys), n_drawn)
 
 
-def _random_cuts(histograms: Tensor, keys: Tensor) -> Tensor:
-    """(nodes, columns): a threshold within the bins that hold the node's values."""
-    columns, bins = (torch.arange(n, device=keys.device) for n in histograms.shape[1:3])
-    occupied = (histograms[..., 1] > 0) & (bins > 0)
-    highest = (bins * occupied).amax(2)
-    lowest = torch.where(occupied, bins, highest[..., None]).amin(2)
-    return rules.random_threshold(keys[:, None], columns, lowest, highest)
+def _random_cuts(occupied: Tensor, keys: Tensor, columns: Tensor) -> Tensor:
+    """(lines,): a threshold within the bins that hold the node's values."""
+    bins = torch.arange(occupied.shape[1], device=keys.device, dtype=torch.int16)
+    occupied = occupied & (bins > 0)
+    highest = (bins * occupied).amax(1)
+    lowest = torch.where(occupied, bins, highest[:, None]).amin(1)
+    return rules.random_threshold(keys, columns, lowest.long(), highest.long())
 
 
-def _ranks(histograms: Tensor, whole: Sums, growth: Growth) -> Tensor:
+def _ranks(cells: Tensor, whole: Tensor, growth: Growth) -> Tensor:
     """Where each category stands among the node's, from 1; 0 if it is unranked."""
-    bins = torch.arange(histograms.shape[2], device=histograms.device)
-    levels = _unpacked(histograms, growth)
+    bins = torch.arange(cells.shape[2], device=cells.device)
+    levels = rules.unpack(cells[0], cells[1], cells[-1], growth)
     ranked = rules.is_ranked(levels, growth) & (bins > 0)
-    keys = rules.category_key(levels, (whole[0][..., 0], whole[1][..., 0], whole[2][..., 0]))
+    keys = rules.category_key(levels, (whole[0], whole[1], whole[2]))
     order = torch.where(ranked, keys, torch.inf).argsort(dim=-1, stable=True)
     return (order.argsort(dim=-1, stable=True) + 1) * ranked

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+from typing import cast
 
 import numpy as np
 import torch
@@ -15,16 +16,15 @@ from tabdet.objectives.problem import Data
 from tabdet.parallel import workers
 from tabdet.table import matrix
 from tabdet.table.sparse_matrix import SparseMatrix, as_sparse
+from tabdet.trees import cuda_grower, cuda_self_test
 from tabdet.trees.bin_kernels import by_row, fill_bins
 from tabdet.trees.categories import training_statistics
 from tabdet.trees.forest import Forest
 from tabdet.trees.grower import BinnedRows, TorchGrower
-from tabdet.trees.kernel_grower import KernelGrower
+from tabdet.trees.grower_pool import GrowerPool
 from tabdet.trees.sparse_bins import SparseBins
-from tabdet.trees.sparse_grower import SparseGrower, SparseRows
+from tabdet.trees.sparse_grower import SparseRows
 from tabdet.trees.workspace import reads_by_row
-
-Grower = KernelGrower | SparseGrower | TorchGrower
 
 
 def stays_sparse(data: Data, device: torch.device) -> bool:
@@ -67,10 +67,15 @@ class TrainingBins:
                 rows = by_row(bins if needs_rows else bins[:, :0])
                 self.versions.append(BinnedRows(rows, bins, *terms))
 
-    def new_grower(self, version: int) -> Grower:
-        if isinstance(rows := self.versions[version], SparseRows):
-            return SparseGrower(rows)
-        return KernelGrower(rows) if use_kernels(self._device) else TorchGrower(rows)
+    def new_grower(self) -> GrowerPool | cuda_grower.CudaGrower | TorchGrower:
+        if use_kernels(self._device):
+            return GrowerPool(self.versions)
+        versions = cast(list[BinnedRows], self.versions)
+        runs = (
+            cuda_self_test.runs_on(self._device) and len(versions[0].bins) <= cuda_grower.MOST_ROWS
+        )
+        # The growers' waves differ, so all workers must choose alike.
+        return (cuda_grower.CudaGrower if all(workers.gather(runs)) else TorchGrower)(versions)
 
     def add_trees(self, forest: Forest, first_tree: int, raw: Tensor) -> None:
         """Add those from `first_tree` on to `raw` (members, outputs, rows), as training did."""

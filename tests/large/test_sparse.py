@@ -18,9 +18,10 @@ from tabdet.trees import sparse_grower
 from tabdet.trees.binning import Binner
 from tabdet.trees.features import Features
 from tabdet.trees.grower import TorchGrower
+from tabdet.trees.grower_pool import GrowerPool
 from tabdet.trees.sparse_bins import SparseBins
 from tests import cases
-from tests.trees.test_growth import grow, problem
+from tests.trees.test_growth import assert_same_tree, grow, problem
 
 
 def table(n_rows=400, n_columns=12, seed=0):
@@ -178,13 +179,12 @@ def test_the_grower_equals_the_specification(n_threads, share, **shape):
     random, bins = np.random.default_rng(shape["seed"]), data.bins.numpy()
     usual = random.integers(data.n_bins.numpy()).astype(np.uint8)
     bins[:] = np.where(random.random(bins.shape) < random.random(len(usual)) ** 3, bins, usual)
+    data.by_column[:] = data.bins.T
     rows = sparse_grower.SparseRows(SparseBins(sparse.csr_array(bins ^ usual), usual), *data[2:])
     trains = torch.arange(len(bins)) % 5 > 0
     expected, expected_raw = grow(TorchGrower, data, *terms, trains)
     with threads.limited_to(n_threads), pytest.MonkeyPatch.context() as patch:
         patch.setattr(sparse_grower, "_WORDS_PER_THREAD", 1)
-        tree, raw = grow(lambda _: sparse_grower.SparseGrower(rows), data, *terms, trains)
+        tree, raw = grow(lambda _: GrowerPool([rows]), data, *terms, trains)
     assert torch.equal(raw, expected_raw)
-    assert np.array_equal(tree.right_sets, expected.right_sets)
-    splits = expected.nodes["left"] > 0
-    assert np.array_equal(tree.nodes[splits], expected.nodes[splits])
+    assert_same_tree(tree, expected)

@@ -14,9 +14,9 @@ from tabdet.exact.sums import rounder
 from tabdet.parallel import threads
 from tabdet.trees import fixed_point, workspace
 from tabdet.trees import growth_rules as rules
-from tabdet.trees.grower import BinnedRows, TorchGrower
+from tabdet.trees.grower import BinnedRows, Task, TorchGrower
+from tabdet.trees.grower_pool import GrowerPool
 from tabdet.trees.histograms import fill_histograms
-from tabdet.trees.kernel_grower import KernelGrower
 
 
 def problem(
@@ -70,7 +70,15 @@ def problem(
 def grow(grower, data, derivatives, growth, trains=None):
     raw = torch.zeros(len(data.bins), dtype=torch.float64)
     trains = torch.ones(len(raw), dtype=torch.bool) if trains is None else trains
-    return grower(data).grow(derivatives, trains, growth, raw), raw
+    return grower([data]).grow_all([Task(0, derivatives, trains, growth, raw)])[0].tree, raw
+
+
+def assert_same_tree(tree, expected):
+    assert np.array_equal(tree.right_sets, expected.right_sets)
+    state = ["gradient", "hessian", "count", "depth", "left", "lowest", "highest"]
+    assert np.array_equal(tree.nodes[state], expected.nodes[state])
+    splits = expected.nodes["left"] > 0
+    assert np.array_equal(tree.nodes[splits], expected.nodes[splits])
 
 
 def brute_force_tree(bins, gradient, hessian, max_leaves, min_rows):
@@ -99,7 +107,7 @@ def brute_force_tree(bins, gradient, hessian, max_leaves, min_rows):
     return sum(leaf * -gradient[leaf].sum() / (hessian[leaf].sum() + 1) for leaf in leaves)
 
 
-@pytest.mark.parametrize("grower", [TorchGrower, KernelGrower])
+@pytest.mark.parametrize("grower", [TorchGrower, GrowerPool])
 @pytest.mark.parametrize("seed", range(8))
 def test_tree_equals_brute_force(grower, seed):
     data, derivatives, growth = problem(seed, 150, 4, 9, wide=seed % 2)
@@ -111,11 +119,11 @@ def test_tree_equals_brute_force(grower, seed):
 def test_more_leaves_than_a_byte_can_number(monkeypatch):
     monkeypatch.setattr(workspace, "_ROWS_IN_CACHE", 16)
     inputs = problem(0, 3000, 4, 30, categories=0.3, max_leaves=300, l2=0.0)
-    (tree, raw), (_, expected) = grow(KernelGrower, *inputs), grow(TorchGrower, *inputs)
+    (tree, raw), (_, expected) = grow(GrowerPool, *inputs), grow(TorchGrower, *inputs)
     assert len(tree.nodes) == 599 and torch.equal(raw, expected)
 
 
-@pytest.mark.parametrize("grower", [TorchGrower, KernelGrower])
+@pytest.mark.parametrize("grower", [TorchGrower, GrowerPool])
 @pytest.mark.parametrize("seed", range(4))
 def test_category_split_is_the_best_subset(grower, seed):
     data, derivatives, growth = problem(seed, 5000, 1, 7, categories=True, max_leaves=2, l2=0.0)
@@ -169,21 +177,18 @@ def test_kernels_equal_the_specification(
         patch.object(workspace, "_ROWS_IN_CACHE", rows_in_cache),
         patch.object(workspace, "_MOST_CELLS_BY_ROW", cells_by_row),
     ):
-        tree, raw = grow(KernelGrower, *inputs, trains)
+        tree, raw = grow(GrowerPool, *inputs, trains)
     assert torch.equal(raw, expected_raw)
-    assert np.array_equal(tree.right_sets, expected.right_sets)
-    state = ["gradient", "hessian", "count", "depth", "left", "lowest", "highest"]
-    assert np.array_equal(tree.nodes[state], expected.nodes[state])
-    splits = expected.nodes["left"] > 0
-    assert np.array_equal(tree.nodes[splits], expected.nodes[splits])
+    assert_same_tree(tree, expected)
 
 
-@pytest.mark.parametrize("kind", [TorchGrower, KernelGrower])
+@pytest.mark.parametrize("kind", [TorchGrower, GrowerPool])
 def test_growers_know_the_leaf_of_every_row(kind):
     data, derivatives, growth = problem(0, 3000, 4, 30, categories=0.3, row_threshold=2**31)
-    grower, raw = kind(data), torch.zeros(3000, dtype=torch.float64)
-    tree = grower.grow(derivatives, torch.arange(3000) % 5 > 0, growth, raw)
-    assert torch.equal(rules.leaf_value(*rules.states_of(tree.nodes), growth)[grower.leaves()], raw)
+    raw = torch.zeros(3000, dtype=torch.float64)
+    task = Task(0, derivatives, torch.arange(3000) % 5 > 0, growth, raw, wants_leaves=True)
+    ((tree, leaves),) = kind([data]).grow_all([task])
+    assert torch.equal(rules.leaf_value(*rules.states_of(tree.nodes), growth)[leaves], raw)
 
 
 def test_histograms_add_up_the_rows_of_each_slot():
@@ -193,11 +198,11 @@ def test_histograms_add_up_the_rows_of_each_slot():
         random.integers(2**40, size=(99, 2)),
     )
     slots = torch.arange(99) % 3 - 1
-    found = fill_histograms(torch.tensor(bins), torch.tensor(cells), slots, 2, 256)
+    found = fill_histograms(torch.tensor(bins), torch.tensor(cells)[None], slots[None], 2, 256)
     expected = np.zeros((2, 3, 256, 2), int)
     for row in np.flatnonzero(slots >= 0):
         expected[slots[row], np.arange(3), bins[row]] += cells[row]
-    assert np.array_equal(found, expected)
+    assert np.array_equal(found.permute(0, 2, 3, 1), expected)
 
 
 def test_columns_are_drawn_evenly():

@@ -1,0 +1,234 @@
+"""The growth of `TorchGrower` in CUDA kernels, for many trees at once.
+
+Nodes, lists of rows and histograms stay on the device. A wave is four launches, for all trees:
+
+    partition_rows -> fill_histograms -> search_splits -> plan_wave
+
+Each reads from the device's memory what it has to do, and does nothing for a finished tree. So the
+host queues as many waves as the last trees needed, and only then looks whether they were enough.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cache
+from typing import Any, get_type_hints
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tabdet.cuda.program import Program, blocks_to_fill, text_of, word_for
+from tabdet.exact.transfers import sent
+from tabdet.parallel import workers
+from tabdet.trees import growth_rules as rules
+from tabdet.trees.grower import BinnedRows, Grown, Task
+from tabdet.trees.growth_rules import NARROW, NODE, WIDE, Growth, Tree
+
+MOST_ROWS = 2**31 - 1  # They are listed as int32.
+
+_FILES = "growth_state", "row_passes", "split_search", "wave_planning"
+_ROW_THREADS, _HISTOGRAM_THREADS, _SEARCH_THREADS = 256, 1024, 128
+_SHARED_WORDS = 48 * 2**10 // 8  # what a block may have on every GPU
+_TRIES_PER_SPLIT = 2
+_BYTES_PER_BATCH, _TREES_PER_BATCH = 2**30, 2**10
+
+
+@cache
+def program() -> Program:
+    kinds = get_type_hints(Growth).items()
+    return Program(
+        text_of(*(f"trees/{name}.cu" for name in _FILES)),
+        vars(rules),
+        Growth=np.dtype([(name, "f8" if kind is float else "i8") for name, kind in kinds]),
+        Node=NODE,
+        NARROW=NARROW,
+        SHARED_WORDS=_SHARED_WORDS,
+        ROW_THREADS=_ROW_THREADS,
+        HISTOGRAM_THREADS=_HISTOGRAM_THREADS,
+        SEARCH_THREADS=_SEARCH_THREADS,
+    )
+
+
+class CudaGrower:
+    def __init__(self, versions: Sequence[BinnedRows]) -> None:
+        self._device, self._n_waves = versions[0].by_column.device, 0
+        self._n_rows = versions[0].by_column.shape[1]
+        self._n_rows_in_all = workers.count(self._n_rows)
+        self._tables = [_Table(rows) for rows in versions]
+
+    def grow_all(self, tasks: Sequence[Task]) -> list[Grown]:
+        """See `TorchGrower.grow_all`."""
+        shape = (
+            max(len(table.is_category) for table in self._tables),
+            max(table.n_bins for table in self._tables) * max(t.growth.cell_words for t in tasks),
+            max(task.growth.max_leaves for task in tasks),
+        )
+        size = _batch_size(self._n_rows_in_all, *shape)  # The same on all workers.
+        batches = (tasks[first : first + size] for first in range(0, len(tasks), size))
+        return [grown for batch in batches for grown in self._grow_batch(batch, *shape)]
+
+    def _grow_batch(
+        self, tasks: Sequence[Task], n_columns: int, n_words: int, n_leaves: int
+    ) -> list[Grown]:
+        device, result = self._device, _result_type(n_leaves)
+
+        def allocated(n_bytes: int) -> Tensor:
+            return torch.empty(len(tasks), n_bytes, dtype=torch.uint8, device=device)
+
+        sizes = _workspace(self._n_rows, n_columns, n_words, n_leaves)
+        space, results = (
+            {name: allocated(n) for name, n in sizes.items()},
+            allocated(result.itemsize),
+        )
+        leaves = [
+            task.raw.new_empty(self._n_rows, dtype=torch.int64) if task.wants_leaves else None
+            for task in tasks
+        ]
+        records = np.zeros(len(tasks), program().records["Task"])
+        each = np.arange(len(tasks))
+        for name, part in space.items():
+            records[name] = word_for(part, device) + each * sizes[name]
+        for name in result.names or ():
+            records[name] = (
+                word_for(results, device) + each * result.itemsize + result.fields[name][1]
+            )
+        for record, task, own in zip(records, tasks, leaves, strict=True):
+            self._describe(record, task, own)
+        batch = sent(torch.from_numpy(records.view(np.uint8)), device)
+        shape = len(tasks), int(records["n_groups"].max())
+
+        _launch("start_trees", batch, *shape)
+        found, n_waves = np.zeros(len(tasks), result), self._n_waves or n_leaves.bit_length()
+        found["progress"]["stop_try"], n_more = 1, 1
+        while not found["progress"]["n_nodes"].all():
+            for _ in range(n_waves if workers.alone() else 1):
+                _launch("partition_rows", batch, *shape)
+                _launch("fill_histograms", batch, *shape)
+                if not workers.alone():
+                    self._add_over_workers(space["histograms"], tasks, found["progress"])
+                _launch("search_splits", batch, *shape)
+                _launch("plan_wave", batch, *shape)
+            found = results.numpy(force=True).view(result)[:, 0]
+            n_waves, n_more = n_more, 2 * n_more
+        _launch("add_trees", batch, *shape)
+        self._n_waves = int(found["progress"]["n_waves"].max())
+        return list(map(Grown, map(self._tree, found, tasks), leaves))
+
+    def _describe(self, record: np.void, task: Task, leaves: Tensor | None) -> None:
+        growth = task.growth
+        record["growth"], record["most_tries"] = growth, _most_tries(growth.max_leaves)
+        table = self._tables[task.version].fields(growth.cell_words)
+        gradient, hessian = task.derivatives
+        rows = {"gradient": gradient, "hessian": hessian, "trains": task.trains, "raw": task.raw}
+        assert all(each.is_contiguous() for each in rows.values())
+        for name, value in (table | rows | {"leaves": 0 if leaves is None else leaves}).items():
+            record[name] = word_for(value, self._device)
+
+    def _add_over_workers(self, space: Tensor, tasks: Sequence[Task], waves: np.ndarray) -> None:
+        newest = []
+        for words, task, wave in zip(space.view(torch.int64), tasks, waves, strict=True):
+            size = self._tables[task.version].n_bins * task.growth.cell_words
+            if not wave["n_nodes"]:
+                newest.append(words[wave["first_try"] * size : wave["stop_try"] * size])
+        totals = workers.total(torch.cat(newest)).split(list(map(len, newest)))
+        for own, total in zip(newest, totals, strict=True):
+            own.copy_(total)
+
+    def _tree(self, found: np.void, task: Task) -> Tree:
+        nodes = found["tree"][: found["progress"]["n_nodes"]].copy()
+        by_category = (nodes["left"] > 0) & self._tables[task.version].is_category[nodes["column"]]
+        sides = found["tree_sides"]["words"][: len(nodes)][by_category]
+        return Tree(nodes, sides.view(np.uint8), task.growth)
+
+
+class _Table:
+    """A version of the bins, with the places of its columns in a histogram."""
+
+    def __init__(self, rows: BinnedRows) -> None:
+        self._rows, self.is_category = rows, rows.is_category.numpy(force=True)
+        first_bin = np.cumsum([0, *rows.n_bins.tolist()], dtype=np.int32)
+        self.n_bins, self._first_bin = int(first_bin[-1]), self._sent(first_bin)
+        self._groups = {n: self._sent(_groups(first_bin, n)) for n in (NARROW, WIDE)}
+
+    def fields(self, cell_words: int) -> dict[str, Any]:
+        rows, groups = self._rows, self._groups[cell_words]
+        return {
+            "n_rows": len(rows.bins),
+            "n_columns": len(self.is_category),
+            "n_groups": len(groups) - 1,
+            "by_row": rows.bins,
+            "by_column": rows.by_column,
+            "keys": rows.keys,
+            "is_category": rows.is_category,
+            "direction": rows.direction,
+            "first_bin": self._first_bin,
+            "first_column": groups,
+        }
+
+    def _sent(self, values: np.ndarray) -> Tensor:
+        return sent(torch.from_numpy(values), self._rows.bins.device)
+
+
+def workspace_bytes(n_rows: int, n_columns: int, n_bins: int, n_leaves: int, n_trees: int) -> int:
+    """The most that growing a round's trees allocates. `n_bins` is of all columns together."""
+    shapes = [(n_rows, n_columns, n_bins * words, n_leaves) for words in (NARROW, WIDE)]
+    return max(min(n_trees, _batch_size(*shape)) * _bytes_of_a_tree(*shape) for shape in shapes)
+
+
+def _launch(name: str, batch: Tensor, n_trees: int, n_groups: int) -> None:
+    n_threads, blocks_per_processor = {
+        "start_trees": (1, 0),
+        "partition_rows": (_ROW_THREADS, 8),
+        "fill_histograms": (_HISTOGRAM_THREADS, 4),
+        "search_splits": (_SEARCH_THREADS, 16),
+        "plan_wave": (_SEARCH_THREADS, 0),
+        "add_trees": (_ROW_THREADS, 16),
+    }[name]
+    n_groups = n_groups if name == "fill_histograms" else 1
+    n_blocks = blocks_to_fill(batch.device, blocks_per_processor, n_trees * n_groups)
+    program().launch(name, (n_blocks, n_groups, n_trees), n_threads, batch)
+
+
+def _groups(first_bin: np.ndarray, cell_words: int) -> np.ndarray:
+    """Where each run of columns starts whose cells fit in shared memory together."""
+    starts = [0]
+    while starts[-1] < len(first_bin) - 1:
+        beyond = first_bin[starts[-1]] + _SHARED_WORDS // cell_words
+        starts.append(int(first_bin.searchsorted(beyond, "right")) - 1)
+    return np.array(starts, np.int32)
+
+
+def _most_tries(n_leaves: int) -> int:
+    return _TRIES_PER_SPLIT * (n_leaves - 1)
+
+
+def _workspace(n_rows: int, n_columns: int, n_words: int, n_leaves: int) -> dict[str, int]:
+    """A tree's bytes for each of these fields of `Task`. A histogram has `n_words`."""
+    n_tries, records = _most_tries(n_leaves) + 1, program().records
+    return {
+        "lists": 2 * 4 * n_rows,
+        "histograms": 8 * n_words * n_tries,
+        "tries": records["Try"].itemsize * n_tries,
+        "nodes": NODE.itemsize * 2 * n_tries,
+        "sides": records["Sides"].itemsize * 2 * n_tries,
+        "splits": records["Split"].itemsize * 2 * n_leaves * n_columns,
+        "heap": records["Leaf"].itemsize * n_leaves,
+        "kept": 8 * 2 * n_leaves,
+        "values": 8 * 2 * n_leaves,
+    }
+
+
+def _result_type(n_leaves: int) -> Any:
+    records, shape = program().records, (2 * n_leaves - 1,)
+    fields = ("tree", NODE, shape), ("tree_sides", records["Sides"], shape)
+    return np.dtype([("progress", records["Progress"]), *fields])
+
+
+def _bytes_of_a_tree(n_rows: int, n_columns: int, n_words: int, n_leaves: int) -> int:
+    sizes = _workspace(n_rows, n_columns, n_words, n_leaves)
+    return sum(sizes.values()) + _result_type(n_leaves).itemsize
+
+
+def _batch_size(*shape: int) -> int:
+    return max(1, min(_TREES_PER_BATCH, _BYTES_PER_BATCH // _bytes_of_a_tree(*shape)))
