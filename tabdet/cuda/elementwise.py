@@ -20,12 +20,14 @@ Formula = Callable[..., Any]
 _N_THREADS, _BLOCKS_PER_PROCESSOR = 256, 16
 
 
-def evaluate(formula: Formula, *inputs: Tensor | float) -> Tensor:
-    """`formula(*inputs)`, which gives one float64 tensor. See `fill`."""
+def evaluate(
+    formula: Formula, *inputs: Tensor | float, dtype: torch.dtype = torch.float64
+) -> Tensor:
+    """`formula(*inputs)`, which gives one tensor of this dtype. See `fill`."""
     if not _fuses(inputs):
         return formula(*map(_widened, inputs))
     tensors = torch.broadcast_tensors(*(each for each in inputs if isinstance(each, Tensor)))
-    result = tensors[0].new_empty(tensors[0].shape, dtype=torch.float64)
+    result = tensors[0].new_empty(tensors[0].shape, dtype=dtype)
     _launch(formula, [result], inputs)
     return result
 
@@ -33,8 +35,8 @@ def evaluate(formula: Formula, *inputs: Tensor | float) -> Tensor:
 def fill(formula: Formula, outputs: Sequence[Tensor], *inputs: Tensor | float) -> None:
     """Write the results of `formula(*inputs)` to `outputs`, on any device.
 
-    The outputs share a shape of at most three axes, to which the inputs broadcast. Float32 inputs
-    are widened. Each formula is compiled once, so it should be no new closure.
+    The outputs share a shape of at most three axes, to which the inputs broadcast. They are widened
+    to 64 bits. Each formula is compiled once, so it should be no new closure.
     """
     if _fuses(inputs):
         _launch(formula, outputs, inputs)
@@ -65,7 +67,9 @@ def _fuses(inputs: Sequence[Tensor | float]) -> bool:
 
 
 def _widened(value: Any) -> Any:
-    return value.double() if getattr(value, "dtype", None) == torch.float32 else value
+    if not isinstance(value, Tensor):
+        return value
+    return value.double() if value.is_floating_point() else value.long()
 
 
 def _launch(formula: Formula, outputs: Sequence[Tensor], inputs: Sequence[Tensor | float]) -> None:

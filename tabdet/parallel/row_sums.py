@@ -9,7 +9,7 @@ from torch import Tensor
 
 from tabdet.cuda import elementwise
 from tabdet.exact.compiler import use_kernels
-from tabdet.exact.primitives import from_bits, maximum, to_bits
+from tabdet.exact.primitives import Values, absolute, from_bits, maximum, to_bits
 from tabdet.exact.sums import from_units, in_units, peak_of, sum_bits, total_below, total_kernel
 from tabdet.parallel import workers
 
@@ -64,7 +64,11 @@ def typical_size(x: Tensor, weight: Tensor, floor: float) -> Tensor:
     of positive weight. A float's bits are nearly its logarithm, and add up exactly as integers."""
     step, sums = _CELLS_IN_CACHE if x.is_cpu else max(1, len(weight)), []
     for own, counts in zip(x.split(step, 1), (weight > 0).split(step), strict=True):
-        logarithms = (to_bits(maximum(own.abs(), floor)) >> 44) * counts
+        logarithms = elementwise.evaluate(_rough_log, own, floor, counts, dtype=torch.int64)
         sums.append(torch.cat([logarithms.sum(1), counts.sum(0, keepdim=True)]))
     total = workers.total(torch.stack(sums).sum(0))
     return from_bits((total[:-1] // total[-1:]) << 44)
+
+
+def _rough_log(x: Values, floor: float, counts: Values) -> Values:
+    return (to_bits(maximum(absolute(x), floor)) >> 44) * counts

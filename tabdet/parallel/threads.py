@@ -67,6 +67,18 @@ def limited_to(n_threads: int | None) -> Iterator[None]:
         _budget.reset(token)
 
 
+@contextmanager
+def torch_on_one() -> Iterator[None]:
+    """For many short operations. At the end of each, torch's threads spin until all have arrived,
+    which on busy cores takes far longer than the work."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
 def run_together(task: Callable[[int], Any], size: int, abort: Callable[[], Any] = int) -> None:
     """Call `task(0)` to `task(size - 1)` at the same time, sharing out the thread budget.
 

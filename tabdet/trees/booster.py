@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Iterator
+from contextlib import nullcontext
 from functools import partial
 from itertools import groupby, islice
 from typing import Any
@@ -19,7 +20,7 @@ from tabdet.learning.ensemble_learner import MAIN_STAGE, EnsembleLearner
 from tabdet.learning.joint_scorer import JointScorer
 from tabdet.memory import empty
 from tabdet.objectives.problem import Problem
-from tabdet.parallel import workers
+from tabdet.parallel import threads, workers
 from tabdet.parallel.row_sums import typical_size
 from tabdet.settings import seed_of
 from tabdet.trees import fixed_point, footprint, leaves, many_classes
@@ -32,6 +33,7 @@ from tabdet.trees.training_bins import TrainingBins
 
 _LEAF_BITS = 44  # relative to the largest residual, so that 1,000 leaves add up exactly
 _HIGHEST_TWIN_RATE = 0.3
+_ROWS_FOR_TORCH_THREADS = 2**17
 
 
 class Booster(EnsembleLearner):
@@ -106,18 +108,9 @@ class Booster(EnsembleLearner):
         Only the growing runs in threads. The rest is many short calls, which would spend longer
         passing the GIL to and fro than working.
         """
-        active, n_outputs = self.active, self._raw.shape[1]
-        grown = iter(self._grower.grow_all(self._tasks(active)))
-        for member in active:
-            backtracks = self._objective.leaf_rule == "backtracking"
-            grown_at = self._raw[member].clone() if backtracks else None
-            own_trees = enumerate(islice(grown, n_outputs))
-            self._rounds[member].append(
-                [self._refit(member, k, each, grown_at) for k, each in own_trees]
-            )
-        scored = {} if self._scorer is None else self._scorer.score(active)
-        for member in active:
-            self.members[member].record(partial(self._raw_of, member), scored.get(member))
+        is_small = not self._on_kernels and self._n_rows < _ROWS_FOR_TORCH_THREADS
+        with threads.torch_on_one() if is_small else nullcontext():
+            self._add_round(self.active)
         if self.n_steps == 0:
             self._require_room_for_trees()
         self.n_steps += 1
@@ -185,6 +178,20 @@ class Booster(EnsembleLearner):
         footprint.require_room_for_trees(
             n_nodes * min(self.most_steps, patience or self.most_steps)
         )
+
+    def _add_round(self, active: list[int]) -> None:
+        n_outputs = self._raw.shape[1]
+        grown = iter(self._grower.grow_all(self._tasks(active)))
+        for member in active:
+            backtracks = self._objective.leaf_rule == "backtracking"
+            grown_at = self._raw[member].clone() if backtracks else None
+            own_trees = enumerate(islice(grown, n_outputs))
+            self._rounds[member].append(
+                [self._refit(member, k, each, grown_at) for k, each in own_trees]
+            )
+        scored = {} if self._scorer is None else self._scorer.score(active)
+        for member in active:
+            self.members[member].record(partial(self._raw_of, member), scored.get(member))
 
     def _tasks(self, members: list[int]) -> list[Task]:
         """A tree for each output of each of these members."""

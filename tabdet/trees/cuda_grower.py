@@ -10,9 +10,10 @@ host queues as many waves as the last trees needed, and only then looks whether 
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from functools import cache
-from typing import Any, get_type_hints
+from collections.abc import Iterator, Sequence
+from functools import cache, partial
+from itertools import chain, count, repeat
+from typing import Any, NamedTuple, get_type_hints
 
 import numpy as np
 import torch
@@ -30,7 +31,7 @@ MOST_ROWS = 2**31 - 1  # They are listed as int32.
 _FILES = "growth_state", "row_passes", "split_search", "wave_planning"
 _ROW_THREADS, _HISTOGRAM_THREADS, _SEARCH_THREADS = 256, 1024, 128
 _SHARED_WORDS = 48 * 2**10 // 8  # what a block may have on every GPU
-_TRIES_PER_SPLIT = 2
+_TRIES_PER_SPLIT = 3  # With fewer, the room to speculate runs out, and waves outnumber levels.
 _BYTES_PER_BATCH, _TREES_PER_BATCH = 2**30, 2**10
 
 
@@ -59,61 +60,63 @@ class CudaGrower:
 
     def grow_all(self, tasks: Sequence[Task]) -> list[Grown]:
         """See `TorchGrower.grow_all`."""
-        shape = (
+        shape = _Shape(
             max(len(table.is_category) for table in self._tables),
             max(table.n_bins for table in self._tables) * max(t.growth.cell_words for t in tasks),
             max(task.growth.max_leaves for task in tasks),
         )
-        size = _batch_size(self._n_rows_in_all, *shape)  # The same on all workers.
+        size = shape.batch_size(self._n_rows_in_all)  # The same on all workers.
         batches = (tasks[first : first + size] for first in range(0, len(tasks), size))
-        return [grown for batch in batches for grown in self._grow_batch(batch, *shape)]
+        return [grown for batch in batches for grown in self._grow_batch(batch, shape)]
 
-    def _grow_batch(
-        self, tasks: Sequence[Task], n_columns: int, n_words: int, n_leaves: int
-    ) -> list[Grown]:
-        device, result = self._device, _result_type(n_leaves)
-
-        def allocated(n_bytes: int) -> Tensor:
-            return torch.empty(len(tasks), n_bytes, dtype=torch.uint8, device=device)
-
-        sizes = _workspace(self._n_rows, n_columns, n_words, n_leaves)
-        space, results = (
-            {name: allocated(n) for name, n in sizes.items()},
-            allocated(result.itemsize),
-        )
+    def _grow_batch(self, tasks: Sequence[Task], shape: _Shape) -> list[Grown]:
+        records = np.zeros(len(tasks), program().records["Task"])
+        space = self._allocate(records, shape)
         leaves = [
-            task.raw.new_empty(self._n_rows, dtype=torch.int64) if task.wants_leaves else None
+            torch.empty_like(task.raw, dtype=torch.int64) if task.wants_leaves else None
             for task in tasks
         ]
-        records = np.zeros(len(tasks), program().records["Task"])
-        each = np.arange(len(tasks))
-        for name, part in space.items():
-            records[name] = word_for(part, device) + each * sizes[name]
-        for name in result.names or ():
-            records[name] = (
-                word_for(results, device) + each * result.itemsize + result.fields[name][1]
-            )
-        for record, task, own in zip(records, tasks, leaves, strict=True):
-            self._describe(record, task, own)
-        batch = sent(torch.from_numpy(records.view(np.uint8)), device)
-        shape = len(tasks), int(records["n_groups"].max())
+        for each in zip(records, tasks, leaves, strict=True):
+            self._describe(*each)
+        batch = sent(torch.from_numpy(records.view(np.uint8)), self._device)
+        launch = partial(_launch, batch, len(tasks), int(records["n_groups"].max()))
 
-        _launch("start_trees", batch, *shape)
-        found, n_waves = np.zeros(len(tasks), result), self._n_waves or n_leaves.bit_length()
-        found["progress"]["stop_try"], n_more = 1, 1
-        while not found["progress"]["n_nodes"].all():
-            for _ in range(n_waves if workers.alone() else 1):
-                _launch("partition_rows", batch, *shape)
-                _launch("fill_histograms", batch, *shape)
+        launch("start_trees")
+        found = np.zeros(len(tasks), shape.result_type())
+        found["progress"]["stop_try"] = 1
+        for n_waves in self._waves_between_looks(shape.n_leaves):
+            for _ in range(n_waves):
+                launch("partition_rows")
+                launch("fill_histograms")
                 if not workers.alone():
                     self._add_over_workers(space["histograms"], tasks, found["progress"])
-                _launch("search_splits", batch, *shape)
-                _launch("plan_wave", batch, *shape)
-            found = results.numpy(force=True).view(result)[:, 0]
-            n_waves, n_more = n_more, 2 * n_more
-        _launch("add_trees", batch, *shape)
+                launch("search_splits")
+                launch("plan_wave")
+            found = space["result"].numpy(force=True).view(found.dtype)[:, 0]
+            if found["progress"]["n_nodes"].all():
+                break
+        launch("add_trees")
         self._n_waves = int(found["progress"]["n_waves"].max())
         return list(map(Grown, map(self._tree, found, tasks), leaves))
+
+    def _waves_between_looks(self, n_leaves: int) -> Iterator[int]:
+        """Workers must know which histograms each wave has made. Alone, the host looks ever more
+        seldom, so that even a tree of a hundred levels costs few waits."""
+        if not workers.alone():
+            return repeat(1)
+        return chain([self._n_waves or n_leaves.bit_length() * 3 // 2], count(2))
+
+    def _allocate(self, records: np.ndarray, shape: _Shape) -> dict[str, Tensor]:
+        """Bytes (trees, size) for each part of the workspace, to which it points the records."""
+        space, starts = {}, {}
+        for name, size in shape.sizes(self._n_rows).items():
+            space[name] = torch.empty(len(records), size, dtype=torch.uint8, device=self._device)
+            starts[name] = space[name].data_ptr() + np.arange(len(records), dtype=np.int64) * size
+        result = starts.pop("result")
+        starts |= {name: result + at for name, (_, at) in shape.result_type().fields.items()}
+        for name, addresses in starts.items():
+            records[name] = addresses
+        return space
 
     def _describe(self, record: np.void, task: Task, leaves: Tensor | None) -> None:
         growth = task.growth
@@ -170,13 +173,48 @@ class _Table:
         return sent(torch.from_numpy(values), self._rows.bins.device)
 
 
+class _Shape(NamedTuple):
+    """What a tree's workspace must have room for."""
+
+    n_columns: int
+    n_words: int  # in a histogram
+    n_leaves: int
+
+    def sizes(self, n_rows: int) -> dict[str, int]:
+        """The bytes of the result, and of what these fields of a `Task` record point to."""
+        n_tries, records = _most_tries(self.n_leaves) + 1, program().records
+        return {
+            "lists": 2 * 4 * n_rows,
+            "histograms": 8 * self.n_words * n_tries,
+            "tries": records["Try"].itemsize * n_tries,
+            "nodes": NODE.itemsize * 2 * n_tries,
+            "sides": records["Sides"].itemsize * 2 * n_tries,
+            "splits": records["Split"].itemsize * 2 * self.n_leaves * self.n_columns,
+            "heap": records["Leaf"].itemsize * self.n_leaves,
+            "kept": 8 * 2 * self.n_leaves,
+            "values": 8 * 2 * self.n_leaves,
+            "result": self.result_type().itemsize,
+        }
+
+    def result_type(self) -> Any:
+        records, shape = program().records, (2 * self.n_leaves - 1,)
+        fields = ("tree", NODE, shape), ("tree_sides", records["Sides"], shape)
+        return np.dtype([("progress", records["Progress"]), *fields])
+
+    def n_bytes(self, n_rows: int) -> int:
+        return sum(self.sizes(n_rows).values())
+
+    def batch_size(self, n_rows: int) -> int:
+        return max(1, min(_TREES_PER_BATCH, _BYTES_PER_BATCH // self.n_bytes(n_rows)))
+
+
 def workspace_bytes(n_rows: int, n_columns: int, n_bins: int, n_leaves: int, n_trees: int) -> int:
     """The most that growing a round's trees allocates. `n_bins` is of all columns together."""
-    shapes = [(n_rows, n_columns, n_bins * words, n_leaves) for words in (NARROW, WIDE)]
-    return max(min(n_trees, _batch_size(*shape)) * _bytes_of_a_tree(*shape) for shape in shapes)
+    shapes = [_Shape(n_columns, n_bins * words, n_leaves) for words in (NARROW, WIDE)]
+    return max(min(n_trees, shape.batch_size(n_rows)) * shape.n_bytes(n_rows) for shape in shapes)
 
 
-def _launch(name: str, batch: Tensor, n_trees: int, n_groups: int) -> None:
+def _launch(batch: Tensor, n_trees: int, n_groups: int, name: str) -> None:
     n_threads, blocks_per_processor = {
         "start_trees": (1, 0),
         "partition_rows": (_ROW_THREADS, 8),
@@ -201,34 +239,3 @@ def _groups(first_bin: np.ndarray, cell_words: int) -> np.ndarray:
 
 def _most_tries(n_leaves: int) -> int:
     return _TRIES_PER_SPLIT * (n_leaves - 1)
-
-
-def _workspace(n_rows: int, n_columns: int, n_words: int, n_leaves: int) -> dict[str, int]:
-    """A tree's bytes for each of these fields of `Task`. A histogram has `n_words`."""
-    n_tries, records = _most_tries(n_leaves) + 1, program().records
-    return {
-        "lists": 2 * 4 * n_rows,
-        "histograms": 8 * n_words * n_tries,
-        "tries": records["Try"].itemsize * n_tries,
-        "nodes": NODE.itemsize * 2 * n_tries,
-        "sides": records["Sides"].itemsize * 2 * n_tries,
-        "splits": records["Split"].itemsize * 2 * n_leaves * n_columns,
-        "heap": records["Leaf"].itemsize * n_leaves,
-        "kept": 8 * 2 * n_leaves,
-        "values": 8 * 2 * n_leaves,
-    }
-
-
-def _result_type(n_leaves: int) -> Any:
-    records, shape = program().records, (2 * n_leaves - 1,)
-    fields = ("tree", NODE, shape), ("tree_sides", records["Sides"], shape)
-    return np.dtype([("progress", records["Progress"]), *fields])
-
-
-def _bytes_of_a_tree(n_rows: int, n_columns: int, n_words: int, n_leaves: int) -> int:
-    sizes = _workspace(n_rows, n_columns, n_words, n_leaves)
-    return sum(sizes.values()) + _result_type(n_leaves).itemsize
-
-
-def _batch_size(*shape: int) -> int:
-    return max(1, min(_TREES_PER_BATCH, _BYTES_PER_BATCH // _bytes_of_a_tree(*shape)))

@@ -8,8 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from tabdet.cuda.elementwise import evaluate
 from tabdet.exact import sums
 from tabdet.exact.elementary import power_of_two
+from tabdet.exact.primitives import Values, maximum, where
 from tabdet.exact.scatters import add_at
 from tabdet.exact.transfers import sent
 from tabdet.objectives.base import Objective
@@ -69,13 +71,11 @@ def _quantiles(rows: Rows, n_nodes: int, level: float) -> np.ndarray:
     """
     leaf, weight = rows.leaf, _as_integers(rows.weight)
     residuals = (rows.y[rows.output] - rows.raw[rows.output]).clamp(-1e38, 1e38)
-    bits = residuals.float().view(torch.int32).long()
-    size = (bits & 0x7FFFFFFF) >> 8
-    keys = torch.where(bits < 0, _SIGN - size, _SIGN + size)
+    keys = evaluate(_key, residuals.float().view(torch.int32), dtype=torch.int64)
     found, each = np.zeros(n_nodes, np.int64), np.arange(n_nodes)
     for shift in (16, 8, 0):
         cells = weight.new_zeros(n_nodes * 256)
-        add_at(cells, leaf * 256 + ((keys >> shift) & 255), weight)
+        add_at(cells, evaluate(_cell, leaf, keys, shift, dtype=torch.int64), weight)
         histogram = workers.total(cells).view(n_nodes, 256).numpy(force=True)
         running = histogram.cumsum(1)
         if shift == 16:
@@ -89,6 +89,15 @@ def _quantiles(rows: Rows, n_nodes: int, level: float) -> np.ndarray:
             leaf, weight, keys = leaf[stays], weight[stays], keys[stays]
     sizes = np.where(is_zero, 0, abs(found - _SIGN) << 8).astype(np.int32).view(np.float32)
     return np.where(found < _SIGN, -sizes, sizes).astype(np.float64)
+
+
+def _key(bits: Values) -> Values:
+    size = (bits & 0x7FFFFFFF) >> 8
+    return where(bits < 0, _SIGN - size, _SIGN + size)
+
+
+def _cell(leaf: Values, key: Values, shift: Values) -> Values:
+    return leaf * 256 + ((key >> shift) & 255)
 
 
 def _backtrack(steps: np.ndarray, rows: Rows, objective: Objective, share: float) -> np.ndarray:
@@ -113,9 +122,13 @@ def _by_row(by_node: np.ndarray, leaf: Tensor) -> Tensor:
 
 def _as_integers(values: Tensor) -> Tensor:
     """Quantise to int64, coarsely enough that the sum over all workers is exact in float64."""
-    peak = workers.highest(values.abs()[:, None]).clamp(min=1e-200)
+    peak = workers.highest(values.abs()[:, None])
     bits = sums.sum_bits(workers.count(len(values)))
-    return to_integer(values * power_of_two(bits - sums.exponent_above(peak)))
+    return evaluate(_in_units, values, peak, bits, dtype=torch.int64)
+
+
+def _in_units(values: Values, peak: Values, bits: Values) -> Values:
+    return to_integer(values * power_of_two(bits - sums.exponent_above(maximum(peak, 1e-200))))
 
 
 def _make_monotone(nodes: np.ndarray, steps: np.ndarray, directions: list[float]) -> np.ndarray:

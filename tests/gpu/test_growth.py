@@ -1,5 +1,8 @@
 """The growth kernels: in the simulator against the specification, and what a round costs."""
 
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 import torch
@@ -8,13 +11,13 @@ from hypothesis import strategies as st
 
 import tabdet
 from tabdet.cuda import driver
+from tabdet.parallel import workers
 from tabdet.trees import cuda_grower, cuda_self_test, fixed_point
 from tabdet.trees.booster import Booster
 from tabdet.trees.cuda_grower import CudaGrower
 from tabdet.trees.grower import BinnedRows, Task, TorchGrower
 from tabdet.trees.grower_pool import GrowerPool
-from tabdet.verify import checks
-from tests import cases
+from tests import cases, simulated_cuda
 from tests.pretend_gpu import pretend_gpu
 from tests.trees.test_growth import assert_same_tree, problem
 
@@ -83,7 +86,7 @@ def test_blocks_of_as_many_threads_as_on_a_gpu(gpu):
     assert_same(grow(CudaGrower, problems, "cuda"), grow(GrowerPool, problems))
 
 
-@pytest.mark.parametrize("tries_per_split", [1, 2])
+@pytest.mark.parametrize("tries_per_split", [1, 3])
 def test_trees_with_little_room_to_speculate_or_to_share(tries_per_split, gpu, monkeypatch):
     monkeypatch.setattr(cuda_grower, "_TRIES_PER_SPLIT", tries_per_split)
     monkeypatch.setattr(cuda_grower, "_BYTES_PER_BATCH", 0)
@@ -104,6 +107,48 @@ def test_equal_gains_are_split_in_the_order_of_the_specification(gpu):
     assert len(set(nodes["gain"][nodes["left"] > 0])) < 15
     assert_same(grow(CudaGrower, problems, "cuda"), expected)
     assert_same(grow(TorchGrower, problems), expected)
+
+
+class Threads:
+    """As much of a group of workers as a grower needs."""
+
+    def __init__(self, size):
+        self.parts, self.barrier = {}, threading.Barrier(size, timeout=60)
+
+    def reduce(self, own):
+        self.parts[threading.get_ident()] = own
+        self.barrier.wait()
+        total = torch.stack(list(self.parts.values())).sum(0)
+        self.barrier.wait()
+        return total
+
+
+def test_workers_with_uneven_shares_grow_the_trees_of_one(monkeypatch):
+    def load(source, device):
+        return lambda name, grid, _, words: simulated_cuda.launch(source, name, grid, 2, words)
+
+    monkeypatch.setattr(driver, "load", load)
+    monkeypatch.setattr(driver, "n_processors", lambda device: 2)
+    simulated_cuda.library_of(cuda_grower.program().source)
+    problems = [problem(seed, 3000, 5, 40, 0.3, wide=seed, max_leaves=9) for seed in range(2)]
+    expected, group = grow(TorchGrower, problems)[0], Threads(3)
+
+    def work(own):
+        shares = [
+            (
+                data._replace(bins=data.bins[own], by_column=data.bins[own].T.contiguous()),
+                d[:, own],
+                g,
+            )
+            for data, d, g in problems
+        ]
+        with workers.joined(group):
+            return grow(CudaGrower, shares)[0]
+
+    with ThreadPoolExecutor(3) as pool:
+        for found in pool.map(work, [slice(0), slice(100), slice(100, None)]):
+            for (tree, _), (expected_tree, _) in zip(found, expected, strict=True):
+                assert_same_tree(tree, expected_tree)
 
 
 def test_the_workspace_is_as_large_as_estimated(gpu):
@@ -128,56 +173,71 @@ def test_scales_are_the_same_on_the_device(choice, n_rows, gpu, monkeypatch):
     assert list(fixed_point.choose_each(derivatives.to("cuda").split(1), n_rows, 1.0)) == expected
 
 
-def cost_of_a_round(gpu, monkeypatch, n_classes=0, **settings):
-    """The most of each count over some rounds of 127 leaves, with validation."""
-    X, rounds, step = np.random.default_rng(0).normal(size=(4000, 10)), [], Booster.step
-    y = np.sin(2 * X[:, 0]) + X[:, 1] * X[:, 2] + np.exp(X[:, 3] / 2) + X[:, 4:].sum(1) / 3
+@pytest.fixture
+def rounds(gpu, monkeypatch):
+    """The counts of each round, with its validation."""
+    found, step = [], Booster.step
 
     def counted(self):
         with gpu.counting() as counts:
             step(self)
-        if self.stage == "training":
-            assert all(len(tree.nodes) == 253 for own in self._rounds for tree in own[-1])
-            rounds.append(counts)
+        found.append(counts)
 
     monkeypatch.setattr(Booster, "step", counted)
-    kind = tabdet.BoostClassifier if n_classes else tabdet.BoostRegressor
+    monkeypatch.setattr("tabdet.trees.spread._booster", lambda *arguments: None)
+    return found
+
+
+def fit(n_classes=0, **settings):
+    X = np.random.default_rng(0).normal(size=(4000, 10))
+    y = np.sin(2 * X[:, 0]) + X[:, 1] * X[:, 2] + X[:, 3:].sum(1)
+    X[:, 0] = X[:, 0].round().clip(-3, 3) + 3
     trees = {"n_estimators": 2, "max_leaf_nodes": 127, "min_samples_leaf": 2, "max_bins": 31}
-    trees |= {"l2_regularization": 1e-3, "n_members": 1}
-    model = kind(**cases.models.UNTRIED | trees | settings, device="cuda", verbose=0)
-    model.fit(X, (y + X[:, 9] * 3).argsort().argsort() * n_classes // len(y) if n_classes else y)
-    return rounds[0] | rounds[1]
+    trees |= {"l2_regularization": 1e-3, "n_members": 1, "categorical_features": [0]}
+    kind = tabdet.BoostClassifier if n_classes else tabdet.BoostRegressor
+    model = kind(**cases.TREES | trees | {"device": "cuda"} | settings)
+    return model.fit(X, y.argsort().argsort() * n_classes // len(y) if n_classes else y)
 
 
 @pytest.mark.parametrize(
-    "settings", [{}, {"n_classes": 2}, {"loss": "huber"}, {"loss": "absolute_error"}], ids=str
+    "settings",
+    [{}, {"n_classes": 2}, {"loss": "absolute_error"}, {"n_classes": 3, "n_members": 3}],
+    ids=str,
 )
-def test_what_a_tree_of_127_leaves_costs(settings, gpu, monkeypatch):
-    counts = cost_of_a_round(gpu, monkeypatch, **settings)
-    print(counts)
-    assert counts["launches"] <= 150 and counts["syncs"] <= 15
-    assert not counts["blocking_copies"] and not counts["sorting_scatters"]
-
-
-def test_members_and_classes_share_launches(gpu, monkeypatch):
-    counts = cost_of_a_round(gpu, monkeypatch, n_classes=3, n_members=3)
-    print(counts)
-    assert counts["launches"] <= 150 and counts["syncs"] <= 15 and counts["add_trees"] == 1
-
-
-@pytest.mark.parametrize("name", ["boost-features", "boost-quantile"])
-def test_the_fallback_neither_blocks_on_copies_nor_sorts(name, gpu, monkeypatch):
-    monkeypatch.setenv("TABDET_KERNELS", "torch")
-    step = Booster.step
-
-    def checked(self):
-        with gpu.counting() as counts:
-            step(self)
+def test_what_a_round_of_127_leaves_costs(settings, rounds):
+    """Members and classes share launches, so nine trees meet the target for one."""
+    assert (fit(**settings).module_._tree_sizes() == 253).all() and len(rounds) == 2
+    for counts in rounds:
+        assert counts["launches"] <= 150 and counts["syncs"] <= 15 and counts["add_trees"] == 1
         assert not counts["blocking_copies"] and not counts["sorting_scatters"]
 
-    monkeypatch.setattr(Booster, "step", checked)
-    assert checks.identify(cases.fit(name, device="cuda")) == checks.recorded()[name]
-    assert gpu.counts["launches"] > 1000 and not gpu.counts["apply"] + gpu.counts["plan_wave"]
+
+def test_a_tree_of_a_hundred_levels_waits_seldom(gpu):
+    data, derivatives, growth = problem(0, 101, 1, 256, max_leaves=127, min_rows=1, l2=0.0)
+    data.bins[:, 0] = data.by_column[0] = torch.arange(101) + 1
+    derivatives[0], derivatives[1] = torch.arange(101) % 2 - 0.5, 1
+    task = Task(0, derivatives, torch.ones(101) > 0, growth, torch.zeros(101).double())
+    task = Task(*(each.to("cuda") if torch.is_tensor(each) else each for each in task))
+    grower = CudaGrower([BinnedRows(*(each.to("cuda") for each in data))])
+    with gpu.counting() as counts:
+        ((tree, _),) = grower.grow_all([task])
+    assert tree.nodes["depth"].max() == 99 and counts["syncs"] <= 15
+
+
+@pytest.mark.parametrize(
+    "settings", [{"splitter": "random"}, {"loss": "absolute_error"}, {"n_classes": 3}], ids=str
+)
+def test_the_fallback_shares_waits_and_neither_blocks_on_copies_nor_sorts(
+    settings, rounds, monkeypatch
+):
+    settings = {"max_leaf_nodes": 4, "n_members": 2} | settings
+    expected = fit(**settings, device="cpu").fingerprint_
+    monkeypatch.setenv("TABDET_KERNELS", "torch")
+    assert fit(**settings).fingerprint_ == expected
+    for counts in rounds[2:]:
+        assert counts["launches"] > 150 and not counts["apply"] + counts["plan_wave"]
+        assert counts["waits"] <= (22 if "loss" in settings else 12)
+        assert not counts["blocking_copies"] and not counts["sorting_scatters"]
 
 
 def test_a_device_that_grows_other_trees_is_refused(gpu, monkeypatch):
