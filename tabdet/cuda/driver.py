@@ -14,7 +14,10 @@ Grid = tuple[int, int, int]
 Launch = Callable[[str, Grid, int, np.ndarray], None]
 
 # Without fused multiply-adds, every operation rounds once, as written.
-_OPTIONS = b"--std=c++17", b"--fmad=false", b"--ftz=false", b"--prec-div=true"
+_OPTIONS = (
+    *(b"--fmad=false", b"--ftz=false", b"--prec-div=true", b"--std=c++17"),
+    b"--device-as-default-execution-space",  # or CUDA 12 takes a generic lambda for host code
+)
 
 
 def compiled(source: str, capability: tuple[int, int], form: str = "CUBIN") -> bytes:
