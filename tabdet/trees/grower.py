@@ -90,7 +90,7 @@ class TorchGrower:
         for index, task in enumerate(tasks):
             common: dict[str, Any] = dict.fromkeys(_OWN_FIELDS, 0)
             alike[task.version, task.growth._replace(**common)].append(index)
-        grown = {}
+        grown: dict[int, Grown] = {}
         for (version, growth), indices in alike.items():
             table = self._tables[version]
             n_cells = self._n_rows + growth.max_leaves * len(table.directions) * table.n_bins

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 import torch
 from torch import Tensor
@@ -20,7 +18,7 @@ def find_splits(
     by_category: np.ndarray,
     directions: Tensor,
     growth: Growth,
-    l2: Any,
+    l2: Tensor,
 ) -> np.ndarray:
     """Record each node's best split, and return (nodes, N_BINS): whether a bin goes right.
 

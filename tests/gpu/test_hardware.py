@@ -10,7 +10,7 @@ from tests.training.test_resumption import Counter, Crash, crash
 
 pytestmark = [
     pytest.mark.gpu,
-    pytest.mark.filterwarnings("error:Steps run without", "error:Triton's kernel"),
+    pytest.mark.filterwarnings("error:Steps run without", "error:The kernels for"),
     pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device"),
 ]
 RECORDED = checks.recorded()

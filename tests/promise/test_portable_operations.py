@@ -23,6 +23,7 @@ PORTABLE = set(
     bitwise_left_shift isnan new_ones floor_divide all flip slice_backward select_backward new_full
     """.split()  # noqa: SIM905
 )
+PORTABLE |= {"constant_pad_nd", "index_fill", "masked_fill", "scatter", "take"}
 SUMS = {"sum", "cumsum", "mm", "bmm", "index_add", "scatter_add"}
 
 
@@ -45,6 +46,8 @@ class AnotherDevice(TorchDispatchMode):
             assert isinstance(args[1], torch.Tensor), "CUDA multiplies by a scalar's reciprocal"
         if name == "index_put":
             assert not any(args[3:4]), "accumulation has no fixed order"
+        if name == "scatter":
+            assert args[2].unique().shape == args[2].shape, "either of two writes may win"
         tensors = [leaf for leaf in tree_leaves(args) if isinstance(leaf, torch.Tensor)]
         if name not in SUMS or not tensors[0].is_floating_point():
             return op(*args, **kwargs)

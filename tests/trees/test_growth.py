@@ -17,6 +17,7 @@ from tabdet.trees import growth_rules as rules
 from tabdet.trees.grower import BinnedRows, Task, TorchGrower
 from tabdet.trees.grower_pool import GrowerPool
 from tabdet.trees.histograms import fill_histograms
+from tests import cases
 
 
 def problem(
@@ -210,3 +211,19 @@ def test_columns_are_drawn_evenly():
     for node, row in enumerate(drawn):
         rules.draw_columns(rng.mix(node), growth, row)
     assert (drawn.sum(1) == 2).all() and abs(drawn.mean(0) - 0.4).max() < 0.04
+
+
+def test_plain_torch_grows_small_tables_on_one_thread(monkeypatch):
+    """Its threads would spin at the end of each of many short operations."""
+    seen, grow_all = [], TorchGrower.grow_all
+
+    def watched(self, tasks):
+        seen.append(torch.get_num_threads())
+        return grow_all(self, tasks)
+
+    monkeypatch.setenv("TABDET_KERNELS", "torch")
+    monkeypatch.setattr(TorchGrower, "grow_all", watched)
+    cases.fit("boost-binary", n_estimators=1, n_jobs=2)
+    monkeypatch.setattr("tabdet.trees.booster._ROWS_FOR_TORCH_THREADS", 0)
+    cases.fit("boost-binary", n_estimators=1, n_jobs=2)
+    assert seen == [1, 2]
