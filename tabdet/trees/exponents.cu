@@ -6,7 +6,8 @@ KERNEL(256) count_exponents(const int* values, Int n_lines, Int n_rows, Word* co
     __syncthreads();
     ACROSS_GRID(row, n_rows) atomicAdd(own + (values[line * n_rows + row] >> 23 & 255), 1u);
     __syncthreads();
-    ACROSS_BLOCK(field, 256) if (own[field]) atomicAdd(counts + line * 256 + field, Word(own[field]));
+    ACROSS_BLOCK(field, 256)
+      if (own[field]) atomicAdd(counts + line * 256 + field, Word(own[field]));
     __syncthreads();
   }
 }

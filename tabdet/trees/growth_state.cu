@@ -87,7 +87,7 @@ struct Task {
   Node* nodes;
   Sides* sides;
   Split* splits;  // (the wave's nodes, columns)
-  Leaf* heap;
+  Leaf* heap;  // if shared memory is too small for it
   Int* kept;  // the node at each position of the finished tree
   double* values;
   // The result:
@@ -123,9 +123,11 @@ DEVICE void set_sums(Node& node, Sums sums) {
   node.gradient = sums.gradient, node.hessian = sums.hessian, node.count = sums.count;
 }
 
-DEVICE bool goes_right(const Sides& sides, int bin) { return sides.words[bin >> 5] >> (bin & 31) & 1; }
+DEVICE bool goes_right(const Sides& sides, int bin) {
+  return sides.words[bin >> 5] >> (bin & 31) & 1;
+}
 
-// The root counts as the left child of try 0, whose right child has the rows that are not in the bag.
+// The root counts as the left child of try 0, whose right child has the rows outside the bag.
 DEVICE Int child_of(Int number, bool is_right) { return number ? 2 * number - 1 + is_right : 0; }
 
 DEVICE int* list_at(const Task& task, Int depth) { return task.lists + (depth & 1) * task.n_rows; }

@@ -1,7 +1,7 @@
 // The kernels that pass over rows. A grid's last axis is for trees.
 
 #define CHUNK 2048  // rows that a block partitions at once
-#define LEAST_SHARE 8192  // of a block that fills histograms, as it must then add all their cells up
+#define LEAST_SHARE 8192  // rows for a block that fills histograms, to repay adding up its cells
 
 // Calls `visit(try's number, share)` for the tries that this block works on. `share(n)` is where
 // its part of a try's n rows starts, or with `true` where it stops.
@@ -37,7 +37,8 @@ DEVICE void prepare_wave(const Task& task) {
   ACROSS_GRID(i, 2 * (wave.stop_try - wave.first_try)) {
     const Int number = wave.first_try + i / 2, key = task.nodes[child_of(number, i % 2)].key;
     Split* splits = splits_of(task, number, i % 2);
-    for (Int column = 0, n_wanted = task.growth.n_drawn_columns; column < task.n_columns; column++) {
+    Int n_wanted = task.growth.n_drawn_columns;
+    for (Int column = 0; column < task.n_columns; column++) {
       const bool needs_all = n_wanted == task.n_columns - column;
       const bool drawn = needs_all || lot_of_column(key, column, task.n_columns) < n_wanted;
       splits[column].is_drawn = drawn;

@@ -1,6 +1,7 @@
 // Which nodes are split next, as `_best_first` in `grower.py` has it. A block plans one tree.
 
 #define WORK_OF_A_TRY 256  // in rows: what even an empty one costs
+#define SMALL_HEAP 1024
 
 DEVICE Node new_leaf(Sums sums, int depth, Int key, double lowest, double highest) {
   Node node = {};
@@ -46,8 +47,9 @@ DEVICE void add_children(const Task& task, Node& node, Int index) {
   left = new_leaf(sums, node.depth + 1, draw(node.key, -1), lowest, highest);
   right = new_leaf(minus(sums_of(node), sums), node.depth + 1, draw(node.key, -2), lowest, highest);
   if (const double direction = task.direction[node.column]) {
-    const double middle = 0.0 + bounded_step(sums_of(left), lowest, highest, task.growth).step * 0.5 +
-                          bounded_step(sums_of(right), lowest, highest, task.growth).step * 0.5;
+    double middle = 0.0;
+    middle += bounded_step(sums_of(left), lowest, highest, task.growth).step * 0.5;
+    middle += bounded_step(sums_of(right), lowest, highest, task.growth).step * 0.5;
     (direction < 0 ? right : left).highest = middle;
     (direction > 0 ? right : left).lowest = middle;
   }
@@ -98,6 +100,8 @@ DEVICE Leaf pop(Leaf* heap, int& size) {
 // Grows the tree best leaf first from its root, as far as the gains are known, and tries the splits
 // on the way that are still untried. The tree is finished once no new node needs a search.
 DEVICE void replay(const Task& task) {
+  __shared__ Leaf small_heap[SMALL_HEAP];
+  Leaf* heap = task.growth.max_leaves <= SMALL_HEAP ? small_heap : task.heap;
   Progress wave = *task.progress;
   wave.first_try = wave.stop_try, wave.n_waves++;
   const Int n_wanted = task.growth.max_leaves - 1;
@@ -106,10 +110,10 @@ DEVICE void replay(const Task& task) {
   bool is_finished = true;
   const auto keep = [&](Int position, Int node) {
     task.kept[position] = node, task.tree[position].left = 0;
-    if (task.nodes[node].gain > 0) push(task.heap, size, {task.nodes[node].gain, position});
+    if (task.nodes[node].gain > 0) push(heap, size, {task.nodes[node].gain, position});
   };
   for (keep(0, 0); size && n_splits < n_wanted; n_splits++) {
-    const Int position = pop(task.heap, size).position, node = task.kept[position];
+    const Int position = pop(heap, size).position, node = task.kept[position];
     if (!task.nodes[node].left) {
       // The first untried split is sure to be kept. Room must remain even if all others are wasted.
       if (last_try < 0) last_try = task.most_tries - (n_wanted - n_splits - 1);
@@ -120,7 +124,8 @@ DEVICE void replay(const Task& task) {
       is_finished &= !add_try(task, wave, node, n_splits == n_wanted - 1);
     }
     task.tree[position].left = int(2 * n_splits + 1);
-    for (int side = 0; side < 2; side++) keep(2 * n_splits + 1 + side, task.nodes[node].left + side);
+    keep(2 * n_splits + 1, task.nodes[node].left);
+    keep(2 * n_splits + 2, task.nodes[node].left + 1);
   }
   wave.n_nodes = is_finished ? 2 * n_splits + 1 : 0;
   *task.progress = wave;

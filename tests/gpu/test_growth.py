@@ -94,6 +94,13 @@ def test_trees_with_little_room_to_speculate_or_to_share(tries_per_split, gpu, m
     assert_same(grow(CudaGrower, problems, "cuda"), grow(GrowerPool, problems))
 
 
+def test_more_leaves_than_shared_memory_can_rank(gpu):
+    problems = [problem(0, 6000, 3, 30, max_leaves=1100, min_rows=1, l2=0.0)]
+    found = grow(CudaGrower, problems, "cuda")
+    assert len(found[0][1].tree.nodes) == 2199
+    assert_same(found, grow(TorchGrower, problems))
+
+
 def test_equal_gains_are_split_in_the_order_of_the_specification(gpu):
     data, derivatives, growth = problem(0, 256 * 10, 2, 256, max_leaves=23, l2=0.0)
     data.by_column[:] = torch.arange(256 * 10) // 10
