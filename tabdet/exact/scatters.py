@@ -13,8 +13,8 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor
 
-# torch's switch is one for the whole process.
-_lock = threading.RLock()
+# torch's switch is one for the whole process. Whoever sets or restores it holds this.
+lock = threading.RLock()
 _threads_with_user_code: list[int] = []
 
 
@@ -30,10 +30,12 @@ def in_any_order(target: Tensor) -> Iterator[None]:
     if not target.is_cuda:
         yield
         return
-    with _lock:
+    with lock:
         mode = torch.get_deterministic_debug_mode()
-        if set(_threads_with_user_code) <= {threading.get_ident()}:
-            torch.set_deterministic_debug_mode(0)
+        if not mode or set(_threads_with_user_code) - {threading.get_ident()}:
+            yield
+            return
+        torch.set_deterministic_debug_mode(0)
         try:
             yield
         finally:
@@ -43,10 +45,10 @@ def in_any_order(target: Tensor) -> Iterator[None]:
 @contextmanager
 def running_user_code() -> Iterator[None]:
     """Meanwhile, other threads leave deterministic algorithms on."""
-    with _lock:
+    with lock:
         _threads_with_user_code.append(threading.get_ident())
     try:
         yield
     finally:
-        with _lock:
+        with lock:
             _threads_with_user_code.remove(threading.get_ident())

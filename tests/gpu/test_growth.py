@@ -95,7 +95,7 @@ def test_trees_with_little_room_to_speculate_or_to_share(tries_per_split, gpu, m
 
 
 def test_more_leaves_than_shared_memory_can_rank(gpu):
-    problems = [problem(0, 6000, 3, 30, max_leaves=1100, min_rows=1, l2=0.0)]
+    problems = [problem(0, 6000, 3, 120, max_leaves=1100, min_rows=1, l2=0.0)]
     found = grow(CudaGrower, problems, "cuda")
     assert len(found[0][1].tree.nodes) == 2199
     assert_same(found, grow(TorchGrower, problems))
