@@ -87,6 +87,26 @@ def recording_gradients() -> Iterator[None]:
         yield
 
 
+def backward_without_engine(outputs: Any, gradient: torch.Tensor) -> bool:
+    """`outputs.backward(gradient)`, if they come straight from one `autograd.Function` whose last
+    arguments are the leaves, and these have no hooks or gradients. Says whether that was so."""
+    node = outputs.grad_fn
+    edges = [edge for edge, _ in node.next_functions if edge is not None]
+    leaves: list[Any] = [getattr(edge, "variable", None) for edge in edges]
+    if not isinstance(node, torch.autograd.function.BackwardCFunction) or any(
+        leaf is None
+        or leaf.grad is not None
+        or leaf._backward_hooks
+        or leaf._post_accumulate_grad_hooks
+        for leaf in leaves
+    ):
+        return False
+    with torch.no_grad():
+        for leaf, own in zip(leaves, node.apply(gradient)[-len(leaves) :], strict=True):
+            leaf.grad = own.contiguous()
+    return True
+
+
 def skip_profiler(step: Any) -> Any:
     """Keep torch from wrapping an optimiser's `step`, which costs time at every call."""
     step.hooked = True
@@ -114,9 +134,29 @@ def count_steps_from(trainer: Any, step: int, steps_per_epoch: int) -> None:
     loop.epoch_loop._batches_that_stepped = step
 
 
+def keep_cuda_cache(trainer: Any) -> None:
+    """For a Lightning trainer that loads no checkpoint. It would still empty CUDA's cache, as if it
+    had loaded one, which fails even a fit on the CPU once a GPU is broken."""
+    trainer._checkpoint_connector.resume_end = bool
+
+
 def checks_at_epoch_end(early_stopping: Any) -> bool | None:
     """The argument `check_on_train_epoch_end` of a Lightning `EarlyStopping`."""
     return early_stopping._check_on_train_epoch_end
+
+
+class WithoutCudaGenerators:
+    """For a Lightning `Trainer`, which starts CUDA to save its generators even on the CPU."""
+
+    def _run_stage(self: Any) -> Any:
+        if not self.training or self.strategy.root_device.type == "cuda":
+            return super()._run_stage()  # type: ignore[misc]
+        self.strategy.barrier("run-stage")
+        self.lightning_module.zero_grad()
+        with import_module("lightning.pytorch.utilities.seed").isolate_rng(include_cuda=False):
+            self._run_sanity_check()
+        with torch.autograd.set_detect_anomaly(self._detect_anomaly):
+            return self.fit_loop.run()
 
 
 class WithoutInstantiators:

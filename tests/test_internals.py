@@ -3,6 +3,7 @@
 If an upgrade fails one of these, mend the like-named part of `tabdet/internals.py`.
 """
 
+import inspect
 import re
 import sys
 from datetime import timedelta
@@ -80,6 +81,30 @@ def test_torch_import_torch_compiler():
     assert "torch._dynamo" in sys.modules
 
 
+def test_torch_backward_without_engine():
+    class Product(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, name, constant, a, b):
+            ctx.save_for_backward(a, b)
+            return a * b
+
+        @staticmethod
+        def backward(ctx, gradient):
+            return None, None, *(gradient * each for each in ctx.saved_tensors[::-1])
+
+    a, b = (torch.tensor([value], requires_grad=True) for value in (2.0, 3.0))
+
+    def is_done(outputs):
+        return internals.backward_without_engine(outputs, torch.tensor([5.0]))
+
+    assert not is_done(a * b) and not is_done(Product.apply("", None, a + 1, b))
+    for register in (a.register_hook, a.register_post_accumulate_grad_hook):
+        with register(print):
+            assert not is_done(Product.apply("", None, a, b))
+    assert a.grad is b.grad is None and is_done(Product.apply("", torch.ones(1), a, b))
+    assert (a.grad, b.grad) == (15, 10) and not is_done(Product.apply("", None, a, b))
+
+
 def test_torch_skip_profiler():
     def step(self):
         pass
@@ -113,8 +138,26 @@ def test_lightning_count_steps_from():
     assert module.seen == [(3, 6), (3, 7), (4, 8), (4, 9)]
 
 
+def test_lightning_keep_cuda_cache(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "empty_cache", pytest.fail)
+    module = tabdet.BoostModule("regression", n_estimators=1, validation_fraction=None)
+    data = tabdet.TableDataModule(np.eye(4), np.arange(4.0))
+    tabdet.Trainer(enable_progress_bar=False).fit(module, data)
+    assert module.fitted.n_iter == [1]
+
+
 def test_lightning_checks_at_epoch_end():
     assert internals.checks_at_epoch_end(EarlyStopping("x", check_on_train_epoch_end=True)) is True
+
+
+def test_lightning_without_cuda_generators():
+    """It repeats Lightning's method, so it must take all the steps that this takes."""
+    ours, theirs = (
+        set(re.findall(r"self\.[\w.]+\(|with [\w.]+\(", inspect.getsource(kind._run_stage)))
+        for kind in (internals.WithoutCudaGenerators, pl.Trainer)
+    )
+    others = {"self._evaluation_loop.run(", "self.predict_loop.run(", "with isolate_rng("}
+    assert theirs - ours == others
 
 
 def test_lightning_without_instantiators():

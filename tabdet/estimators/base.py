@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+import copy
 import inspect
 import textwrap
 from collections.abc import Callable
 from dataclasses import dataclass, fields
 from importlib.util import find_spec
-from itertools import chain
 from os import PathLike
 from typing import Any, ClassVar, Self, TypeVar
 
@@ -20,8 +20,10 @@ from torch import Tensor, nn
 from tabdet import model_files
 from tabdet.estimators import placement
 from tabdet.files.file_rows import FileRows
+from tabdet.learning import gpu_memory
 from tabdet.learning.family import Family
 from tabdet.learning.fitted import Fitted, Runtime
+from tabdet.learning.prepare import Recipe
 from tabdet.parallel import threads
 from tabdet.settings import (
     BOOLEAN,
@@ -127,14 +129,31 @@ class TableEstimator(BaseEstimator):
         placement.require(self.device)
         # Lightning takes seconds to import, and only training needs it.
         from tabdet.training.data import TableDataModule
-        from tabdet.training.modules import module_for
-        from tabdet.training.trainer import Trainer
+        from tabdet.training.gpu_errors import is_gpu_failure
 
         extras = {"sample_weight": sample_weight, "groups": groups, "offset": offset}
         data = TableDataModule(X, y, **extras, eval_set=eval_set, sharded=sharded)
-        module = module_for(self._family)(self._task, **self._module_arguments(data))
+        arguments = self._module_arguments(data)
+        device = self._training_device(data.rows.X)
+        if self.device == "auto" and device.type != "cpu":
+            try:
+                with gpu_memory.checked():
+                    return self._train(arguments, copy.copy(data), device)
+            except RuntimeError as error:
+                if not is_gpu_failure(error):
+                    raise
+                placement.warn_of_failure(device, error)
+            placement.release(device)  # Until here, the error held on to that fit's tensors.
+            device = torch.device("cpu")
+        return self._train(arguments, data, device)
+
+    def _train(self, arguments: dict[str, Any], data: Any, device: torch.device) -> Self:
+        from tabdet.training.modules import module_for
+        from tabdet.training.trainer import Trainer
+
+        module = module_for(self._family)(self._task, **arguments)
         module._notes = self._notes
-        devices = placement.local_devices(self._training_device(data.rows.X), self.n_workers)
+        devices = placement.local_devices(device, self.n_workers)
         is_cuda = devices[0].type == "cuda"
         options = {
             "accelerator": devices[0].type,
@@ -261,16 +280,16 @@ class TableEstimator(BaseEstimator):
             return torch.device(self.device)
         # Workers might choose differently, and a user's function may count on the CPU.
         has_workers = self.n_workers > 1 or _WORKER_OPTIONS & set(self._trainer_options)
-        settings = values_of(self._settings).values()
-        listed = (each if isinstance(each, list | tuple) else [each] for each in settings)
-        has_functions = any(map(callable, chain(*listed)))
+        has_functions = Recipe(self._family, self._task, self._settings).has_functions
         if X is None or has_workers or has_functions or not placement.has_gpu():
+            return torch.device("cpu")
+        if not placement.can_start_again(self.callbacks):
             return torch.device("cpu")
         n_rows, n_columns = X.shape() if isinstance(X, FileRows) else open_table(X).shape
         with threads.limited_to(threads.from_n_jobs(self.n_jobs)):
             pays = self._suits_gpu(n_rows, n_columns, threads.available())
         is_native = getattr(self, "arithmetic", None) == "native"
-        return placement.best_gpu(n_rows, n_columns, is_native) if pays else torch.device("cpu")
+        return placement.best_gpu(is_native) if pays else torch.device("cpu")
 
     def _by_column(self, by_input: Tensor, dim: int) -> np.ndarray:
         """With an entry for each column of X along `dim`, which is 0 for an `offset_column`."""

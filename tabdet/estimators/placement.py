@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import re
+import warnings
+from contextlib import suppress
+from typing import Any
 
 import torch
 
 from tabdet import settings
 from tabdet.exact.devices import check_device
 from tabdet.settings import Rule
-
-_BYTES_PER_CELL, _BYTES_PER_ROW = 12, 200  # roughly, with temporaries
 
 DEVICE = Rule(
     lambda value: bool(re.fullmatch(r"auto|cpu|mps|cuda(:\d+)?", str(value))),
@@ -35,18 +37,35 @@ def has_gpu() -> bool:
     return any(is_present(torch.device(kind)) for kind in ("cuda", "mps"))
 
 
-def best_gpu(n_rows: int, n_columns: int, is_native: bool) -> torch.device:
-    """The CPU, if there is none that has room for the table and can give the same model."""
-    if torch.cuda.is_available():
-        device = torch.device("cuda", 0)
-        try:
-            check_device(device)
-            free = torch.cuda.mem_get_info(device)[0]
-        except (ValueError, RuntimeError):  # such as a card that is busy, or too old for torch
-            free = 0
-        needed = n_rows * (n_columns * _BYTES_PER_CELL + _BYTES_PER_ROW)
-        return device if needed < free else torch.device("cpu")
-    return torch.device("mps" if is_native and torch.backends.mps.is_available() else "cpu")
+def can_start_again(callbacks: Any) -> bool:
+    """After a GPU's failure, a user's own callback might recall that run and stop the next."""
+    listed = callbacks if isinstance(callbacks, list | tuple) else [callbacks] * bool(callbacks)
+    places = [type(each).__module__ for each in listed]
+    return all(each.startswith("lightning.") and "lambda" not in each for each in places)
+
+
+def best_gpu(is_native: bool) -> torch.device:
+    """The CPU, if there is none that works and can give the same model."""
+    if not is_present(device := torch.device("cuda", 0)):
+        return torch.device("mps" if is_native and torch.backends.mps.is_available() else "cpu")
+    try:
+        check_device(device)
+        return device
+    except Exception as error:  # such as a driver that is too old, or a card that is busy
+        warn_of_failure(device, error)
+        return torch.device("cpu")
+
+
+def warn_of_failure(device: torch.device, error: Exception) -> None:
+    cause = str(error).strip().partition("\n")[0]  # torch adds lines of advice on debugging.
+    warnings.warn(f"The fit goes on on the CPU, as {device} cannot do it: {cause}", stacklevel=1)
+
+
+def release(device: torch.device) -> None:
+    """The memory of a fit that has failed."""
+    gc.collect()  # A trainer and its module refer to each other.
+    with suppress(RuntimeError):
+        torch.get_device_module(device).empty_cache()
 
 
 def local_devices(device: torch.device, n_workers: int) -> list[torch.device]:

@@ -39,6 +39,10 @@ class Recipe(NamedTuple):
     pretrained: Fitted | None = None
     is_additive: bool = False  # for a blend, whose own settings do not say so
 
+    @property
+    def has_functions(self) -> bool:
+        return _has_functions(list(values_of(self.settings).values()))
+
 
 class Hardware(NamedTuple):
     """Where a fit runs. None of it changes the model."""
@@ -173,6 +177,15 @@ def read_files(recipe: Recipe, files: FileRows) -> tuple[Rows, Any]:
     start, settings = recipe.warm_start or recipe.pretrained, recipe.settings
     rows, codes = files.read(recipe.task, settings, start.encoding.columns if start else None)
     return rows, replace(settings, categorical_features=codes) if codes else settings
+
+
+def _has_functions(value: Any) -> bool:
+    """Also within a blend's candidates."""
+    if hasattr(value, "get_params") and not callable(value):
+        value = value.get_params(deep=False)
+    if isinstance(value, dict | list | tuple):
+        return any(map(_has_functions, value.values() if isinstance(value, dict) else value))
+    return callable(value)
 
 
 def _located(encoding: Encoding, X: Any, settings: Any) -> Any:

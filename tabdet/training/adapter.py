@@ -176,6 +176,9 @@ class LearnerModule(pl.LightningModule):
         rate = getattr(self.settings, "learning_rate", 0.0)
         return _StepCounter([torch.zeros(1)], {"lr": rate, "weight_decay": 0})
 
+    def backward(self, loss: torch.Tensor, *args: Any, **kwargs: Any) -> None:
+        _backward(loss, *args, **kwargs)
+
     def on_train_start(self) -> None:
         if self._is_over:  # as when a finished run is resumed
             internals.count_steps_from(self.trainer, self._main.n_steps, self.steps_per_epoch)
@@ -249,6 +252,8 @@ class LearnerModule(pl.LightningModule):
 
     def _step(self) -> None:
         assert self._fit is not None
+        if self._fit.main is None and isinstance(self._fit.current, GradientLearner):
+            self._fit.current.backward = _backward  # a blend's candidate
         self._fit.step()
         if self._fit.current is not None:
             self._show(self._fit.current)
@@ -297,6 +302,12 @@ class LearnerModule(pl.LightningModule):
                 logger.log_hyperparams(plain)
             except Exception as error:  # Such as a server's limit. It must not cost the model.
                 warnings.warn(f"{type(logger).__name__} lost the settings: {error}", stacklevel=1)
+
+
+def _backward(outputs: torch.Tensor, *args: Any, **kwargs: Any) -> None:
+    """Autograd's engine would start the driver of any GPU, and threads that forbid a fork."""
+    if not (outputs.is_cpu and args and internals.backward_without_engine(outputs, *args)):
+        outputs.backward(*args, **kwargs)
 
 
 class _StepCounter(torch.optim.Optimizer):

@@ -8,7 +8,7 @@ import random
 import threading
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -74,8 +74,8 @@ def restoring_generators() -> Iterator[None]:
         undo.callback(random.setstate, random.getstate())
         undo.callback(np.random.set_state, np.random.get_state())
         undo.callback(torch.set_rng_state, torch.get_rng_state())
-        if torch.cuda.is_initialized():
-            undo.callback(torch.cuda.set_rng_state_all, torch.cuda.get_rng_state_all())
+        if states := _if_cuda_works(torch.cuda.get_rng_state_all):
+            undo.callback(_if_cuda_works, torch.cuda.set_rng_state_all, states)
         yield
 
 
@@ -85,8 +85,15 @@ def seed_generators(seed: int) -> None:
     random.seed(seed)
     np.random.seed(seed)
     torch.default_generator.manual_seed(seed)
-    if torch.cuda.is_initialized():
-        torch.cuda.manual_seed_all(seed)
+    _if_cuda_works(torch.cuda.manual_seed_all, seed)
+
+
+def _if_cuda_works(function: Callable[..., T], *arguments: Any) -> T | None:
+    """A fit on the CPU must neither start CUDA, nor fail because a GPU has."""
+    with suppress(RuntimeError):
+        if torch.cuda.is_initialized():
+            return function(*arguments)
+    return None
 
 
 def _restore_later(undo: ExitStack, *variables: str) -> None:

@@ -18,8 +18,9 @@ from lightning.pytorch.plugins.environments import LightningEnvironment
 from lightning.pytorch.strategies import ParallelStrategy
 from lightning.pytorch.utilities.exceptions import SIGTERMException
 
-from tabdet import progress
+from tabdet import internals, progress
 from tabdet.exact.devices import check_device
+from tabdet.exact.scatters import running_user_code
 from tabdet.learning.prepare import Hardware
 from tabdet.parallel import threads, workers
 from tabdet.parallel.process_group import ProcessGroup
@@ -28,6 +29,7 @@ from tabdet.training import global_state
 from tabdet.training.adapter import LearnerModule
 from tabdet.training.checkpoint import Checkpoints
 from tabdet.training.data import TableDataModule
+from tabdet.training.gpu_errors import is_gpu_failure, raising_first_error
 from tabdet.training.progress import OneBar, announcing_compilation
 from tabdet.training.signals import Signals, restoring_handlers
 from tabdet.training.strategy import Workers, check_same_arguments, with_strategy
@@ -43,7 +45,7 @@ DEFAULTS: dict[str, Any] = {
 _AVERAGING_CALLBACKS = {"StochasticWeightAveraging", "WeightAveraging"}
 
 
-class Trainer(pl.Trainer):
+class Trainer(internals.WithoutCudaGenerators, pl.Trainer):
     """A Lightning `Trainer` that is deterministic and quiet, and leaves the process as it was.
 
     It takes all of Lightning's arguments, but by default runs on the CPU and writes no file.
@@ -67,7 +69,7 @@ class Trainer(pl.Trainer):
     ) -> None:
         given = arguments.pop("callbacks", None) or []
         callbacks = [given] if isinstance(given, pl.Callback) else list(given)
-        self._runs_user_code, self._seed = bool(callbacks), seed
+        self._has_callbacks, self._seed = bool(callbacks), seed
         self._n_threads = threads.from_n_jobs(n_jobs)
         has_bar = any(isinstance(callback, ProgressBar) for callback in callbacks)
         arguments["enable_progress_bar"] = has_bar or arguments.get("enable_progress_bar", True)
@@ -92,7 +94,8 @@ class Trainer(pl.Trainer):
         if isinstance(model, LearnerModule):
             self._refuse_what_changes_bits(model, kwargs.get("ckpt_path"))
             check_device(self.strategy.root_device)
-            if not self._runs_user_code and not self.loggers:
+            internals.keep_cuda_cache(self)
+            if not self._has_callbacks and not self.loggers:
                 self.limit_val_batches = 0  # That loop only reports, and nobody listens.
             for stopper in self.early_stopping_callbacks:  # It must not recall an earlier fit.
                 best = torch.tensor(torch.inf if stopper.mode == "min" else -torch.inf)
@@ -110,8 +113,9 @@ class Trainer(pl.Trainer):
         is_a_shard = getattr(data, "sharded", False) and os.environ.get("WORLD_SIZE", "1") != "1"
         if is_a_shard and not isinstance(self.strategy, Workers):
             raise ValueError("sharded=True needs n_workers, or devices, to count all processes.")
-        with self._running(model) as n_threads, workers.joined(None), ExitStack() as scope:
-            group = None
+        with raising_first_error(), ExitStack() as scope:
+            n_threads, group = scope.enter_context(self._running(model)), None
+            scope.enter_context(workers.joined(None))
             if isinstance(self.strategy, Workers):
                 group, share = scope.enter_context(self._in_group(model, data, n_threads))
                 args, kwargs = (), {"datamodule": share}
@@ -138,9 +142,15 @@ class Trainer(pl.Trainer):
         with module._signals.handled():
             try:
                 yield
-            except BaseException:
-                if checkpoints is not None:
-                    checkpoints.after_error()
+            except BaseException as error:
+                try:
+                    if checkpoints is not None:
+                        checkpoints.after_error()
+                finally:
+                    if is_gpu_failure(
+                        error
+                    ):  # A signal that waited must stop a fit on the CPU too.
+                        module._signals.between_steps()
                 raise
             finally:
                 module._hardware = Hardware()
@@ -166,6 +176,8 @@ class Trainer(pl.Trainer):
     def _running(self, model: pl.LightningModule) -> Iterator[int]:
         """Gives the number of threads."""
         with ExitStack() as scope:
+            if self._runs_user_code(model):
+                scope.enter_context(running_user_code())
             torch_threads = scope.enter_context(global_state.quiet_and_deterministic())
             n_local = getattr(self.strategy, "n_local_workers", 1)
             n_threads = self._n_threads or max(1, threads.available(torch_threads) // n_local)
@@ -183,10 +195,16 @@ class Trainer(pl.Trainer):
                 scope.enter_context(progress.shown_by(self.progress_bar_callback.show))
             scope.enter_context(torch.inference_mode(False))
             scope.enter_context(torch.enable_grad())
-            if self._runs_user_code or not isinstance(model, LearnerModule):
+            if self._has_callbacks or not isinstance(model, LearnerModule):
                 scope.enter_context(global_state.restoring_generators())
                 global_state.seed_generators(self._seed % 2**32)
             yield n_threads
+
+    def _runs_user_code(self, model: Any) -> bool:
+        is_ours = isinstance(model, LearnerModule) and model.__module__.startswith("tabdet.")
+        return (
+            self._has_callbacks or bool(self.loggers) or not is_ours or model._recipe.has_functions
+        )
 
     def _refuse_what_changes_bits(self, model: LearnerModule, checkpoint: Any) -> None:
         """Lightning itself refuses gradient clipping and accumulation for these modules."""
