@@ -16,9 +16,8 @@ test: $(VENV)/installed
 	$(BIN)/python -m pytest -n 2 --dist loadgroup
 
 gpu: $(VENV)/installed
-	$(BIN)/tabdet verify --device cuda
-	$(BIN)/python -m pytest -m gpu
-	$(BIN)/python benchmarks/speed.py --device cuda --only boost tabnet --repeats 1
+	-$(BIN)/python -m pip install --quiet xgboost pytorch-tabnet
+	$(BIN)/python -m tabdet.verify.report --tests
 
 web: $(VENV)/installed
 	npm install --silent --prefix $(VENV) onnxruntime-web

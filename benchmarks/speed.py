@@ -19,11 +19,11 @@ import itself
 import numpy as np
 import serving
 import text
-import workloads
 from measuring import Row, Run, measure, show
-from workloads import Fit, Workload
 
 import tabdet
+from tabdet.verify import workloads
+from tabdet.verify.workloads import Fit, Workload
 
 OURS = "tabdet"
 TEST_ROWS = 100_000

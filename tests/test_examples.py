@@ -6,18 +6,22 @@ import runpy
 import shlex
 import shutil
 import sys
+import tomllib
 from pathlib import Path
 from unittest import mock
 
 import nbclient
 import nbformat
 import pytest
+from IPython.core.inputtransformer2 import TransformerManager
 
 import tabdet
 from tabdet.cli.main import main
 from tests.processes import ROOT, run_python
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("one_thread")]
+
+NOTEBOOKS = sorted(ROOT.glob("notebooks/*.ipynb"))
 
 
 @pytest.fixture
@@ -114,7 +118,48 @@ def test_commands_in_the_manual(example, tmp_path):
         assert main(shlex.split(line + " --trainer.max_epochs 2" * bool(is_long))) == 0, line
 
 
-@pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.stem)
+@pytest.fixture
+def install(tmp_path, monkeypatch):
+    """Runs the notebooks' install cell beside a clone, and gives what it asks of pip."""
+    (cell,) = {nbformat.read(path, 4).cells[2].source for path in NOTEBOOKS}
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", [str(tmp_path)])
+    Path("tabdet/tabdet").mkdir(parents=True)
+
+    def run(source):
+        names, shell = {}, mock.Mock()
+        code = TransformerManager().transform_cell(cell.replace('= ""', f"= {source!r}"))
+        exec(code, {"get_ipython": lambda: shell}, names)
+        calls = [" ".join(call.args) for call in shell.run_line_magic.call_args_list]
+        return [shlex.split(call.replace("$SOURCE", names["SOURCE"])) for call in calls]
+
+    return run
+
+
+def test_notebooks_install_a_path_or_a_url_and_never_a_name(install, tmp_path, monkeypatch):
+    pip, url = ["pip", "install", "--quiet"], "git+https://example.org/tabdet.git"
+    assert install("tabdet") == [[*pip, (tmp_path / "tabdet").as_uri()]]
+    assert install(url) == [[*pip, url]]
+    (upload := tmp_path / "tabdet (1).zip").touch()
+    colab = mock.Mock(**{"files.upload.return_value": {upload.name: b""}})
+    monkeypatch.setitem(sys.modules, "google.colab", colab)
+    assert install("") == [[*pip, upload.as_uri()]]
+    shutil.rmtree("tabdet")
+    with pytest.raises(FileNotFoundError, match="tabdet"):
+        install("tabdet")
+
+
+@pytest.mark.parametrize("is_ours", [True, False])
+def test_notebooks_install_unless_this_very_project_is_there(is_ours, install):
+    command = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]["scripts"]
+    (record := Path("tabdet-9.dist-info")).mkdir()
+    (record / "METADATA").write_text("Name: tabdet\n")
+    target = command["tabdet"] if is_ours else "tabdet:main"
+    (record / "entry_points.txt").write_text(f"[console_scripts]\ntabdet = {target}\n")
+    assert len(install("tabdet")) == (not is_ours)
+
+
+@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
 def test_notebook(path, tmp_path, monkeypatch):
     def n_plots(notebook):
         outputs = [each for cell in notebook.cells for each in cell.get("outputs", [])]

@@ -12,8 +12,12 @@ from typing import Any
 import torch
 
 from tabdet import settings
+from tabdet.cuda import elementwise
 from tabdet.exact.devices import check_device
 from tabdet.settings import Rule
+
+# By subject: whether those kernels run on a device.
+KERNELS = {"formulas": elementwise.runs_on}
 
 DEVICE = Rule(
     lambda value: bool(re.fullmatch(r"auto|cpu|mps|cuda(:\d+)?", str(value))),
@@ -50,6 +54,8 @@ def best_gpu(is_native: bool) -> torch.device:
         return torch.device("mps" if is_native and torch.backends.mps.is_available() else "cpu")
     try:
         check_device(device)
+        if not all(runs_on(device) for runs_on in KERNELS.values()):
+            raise RuntimeError("It would be slow without tabdet's CUDA kernels.")
         return device
     except Exception as error:  # such as a driver that is too old, or a card that is busy
         warn_of_failure(device, error)
