@@ -17,7 +17,7 @@ from tabdet.blend.candidates import OF_THE_BLEND, Candidate
 from tabdet.blend.model import Blend
 from tabdet.blend.pretraining import pretrain
 from tabdet.blend.selection import Selection, Trained
-from tabdet.learning import warm_start
+from tabdet.learning import gpu_memory, row_memory, warm_start
 from tabdet.learning.ensemble_learner import MAIN_STAGE
 from tabdet.learning.family import Family
 from tabdet.learning.finalize import finalize
@@ -51,7 +51,16 @@ def build_learner(setup: Setup) -> Stages[Selection]:
         with _blaming(each):
             trained.append((yield from _labelled(_train(each, own, earlier), label)))
     resolved = replace(settings, estimators=[each.entry for each in trained])
+    estimate = partial(_to_weigh_on_gpu, setup, trained, len(problem.start))
+    gpu_memory.require_room(estimate, "Weighing the candidates", setup.hardware.device)
     return Selection(problem, resolved, trained, setup.hardware.device)
+
+
+def _to_weigh_on_gpu(setup: Setup, trained: list[Trained], n_outputs: int) -> int:
+    """Bytes. The held-out scores are scaled, and paired."""
+    held_out = sum(raw.nbytes for each in trained for raw in each.held_out)
+    watching = row_memory.for_watching(setup.data, n_outputs)
+    return 2 * (held_out + watching) + row_memory.while_scoring_on_gpu(setup.data, n_outputs)
 
 
 def _setup_of(candidate: Candidate, blend: Setup, loss: Any) -> Setup:

@@ -15,9 +15,10 @@ from tabdet import settings
 from tabdet.cuda import elementwise
 from tabdet.exact.devices import check_device
 from tabdet.settings import Rule
+from tabdet.trees import cuda_self_test
 
 # By subject: whether those kernels run on a device.
-KERNELS = {"formulas": elementwise.runs_on}
+KERNELS = {"formulas": elementwise.runs_on, "trees": cuda_self_test.runs_on}
 
 DEVICE = Rule(
     lambda value: bool(re.fullmatch(r"auto|cpu|mps|cuda(:\d+)?", str(value))),

@@ -8,6 +8,7 @@ from contextvars import ContextVar
 
 import torch
 
+_RESERVE = 2**28  # for libraries, the allocator's rounding, and chunks of a fixed size
 _is_checked = ContextVar("is_checked", default=False)
 
 
@@ -26,7 +27,7 @@ def require_room(estimate: Callable[[], int], purpose: str, device: torch.device
     if device.type != "cuda" or not _is_checked.get():
         return
     cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
-    n_bytes, free = estimate(), torch.cuda.mem_get_info(device)[0] + cached
+    n_bytes, free = estimate() + _RESERVE, torch.cuda.mem_get_info(device)[0] + cached
     if n_bytes > free:
         raise torch.OutOfMemoryError(
             f"{purpose} would take {n_bytes / 1e9:,.1f} GB, but {free / 1e9:,.1f} GB are free."

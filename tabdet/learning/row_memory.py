@@ -25,9 +25,18 @@ def while_training(setup: Setup, n_scores: int) -> int:
 
 def for_watching(data: Data, n_scores: int) -> int:
     """Each member keeps `n_scores` for a watched row, from its latest and its best state."""
-    n_targets, n_later = data.table.target.shape[1], sum(map(len, data.eval_sets.values()))
-    n_watched = min(len(data.table), WATCHED_TRAINING_ROWS) + _n_valid(data) + n_later
-    return data.n_members * n_watched * 16 * (1 + n_targets + n_scores)
+    return data.n_members * n_watched(data) * 16 * (1 + data.table.target.shape[1] + n_scores)
+
+
+def n_watched(data: Data) -> int:
+    """By one member."""
+    n_later = sum(map(len, data.eval_sets.values()))
+    return min(len(data.table), WATCHED_TRAINING_ROWS) + _n_valid(data) + n_later
+
+
+def while_scoring_on_gpu(data: Data, n_scores: int) -> int:
+    """What plain torch adds for a moment, for one member's predictions and metrics."""
+    return n_watched(data) * (128 + 96 * n_scores)
 
 
 def while_shuffling(setup: Setup) -> int:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 from tabdet.exact.compiler import use_kernels
-from tabdet.learning import row_memory
+from tabdet.learning import gpu_memory, row_memory
+from tabdet.learning.member_rows import rows_per_chunk
 from tabdet.learning.prepare import Setup
 from tabdet.memory import require_memory
 from tabdet.tabnet import kernel_pass
@@ -13,6 +15,7 @@ from tabdet.tabnet.program import Program
 from tabdet.tabnet.trainable import ROWS_FOR_IMPORTANCES
 
 _SMALL_ARRAYS = 12 * 2**20  # chunks of rows, and what the allocator holds back
+_WEIGHTS_ON_GPU, _TAPES = 22, 5  # copies for a member, with the temporaries
 
 
 def require_room(setup: Setup, settings: Any, n_outputs: int) -> None:
@@ -28,6 +31,8 @@ def require_room(setup: Setup, settings: Any, n_outputs: int) -> None:
         f"Training {networks} on {len(data.table):,} rows",
         f"{advice}, a smaller batch_size, or fewer rows or classes.",
     )
+    estimate = partial(_peak_on_gpu, setup, settings, program, n_outputs)
+    gpu_memory.require_room(estimate, f"Training {networks}", setup.hardware.device)
 
 
 def _for_weights(setup: Setup, settings: Any, program: Program) -> int:
@@ -59,3 +64,25 @@ def _peak(setup: Setup, settings: Any, program: Program, n_outputs: int) -> int:
     other = max(importances, row_memory.while_shuffling(setup), end)
     passing = max(step, other) + min(step, other) // 2  # Not all that is freed can be used again.
     return _for_weights(setup, settings, program) + rows + passing + _SMALL_ARRAYS
+
+
+def _peak_on_gpu(setup: Setup, settings: Any, program: Program, n_outputs: int) -> int:
+    """All members' tapes of values and of gradients are there at once: for a CUDA graph, and for
+    the plain pass that checks it."""
+    data, pretrains = setup.data, setup.recipe.task is None
+    n_rows, n_columns = sum(map(len, data.tables)), data.table.values.shape[1]
+    n_members, size = len(data.folds), min(int(settings.batch_size), len(data.table))
+    tables = n_rows * n_columns * max(getattr(own.values, "itemsize", 8) for own in data.tables)
+    tables += tables * bool(data.eval_sets) + sum(own.nbytes for own in data.added.by_member)
+    rows = n_rows * (24 + 8 * data.table.target.shape[1] + 8 * pretrains + 34 * n_members)
+    weights = 8 * program.n_weights * (_WEIGHTS_ON_GPU * n_members + 4)
+    n_slots = program.n_slots * (1 if settings.arithmetic == "native" else _TAPES)
+    step = 8 * n_members * size * (n_slots + 8 * n_columns + 10 * n_outputs)
+    passing = sum(
+        24 * width * min(row_memory.n_watched(data), rows_per_chunk(width, setup.hardware.device))
+        for width in (n_columns + n_outputs, program.n_slots)
+    )
+    n_scores = 1 if pretrains else n_outputs
+    held = tables + rows + row_memory.for_watching(data, n_scores) + weights + step
+    scoring = row_memory.while_scoring_on_gpu(data, n_scores)
+    return held + max(passing, scoring, row_memory.while_shuffling(setup))

@@ -147,9 +147,7 @@ class Trainer(internals.WithoutCudaGenerators, pl.Trainer):
                     if checkpoints is not None:
                         checkpoints.after_error()
                 finally:
-                    if is_gpu_failure(
-                        error
-                    ):  # A signal that waited must stop a fit on the CPU too.
+                    if is_gpu_failure(error):  # The CPU must not take over in spite of a signal.
                         module._signals.between_steps()
                 raise
             finally:
@@ -202,9 +200,8 @@ class Trainer(internals.WithoutCudaGenerators, pl.Trainer):
 
     def _runs_user_code(self, model: Any) -> bool:
         is_ours = isinstance(model, LearnerModule) and model.__module__.startswith("tabdet.")
-        return (
-            self._has_callbacks or bool(self.loggers) or not is_ours or model._recipe.has_functions
-        )
+        is_watched = self._has_callbacks or bool(self.loggers)
+        return is_watched or not is_ours or model._recipe.has_functions
 
     def _refuse_what_changes_bits(self, model: LearnerModule, checkpoint: Any) -> None:
         """Lightning itself refuses gradient clipping and accumulation for these modules."""

@@ -2,10 +2,9 @@
 
 import numpy as np
 import pytest
-import torch
+from lightning.pytorch.accelerators import CUDAAccelerator
 
 import tabdet
-from tabdet.exact import devices
 from tabdet.trees import settings as tree_settings
 from tabdet.verify import checks
 from tests import cases
@@ -26,20 +25,32 @@ def test_auto_takes_the_gpu_for_large_tables_and_says_so(gpu, monkeypatch, capsy
     assert "Boosting on cuda:0" in capsys.readouterr().err
     cases.fit("boost-own-loss", verbose=1)
     assert "Boosting on cpu" in capsys.readouterr().err
-    devices.check_device.cache_clear()
-    monkeypatch.setattr(devices, "differing", lambda run: ["matmul"])
-    cases.fit("boost-binary", verbose=1)
-    assert "Boosting on cpu" in capsys.readouterr().err
 
 
+def raising(error):
+    def fail(*_):
+        raise error
+
+    return fail
+
+
+@pytest.mark.filterwarnings("ignore:The kernels for")
 @pytest.mark.parametrize(
-    "free", [lambda device: (1000, 2**30), lambda device: torch.ones(2).view(3)]
+    ("name", "fault", "cause"),
+    [
+        ("tabdet.exact.devices.differing", raising(RuntimeError("an old driver")), "an old driver"),
+        ("tabdet.exact.devices.differing", lambda run: ["matmul"], "CPU's bits for matmul"),
+        ("tabdet.cuda.driver.load", raising(ImportError()), "without tabdet's CUDA kernels"),
+        ("tabdet.cuda.driver.load", lambda *_: lambda *_: None, "CPU's bits in the kernels"),
+        ("tabdet.trees.cuda_grower._launch", raising(OSError()), "without tabdet's CUDA kernels"),
+    ],
 )
-def test_auto_leaves_a_full_or_failing_gpu_alone(free, gpu, monkeypatch, capsys):
+def test_auto_needs_a_driver_the_right_bits_and_the_kernels(name, fault, cause, gpu, monkeypatch):
     monkeypatch.setattr("tabdet.estimators.boost.suits_gpu", lambda *sizes: True)
-    monkeypatch.setattr(torch.cuda, "mem_get_info", free)
-    cases.fit("boost-binary", verbose=1)
-    assert "Boosting on cpu" in capsys.readouterr().err
+    monkeypatch.setattr(name, fault)
+    monkeypatch.setattr(CUDAAccelerator, "setup_device", lambda *_: pytest.fail("on the GPU"))
+    with pytest.warns(UserWarning, match=f"goes on on the CPU.*{cause}"):
+        assert checks.identify(cases.fit("boost-binary")) == RECORDED["boost-binary"]
 
 
 def test_what_counts_as_large():

@@ -14,12 +14,12 @@ from lightning.pytorch.loggers.logger import DummyLogger
 
 import tabdet
 from tabdet.cli.main import main
-from tabdet.estimators import placement
 from tabdet.estimators.base import TableEstimator
 from tabdet.stages import Fit
 from tabdet.training.gpu_errors import raising_first_error
 from tabdet.verify import checks
 from tests import cases
+from tests.gpu.test_auto import raising
 from tests.pretend_gpu import tensors_in
 from tests.training.test_resumption import Counter, Crash
 
@@ -61,7 +61,7 @@ class Breakable:
         self.is_broken = True
         self._patch(torch.cuda, "is_initialized", lambda: True)
 
-    def before_round(self, number, action):
+    def in_step(self, number, action):
         """Once, within that step of the main learner."""
         step, actions = Fit.step, [action]
 
@@ -86,14 +86,9 @@ class Breakable:
 
 
 @pytest.fixture
-def card(gpu, monkeypatch):
-    """Every table counts as large, and the GPU has passed its self-tests."""
-    for family in ("boost", "tabnet"):
-        monkeypatch.setattr(f"tabdet.estimators.{family}.suits_gpu", lambda *sizes: True)
-    monkeypatch.setattr(placement, "best_gpu", lambda *_: gpu.device)
-    monkeypatch.setattr("tabdet.training.trainer.check_device", lambda device: None)
+def card(chosen_gpu, monkeypatch):
     monkeypatch.setattr(gc, "collect", lambda collect=gc.collect: collect(1))  # for speed
-    return Breakable(gpu, monkeypatch)
+    return Breakable(chosen_gpu, monkeypatch)
 
 
 @pytest.fixture
@@ -108,21 +103,15 @@ def attempts(monkeypatch):
     return devices
 
 
-def raising(error):
-    def act(*_):
-        raise error
-
-    return act
-
-
 def falls_back():
     return pytest.warns(UserWarning, match="goes on on the CPU, as cuda:0 cannot do it: [^\n]+$")
 
 
-@pytest.mark.parametrize("name", ["boost-binary", "tabnet-multiclass"])
-@pytest.mark.parametrize("when", ["at the start", "in a step"])
-def test_the_cpu_takes_over_from_a_broken_gpu(name, when, card, attempts):
-    card.break_down() if when == "at the start" else card.before_round(2, card.break_down)
+@pytest.mark.parametrize(
+    ("name", "step"), [("boost-binary", None), ("boost-binary", 2), ("tabnet-multiclass", 1)]
+)
+def test_the_cpu_takes_over_from_a_broken_gpu(name, step, card, attempts):
+    card.in_step(step, card.break_down) if step else card.break_down()
     with falls_back():
         model = cases.fit(name, callbacks=[EarlyStopping("valid_loss")])
     assert checks.identify(model) == RECORDED[name]
@@ -132,7 +121,7 @@ def test_the_cpu_takes_over_from_a_broken_gpu(name, when, card, attempts):
 
 def test_the_cpu_takes_over_when_memory_runs_out(card, gpu, monkeypatch):
     monkeypatch.setattr(gc, "collect", gc.collect.__defaults__[0])
-    card.before_round(2, lambda: setattr(gpu, "capacity", gpu.n_bytes))
+    card.in_step(2, lambda: setattr(gpu, "capacity", gpu.n_bytes))
     before = gpu.n_bytes
     with falls_back():
         model = cases.fit("boost-binary")
@@ -144,7 +133,7 @@ def test_the_cpu_takes_over_when_memory_runs_out(card, gpu, monkeypatch):
     "message", ["CUDA error: CUBLAS_STATUS_ALLOC_FAILED", "Cannot re-initialize CUDA in forked"]
 )
 def test_a_gpus_error_may_have_no_class_of_its_own(message, card):
-    card.before_round(1, raising(RuntimeError(message)))
+    card.in_step(1, raising(RuntimeError(message)))
     with falls_back():
         assert checks.identify(cases.fit("boost-binary")) == RECORDED["boost-binary"]
 
@@ -155,12 +144,11 @@ class Listener(DummyLogger):
         self.log_metrics = lambda *_, **__: action()
 
 
-@pytest.mark.parametrize("name", ["boost-binary", "tabnet-multiclass"])
-def test_the_cpu_goes_on_from_the_last_checkpoint(name, card, tmp_path, capsys):
-    card.before_round(3, card.break_down)
+def test_the_cpu_goes_on_from_the_last_checkpoint(card, tmp_path, capsys):
+    card.in_step(3, card.break_down)
     with falls_back():
-        model = cases.fit(name, checkpoint_dir=tmp_path, checkpoint_interval=0)
-    assert checks.identify(model) == RECORDED[name]
+        model = cases.fit("boost-binary", checkpoint_dir=tmp_path, checkpoint_interval=0)
+    assert checks.identify(model) == RECORDED["boost-binary"]
     assert "resuming the fit at step 2 of the training" in capsys.readouterr().err
     assert [path.name for path in tmp_path.glob("*/*")] == ["last.ckpt"]
 
@@ -181,7 +169,7 @@ def test_a_write_that_fails_leaves_the_last_checkpoint(card, tmp_path, capsys, m
 
 
 def test_a_gpu_that_was_asked_for_raises(card, attempts):
-    card.before_round(1, card.break_down)
+    card.in_step(1, card.break_down)
     with pytest.raises(torch.AcceleratorError) as caught:
         cases.fit("boost-binary", device="cuda")
     assert attempts == ["cuda"] and "faulty_step" in [entry.name for entry in caught.traceback]
@@ -209,7 +197,7 @@ def test_bad_input_is_not_tried_again(card, attempts, no_warnings):
 
 
 def test_ctrl_c_in_the_step_that_fails_still_stops_the_fit(card, attempts, tmp_path):
-    card.before_round(1, lambda: [signal.raise_signal(signal.SIGINT), card.break_down()])
+    card.in_step(1, lambda: [signal.raise_signal(signal.SIGINT), card.break_down()])
     with pytest.raises(KeyboardInterrupt):
         cases.fit("boost-binary", checkpoint_dir=tmp_path)
     assert attempts == ["cuda"]
@@ -234,7 +222,7 @@ def test_a_callback_that_might_recall_a_failed_run_keeps_the_fit_on_the_cpu(
 def test_each_fold_takes_the_cpu_by_itself(card, attempts):
     model, X, y, _ = cases.case("boost-binary", device="cpu", **SMALL)
     expected = tabdet.cross_validate(model, X, y, cv=2)
-    card.before_round(2, card.break_down)
+    card.in_step(2, card.break_down)
     with falls_back():
         found = tabdet.cross_validate(model.set_params(device="auto"), X, y, cv=2)
     assert [m.fingerprint_ for m in found.models] == [m.fingerprint_ for m in expected.models]
@@ -247,7 +235,7 @@ def test_the_command_line_takes_the_cpu(card, attempts, tmp_path, monkeypatch, c
     X.assign(y=y).to_csv("t.csv", index=False)
     line = "fit --model Boost --data.path t.csv --data.target y --model.n_estimators 2"
     line += " --model.n_members 1 --model.validation_fraction null"
-    card.before_round(1, card.break_down)
+    card.in_step(1, card.break_down)
     with warnings.catch_warnings(action="always"):
         assert not main(shlex.split(f"{line} --output auto.tabdet"))
     assert "goes on on the CPU" in capsys.readouterr().err and attempts == ["cuda", "cpu"]

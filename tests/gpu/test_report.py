@@ -94,7 +94,7 @@ def test_every_failure_is_told(tiny, monkeypatch, capsys):
     answering(monkeypatch, 1, "FAILED tests/a.py::test_b - Error\n1 failed in 1s\n")
     assert report.main(["--tests"]) == 1
     found, error = printed(capsys), "stopped at RuntimeError: CUDA error: unknown"
-    assert re.match("FAILED: they did not run; warning: .*unknown", found["kernels: trees"])
+    assert re.match("FAILED: they did not run; warning: .*unknown", found["kernels: formulas"])
     assert found["reference bits"] == (
         f"FAILED: 1 of 3 checks are the same; rounding differs; exp {error}"
     )
