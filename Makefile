@@ -15,8 +15,9 @@ quick: $(VENV)/installed
 test: $(VENV)/installed
 	$(BIN)/python -m pytest -n 2 --dist loadgroup
 
+# The peers are optional. XGBoost's own NCCL could overwrite torch's.
 gpu: $(VENV)/installed
-	-$(BIN)/python -m pip install --quiet xgboost pytorch-tabnet
+	-$(BIN)/python -m pip install --quiet --no-deps xgboost pytorch-tabnet
 	$(BIN)/python -m tabdet.verify.report --tests
 
 web: $(VENV)/installed

@@ -172,3 +172,4 @@ def test_notebook(path, tmp_path, monkeypatch):
     assert '"stderr"' not in path.read_text("utf-8"), "kept warnings show a machine's paths"
     nbclient.NotebookClient(notebook, resources={"metadata": {"path": tmp_path}}).execute()
     assert n_plots(notebook) == n_kept > 0
+    assert ("tabdet's GPU report" in str(notebook.cells[-1])) == (path.stem == "cpu_and_gpu")

@@ -154,8 +154,8 @@ def _race(work: Workload, device: str) -> str:
         return model, time.perf_counter() - start
 
     (model, seconds), (on_cpu, cpu_seconds) = timed(ours(work, device)), timed(ours(work))
-    text = f"{work}: GPU {seconds:.3g} s; {threads.available()} CPU thread(s) {cpu_seconds:.3g} s"
-    text += f" ({cpu_seconds / seconds:.2g}x); "
+    text = f"{work}: GPU {seconds:.2f} s; {threads.available()} CPU thread(s) {cpu_seconds:.2f} s"
+    text += f" ({cpu_seconds / seconds:.2f}x); "
     name = "pytorch-tabnet" if work.width else "XGBoost"
     torch.cuda.empty_cache()  # XGBoost cannot use what torch has cached.
     try:
@@ -163,7 +163,7 @@ def _race(work: Workload, device: str) -> str:
             text += f"{name} is not installed"
         else:
             peer, theirs = timed(fit)
-            text += f"{name} on {_device_of(peer)} {theirs:.3g} s ({theirs / seconds:.2g}x)"
+            text += f"{name} on {_device_of(peer)} {theirs:.2f} s ({theirs / seconds:.2f}x)"
     except Exception as error:
         text += f"{name} stopped at {_described(error)}"
     if model.fingerprint_ != on_cpu.fingerprint_:

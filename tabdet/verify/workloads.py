@@ -73,7 +73,11 @@ def _fit(make: Callable[[], Any], X: np.ndarray, y: np.ndarray, weight: Any) -> 
 
 
 def our_forest(work: Workload, device: str = "cpu", **changes: Any) -> Fit:
-    settings = {"max_leaf_nodes": 63, "min_samples_leaf": 20, "l2_regularization": 1}
+    settings: dict[str, Any] = {
+        "max_leaf_nodes": 63,
+        "min_samples_leaf": 20,
+        "l2_regularization": 1,
+    }
     settings |= {"max_bins": work.bins, "subsample": 1, "max_features": 1}
     settings |= {"validation_fraction": None, "verbose": 0, "device": device}
     return partial(
@@ -102,14 +106,24 @@ def peer_forests(work: Workload, device: str = "cpu", **changes: Any) -> dict[st
 
 
 def _shape(work: Workload) -> tuple[dict[str, Any], dict[str, Any]]:
-    shape = {"n_d": work.width, "n_a": work.width, "n_steps": 3, "n_shared": 2, "n_independent": 2}
+    shape: dict[str, Any] = {
+        "n_d": work.width,
+        "n_a": work.width,
+        "n_steps": 3,
+        "n_shared": 2,
+        "n_independent": 2,
+    }
     shape |= {"gamma": 1.3, "mask_type": "sparsemax", "verbose": 0}
     return shape, {"max_epochs": 10 if work.width < 32 else 3, "batch_size": 1024}
 
 
 def our_network(work: Workload, device: str = "cpu", **changes: Any) -> Fit:
     shape, schedule = _shape(work)
-    settings = {"n_members": 1, "numeric_embedding": None, "validation_fraction": None}
+    settings: dict[str, Any] = {
+        "n_members": 1,
+        "numeric_embedding": None,
+        "validation_fraction": None,
+    }
     settings |= {"dropout": 0, "learning_rate": 0.02, "device": device}
     return partial(_fit, partial(tabdet.TabNetClassifier, **shape | schedule | settings | changes))
 
@@ -117,7 +131,7 @@ def our_network(work: Workload, device: str = "cpu", **changes: Any) -> Fit:
 def peer_networks(work: Workload, device: str = "cpu") -> dict[str, Fit]:
     shape, schedule = _shape(work)
 
-    def fit(X: np.ndarray, y: np.ndarray, weight: None) -> Any:
+    def fit(X: np.ndarray, y: np.ndarray, weight: Any) -> Any:
         from pytorch_tabnet.tab_model import TabNetClassifier
 
         model = TabNetClassifier(**shape, device_name=device)

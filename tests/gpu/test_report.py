@@ -128,8 +128,6 @@ def test_xgboost_tells_where_it_ran():
     assert report._device_of(model.fit([[0], [1]], [0, 1])) == "cpu"
 
 
-def test_make_and_the_notebook_end_in_the_report():
+def test_make_ends_in_the_report_on_the_large_tables():
     assert [work[:2] for work in report.WORKS[:2]] == [(10_000_000, 10), (800_000, 100)]
     assert "-m tabdet.verify.report --tests\n\n" in (ROOT / "Makefile").read_text("utf-8")
-    notebook = (ROOT / "notebooks/cpu_and_gpu.ipynb").read_text("utf-8")
-    assert "-m tabdet.verify.report" in notebook.rpartition('"cell_type"')[2]
