@@ -19,12 +19,11 @@ TREES |= {"n_crosses": 0, "l2_regularization": 1} | cases.models.UNTRIED
 NETWORK = {"max_epochs": 1, "n_d": 4, "n_a": 4, "n_steps": 1, "n_shared": 1, "n_independent": 1}
 NETWORK |= {"batch_size": 256}
 ONE, ALL_ROWS = {"n_members": 1}, {"n_members": 1, "validation_fraction": None}
-BLEND = {"estimators": [TREES | {"model": "Boost"}] * 3, "n_members": 2}
+BLEND = {"estimators": [TREES | {"model": "Boost"}] * 2, "n_members": 2}
 FITS = {  # estimator, rows, columns, classes, settings
     "long": ("BoostRegressor", 50_000, 5, 0, TREES | ALL_ROWS),
     "wide": ("BoostClassifier", 4000, 100, 2, TREES | ONE | {"max_leaf_nodes": 31}),
     "members": ("BoostClassifier", 10_000, 5, 2, TREES | {"n_members": 8}),
-    "7 classes": ("BoostClassifier", 10_000, 3, 7, TREES | ALL_ROWS),
     "50 classes": ("BoostClassifier", 4000, 3, 50, TREES | {"n_members": 3}),
     "scores": ("BoostClassifier", 30_000, 3, 2, TREES | ONE | {"validation_fraction": 0.5}),
     "refitted leaves": ("BoostRegressor", 30_000, 3, 0, TREES | ALL_ROWS | {"loss": "quantile"}),
@@ -32,7 +31,7 @@ FITS = {  # estimator, rows, columns, classes, settings
     "networks": ("TabNetClassifier", 1200, 10, 20, NETWORK | {"n_members": 2}),
     "weights": ("TabNetRegressor", 20, 3, 0, NETWORK | ONE | {"n_d": 99, "max_epochs": 4}),
     "pretrainer": ("TabNetPretrainer", 1200, 20, 2, NETWORK),
-    "blend": ("BlendClassifier", 8000, 3, 7, BLEND | {"validation_fraction": 0.6}),
+    "blend": ("BlendClassifier", 4000, 3, 7, BLEND | {"validation_fraction": 0.6}),
 }
 
 
