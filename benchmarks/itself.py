@@ -13,15 +13,15 @@ import numba
 import numpy as np
 import psutil
 import torch
-import workloads
 from measuring import Row, measure
-from workloads import Workload
 
 import tabdet
 from tabdet.parallel import threads
 from tabdet.tabnet.program import LINEAR
 from tabdet.trees.growth_rules import NARROW, Growth
 from tabdet.trees.histogram_kernels import Chunk, Source, add_rows
+from tabdet.verify import workloads
+from tabdet.verify.workloads import Workload
 
 _FIRST_FIT = """
 import time, numpy, tabdet

@@ -19,13 +19,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import workloads
 from measuring import Row, measure, peak_megabytes, show
 from scipy import sparse
 from sklearn.metrics import root_mean_squared_error
-from workloads import Workload
 
 import tabdet
+from tabdet.verify import workloads
+from tabdet.verify.workloads import Workload
 
 ROWS_IN_A_PART = 1_000_000
 TREES = {"learning_rate": 0.1, "min_samples_leaf": 20, "l2_regularization": 1, "subsample": 1}

@@ -13,9 +13,9 @@ from typing import Any
 
 import numpy as np
 from measuring import Row
-from workloads import Workload
 
 import tabdet
+from tabdet.verify.workloads import Workload
 
 # family, rows, numeric columns, categories
 _JOBS = [

@@ -5,7 +5,6 @@ from __future__ import annotations
 import logging
 import os
 import random
-import threading
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -15,9 +14,9 @@ import numpy as np
 import torch
 from lightning.pytorch.utilities.warnings import PossibleUserWarning
 
-T = TypeVar("T")
+from tabdet.exact.scatters import lock
 
-_lock = threading.RLock()
+T = TypeVar("T")
 
 
 class _Shared(Generic[T]):
@@ -28,14 +27,14 @@ class _Shared(Generic[T]):
 
     @contextmanager
     def __call__(self) -> Iterator[T]:
-        with _lock:
+        with lock:
             if not self._n_runs:
                 self._value = self._stack.enter_context(self._context())
             self._n_runs += 1
         try:
             yield self._value
         finally:
-            with _lock:
+            with lock:
                 self._n_runs -= 1
                 if not self._n_runs:
                     self._stack.close()
