@@ -8,13 +8,14 @@ import os
 import uuid
 from collections import defaultdict
 from concurrent.futures import CancelledError
-from contextlib import closing, suppress
+from contextlib import suppress
 from functools import partial
 from numbers import Real
 from typing import Any
 from urllib.parse import urlsplit
 
 import numpy as np
+import torch
 
 try:
     import dask
@@ -24,9 +25,9 @@ except ImportError as error:
 
 from tabdet.estimators.base import TableEstimator, run_with
 from tabdet.estimators.boost import BoostClassifier, BoostRegressor
-from tabdet.estimators.placement import local_devices
 from tabdet.files.file_rows import FileRows, is_path, unread
-from tabdet.parallel.process_group import WorkerError
+from tabdet.parallel.addresses import is_loopback
+from tabdet.parallel.process_group import ProcessGroup, WorkerError
 from tabdet.parallel.rendezvous import Rendezvous, serve_store
 from tabdet.settings import check
 from tabdet.table.table import Rows, named_eval_sets
@@ -34,7 +35,7 @@ from tabdet.table.table import Rows, named_eval_sets
 __all__ = ["fit", "predict"]
 
 _stores: dict[str, Any] = {}  # on a fit's first worker, by the fit's name
-_process_groups: dict[tuple[str, int], Any] = {}  # by the fit's name and the rank
+_running: set[str] = set()  # on each worker, the names of its fits
 
 
 def fit(
@@ -72,12 +73,14 @@ def fit(
     shards |= _by_worker(client, parts)
     empty = {name: Rows(*map(_no_rows, rows)) for name, rows in tables.items()}
     template = copy.copy(estimator).set_params(verbose=0)
-    name, addresses = uuid.uuid4().hex, sorted(shards)
+    # All must reach the first, and a worker beside the scheduler may have a loopback address.
+    addresses = sorted(shards, key=lambda address: (is_loopback(_host(address)), address))
+    name = uuid.uuid4().hex
     # Two fits that each held some of the other's workers would wait for ever.
     with distributed.MultiLock(addresses, client=client):
         try:
             port = client.run(_open_store, name, workers=addresses[:1])[addresses[0]]
-            place = Rendezvous(len(addresses), urlsplit(addresses[0]).hostname or "", port, name)
+            place = Rendezvous(len(addresses), _host(addresses[0]), port, name)
             tasks = []
             for rank, address in enumerate(addresses):
                 table_names, futures = ([each[at] for each in shards[address]] for at in (0, 1))
@@ -177,16 +180,19 @@ def _by_worker(client: Any, parts: dict[Any, list[Any]]) -> dict[str, list[tuple
     return shards
 
 
+def _host(address: str) -> str:
+    return urlsplit(address).hostname or ""
+
+
 def _open_store(name: str, dask_worker: Any) -> int:
-    _stores[name] = serve_store(urlsplit(dask_worker.address).hostname or "", 0)
+    _stores[name] = serve_store(_host(dask_worker.address), 0)
     return _stores[name].port
 
 
 def _end_fit(name: str) -> None:
     """Dask cannot cancel a task that is running, as it is after Ctrl-C on the client."""
     _stores.pop(name, None)
-    for key in [key for key in list(_process_groups) if key[0] == name]:
-        _process_groups.pop(key).is_abandoned = True
+    _running.discard(name)
 
 
 def _train(
@@ -200,19 +206,43 @@ def _train(
     model = copy.copy(template).set_params(n_jobs=template.n_jobs or worker.state.nthreads)
     if rank:
         model.set_params(callbacks=None, logger=None)
-    with closing(place.join(rank, urlsplit(worker.address).hostname)) as group:
-        _process_groups[place.name, rank] = group
+    _running.add(place.name)
+
+    def watch() -> str | None:
+        return None if place.name in _running else "The fit was called off."
+
+    with place.joined(rank, watch) as group:
         tables = {
             name: _joined(
                 [rows for own, rows in zip(names, parts, strict=True) if own == name] or [blank]
             )
             for name, blank in empty.items()
         }
-        devices = local_devices(model._training_device(), 1)
-        run_with(model, {"strategy": Workers(devices, group=group)})
+        run_with(model, {"strategy": Workers([_own_device(model.device, group)], group=group)})
         rows = tables.pop(None)
         model.fit(**rows._asdict(), eval_set=tables, sharded=True)
     return None if rank else model._fitted
+
+
+def _own_device(setting: str, group: ProcessGroup) -> torch.device:
+    """Each worker takes the first GPU that it sees and that no other has taken.
+
+    GPUs are told apart by UUID, since "cuda:0" is another on each machine, and under dask-cuda.
+    """
+    device = torch.device("cpu" if setting == "auto" else setting)
+    if device.type != "cuda":
+        return device
+    indices = range(device.index or 0, torch.cuda.device_count())
+    own = [str(torch.cuda.get_device_properties(index).uuid) for index in indices]
+    seen, taken = group.gather(own), dict[int, str]()
+    for rank in sorted(range(group.size), key=lambda rank: len(seen[rank])):  # least choice first
+        if not (free := [gpu for gpu in seen[rank] if gpu not in taken.values()]):
+            raise ValueError(
+                f"device={setting!r} needs a GPU for each Dask worker, but none is left for worker "
+                f"{rank}, which sees {len(seen[rank])}. Start one worker for each GPU."
+            )
+        taken[rank] = free[0]
+    return torch.device("cuda", indices[own.index(taken[group.rank])])
 
 
 def _joined(parts: list[Rows]) -> Rows:
@@ -233,7 +263,7 @@ def _joined(parts: list[Rows]) -> Rows:
 def _outcome(client: Any, tasks: list[Any], addresses: list[str]) -> Any:
     """Dask would wait for ever to run a dead worker's task again, so the workers are watched."""
     try:
-        while not all(task.done() for task in tasks):
+        while not all(task.done() for task in tasks) and not any(map(_has_own_error, tasks)):
             with suppress(TimeoutError, CancelledError):
                 distributed.wait(tasks, timeout=1)
             if gone := sorted(set(addresses) - set(client.nthreads())):
@@ -249,6 +279,11 @@ def _outcome(client: Any, tasks: list[Any], addresses: list[str]) -> Any:
         return tasks[0].result()
     finally:
         client.cancel(tasks)
+
+
+def _has_own_error(task: Any) -> bool:
+    """If it came before the workers had met, the others know nothing of it."""
+    return task.status == "error" and not isinstance(task.exception(), WorkerError)
 
 
 def _blank_row(estimator: Any) -> np.ndarray:

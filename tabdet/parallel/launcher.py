@@ -1,29 +1,41 @@
 """The processes that a fit starts beside itself. None runs the user's script, or outlives the fit.
 
-A worker reads its job from standard input, and ends when that closes, so also if its parent is
-killed. On standard output it says that it is ready, and then what it raised, if anything.
+A worker reads its job from standard input. On standard output it says that it is ready, and then
+what it raised, if anything. It and its parent watch each other's processes, because a pipe or
+socket outlives its owner in any child that was forked.
 """
 
 from __future__ import annotations
 
+import errno
 import os
 import pickle
 import shutil
+import subprocess
 import sys
 import threading
+import time
 import traceback
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from subprocess import PIPE, Popen, TimeoutExpired
 from typing import Any, NamedTuple
 
 import cloudpickle
+import psutil
 
+from tabdet.parallel.lifelines import Watch
 from tabdet.parallel.process_group import ProcessGroup, WorkerError, timeout
 from tabdet.parallel.rendezvous import Rendezvous
 
 _SECONDS_TO_START, _SECONDS_TO_END = 120, 10
+_RAISED = 70  # the exit status of a worker that has written its error
+# A worker leaves Ctrl-C to its parent. Each system ignores the other's option.
+_APART: dict[str, Any] = {
+    "start_new_session": True,
+    "creationflags": getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
+}
 
 
 class Job(NamedTuple):
@@ -33,15 +45,14 @@ class Job(NamedTuple):
 
 
 @contextmanager
-def running(jobs: Sequence[Job]) -> Iterator[None]:
-    """Where a worker's failure is why the block fails, that failure is raised instead."""
+def running(jobs: Sequence[Job]) -> Iterator[Watch]:
+    """Gives a watch on the workers. If the block fails through one, its failure is raised."""
     workers: dict[int, Popen[bytes]] = {}
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(each or "." for each in sys.path)}
-    command = [sys.executable, "-P", "-c", f"from {__name__} import serve; serve()"]
+    command = [sys.executable, "-P", "-c", f"from {__name__} import serve; serve({os.getpid()})"]
     try:
-        for job in jobs:  # In a session of its own, a worker leaves Ctrl-C to its parent.
-            pipes: Any = {"stdin": PIPE, "stdout": PIPE}
-            workers[job.rank] = Popen(command, env=environment, start_new_session=True, **pipes)
+        for job in jobs:
+            workers[job.rank] = Popen(command, stdin=PIPE, stdout=PIPE, env=environment, **_APART)
         # Killing a worker that is stuck ends the waits for its pipes.
         seconds = max(timeout().total_seconds(), _SECONDS_TO_START)
         deadline = threading.Timer(seconds, lambda: [*map(Popen.terminate, workers.values())])
@@ -51,16 +62,17 @@ def running(jobs: Sequence[Job]) -> Iterator[None]:
                 _send(job, workers[job.rank])
             for rank, worker in workers.items():
                 if (answer := _receive(worker)) != "ready":
-                    raise answer or _death(rank, worker)
+                    raise answer or WorkerError(_death(rank, worker))
         finally:
             deadline.cancel()
         del jobs
         try:
-            yield
+            yield lambda: next((_death(*each) for each in workers.items() if each[1].poll()), None)
         except WorkerError as lost:
             raise _cause(workers) or lost from lost.__cause__
         for worker in workers.values():  # Let it finish its last collective.
-            _wait(worker)
+            with suppress(TimeoutExpired):
+                worker.wait(_SECONDS_TO_END)
     finally:
         for worker in workers.values():
             worker.kill()
@@ -73,8 +85,9 @@ def _send(job: Job, worker: Popen[bytes]) -> None:
     try:
         cloudpickle.dump(job, worker.stdin, protocol=5)
         worker.stdin.flush()
-    except BrokenPipeError:
-        pass  # Its answer says why.
+    except OSError as error:  # If the worker has ended, its answer says why.
+        if error.errno not in (errno.EPIPE, errno.EINVAL):  # The second is Windows' broken pipe.
+            raise
     except (pickle.PicklingError, TypeError) as error:
         raise ValueError(
             f"The data and settings must be picklable to reach other workers: {error}"
@@ -89,45 +102,47 @@ def _receive(worker: Popen[bytes]) -> Any:
         return None
 
 
-def _wait(worker: Popen[bytes]) -> None:
-    with suppress(TimeoutExpired):
-        worker.wait(_SECONDS_TO_END)
-
-
-def _death(rank: int, worker: Popen[bytes]) -> WorkerError:
+def _death(rank: int, worker: Popen[bytes]) -> str:
     status = worker.wait()
+    if status == _RAISED:
+        return f"Worker {rank} has failed."
     how = f"was killed by signal {-status}" if status < 0 else f"ended with status {status}"
     advice = ", as happens when memory runs out" if status == -9 else ""
-    return WorkerError(f"Worker {rank} {how}{advice}.")
+    return f"Worker {rank} {how}{advice}."
 
 
 def _cause(workers: dict[int, Popen[bytes]]) -> BaseException | None:
     """The first failure that is not just the loss of another worker."""
-    for rank, worker in workers.items():
-        _wait(worker)
-        if worker.poll():
-            error = _receive(worker) or _death(rank, worker)
-            if worker.returncode != 1 or not isinstance(error, WorkerError):
-                return error
+    alive, deadline = dict(workers), time.monotonic() + _SECONDS_TO_END
+    while alive and time.monotonic() < deadline:
+        for rank in [rank for rank, worker in alive.items() if worker.poll() is not None]:
+            worker = alive.pop(rank)
+            if worker.returncode == _RAISED:
+                if not isinstance(error := _receive(worker), WorkerError):
+                    return error
+            elif worker.returncode:
+                return WorkerError(_death(rank, worker))
+        time.sleep(0.02)
     return None
 
 
-def serve() -> None:
+def serve(parent: int) -> None:
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # Whatever is printed must not mix with the answers.
     warnings.simplefilter("ignore")  # Those about the whole table come from the parent.
     job = None
     try:
         job = pickle.load(sys.stdin.buffer)
-        threading.Thread(target=_end_with_parent, args=[job.rendezvous], daemon=True).start()
+        threading.Thread(target=_end_with, args=[parent, job.rendezvous], daemon=True).start()
         pickle.dump("ready", answers)
         answers.flush()
-        with closing(job.rendezvous.join(job.rank)) as group:
+        with job.rendezvous.joined(job.rank) as group:
             job.work(group)
     except BaseException as error:
-        answers.write(_pickled(error, job.rank if job else None))
-        answers.flush()
-        os._exit(1)
+        with suppress(OSError):  # The parent may have died.
+            answers.write(_pickled(error, job.rank if job else None))
+            answers.flush()
+        os._exit(_RAISED)
     os._exit(0)
 
 
@@ -143,8 +158,11 @@ def _pickled(error: BaseException, rank: int | None) -> bytes:
     return pickle.dumps(RuntimeError(f"In {where}: {error!r}"[:2000]))
 
 
-def _end_with_parent(rendezvous: Rendezvous) -> None:
-    os.read(0, 1)
+def _end_with(parent: int, rendezvous: Rendezvous) -> None:
+    with suppress(psutil.NoSuchProcess):
+        process = psutil.Process(parent)
+        while process.status() != psutil.STATUS_ZOMBIE:
+            time.sleep(0.2)
     if rendezvous.port is None:
         shutil.rmtree(os.path.dirname(rendezvous.place), ignore_errors=True)
     os._exit(1)

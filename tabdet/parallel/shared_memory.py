@@ -57,7 +57,9 @@ class SharedMemory:
         fcntl.flock(self._files[self._rank], fcntl.LOCK_UN)  # A memory map would hold on to it.
         self._scope.close()
 
-    def reduce(self, values: np.ndarray, combine: np.ufunc, seconds: float) -> None:
+    def reduce(
+        self, values: np.ndarray, combine: np.ufunc, seconds: float, is_lost: Callable[[], Any]
+    ) -> None:
         """All-reduce a flat array in place."""
         # Double buffering, so that a worker that is one sum ahead overwrites nothing in use.
         start = _HEADER + CAPACITY * (self._n_posted % 2)
@@ -70,17 +72,17 @@ class SharedMemory:
         self._n_posted += 1
         for rank, part in enumerate(parts):
             if rank != self._rank:
-                self._await(rank, seconds)
+                self._await(rank, seconds, is_lost)
                 if self._counters[rank][size_word] != values.nbytes:
                     raise RuntimeError(f"Worker {rank} is out of step.")
                 combine(values, part, out=values)
 
-    def _await(self, rank: int, seconds: float) -> None:
+    def _await(self, rank: int, seconds: float, is_lost: Callable[[], Any]) -> None:
         counter, started = self._counters[rank], time.monotonic()
         while not barrier.reaches(counter, self._n_posted, _SPINS):
             waited = time.monotonic() - started
-            is_lost = waited > seconds or _is_unlocked(self._files[rank])
-            if is_lost and not barrier.reaches(counter, self._n_posted, 1):
+            is_over = waited > seconds or _is_unlocked(self._files[rank]) or is_lost()
+            if is_over and not barrier.reaches(counter, self._n_posted, 1):
                 raise RuntimeError(f"Worker {rank} has not posted its part.")
             time.sleep(min(waited / 10, 0.05))
 

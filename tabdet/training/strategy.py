@@ -10,7 +10,7 @@ import itertools
 import os
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -22,8 +22,9 @@ from lightning.pytorch.strategies import SingleDeviceStrategy
 
 from tabdet.learning.prepare import Recipe
 from tabdet.parallel import launcher
+from tabdet.parallel.addresses import LOOPBACK, is_loopback
 from tabdet.parallel.process_group import ProcessGroup
-from tabdet.parallel.rendezvous import LOOPBACK, Rendezvous, serve_store
+from tabdet.parallel.rendezvous import Rendezvous, serve_store
 from tabdet.settings import Plain, values_of
 from tabdet.training.data import TableDataModule
 
@@ -49,6 +50,7 @@ class Workers(SingleDeviceStrategy):
                 )
         elif n_nodes > 1:
             rank = int(_variable("NODE_RANK")) * len(devices)
+        self._starts_all = not self._is_under_torchrun and n_nodes == 1
         super().__init__(devices[local_rank % len(devices)])
         self.global_rank, self.local_rank = rank, local_rank
 
@@ -79,21 +81,26 @@ class Workers(SingleDeviceStrategy):
         shares = [data.share(rank, self._size) if splits else data for rank in range(first, stop)]
         with ExitStack() as scope:
             rendezvous = self._rendezvous(scope)
-            excerpt = None if rendezvous.port is None or data.sharded else data.excerpt()
+            excerpt = None if self._starts_all or data.sharded else data.excerpt()
             jobs = [
                 launcher.Job(rendezvous, rank, partial(train, device, share))
                 for rank, device, share in zip(
                     range(first + 1, stop), self._devices[1:], shares[1:], strict=False
                 )
             ]
-            scope.enter_context(launcher.running(jobs))
+            watch = scope.enter_context(launcher.running(jobs))
             del jobs, shares[1:]
-            group = scope.enter_context(closing(rendezvous.join(first)))
+            group = scope.enter_context(rendezvous.joined(first, watch))
             _check_same_table(group, excerpt)
             yield group, shares[0]
 
     def _rendezvous(self, scope: ExitStack) -> Rendezvous:
-        if not self._is_under_torchrun and self._size == len(self._devices):
+        if self._starts_all and not tempfile.gettempdir().isascii():
+            # torch cannot open such a path on Windows, nor anywhere if it is not UTF-8.
+            stores = [serve_store(LOOPBACK, 0)]
+            scope.callback(stores.clear)
+            return Rendezvous(self._size, LOOPBACK, stores[0].port)
+        if self._starts_all:
             folder = scope.enter_context(tempfile.TemporaryDirectory(prefix="tabdet-"))
             return Rendezvous(self._size, str(Path(folder, "store")))
         host, port = _variable("MASTER_ADDR"), int(_variable("MASTER_PORT"))
@@ -101,7 +108,7 @@ class Workers(SingleDeviceStrategy):
             os.environ.get("TORCHELASTIC_USE_AGENT_STORE") == "True" or dist.is_initialized()
         )
         if self.is_global_zero and not is_served:
-            _shared_store(LOOPBACK if host in (LOOPBACK, "localhost") else "0.0.0.0", port)
+            _shared_store(host if is_loopback(host) else "", port)
         attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
         return Rendezvous(self._size, host, port, f"{attempt}/{next(_fit_numbers)}")
 

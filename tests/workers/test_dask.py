@@ -1,4 +1,6 @@
 import os
+from types import SimpleNamespace
+from unittest import mock
 
 import dask.array as da
 import dask.dataframe as dd
@@ -92,6 +94,42 @@ def test_mistakes_are_named(client):
     table = scattered(client, pd.DataFrame({"x": [*range(99), np.inf], "y": 0}), 3, 0)
     with pytest.raises(ValueError, match="infinity in column 'x'"):
         tabdet.dask.fit(client, trees, table[["x"]], table["y"])
+
+
+def pretend_gpus(visible, dask_worker):
+    """Each worker sees the GPUs of its letters, and the fit ends by saying who took which."""
+    own = visible[dask_worker.address]
+
+    def report(model, options):
+        strategy = options["strategy"]
+        raise LookupError("".join(strategy._group.gather(own[strategy.root_device.index])))
+
+    mock.patch("torch.cuda.device_count", lambda: len(own)).start()
+    mock.patch("torch.cuda.get_device_properties", lambda i: SimpleNamespace(uuid=own[i])).start()
+    mock.patch("tabdet.dask.run_with", report).start()
+
+
+@pytest.mark.parametrize(
+    ("device", "visible", "outcome"),
+    [
+        ("cuda", "abcd abcd abcd", "^abc$"),
+        ("cuda:1", "abcd abcd abcd", "^bcd$"),
+        ("cuda", "cdab abcd dabc", "^cad$"),  # as dask-cuda orders them
+        ("cuda", "ab xy ab", "^axb$"),  # on two machines
+        ("cuda", "abc ab a", "^cba$"),
+        ("cuda", "ab ab ab", "needs a GPU for each Dask worker, .* worker 2, which sees 2"),
+    ],
+)
+def test_each_worker_takes_a_gpu_of_its_own(device, visible, outcome, client):
+    table = scattered(client, pd.DataFrame({"x": range(100), "y": range(100)}), 3, 0)
+    before = client.run(lambda: dict(os.environ))
+    client.run(pretend_gpus, dict(zip(sorted(before), visible.split(), strict=True)))
+    try:
+        with pytest.raises((LookupError, ValueError), match=outcome):
+            tabdet.dask.fit(client, tabdet.BoostRegressor(device=device), table[["x"]], table["y"])
+    finally:
+        client.run(lambda: mock.patch.stopall())
+    assert client.run(lambda: dict(os.environ)) == before
 
 
 def test_a_worker_that_dies(client):

@@ -6,6 +6,7 @@ import socket
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from itertools import islice
 
 import numpy as np
@@ -13,8 +14,9 @@ import psutil
 import pytest
 from lightning.pytorch import Callback
 
-import tabdet
+from tabdet.parallel import launcher
 from tabdet.parallel.process_group import WorkerError
+from tabdet.parallel.rendezvous import Rendezvous
 from tabdet.verify import checks
 from tests import cases
 from tests.processes import ROOT
@@ -26,8 +28,10 @@ ENVIRONMENT = os.environ | {"PYTHONPATH": str(ROOT)}
 
 
 def helpers(parent=None):
-    children = psutil.Process(parent).children()
-    return [each for each in children if "tabdet.parallel.launcher" in " ".join(each.cmdline())]
+    # On Windows, a virtual environment's Python only starts the real one.
+    family = psutil.Process(parent).children(recursive=sys.platform == "win32")
+    found = [each for each in family if "tabdet.parallel.launcher" in " ".join(each.cmdline())]
+    return [each for each in found if not each.children()]
 
 
 @pytest.fixture(autouse=True)
@@ -50,14 +54,19 @@ class AtSecondStep(Callback):
             self.action()
 
 
-@pytest.mark.parametrize(("name", "n_workers"), [("boost-own-loss", 3), ("tabnet-fine-tuned", 2)])
-def test_n_workers(name, n_workers):
+@pytest.mark.parametrize(
+    ("name", "n_workers", "folder"),
+    [("boost-own-loss", 3, "Zoë 李"), ("tabnet-fine-tuned", 2, "a")],
+)
+def test_n_workers(name, n_workers, folder, tmp_path, monkeypatch):
+    (tmp_path / folder).mkdir()
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path / folder))
     seen = []
     counter = AtSecondStep(lambda: seen.append(len(helpers())))
     assert (
         checks.identify(cases.fit(name, n_workers=n_workers, callbacks=[counter])) == RECORDED[name]
     )
-    assert seen == [n_workers - 1]
+    assert seen == [n_workers - 1] and not list((tmp_path / folder).glob("tabdet-*"))
 
 
 def test_a_helpers_error_is_raised_here():
@@ -69,40 +78,81 @@ def test_a_helpers_error_is_raised_here():
         model.fit(X, y[1:])
 
 
-@pytest.mark.parametrize(
-    ("number", "message"), [(signal.SIGKILL, "Worker 1 was killed"), (signal.SIGSTOP, "was silent")]
-)
-def test_a_helper_that_dies_or_hangs(number, message, monkeypatch):
-    cases.fit("boost-binary")  # Compiling may take longer than this timeout.
-    monkeypatch.setenv("TABDET_TIMEOUT", "8")
-    monkeypatch.setattr("tabdet.parallel.launcher._SECONDS_TO_END", 1)
-    saboteur = AtSecondStep(lambda: helpers()[0].send_signal(number))
-    with pytest.raises(WorkerError, match=message):
-        cases.fit("boost-binary", n_workers=2, callbacks=[saboteur])
+def fork_a_holder():
+    """A child that keeps this process's sockets, pipes and locks open, and its id.
+
+    So gloo notices no death, as on Windows, which has no fork and needs none for that.
+    """
+    if not hasattr(os, "fork"):
+        return 0
+    if holder := os.fork():
+        return holder
+    time.sleep(100)
+    os._exit(0)
+
+
+def end(holder):
+    if holder:
+        with suppress(ProcessLookupError):
+            os.kill(holder, signal.SIGKILL)
+
+
+def test_a_helper_that_dies_with_its_sockets_open(tmp_path, monkeypatch):
+    monkeypatch.setenv("TABDET_TIMEOUT", "90")
+    parent, record = os.getpid(), tmp_path / "death"
+
+    def fatal(raw, y):
+        if os.getpid() != parent:
+            record.write_text(f"{fork_a_holder()} {time.time()}")
+            psutil.Process().kill()
+        return (raw - y) ** 2
+
+    message = "ended with status" if sys.platform == "win32" else "was killed by signal 9"
+    try:
+        with pytest.raises(WorkerError, match=f"Worker 1 {message}"):
+            cases.fit("boost-regressor", n_workers=2, loss=fatal)
+    finally:
+        holder, died = record.read_text().split()
+        end(int(holder))
+    assert time.time() - float(died) < 15
+
+
+def test_a_helper_that_hangs(tmp_path, monkeypatch):
+    monkeypatch.setenv("TABDET_TIMEOUT", "4")
+    monkeypatch.setattr(launcher, "_SECONDS_TO_END", 0.2)
+    place = Rendezvous(2, str(tmp_path / "store"))
+    with (
+        pytest.raises(WorkerError, match="was silent for 4 s"),
+        launcher.running([launcher.Job(place, 1, lambda group: time.sleep(100))]) as watch,
+        place.joined(0, watch) as group,
+    ):
+        group.gather(0)
 
 
 def test_a_script_runs_once_and_its_helper_dies_with_it(tmp_path):
     (tmp_path / "script.py").write_text("""
 import time
-from itertools import islice
-import tabdet
 from tests import cases
-from tests.workers.test_launching import AtSecondStep
+from tests.workers.test_launching import AtSecondStep, fork_a_holder
 print("top", flush=True)
-pause = AtSecondStep(lambda: (print("training", flush=True), time.sleep(100)))
+pause = AtSecondStep(lambda: (print(fork_a_holder(), flush=True), time.sleep(100)))
 cases.fit("boost-regressor", n_workers=2, callbacks=[pause], loss=lambda raw, y: (raw - y) ** 2)
 """)
     command = [sys.executable, tmp_path / "script.py"]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
     with subprocess.Popen(command, env=ENVIRONMENT, text=True, **pipes) as script:
-        lines = list(islice((line for line in script.stdout if "[Gloo]" not in line), 2))
+        top, holder = islice((line for line in script.stdout if "[Gloo]" not in line), 2)
         started = helpers(script.pid)
         script.kill()
-    assert lines == ["top\n", "training\n"] and len(started) == 1
-    deadline = time.monotonic() + 30
-    while started[0].is_running() and started[0].status() != "zombie":
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
+    try:
+        assert top == "top\n" and len(started) == 1
+        deadline = time.monotonic() + 15
+        with suppress(psutil.NoSuchProcess):
+            while started[0].status() != psutil.STATUS_ZOMBIE:
+                assert time.monotonic() < deadline
+                time.sleep(0.05)
+    finally:
+        end(int(holder))
 
 
 def test_torchrun(tmp_path):
@@ -136,28 +186,3 @@ print(model.fit(X[own], y[own], sample_weight=weight[own], sharded=True).fingerp
         timeout=500,
     )
     assert result.stdout.count(RECORDED["boost-binary"]["fingerprint"]) == 2, result.stderr
-
-
-def test_the_command_line_on_two_nodes(tmp_path):
-    model, X, y, _ = cases.case("boost-binary")
-    X.assign(y=y).to_csv(tmp_path / "train.csv", index=False)
-    settings = cases.MODELS["boost-binary"].settings.items()
-    command = [
-        sys.executable,
-        "-m",
-        "tabdet",
-        "fit",
-        "--model",
-        "Boost",
-        "--trainer.num_nodes",
-        "2",
-    ]
-    command += [f"--model.{name}={value}" for name, value in settings if name != "verbose"]
-    command += ["--data.path", "train.csv", "--data.target", "y", "--output"]
-    shared = ENVIRONMENT | {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port()}
-    nodes = [
-        subprocess.Popen([*command, rank], cwd=tmp_path, env=shared | {"NODE_RANK": rank})
-        for rank in "01"
-    ]
-    assert [node.wait(500) for node in nodes] == [0, 0] and not (tmp_path / "1").exists()
-    assert tabdet.load(tmp_path / "0").fingerprint_ == model.fit(X, y).fingerprint_

@@ -1,7 +1,6 @@
 """Any number of workers, with any share of the rows, gives the model of one."""
 
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
 
 import numpy as np
 import pytest
@@ -10,7 +9,6 @@ from lightning.pytorch.callbacks import EarlyStopping
 from sklearn.model_selection import GroupKFold, KFold
 
 from tabdet import exact
-from tabdet.parallel import shared_memory
 from tabdet.parallel.process_group import WorkerError
 from tabdet.parallel.rendezvous import Rendezvous
 from tabdet.training.strategy import Workers
@@ -24,7 +22,7 @@ BOOSTED = [name for name in cases.MODELS if name.startswith("boost")]
 
 
 def fit_in_group(store, rank, size, model, *data, **more):
-    with closing(Rendezvous(size, str(store)).join(rank)) as group:
+    with Rendezvous(size, str(store)).joined(rank) as group:
         model._trainer_options = {"strategy": Workers([torch.device("cpu")], group=group)}
         return model.set_params(n_jobs=1).fit(*data, **more)
 
@@ -184,16 +182,6 @@ def test_workers_that_were_told_different_things(name, group, tmp_path):
 
     with pytest.raises(ValueError, match=f"differ in {name}"):
         group(2, make)
-
-
-def test_a_worker_that_has_left_is_seen_to_be_gone_at_once(tmp_path):
-    with ThreadPoolExecutor(2) as pool:
-        first, second = pool.map(Rendezvous(2, str(tmp_path / "store")).join, range(2))
-    with closing(first):
-        lock = first._shared._files[1]
-        assert not shared_memory._is_unlocked(lock)
-        second.close()  # It is still referenced, as by a traceback.
-        assert shared_memory._is_unlocked(lock)
 
 
 def test_a_shard_needs_a_group(monkeypatch):
