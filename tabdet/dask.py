@@ -7,6 +7,7 @@ import itertools
 import os
 import uuid
 from collections import defaultdict
+from collections.abc import Iterable
 from concurrent.futures import CancelledError
 from contextlib import suppress
 from functools import partial
@@ -34,8 +35,7 @@ from tabdet.table.table import Rows, named_eval_sets
 
 __all__ = ["fit", "predict"]
 
-_stores: dict[str, Any] = {}  # on a fit's first worker, by the fit's name
-_running: set[str] = set()  # on each worker, the names of its fits
+_fits: dict[str, Any] = {}  # a worker's running fits by name, with their store if it is the first
 
 
 def fit(
@@ -73,13 +73,11 @@ def fit(
     shards |= _by_worker(client, parts)
     empty = {name: Rows(*map(_no_rows, rows)) for name, rows in tables.items()}
     template = copy.copy(estimator).set_params(verbose=0)
-    # All must reach the first, and a worker beside the scheduler may have a loopback address.
-    addresses = sorted(shards, key=lambda address: (is_loopback(_host(address)), address))
-    name = uuid.uuid4().hex
+    name, addresses = uuid.uuid4().hex, _by_rank(shards)
     # Two fits that each held some of the other's workers would wait for ever.
     with distributed.MultiLock(addresses, client=client):
         try:
-            port = client.run(_open_store, name, workers=addresses[:1])[addresses[0]]
+            port = client.run(_begin_fit, name, addresses[0], workers=addresses)[addresses[0]]
             place = Rendezvous(len(addresses), _host(addresses[0]), port, name)
             tasks = []
             for rank, address in enumerate(addresses):
@@ -180,19 +178,24 @@ def _by_worker(client: Any, parts: dict[Any, list[Any]]) -> dict[str, list[tuple
     return shards
 
 
+def _by_rank(addresses: Iterable[str]) -> list[str]:
+    """All must reach the first, and a worker beside the scheduler may have a loopback address."""
+    return sorted(addresses, key=lambda address: (is_loopback(_host(address)), address))
+
+
 def _host(address: str) -> str:
     return urlsplit(address).hostname or ""
 
 
-def _open_store(name: str, dask_worker: Any) -> int:
-    _stores[name] = serve_store(_host(dask_worker.address), 0)
-    return _stores[name].port
+def _begin_fit(name: str, first: str, dask_worker: Any) -> int | None:
+    """The first worker gives the port of its store."""
+    store = _fits[name] = serve_store(_host(first), 0) if dask_worker.address == first else None
+    return None if store is None else store.port
 
 
 def _end_fit(name: str) -> None:
     """Dask cannot cancel a task that is running, as it is after Ctrl-C on the client."""
-    _stores.pop(name, None)
-    _running.discard(name)
+    _fits.pop(name, None)
 
 
 def _train(
@@ -206,10 +209,9 @@ def _train(
     model = copy.copy(template).set_params(n_jobs=template.n_jobs or worker.state.nthreads)
     if rank:
         model.set_params(callbacks=None, logger=None)
-    _running.add(place.name)
 
     def watch() -> str | None:
-        return None if place.name in _running else "The fit was called off."
+        return None if place.name in _fits else "The fit was called off."
 
     with place.joined(rank, watch) as group:
         tables = {

@@ -1,4 +1,5 @@
 import os
+import time
 from types import SimpleNamespace
 from unittest import mock
 
@@ -130,6 +131,28 @@ def test_each_worker_takes_a_gpu_of_its_own(device, visible, outcome, client):
     finally:
         client.run(lambda: mock.patch.stopall())
     assert client.run(lambda: dict(os.environ)) == before
+
+
+def test_the_first_worker_is_one_that_other_machines_can_reach():
+    ranked = ["tcp://192.0.2.11:5", "tcp://[2001:db8::11]:5", "tcp://127.0.1.1:5", "tcp://[::1]:5"]
+    assert tabdet.dask._by_rank(sorted(ranked)) == ranked
+
+
+def test_a_worker_that_fails_before_they_have_met(client):
+    def spoil():
+        mock.patch.dict(os.environ, TABDET_TIMEOUT="soon").start()
+
+    table = scattered(client, pd.DataFrame({"x": range(100), "y": range(100)}), 3, 0)
+    client.run(spoil, workers=[max(client.nthreads())])
+    deadline = time.monotonic() + 400  # The others' timeout is 600 s.
+    try:
+        with pytest.raises(ValueError, match="TABDET_TIMEOUT must be"):
+            tabdet.dask.fit(client, tabdet.BoostRegressor(), table[["x"]], table["y"])
+    finally:
+        client.run(lambda: mock.patch.stopall())
+    while any(client.run(lambda dask_worker: len(dask_worker.active_threads)).values()):
+        time.sleep(0.05)
+    assert time.monotonic() < deadline
 
 
 def test_a_worker_that_dies(client):
