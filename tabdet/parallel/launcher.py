@@ -139,9 +139,12 @@ def serve(parent: int) -> None:
         with job.rendezvous.joined(job.rank) as group:
             job.work(group)
     except BaseException as error:
-        with suppress(OSError):  # The parent may have died.
+        try:
             answers.write(_pickled(error, job.rank if job else None))
             answers.flush()
+        except OSError:  # The parent has died, which is why this worker failed.
+            if job:
+                _end_with(parent, job.rendezvous)
         os._exit(_RAISED)
     os._exit(0)
 
@@ -159,6 +162,7 @@ def _pickled(error: BaseException, rank: int | None) -> bytes:
 
 
 def _end_with(parent: int, rendezvous: Rendezvous) -> None:
+    """Wait for the parent's death, and clean up after it."""
     with suppress(psutil.NoSuchProcess):
         process = psutil.Process(parent)
         while process.status() != psutil.STATUS_ZOMBIE:

@@ -140,7 +140,8 @@ cases.fit("boost-regressor", n_workers=2, callbacks=[pause], loss=lambda raw, y:
 """)
     command = [sys.executable, tmp_path / "script.py"]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-    with subprocess.Popen(command, env=ENVIRONMENT, text=True, **pipes) as script:
+    environment = ENVIRONMENT | {"TMPDIR": str(tmp_path)}
+    with subprocess.Popen(command, env=environment, text=True, **pipes) as script:
         top, holder = islice((line for line in script.stdout if "[Gloo]" not in line), 2)
         started = helpers(script.pid)
         script.kill()
@@ -151,6 +152,7 @@ cases.fit("boost-regressor", n_workers=2, callbacks=[pause], loss=lambda raw, y:
             while started[0].status() != psutil.STATUS_ZOMBIE:
                 assert time.monotonic() < deadline
                 time.sleep(0.05)
+        assert not list(tmp_path.glob("tabdet-*"))
     finally:
         end(int(holder))
 
