@@ -157,6 +157,9 @@ cases.fit("boost-regressor", n_workers=2, callbacks=[pause], loss=lambda raw, y:
         end(int(holder))
 
 
+@pytest.mark.skipif(
+    sys.platform == "win32", reason="torchrun needs libuv, which torch lacks there."
+)
 def test_torchrun(tmp_path):
     (tmp_path / "script.py").write_text("""
 import os

@@ -113,11 +113,13 @@ EXTRAS = {
 }
 
 
-@pytest.mark.parametrize("extras", EXTRAS)
-@pytest.mark.parametrize("has_eval_set", [False, True])
+@pytest.mark.parametrize(
+    ("extras", "has_eval_set"),
+    [(name, False) for name in EXTRAS]
+    + [(name, True) for name in EXTRAS if "splitter" not in name],
+)
 def test_options_that_span_rows(extras, has_eval_set, group):
     settings, columns = EXTRAS[extras]
-    has_eval_set &= "splitter" not in extras
 
     def make(rank):
         own = [slice(0, 30), slice(30, 30), slice(30, 400), slice(400)][rank]
