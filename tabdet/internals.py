@@ -113,10 +113,8 @@ def skip_profiler(step: Any) -> Any:
     return step
 
 
-def backend(kind: str, store: Any, rank: int, size: int, wait: timedelta, host: str | None) -> Any:
+def backend(kind: str, store: Any, rank: int, size: int, wait: timedelta, host: str) -> Any:
     """A "gloo" or "nccl" group that leaves torch's default group alone. gloo listens on `host`."""
-    if kind == "gloo" and host is None:
-        return dist.ProcessGroupGloo(store, rank, size, wait)
     group: Any = dist.ProcessGroupGloo if kind == "gloo" else dist.ProcessGroupNCCL
     options = group._Options() if kind == "gloo" else group.Options()
     options._timeout = wait
