@@ -25,35 +25,34 @@ def network_scores(network: TabNet, X: Tensor) -> Tensor:
     weights = reference.round_weights(program, torch.stack(list(network.weights)))
 
     def of_chunk(rows: Tensor) -> Tensor:
-        inputs, members = rows.T[torch.tensor(program.columns)], []
-        for own in zip(weights, network.constants, strict=True):
-            tape: Any = _Tape(inputs)
-            reference.fill(program, tape, *own, no_noise, Dropout.at(0.0))
-            members.append(tape[program.outputs : program.outputs + len(network.center)])
-        return network._combine(members)
+        inputs = rows.T[torch.tensor([program.columns] * len(weights))]
+        tape: Any = _Tape(inputs)
+        reference.fill(program, tape, weights, network.constants, no_noise, Dropout.at(0.0))
+        outputs = tape[:, program.outputs : program.outputs + len(network.center)]
+        return network._combine(outputs.unbind())
 
-    return in_chunks(of_chunk, network.derived(X), 1 + _SLOTS_PER_CHUNK // program.n_slots)
+    n_rows = 1 + _SLOTS_PER_CHUNK // (len(weights) * program.n_slots)
+    return in_chunks(of_chunk, network.derived(X), n_rows)
 
 
 class _Tape:
-    """Acts as a tensor (slots, rows) in which no slot is written twice."""
+    """Acts as a tensor (members, slots, rows) in which no slot is written twice."""
 
     def __init__(self, inputs: Tensor) -> None:
-        self._row, self._blocks = inputs[:1], {0: inputs}
+        self._slot, self._blocks = inputs[:, :1], {0: inputs}
 
-    def __setitem__(self, slots: slice | int, value: Tensor | float) -> None:
-        if isinstance(slots, int):  # Only the backward pass reads single slots again.
-            return
+    def __setitem__(self, index: tuple[slice, slice], value: Tensor | float) -> None:
+        _, slots = index
         if not isinstance(value, Tensor):
-            value = torch.full_like(self._row, value)[torch.zeros(slots.stop - slots.start).long()]
+            copies = torch.zeros(slots.stop - slots.start, dtype=torch.int64)
+            value = torch.full_like(self._slot, value)[:, copies]
         self._blocks[slots.start] = value
 
-    def __getitem__(self, slots: slice | int) -> Tensor:
-        if isinstance(slots, int):
-            return self[slots : slots + 1][0]
-        parts = []
+    def __getitem__(self, index: tuple[slice, slice]) -> Tensor:
+        (_, slots), parts = index, []
         for start, block in sorted(self._blocks.items()):
-            first, end = max(slots.start - start, 0), min(slots.stop - start, len(block))
+            first, end = max(slots.start - start, 0), min(slots.stop - start, block.shape[1])
             if first < end:
-                parts.append(block if end - first == len(block) else block[first:end])
-        return torch.cat(parts or [self._row])  # An operation also slices operands that it lacks.
+                parts.append(block if end - first == block.shape[1] else block[:, first:end])
+        # An operation also slices operands that it lacks.
+        return torch.cat(parts or [self._slot], 1)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -14,6 +14,7 @@ from tabdet.exact import sums
 from tabdet.exact.compiler import formula, kernel, use_kernels
 from tabdet.exact.elementary import inverse_sqrt
 from tabdet.exact.primitives import Values, absolute, where
+from tabdet.learning import joint_updates
 from tabdet.learning.gradient_settings import UpdateFactors
 from tabdet.parallel import threads
 
@@ -99,18 +100,26 @@ class AveragedAdam(torch.optim.Optimizer):
         result = None if closure is None else closure()
         (group,) = self.param_groups
         learning = [weights for weights in group["params"] if weights.grad is not None]
-        n_threads = sum(map(len, learning)) // _WEIGHTS_PER_THREAD
-        with threads.limited_to(max(1, min(n_threads, threads.available()))):
-            threads.each(self._step, learning, group["params"][0].device)
+        steps, device = (
+            {each: self._next_step(each) for each in learning},
+            group["params"][0].device,
+        )
+        if use_kernels(device):
+            n_threads = sum(map(len, learning)) // _WEIGHTS_PER_THREAD
+            with threads.limited_to(max(1, min(n_threads, threads.available()))):
+                threads.each(lambda each: self._by_kernel(steps[each], each), learning, device)
+        else:
+            for own in joint_updates.together(learning, steps.get):
+                joint_updates.apply(partial(_updated, steps[own[0]]), map(self._operands, own))
         return result
 
-    def _step(self, parameter: Tensor) -> None:
+    def _next_step(self, parameter: Tensor) -> _Step:
         (group,), state = self.param_groups, self.state[parameter]
         beta1, beta2 = map(float, group["betas"])
         decay = float(group["weight_decay"])
         state["step"] += 1
         first, second = state["powers"] = state["powers"][0] * beta1, state["powers"][1] * beta2
-        step = _Step(
+        return _Step(
             float(group["lr"]),
             decay * self._decoupled,
             decay * (not self._decoupled),
@@ -120,18 +129,24 @@ class AveragedAdam(torch.optim.Optimizer):
             1 / (1 - second),
             _averaging(state["step"]),
         )
+
+    def _operands(self, parameter: Tensor) -> list[Tensor]:
+        """A `_State`, the gradient, the anchor and the update factors."""
+        state, factors = self.state[parameter], self._update_factors[parameter]
         changing = parameter.detach(), state["first"], state["second"], state["average"]
-        gradient, factors = parameter.grad, self._update_factors[parameter]
         anchor = state.get("anchor", factors.pulls)  # Without a pull, any finite values will do.
-        assert gradient is not None
-        if use_kernels(parameter.device):
-            arrays = (tuple(each.numpy() for each in part) for part in (changing, factors))
-            update = partial(_update_kernel, step, *arrays, gradient.numpy(), anchor.numpy())
-            threads.over_ranges(update, len(parameter), _WEIGHTS_PER_THREAD)
-        else:
-            updated = _update(step, changing, gradient, factors, anchor)
-            for tensor, values in zip(changing, updated, strict=True):
-                tensor.copy_(values)
+        assert parameter.grad is not None
+        return [*changing, parameter.grad, anchor, *factors]
+
+    def _by_kernel(self, step: _Step, parameter: Tensor) -> None:
+        arrays = tuple(each.numpy() for each in self._operands(parameter))
+        update = partial(_update_kernel, step, arrays[:4], arrays[6:], *arrays[4:6])
+        threads.over_ranges(update, len(parameter), _WEIGHTS_PER_THREAD)
+
+
+def _updated(step: _Step, *operands: Any) -> _State:
+    weight, first, second, average, gradient, anchor, *factors = operands
+    return _update(step, (weight, first, second, average), gradient, factors, anchor)
 
 
 class Averaging:
@@ -167,18 +182,20 @@ class Averaging:
     def _after_step(self, optimizer: torch.optim.Optimizer, *arguments: Any) -> None:
         self._n_steps += 1
         for group in optimizer.param_groups:
-            for each in [each for each in group["params"] if each.grad is not None]:
-                before = self._before[each]
-                rate_factors, decay_factors, pulls = self._update_factors[each]
-                decay = before * decay_factors * (float(group["lr"]) * self.weight_decay)
-                self._before[each], self._averages[each] = _settle(
-                    before + (each - before - decay) * rate_factors,
-                    self._averages[each],
-                    self._anchors[each],
-                    pulls,
-                    _averaging(self._n_steps),
-                )
-                each.copy_(self._before[each])
+            settled = partial(self._settled, float(group["lr"]) * self.weight_decay)
+            learning = [each for each in group["params"] if each.grad is not None]
+            for own in joint_updates.together(learning):
+                joint_updates.apply(settled, map(self._operands, own))
+
+    def _operands(self, parameter: Tensor) -> list[Tensor]:
+        kept = self._before, self._averages, self._anchors
+        return [parameter, *(own[parameter] for own in kept), *self._update_factors[parameter]]
+
+    def _settled(self, decay: float, *operands: Tensor) -> list[Tensor]:
+        stepped, before, average, anchor, rate_factors, decay_factors, pulls = operands
+        weight = before + (stepped - before - before * decay_factors * decay) * rate_factors
+        weight, average = _settle(weight, average, anchor, pulls, _averaging(self._n_steps))
+        return [weight, weight, average]
 
 
 def clip(gradient: Tensor, max_norm: float) -> None:
@@ -186,6 +203,23 @@ def clip(gradient: Tensor, max_norm: float) -> None:
     squared_norm = sums.total(gradient * gradient, 0).item()
     if squared_norm > max_norm * max_norm:
         gradient.mul_(max_norm * inverse_sqrt(squared_norm))
+
+
+def clip_each(gradients: Sequence[Tensor], max_norm: float) -> None:
+    """`clip`, but on a GPU for many at once, and without waiting for their norms."""
+    # The grid of a sum depends on its length, so padding must not change the bits that it keeps.
+    for own in joint_updates.together(gradients, lambda each: sums.sum_bits(len(each))):
+        if own[0].is_cpu:
+            clip(own[0], max_norm)
+            continue
+        longest = max(map(len, own))
+        zeros = own[0].new_zeros(len(own), longest - min(map(len, own)))
+        pieces = [p for g, z in zip(own, zeros, strict=True) for p in (g, z[: longest - len(g)])]
+        padded = torch.cat(pieces).view(len(own), longest)
+        squared_norms = sums.total(padded * padded, 1)[:, None]
+        is_large = squared_norms > max_norm * max_norm
+        factors = torch.where(is_large, max_norm * inverse_sqrt(squared_norms), 1.0)
+        joint_updates.write_back((padded * factors).flatten(), pieces)
 
 
 @kernel

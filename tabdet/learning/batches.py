@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import accumulate
 
 import torch
 from torch import Tensor
 
 from tabdet.exact import rng
 from tabdet.exact.rng import mix
+from tabdet.exact.transfers import sent
 
 
 class Batches:
@@ -19,24 +21,36 @@ class Batches:
         self._keys, self._seed = keys, seed
         # Sorted by key, so that a row's position here does not depend on the input order.
         by_key = torch.argsort(keys, stable=True)
-        self.rows = [by_key[mask[by_key]] for mask in trains]
-        most = max(map(len, self.rows))
-        self._size = min(batch_size, most)
-        self.per_epoch = -(-most // self._size)
-        self._epoch, self._order = -1, torch.empty(0)
+        rows = [by_key[mask[by_key]] for mask in trains]
+        counts = list(map(len, rows))
+        self._joined = torch.cat(rows)
+        self._spans = list(zip(accumulate([0, *counts[:-1]]), counts, strict=True))
+        self.rows = self._joined.split(counts)
+        self._size = min(batch_size, max(counts))
+        self.per_epoch = -(-max(counts) // self._size)
+        self._shuffled: tuple[int, list[int]] | None = None
+        self._order = torch.empty(0)
 
-    def at(self, step: int) -> Tensor:
+    def at(self, step: int, members: Sequence[int] | None = None) -> Tensor:
         """(members, batch size): indices of rows."""
         epoch, position = divmod(step, self.per_epoch)
-        if epoch != self._epoch:
-            self._epoch = epoch
-            self._order = torch.stack([self._shuffle(m, epoch) for m in range(len(self.rows))])
+        members = list(range(len(self.rows)) if members is None else members)
+        if (epoch, members) != self._shuffled:
+            self._shuffled = epoch, members
+            self._order = torch.stack([self._shuffle(member, epoch) for member in members])
         return self._order[:, position * self._size : (position + 1) * self._size]
 
     def noise(self, step: int, rows: Tensor, members: Sequence[int]) -> Tensor:
         """A random int64 for each of `rows` (members, batch size)."""
         sources = [[rng.stream(self._seed, "noise", member, step)] for member in members]
-        return mix(self._keys[rows] ^ rows.new_tensor(sources))
+        return mix(self._keys[rows] ^ sent(torch.tensor(sources, device="cpu"), rows.device))
+
+    def random_rows(self, members: Sequence[int], words: Tensor) -> Tensor:
+        """One of its member's rows for each random int64 of `words` (members, ...). The lowest 31
+        bits are not used."""
+        spans = sent(torch.tensor([self._spans[m] for m in members], device="cpu"), words.device)
+        first, count = spans.T.view(2, len(members), *[1] * (words.ndim - 1))
+        return self._joined[(((words >> 31) & (2**32 - 1)) * count >> 32).add_(first)]
 
     def _shuffle(self, member: int, epoch: int) -> Tensor:
         rows, source = self.rows[member], rng.stream(self._seed, "shuffle", member, epoch)

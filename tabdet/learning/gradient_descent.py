@@ -98,7 +98,9 @@ class GradientLearner(EnsembleLearner):
     def step(self) -> None:
         for weights in self._parameters:
             weights.grad = None
-        self.backward(*self._trainable.forward(self.active, self.n_steps))
+        # A GPU's backward pass would run on another thread, where our scatters must sort.
+        with torch.autograd.set_multithreading_enabled(False):
+            self.backward(*self._trainable.forward(self.active, self.n_steps))
         self._optimization.clip_gradients()
         self.step_optimizer()
         self.n_steps += 1

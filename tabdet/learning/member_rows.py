@@ -5,11 +5,13 @@ Only the rows that are asked for are read, since a table on the CPU may be a map
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
 
+from tabdet.exact.scatters import in_any_order
+from tabdet.exact.transfers import sent
 from tabdet.learning.gradient_descent import TrainingData
 from tabdet.table.matrix import dense
 
@@ -33,24 +35,28 @@ class MemberRows:
         if data.device.type != "cpu" and len(self._tables) > 1:  # So that no step has to wait.
             self._tables = [torch.cat(self._tables)]
         self._features, self._varying = features, varying.to(data.device)
-        self._own = [own.to(data.device) for own in data.problem.data.added.by_member]
+        self._own: Sequence[Tensor] | Tensor = data.problem.data.added.by_member
+        if data.device.type != "cpu" and self._own:  # So that one operation reads for all members.
+            self._own = torch.stack(list(self._own)).to(data.device)
 
     def values(self, rows: Tensor) -> Tensor:
         """(rows, columns), float64: as the tables have them."""
         return self._read(rows, Tensor.index_select)
 
-    def of(self, member: int, rows: Tensor) -> Tensor:
-        """(rows, features), float64."""
-        X = self._features(self.values(rows), rows)
-        if self._own:
-            self._put_own(X, member, rows[:, None].expand(-1, len(self._varying)))
+    def of(self, members: Sequence[int], rows: Tensor) -> Tensor:
+        """(members, rows, features), float64, for `rows` (members, rows)."""
+        flat = rows.flatten()
+        X = self._features(self.values(flat), flat).unflatten(0, rows.shape)
+        if len(self._own):
+            self._put_own(X, members, rows[..., None].expand(-1, -1, len(self._varying)))
         return X
 
-    def cells(self, member: int, rows: Tensor) -> Tensor:
-        """As `of` without `features`, for `rows` (rows, columns) that give each cell its row."""
-        X = self._read(rows, Tensor.gather)
-        if self._own:
-            self._put_own(X, member, rows[:, self._varying])
+    def cells(self, members: Sequence[int], rows: Tensor) -> Tensor:
+        """As `of` without `features`, for `rows` (members, rows, columns) that give each cell its
+        row."""
+        X = self._read(rows.flatten(0, 1), Tensor.gather).view(rows.shape)
+        if len(self._own):
+            self._put_own(X, members, rows[..., self._varying])
         return X
 
     def _read(self, rows: Tensor, take: Callable[[Tensor, int, Tensor], Tensor]) -> Tensor:
@@ -66,16 +72,32 @@ class MemberRows:
             start += len(table)
         return X
 
-    def _put_own(self, X: Tensor, member: int, rows: Tensor) -> None:
-        own = self._own[member]  # It covers the training table only.
-        found = own.gather(0, rows.clamp(max=len(own) - 1))
-        X[:, self._varying] = torch.where(rows < len(own), found, X[:, self._varying])
+    def _put_own(self, X: Tensor, members: Sequence[int], rows: Tensor) -> None:
+        own, n_rows = self._own, len(self._own[0])  # It covers the training table only.
+        at = rows.clamp(max=n_rows - 1)
+        if isinstance(own, Tensor):
+            first = sent(torch.tensor(members, device="cpu") * n_rows, X.device)[:, None, None]
+            found = own.flatten(0, 1).gather(0, (first + at).flatten(0, 1)).view(at.shape)
+        else:
+            found = torch.stack([own[m].gather(0, i) for m, i in zip(members, at, strict=True)])
+        found = torch.where(rows < n_rows, found, X[..., self._varying])
+        with in_any_order(X):
+            X[..., self._varying] = found
 
 
 def rows_per_chunk(width: int, device: torch.device) -> int:
     """For work that takes `width` numbers for each row. All workers get the same answer."""
-    n_cells = _CELLS_PER_CHUNK if device.type == "cpu" else _CELLS_PER_DEVICE_CHUNK
-    return max(_FEWEST_ROWS_PER_CHUNK, n_cells // width)
+    return max(_FEWEST_ROWS_PER_CHUNK, _cells_per_chunk(device) // width)
+
+
+def member_chunks(n_members: int, n_cells: int, device: torch.device) -> list[slice]:
+    """For work that takes `n_cells` numbers for each member."""
+    step = max(1, _cells_per_chunk(device) // n_cells)
+    return [slice(first, first + step) for first in range(0, n_members, step)]
+
+
+def _cells_per_chunk(device: torch.device) -> int:
+    return _CELLS_PER_CHUNK if device.type == "cpu" else _CELLS_PER_DEVICE_CHUNK
 
 
 def in_chunks(function: Callable[[Tensor], Tensor], rows: Tensor, width: int, dim: int) -> Tensor:

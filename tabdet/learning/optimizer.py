@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from torch.optim.lr_scheduler import LambdaLR, ReduceLROnPlateau
 
 from tabdet.exact.elementary import cos_pi
-from tabdet.learning.adam import AveragedAdam, Averaging, clip
+from tabdet.learning.adam import AveragedAdam, Averaging, clip_each
 from tabdet.learning.gradient_settings import GradientSettings, UpdateFactors
 
 
@@ -96,9 +96,8 @@ class Optimization:
 
     def clip_gradients(self) -> None:
         if self._settings.max_gradient_norm is not None:
-            for weights in self._members:
-                if weights.grad is not None:
-                    clip(weights.grad, self._settings.max_gradient_norm)
+            gradients = [weights.grad for weights in self._members if weights.grad is not None]
+            clip_each(gradients, self._settings.max_gradient_norm)
 
     def end_step(self) -> None:
         if self._by_step:

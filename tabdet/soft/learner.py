@@ -102,7 +102,7 @@ class _TrainableForest:
                 widths.fill_(gate_width)
 
     def forward(self, active: list[int], step: int) -> tuple[Tensor, Tensor]:
-        rows = self.data.batches.at(step)[active]
+        rows = self.data.batches.at(step, active)
         sums = self._leaf_sums({member: self.weights[member] for member in active}, rows)
         scores = (sums.detach() + self._forest._source.start[:, None]).transpose(0, 1)
         weight = self.data.weight[rows] * (1 / rows.shape[1])
@@ -127,7 +127,7 @@ class _TrainableForest:
 
     def _leaf_sums(self, weights: dict[int, Tensor], rows: Tensor) -> Tensor:
         """(members, outputs, rows), for `rows` (members, rows)."""
-        X = list(map(self._X.of, weights, rows))
+        X = list(self._X.of(list(weights), rows))
         return self._forest._run(X, weights, self._group)
 
 

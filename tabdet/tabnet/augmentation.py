@@ -13,13 +13,14 @@ from tabdet.exact.elementary import cos_pi
 from tabdet.exact.rng import mix
 
 _MIXING = rng.stream(0, "mixing")
+_Donors = Callable[[Tensor], Tensor]  # gives a row for each random int64
 
 
 def resampled(
     cells_of: Callable[[Tensor], Tensor],
     rows: Tensor,
     noise: Tensor,
-    donors: Tensor,
+    donors: _Donors,
     groups: Tensor,
     rate: float,
     blanking: float = 0.0,
@@ -31,7 +32,7 @@ def resampled(
     """
     words = _cell_words(noise, groups)
     chance = words & (2**31 - 1)
-    sources = torch.where(chance < round(rate * 2**31), _pick(donors, words), rows[:, None])
+    sources = torch.where(chance < round(rate * 2**31), donors(words), rows[..., None])
     cells = cells_of(sources)
     return torch.where(chance < round(rate * blanking * 2**31), torch.nan, cells)
 
@@ -44,16 +45,16 @@ class Blend(NamedTuple):
     noise: Tensor
 
     @classmethod
-    def draw(cls, noise: Tensor, donors: Tensor, rate: float) -> Blend:
+    def draw(cls, noise: Tensor, donors: _Donors, rate: float) -> Blend:
         words = mix(noise ^ _MIXING)
         # Half of a draw from Beta(1/2, 1/2).
         shares = (cos_pi(rng.uniform(_MIXING, words)) + 1.0) * 0.25
         is_mixed = (words & (2**31 - 1)) < round(rate * 2**31)
-        return cls(_pick(donors, words), torch.where(is_mixed, shares, 0.0), words)
+        return cls(donors(words), torch.where(is_mixed, shares, 0.0), words)
 
     def inputs(self, own: Tensor, other: Tensor, is_category: Tensor, groups: Tensor) -> Tensor:
         """Categories and NaN cannot be blended, so `shares` is their chance of being swapped."""
-        shares = self.shares[:, None]
+        shares = self.shares[..., None]
         blended = own * (1.0 - shares) + other * shares
         chance = (_cell_words(self.noise, groups) & (2**31 - 1)).double() * (1 / 2**31)
         either = torch.where(chance < shares, other, own)
@@ -61,8 +62,4 @@ class Blend(NamedTuple):
 
 
 def _cell_words(noise: Tensor, groups: Tensor) -> Tensor:
-    return mix(noise[:, None] ^ (groups + 1) * 0x9E3779B97F4A7)
-
-
-def _pick(donors: Tensor, words: Tensor) -> Tensor:
-    return donors[((words >> 31) & (2**32 - 1)) * len(donors) >> 32]
+    return mix(noise[..., None] ^ (groups + 1) * 0x9E3779B97F4A7)

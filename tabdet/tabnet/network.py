@@ -231,17 +231,17 @@ class TabNet(Model):
         their own weights. The workers of a `group` must all be given the same rows.
         """
         weights = dict(enumerate(self.weights)) if weights is None else weights
-        slots = torch.tensor([start + i for start, n in blocks for i in range(n)], device=X.device)
         noise = X.new_zeros(1, X.shape[1], dtype=torch.int64) if noise is None else noise
-        constants = self.constants[list(weights)]
+        constants = torch.stack([self.constants[member] for member in weights])
         batch = Batch(
-            X.double().contiguous(), noise, Dropout.at(dropout), constants, slots, reads_entropy
+            X.double().contiguous(), noise, Dropout.at(dropout), constants, blocks, reads_entropy
         )
         tensors = list(weights.values())
         learns = torch.is_grad_enabled() and any(each.requires_grad for each in (X, *tensors))
         if self.arithmetic == "native":
             program, device = self._program, self._float32_device or X.device
-            step = max(1, X.shape[1] if learns else _NATIVE_SLOTS_PER_CHUNK // program.n_slots)
+            n_slots = len(tensors) * program.n_slots
+            step = max(1, X.shape[1] if learns else _NATIVE_SLOTS_PER_CHUNK // n_slots)
             chunks = zip(batch.X.split(step, 1), noise.split(step, 1), strict=True)
             parts = [batch._replace(X=rows, noise=words) for rows, words in chunks]
             return torch.cat([native.run(program, part, tensors, device) for part in parts], 2)

@@ -15,6 +15,7 @@ from torch import Tensor
 
 from tabdet.exact.functions import first_order
 from tabdet.exact.sums import product_bits, rounder
+from tabdet.exact.transfers import sent
 from tabdet.parallel.process_group import ProcessGroup, share_of
 from tabdet.tabnet import reference
 from tabdet.tabnet.formulas import Dropout
@@ -28,8 +29,13 @@ class Batch(NamedTuple):
     noise: Tensor  # (members or 1, rows): a random int64 that seeds each row's dropout
     dropout: Dropout
     constants: Tensor  # (members, constants)
-    slots: Tensor  # (results,): which slots to return
+    blocks: Sequence[tuple[int, int]]  # the slots to return, as (first, count)
     reads_entropy: bool = True  # If not, its result may be wrong, though its gradient counts.
+
+    @property
+    def slots(self) -> Tensor:
+        """(results,), on the CPU."""
+        return torch.tensor([first + i for first, n in self.blocks for i in range(n)], device="cpu")
 
 
 class Pass(ABC):
@@ -108,40 +114,38 @@ class TorchPass(Pass):
 
     def __init__(self, program: Program, batch: Batch) -> None:
         super().__init__(program, batch)
-        self._columns = torch.tensor(program.columns, device=batch.X.device)
+        self._columns = sent(torch.tensor(program.columns, device="cpu"), batch.X.device)
 
     def forward(self, weights: Sequence[Tensor], keeps_tape: bool) -> Tensor:
         program, batch = self.program, self.batch
         self._weights = reference.round_weights(program, torch.stack(list(weights)))
-        self._tapes = []
-        step = max(1, batch.X.shape[1] if keeps_tape else _SLOTS_PER_CHUNK // program.n_slots)
-        results = []
-        for member, own in enumerate(zip(self._weights, batch.constants, strict=True)):
-            X, noise = batch.X[member % len(batch.X)], batch.noise[member % len(batch.noise)]
-            chunks = []
-            for rows, words in zip(X.split(step), noise.split(step), strict=True):
-                inputs = rows.T[self._columns]
-                tape = reference.forward(
-                    program, *own, inputs, words, batch.dropout, self.unconverged
-                )
-                chunks.append(tape[batch.slots] + 0.0)
-            results.append(torch.cat(chunks, 1))
-            self._tapes += [tape] * keeps_tape
-        return torch.stack(results, 1)
+        own, n_slots, chunks = (self._weights, batch.constants), len(weights) * program.n_slots, []
+        step = max(1, batch.X.shape[1] if keeps_tape else _SLOTS_PER_CHUNK // n_slots)
+        for X, noise in zip(batch.X.split(step, 1), batch.noise.split(step, 1), strict=True):
+            inputs = X.mT[:, self._columns]
+            self._tape = reference.forward(
+                program, *own, inputs, noise, batch.dropout, self.unconverged
+            )
+            chunks.append(torch.cat(self._blocks_of(self._tape)) + 0.0)
+        return torch.cat(chunks, 2)
 
     def propagate(self, gradient: Tensor) -> Tensor:
-        program, batch = self.program, self.batch
-        self._gradients = [torch.zeros_like(tape) for tape in self._tapes]
-        peaks = gradient.new_zeros(len(self._tapes), len(program.layers), 2)
-        for member, (tape, gradients) in enumerate(zip(self._tapes, self._gradients, strict=True)):
-            gradients[batch.slots] = gradient[:, member]
-            weights, constants = self._weights[member], batch.constants[member]
-            reference.backward(program, weights, constants, tape, gradients)
-            for op in program.weighted_ops:
-                found = torch.stack([tape[op.saved], gradients[op.saved]]).amax(1)
-                peaks[member, op.layer] = torch.maximum(peaks[member, op.layer], found)
+        program, batch, tape = self.program, self.batch, self._tape
+        self._gradients = gradients = torch.zeros_like(tape)
+        seeds = gradient.split([n for _, n in batch.blocks])
+        for block, seed in zip(self._blocks_of(gradients), seeds, strict=True):
+            block.copy_(seed)
+        reference.backward(program, self._weights, batch.constants, tape, gradients)
+        peaks = gradient.new_zeros(len(tape), len(program.layers), 2)
+        for op in program.weighted_ops:
+            found = torch.stack([tape[:, op.saved], gradients[:, op.saved]], 1).amax(2)
+            peaks[:, op.layer] = torch.maximum(peaks[:, op.layer], found)
         return peaks
 
     def weight_gradient(self, grids: Tensor) -> Tensor:
-        members = zip(self.batch.constants, self._tapes, self._gradients, grids, strict=True)
-        return torch.stack([reference.weight_gradient(self.program, *each) for each in members])
+        tapes = self._tape, self._gradients
+        return reference.weight_gradient(self.program, self.batch.constants, *tapes, grids)
+
+    def _blocks_of(self, tape: Tensor) -> list[Tensor]:
+        """Views (slots, members, rows)."""
+        return [tape[:, first : first + n].transpose(0, 1) for first, n in self.batch.blocks]

@@ -100,11 +100,14 @@ def _unscaled(z: Tensor, constants: Tensor) -> Tensor:
     return table[ops.MEDIAN] + clipped * stretch * table[ops.SPREAD]
 
 
-def reconstruction_loss(n_numbers: int, n_labels: Sequence[int]) -> Composite:
+def reconstruction_loss(
+    n_numbers: int, n_labels: Sequence[int], device: torch.device | None = None
+) -> Composite:
     """Squared error on the numbers, then log loss on each category. NaN targets do not count."""
     parts = [Part(_Numbers(), n_numbers, n_numbers, None)] if n_numbers else []
     for n in n_labels:
-        parts.append(Part(MulticlassLogLoss(n), n, 1, torch.ones(n, dtype=torch.float64)))
+        class_weights = torch.ones(n, dtype=torch.float64, device=device)
+        parts.append(Part(MulticlassLogLoss(n), n, 1, class_weights))
     return Composite(parts)
 
 

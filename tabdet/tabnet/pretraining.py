@@ -37,13 +37,15 @@ class PretrainingNetwork(TrainableNetwork):
         """Validation rows are corrupted too, the same way at every epoch so that losses compare."""
         super().__init__(network, data, on, regularisation)
         n_levels, self._noise = network._program.n_levels, validation_noise.to(data.device)
-        self._loss = pretext.reconstruction_loss(n_levels.count(0), pretext.n_labels(n_levels))
+        n_labels = pretext.n_labels(n_levels)
+        self._loss = pretext.reconstruction_loss(n_levels.count(0), n_labels, data.device)
         self._targets = pretext.Targets(network)
         self._weight = data.problem.data.joined("weight").to(data.device)
 
     def _chunk_scores(self, member: int, weights: Tensor, rows: Tensor) -> Tensor:
         """(1, rows): each row's weighted loss."""
-        scores = self._outputs(self._inputs(member, rows, self._noise[rows]), member, weights)
+        X = self._inputs([member], rows[None], self._noise[rows][None])
+        scores = self._outputs(X, member, weights)
         loss, *terms = self._loss_terms(scores[:, None], rows, self._weight[rows])
         return loss.losses(*terms)[None]
 

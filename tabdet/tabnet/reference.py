@@ -1,7 +1,8 @@
 """A program in plain torch: the specification, and what runs on any device.
 
-Tapes are (slots, rows). A linear layer's `saved` slot holds each row's largest input on the tape
-of values, and its largest output gradient on the tape of gradients.
+Each operation serves all members: tapes are (members, slots, rows), and weights and constants
+(members, any). A linear layer's `saved` slot holds each row's largest input on the tape of values,
+and its largest output gradient on the tape of gradients.
 """
 
 from __future__ import annotations
@@ -12,6 +13,7 @@ from torch import Tensor
 from tabdet.exact.elementary import SQRT_HALF, sigmoid
 from tabdet.exact.loops import scan
 from tabdet.exact.primitives import indicator, maximum, where
+from tabdet.exact.scatters import add_at
 from tabdet.exact.sums import on_grid, rounder, snap
 from tabdet.tabnet import formulas
 from tabdet.tabnet import program as ops
@@ -31,23 +33,25 @@ def round_weights(program: Program, weights: Tensor) -> Tensor:
 
 
 def encode_numbers(x: Tensor, constants: Tensor, size: int) -> Tensor:
-    """(columns, rows) to (columns, size, rows)."""
-    table = constants[: len(x) * ops.COLUMN_CONSTANTS].view(len(x), ops.COLUMN_CONSTANTS, 1)
-    clipped = formulas.soft_clip(x, table[:, ops.MEDIAN], table[:, ops.SPREAD])
-    present = (x == x)[:, None]
-    z = ((clipped - table[:, ops.MEAN]) * table[:, ops.INVERSE_STD])[:, None]
+    """(columns, rows) to (columns, size, rows). Members may come first, as then in `constants`."""
+    shape = x.shape[-2], ops.COLUMN_CONSTANTS, 1
+    table = constants[..., : shape[0] * shape[1]].unflatten(-1, shape)
+    median, spread, center, inverse_std = table[..., : ops.PIECES, :].split(1, -2)
+    x = x[..., None, :]
+    z, present = (formulas.soft_clip(x, median, spread) - center) * inverse_std, x == x
     if size == 1:
         return where(present, z, 0.0)
-    start, inverse_width, mean = table[:, ops.PIECES :].chunk(3, 1)
+    start, inverse_width, mean = table[..., ops.PIECES :, :].chunk(3, -2)
     pieces = where(present, formulas.piece(z, start, inverse_width) - mean, 0.0)
-    return torch.cat([where(present, z, 0.0), indicator(~present), pieces], 1)
+    return torch.cat([where(present, z, 0.0), indicator(~present), pieces], z.ndim - 2)
 
 
 def table_rows(levels: Tensor, ranks: Tensor) -> Tensor:
-    """Level i has row i + 1 of its table if `ranks[i]` is positive. All else has row 0."""
-    in_range = (levels >= 0) & (levels < len(ranks))
+    """For `levels` (members, 1, rows). Level i has row i + 1 of a member's table if that member's
+    `ranks[i]` is positive. All else has row 0."""
+    in_range = (levels >= 0) & (levels < ranks.shape[1])
     index = torch.where(in_range, levels, 0.0).long()
-    return (index + 1) * (in_range & (ranks[index] > 0))
+    return (index + 1) * (in_range & (ranks[_members(ranks), index] > 0))
 
 
 def forward(
@@ -59,13 +63,14 @@ def forward(
     dropout: Dropout,
     unconverged: Tensor | None = None,
 ) -> Tensor:
-    """One member's tape of values, for rounded weights and the inputs (columns, rows) in its order.
+    """The tape of values, for rounded weights, `inputs` (members or 1, columns, rows) in the tape's
+    order, and `noise` (members or 1, rows).
 
     Given the flag `unconverged`, nothing waits for the device: masks take a fixed number of steps,
     and set the flag if they needed more.
     """
-    tape = inputs.new_zeros(program.n_slots, inputs.shape[1])
-    tape[: len(inputs)] = inputs
+    tape = inputs.new_zeros(len(weights), program.n_slots, inputs.shape[2])
+    tape[:, : inputs.shape[1]] = inputs
     fill(program, tape, weights, constants, noise, dropout, unconverged)
     return tape
 
@@ -82,7 +87,7 @@ def fill(
     """Complete a tape of values that holds the inputs."""
     for op in program.ops:
         result = _apply(op, tape, weights, constants, noise, dropout, unconverged)
-        tape[op.target : op.target + op.groups * op.size] = result
+        tape[:, op.target : op.target + op.groups * op.size] = result
 
 
 def backward(
@@ -96,36 +101,51 @@ def backward(
 def weight_gradient(
     program: Program, constants: Tensor, tape: Tensor, gradients: Tensor, grids: Tensor
 ) -> Tensor:
-    """Exact, once `grids` (layers, 2) has rounded each layer's inputs and output gradients."""
-    result = tape.new_zeros(program.n_weights)
+    """Exact, once `grids` (members, layers, 2) has rounded each layer's inputs and output
+    gradients."""
+    result = tape.new_zeros(len(tape), program.n_weights)
     for op in program.weighted_ops:
-        delta = snap(_at(gradients, op.target, op.groups * op.size), grids[op.layer, 1])
+        input_grid, delta_grid = grids[:, op.layer, :, None].split(1, 1)
+        delta = snap(_at(gradients, op.target, op.groups * op.size), delta_grid)
         if op.kind == ops.LOOKUP:
-            rows = table_rows(tape[op.source], _at(constants, op.constants, op.width))
-            table = _at(result, op.weights, (op.width + 1) * op.size).view(-1, op.size)
-            table.index_add_(0, rows, delta.T)
+            first = _members(result) * program.n_weights + op.weights
+            cells = first + _table_cells(op, tape, constants)
+            add_at(result.view(-1), cells.flatten(), delta.flatten())
         else:
-            x = snap(_at(tape, op.source, op.groups * op.width), grids[op.layer, 0])
-            product = _grouped(delta, op) @ _grouped(x, op).transpose(1, 2)
-            result[op.weights : op.bias] += product.flatten()
-            _at(result, op.bias, len(delta)).add_(delta.sum(1))
+            x = snap(_at(tape, op.source, op.groups * op.width), input_grid)
+            _matrix(result, op).add_(_grouped(delta, op) @ _grouped(x, op).mT)
+            _at(result, op.bias, op.groups * op.size).add_(delta.sum(2))
     return result
 
 
 def _at(tape: Tensor, start: int, count: int) -> Tensor:
-    return tape[start : start + count]
+    return tape[:, start : start + count]
+
+
+def _members(x: Tensor) -> Tensor:
+    return torch.arange(len(x), device=x.device)[:, None, None]
 
 
 def _grouped(x: Tensor, op: Op) -> Tensor:
-    return x.unflatten(0, (op.groups, -1))
+    return x.unflatten(1, (op.groups, -1))
 
 
 def _matrix(weights: Tensor, op: Op) -> Tensor:
-    return weights[op.weights : op.bias].view(op.groups, op.size, op.width)
+    return weights[:, op.weights : op.bias].view(-1, op.groups, op.size, op.width)
+
+
+def _table_cells(op: Op, tape: Tensor, constants: Tensor) -> Tensor:
+    """(members, size, rows): where each row's embedding is in the member's flat table."""
+    rows = table_rows(_at(tape, op.source, 1), _at(constants, op.constants, op.width))
+    return rows * op.size + torch.arange(op.size, device=constants.device)[:, None]
+
+
+def _over_slots(x: Tensor) -> Tensor:
+    return x.sum(1, keepdim=True)
 
 
 def _round_rows(x: Tensor, tape: Tensor, op: Op) -> Tensor:
-    tape[op.saved] = peaks = x.abs().amax(0)
+    tape[:, op.saved : op.saved + 1] = peaks = x.abs().amax(1, keepdim=True)
     return _grouped(snap(x, rounder(peaks, op.bits)), op)
 
 
@@ -143,52 +163,52 @@ def _apply(
         case ops.FILL:
             return op.factor
         case ops.CODE:
-            return encode_numbers(_at(tape, op.source, op.groups), constants, op.size).flatten(0, 1)
+            return encode_numbers(_at(tape, op.source, op.groups), constants, op.size).flatten(1, 2)
         case ops.LOOKUP:
-            table = _at(weights, op.weights, (op.width + 1) * op.size).view(-1, op.size)
-            return table[table_rows(tape[op.source], _at(constants, op.constants, op.width))].T
+            table = _at(weights, op.weights, (op.width + 1) * op.size)
+            return table[_members(table), _table_cells(op, tape, constants)]
         case ops.LINEAR:
             x = _round_rows(_at(tape, op.source, op.groups * op.width), tape, op)
             bias = _at(weights, op.bias, op.groups * op.size)
-            return bias[:, None] + (_matrix(weights, op) @ x).flatten(0, 1)
+            return bias[..., None] + (_matrix(weights, op) @ x).flatten(1, 2)
         case ops.GATE:
             slots = torch.arange(op.target, op.target + op.size, device=noise.device)[:, None]
-            keep = formulas.kept(noise, slots, dropout) if dropout.threshold else 1.0
+            keep = formulas.kept(noise[:, None], slots, dropout) if dropout.threshold else 1.0
             opening = sigmoid(_at(tape, op.source + op.size, op.size))
             output, *slopes = formulas.gated(source, opening, keep)
-            tape[op.saved : op.saved + 2 * op.size] = torch.cat(slopes)
+            tape[:, op.saved : op.saved + 2 * op.size] = torch.cat(slopes, 1)
             return output if op.other < 0 else (other + output) * SQRT_HALF
         case ops.SPARSEMAX | ops.ENTMAX:
             mask, mask_slopes = _mask(source * other * op.factor, op, unconverged)
-            tape[op.saved : op.saved + op.size] = mask_slopes
+            tape[:, op.saved : op.saved + op.size] = mask_slopes
             return mask
         case ops.PRIOR:
             return other * (op.factor - source)
         case ops.ENTROPY:
             terms = formulas.entropy_term(_at(tape, op.source, op.width))
-            return other + snap(terms, rounder(1.0, op.bits)).sum(0) * op.factor
+            return other + _over_slots(snap(terms, rounder(1.0, op.bits))) * op.factor
         case ops.SELECT:
-            scale = _at(tape, op.other, op.groups)[:, None] * op.factor
-            return (_grouped(_at(tape, op.source, op.groups * op.size), op) * scale).flatten(0, 1)
+            scale = _at(tape, op.other, op.groups)[:, :, None] * op.factor
+            return (_grouped(_at(tape, op.source, op.groups * op.size), op) * scale).flatten(1, 2)
         case ops.ADD_POSITIVE:
             return other + maximum(source, 0.0)
         case _:  # STANDARDISE
-            center, scale = _at(constants, op.constants, 2 * op.size)[:, None].chunk(2)
+            center, scale = _at(constants, op.constants, 2 * op.size)[..., None].chunk(2, 1)
             return (source - center) * scale
 
 
 def _mask(scores: Tensor, op: Op, unconverged: Tensor | None) -> tuple[Tensor, Tensor]:
     is_entmax, grid = op.kind == ops.ENTMAX, rounder(1.0, op.bits)
-    scores = (scores - scores.amax(0)) * (0.5 if is_entmax else 1.0)
+    scores = (scores - scores.amax(1, keepdim=True)) * (0.5 if is_entmax else 1.0)
 
     def newton_step(count: float, threshold: Tensor) -> tuple[Tensor | bool, Tensor, tuple[Tensor]]:
         shares, slopes = formulas.mask_terms(scores, threshold, is_entmax)
-        totals = snap(shares, grid).sum(0), snap(slopes, grid).sum(0)
+        totals = _over_slots(snap(shares, grid)), _over_slots(snap(slopes, grid))
         step = formulas.threshold_step(*totals, is_entmax)
         return unconverged is not None or (step > 0).any(), step, (threshold + step,)
 
     most = formulas.MOST_NEWTON_STEPS if unconverged is None else _USUAL_NEWTON_STEPS
-    steps, (threshold,) = scan(newton_step, (torch.full_like(scores[0], -1.0),), most)
+    steps, (threshold,) = scan(newton_step, (torch.full_like(scores[:, :1], -1.0),), most)
     if unconverged is not None:
         unconverged |= (steps[-1] > 0).any()
     return formulas.mask_terms(scores, threshold, is_entmax)
@@ -199,23 +219,23 @@ def _propagate(op: Op, tape: Tensor, gradients: Tensor, weights: Tensor, constan
     source, other = _at(tape, op.source, op.size), _at(tape, op.other, op.size)
 
     def add(slot: int, gradient: Tensor) -> None:
-        _at(gradients, slot, len(gradient)).add_(gradient)
+        _at(gradients, slot, gradient.shape[1]).add_(gradient)
 
     match op.kind:
         case ops.LOOKUP:
-            gradients[op.saved] = g.abs().amax(0)
+            gradients[:, op.saved] = g.abs().amax(1)
         case ops.LINEAR:
-            product = _matrix(weights, op).transpose(1, 2) @ _round_rows(g, gradients, op)
-            add(op.source, product.flatten(0, 1))
+            product = _matrix(weights, op).mT @ _round_rows(g, gradients, op)
+            add(op.source, product.flatten(1, 2))
         case ops.GATE:
             if op.other >= 0:
                 g = g * SQRT_HALF
                 add(op.other, g)
-            add(op.source, torch.cat([g, g]) * _at(tape, op.saved, 2 * op.size))
+            add(op.source, torch.cat([g, g], 1) * _at(tape, op.saved, 2 * op.size))
         case ops.SPARSEMAX | ops.ENTMAX:
             slopes = _at(tape, op.saved, op.size)
-            total_slope = snap(slopes, rounder(1.0, op.bits)).sum(0)
-            mean = on_grid(g * slopes, 0, op.bits).sum(0) / total_slope
+            total_slope = _over_slots(snap(slopes, rounder(1.0, op.bits)))
+            mean = _over_slots(on_grid(g * slopes, 1, op.bits)) / total_slope
             g = (g - mean) * slopes * op.factor
             add(op.source, g * other)
             add(op.other, g * source)
@@ -226,12 +246,12 @@ def _propagate(op: Op, tape: Tensor, gradients: Tensor, weights: Tensor, constan
             add(op.source, formulas.entropy_slope(_at(tape, op.source, op.width)) * (g * op.factor))
             add(op.other, g)
         case ops.SELECT:
-            scale = _at(tape, op.other, op.groups)[:, None] * op.factor
-            add(op.source, (_grouped(g, op) * scale).flatten(0, 1))
-            terms = _grouped(g * _at(tape, op.source, len(g)), op).unbind(1)
+            scale = _at(tape, op.other, op.groups)[:, :, None] * op.factor
+            add(op.source, (_grouped(g, op) * scale).flatten(1, 2))
+            terms = _grouped(g * _at(tape, op.source, g.shape[1]), op).unbind(2)
             add(op.other, sum(terms[1:], terms[0]) * op.factor)
         case ops.ADD_POSITIVE:
             add(op.source, where(source > 0.0, g, 0.0))
             add(op.other, g)
         case ops.STANDARDISE:
-            add(op.source, g * _at(constants, op.constants + op.size, op.size)[:, None])
+            add(op.source, g * _at(constants, op.constants + op.size, op.size)[..., None])

@@ -11,9 +11,10 @@ import torch
 from torch import Tensor
 
 from tabdet.exact import rng
+from tabdet.exact.compiler import use_kernels
 from tabdet.learning.gradient_descent import TrainingData
 from tabdet.learning.gradient_settings import UpdateFactors
-from tabdet.learning.member_rows import MemberRows, in_chunks
+from tabdet.learning.member_rows import MemberRows, in_chunks, member_chunks
 from tabdet.learning.prepare import Hardware
 from tabdet.objectives.base import Objective
 from tabdet.parallel.row_sums import scalar_total_over_rows, total_over_rows
@@ -59,12 +60,14 @@ class TrainableNetwork:
 
     def forward(self, active: list[int], step: int) -> tuple[Tensor, Tensor]:
         program, batches, own = self._network._program, self.data.batches, self._regularisation
-        rows = batches.at(step) if len(active) == len(self._members) else batches.at(step)[active]
+        rows = batches.at(step, active)
         is_random = self.dropout or own.resampling or own.mixing
         noise = batches.noise(step, rows, active) if is_random else rows  # Else nothing reads it.
-        X, blends = zip(*map(self._training_inputs, active, rows, noise), strict=True)
+        chunks = member_chunks(len(active), rows.shape[1] * len(self._groups), rows.device)
+        parts = [self._training_inputs(active[at], rows[at], noise[at]) for at in chunks]
+        X, *mixing = map(torch.cat, zip(*parts, strict=True)) if len(parts) > 1 else parts[0]
         results = self._network._run(
-            torch.stack(X) if len(X) > 1 else X[0][None],
+            X,
             [(program.outputs, len(self._start)), (program.entropy, 1)],
             {member: self._members[member] for member in active},
             noise,
@@ -74,7 +77,7 @@ class TrainableNetwork:
             reads_entropy=False,
         )
         sparsity = own.sparsity * min(1.0, (step + 1) / _STEPS_TO_FULL_SPARSITY)
-        return results, self._gradient(results.detach(), rows, blends, sparsity)
+        return results, self._gradient(results.detach(), rows, mixing, sparsity)
 
     def scores(self, member: int, weights: Tensor, rows: Tensor) -> Tensor:
         width = len(self._groups) + len(self._start)
@@ -97,45 +100,46 @@ class TrainableNetwork:
         return total_over_rows(model.attention(data.inputs[rows])) * (1 / len(rows))
 
     def _chunk_scores(self, member: int, weights: Tensor, rows: Tensor) -> Tensor:
-        return self._outputs(self._X.of(member, rows), member, weights)
+        return self._outputs(self._X.of([member], rows[None]), member, weights)
 
     def _outputs(self, X: Tensor, member: int, weights: Tensor) -> Tensor:
         outputs = [(self._network._program.outputs, len(self._start))]
-        return self._network._run(X[None], outputs, {member: weights}, group=self._group)[:, 0]
+        return self._network._run(X, outputs, {member: weights}, group=self._group)[:, 0]
 
     def _loss_terms(
         self, scores: Tensor, rows: Tensor, weight: Tensor
     ) -> tuple[Objective, Tensor, Tensor, Tensor]:
         return self.data.loss_terms(scores, rows, weight)
 
-    def _inputs(self, member: int, rows: Tensor, noise: Tensor) -> Tensor:
+    def _inputs(self, members: list[int], rows: Tensor, noise: Tensor) -> Tensor:
+        """(members, rows, columns), for `rows` and `noise` (members, rows)."""
         rate, blanking = self._regularisation.resampling, self._regularisation.blanking
         if not rate:
-            return self._X.of(member, rows)
-        donors = self.data.batches.rows[member]
+            return self._X.of(members, rows)
+        donors = partial(self.data.batches.random_rows, members)
         return resampled(
-            partial(self._X.cells, member), rows, noise, donors, self._groups, rate, blanking
+            partial(self._X.cells, members), rows, noise, donors, self._groups, rate, blanking
         )
 
-    def _training_inputs(
-        self, member: int, rows: Tensor, noise: Tensor
-    ) -> tuple[Tensor, Blend | None]:
-        X = self._inputs(member, rows, noise)
+    def _training_inputs(self, members: list[int], rows: Tensor, noise: Tensor) -> list[Tensor]:
+        """With mixing, each row's partner and that partner's share follow."""
+        X = self._inputs(members, rows, noise)
         if not self._regularisation.mixing:
-            return X, None
-        blend = Blend.draw(noise, self.data.batches.rows[member], self._regularisation.mixing)
-        partners = self._X.of(member, blend.partners)
-        return blend.inputs(X, partners, self._is_category, self._groups), blend
+            return [X]
+        donors = partial(self.data.batches.random_rows, members)
+        blend = Blend.draw(noise, donors, self._regularisation.mixing)
+        X = blend.inputs(X, self._X.of(members, blend.partners), self._is_category, self._groups)
+        return [X, blend.partners, blend.shares]
 
     def _gradient(
-        self, results: Tensor, rows: Tensor, blends: Sequence[Blend], sparsity: float
+        self, results: Tensor, rows: Tensor, mixing: Sequence[Tensor], sparsity: float
     ) -> Tensor:
         """Of each member's mean loss and penalty, for `results` (outputs + 1, members, rows)."""
         each, given = 1 / rows.shape[1], self.data.weight
-        if not self._regularisation.mixing:
+        if not mixing:
             return self._gradient_towards(results, rows, given[rows] * each, sparsity)
         # A mixed row's loss is its two rows' losses, each by its share.
-        partners, shares, _ = map(torch.stack, zip(*blends, strict=True))
+        partners, shares = mixing
         weight = torch.cat([given[rows] * (1.0 - shares), given[partners] * shares], 1)
         both = self._gradient_towards(
             results.repeat(1, 1, 2), torch.cat([rows, partners], 1), weight * each, sparsity
@@ -150,5 +154,8 @@ class TrainableNetwork:
         if not sparsity:
             return torch.cat([slopes, torch.zeros_like(slopes[:1])])
         losses = objective.losses(*terms).view(rows.shape)
-        penalties = [[[abs(scalar_total_over_rows(own)) * sparsity] for own in losses]]
-        return torch.cat([slopes, weight * weight.new_tensor(penalties)])
+        if use_kernels(losses.device):
+            sizes = weight.new_tensor([abs(scalar_total_over_rows(own)) for own in losses])
+        else:
+            sizes = total_over_rows(losses.T).abs()
+        return torch.cat([slopes, weight * (sizes * sparsity)[None, :, None]])

@@ -88,5 +88,7 @@ def test_rows_are_numbered_through_the_evaluation_sets():
     problem, settings = supervised.build(setup.encoding.target, setup.data, setup.settings, None)
     rows = MemberRows(TrainingData(problem, settings, torch.device("cpu")), torch.arange(0))
     joined, picks = setup.data.joined("values"), torch.arange(90).flip(0)
-    assert torch.equal(rows.of(0, picks), joined[picks])
-    assert torch.equal(rows.cells(0, picks.view(30, 3)), joined.gather(0, picks.view(30, 3)))
+    assert torch.equal(rows.of([0], picks[None])[0], joined[picks])
+    assert torch.equal(
+        rows.cells([0], picks.view(1, 30, 3))[0], joined.gather(0, picks.view(30, 3))
+    )

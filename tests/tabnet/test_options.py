@@ -15,6 +15,7 @@ from torch.optim import lr_scheduler
 
 import tabdet
 from tabdet.exact import rng
+from tabdet.learning.batches import Batches
 from tabdet.tabnet.augmentation import Blend, resampled
 from tests import cases
 
@@ -186,10 +187,15 @@ def test_a_network_can_lead_a_pipeline():
     assert len(pipeline[0].get_feature_names_out()) == pipeline[0].transform(X).shape[1] == 12
 
 
+def donors_among(is_donor):
+    batches = Batches(torch.arange(len(is_donor)), [is_donor.flip(0), is_donor], 1, 0)
+    return lambda words: batches.random_rows([1], words[None])[0]
+
+
 def test_mixing_blends_numbers_and_picks_categories():
     table = torch.tensor(np.column_stack([np.arange(20_000)] * 3), dtype=torch.float64)
     table[::2, 2], rows = torch.nan, torch.arange(20_000)
-    blend = Blend.draw(rng.mix(rows), rows[:5000], 0.4)
+    blend = Blend.draw(rng.mix(rows), donors_among(rows < 5000), 0.4)
     mixed = blend.inputs(
         table, table[blend.partners], torch.tensor([False, True, False]), torch.arange(3)
     )
@@ -211,9 +217,8 @@ def test_mixing_blends_targets_too():
 def test_corruption_keeps_groups_together():
     rows = torch.arange(20_000)
     table = rows[:, None].repeat(1, 3).double()
-    cells = resampled(
-        partial(table.gather, 0), rows, rng.mix(rows), rows, torch.tensor([0, 1, 0]), 0.3, 0.25
-    )
+    donors, groups = donors_among(rows >= 0), torch.tensor([0, 1, 0])
+    cells = resampled(partial(table.gather, 0), rows, rng.mix(rows), donors, groups, 0.3, 0.25)
     assert torch.equal(cells[:, 0].nan_to_num(-1), cells[:, 2].nan_to_num(-1))
     assert (cells != table).double().mean() == pytest.approx(0.3, abs=0.01)
     assert cells.isnan().double().mean() == pytest.approx(0.075, abs=0.005)
