@@ -166,12 +166,12 @@ class SoftForest(Model, ResizableModule):
 
     def _run(
         self,
-        X: Tensor | list[Tensor],
+        X: Tensor,
         weights: dict[int, Tensor],
         group: ProcessGroup | None = None,
     ) -> Tensor:
-        """(members, outputs, rows), for features that are shared or each member's own."""
-        shared = X if isinstance(X, Tensor) else None
+        """(members, outputs, rows), for features (rows, features) or (members, rows, features)."""
+        shared = X if X.ndim == 2 else None
         passes = [
             MemberPass(self._layouts[member], own, X[i] if shared is None else shared, group)
             for i, (member, own) in enumerate(weights.items())

@@ -30,10 +30,10 @@ class Gates(NamedTuple):
 
 
 class Grids(NamedTuple):
-    """Rounding constants for the sums of a backward pass."""
+    """Rounding constants for the sums of a backward pass: floats, or one for each output."""
 
-    splits: float
-    leaves: float
+    splits: Values
+    leaves: Values
 
 
 @formula

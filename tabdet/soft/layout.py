@@ -7,6 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from tabdet.exact.sums import sum_bits
 from tabdet.trees import node_rules
 from tabdet.trees.forest import Forest
 from tabdet.trees.growth_rules import N_BINS
@@ -36,6 +37,7 @@ class Layout(NamedTuple):
     order: Tensor  # the splits and then the leaves, as nodes of the member
     origin: Tensor  # (splits,): the hard threshold
     scale: Tensor  # (splits,): 1 / the rows' density at the threshold; 0 for a hard split
+    depth: int  # the most splits above a leaf
 
     @property
     def sizes(self) -> list[int]:
@@ -44,7 +46,12 @@ class Layout(NamedTuple):
 
     def to(self, device: torch.device) -> Layout:
         trees = Trees._make(each.to(device) for each in self.trees)
-        return Layout(trees, *(each.to(device) for each in self[1:]))
+        return Layout._make([trees, *(each.to(device) for each in self[1:-1]), self.depth])
+
+
+def score_bits(trees: Trees) -> int:
+    """A row's shares of a tree's leaves add up to 1, which bounds the sum."""
+    return sum_bits(2 * len(trees.output))
 
 
 def lay_out(forest: Forest, member: int) -> Layout:
@@ -68,7 +75,14 @@ def lay_out(forest: Forest, member: int) -> Layout:
         goes_right=torch.cat([torch.zeros(1, N_BINS, dtype=torch.uint8), *sides]),
     )
     order = torch.searchsorted(nodes, torch.cat([splits, leaves]))
-    return Layout(trees, splits, leaves, order, *_origins_and_scales(forest, splits))
+    return Layout(trees, splits, leaves, order, *_origins_and_scales(forest, splits), _depth(trees))
+
+
+def _depth(trees: Trees) -> int:
+    nodes, depth = trees.bounds[:-1], 0
+    while len(left := trees.left[nodes][trees.left[nodes] != nodes]):
+        nodes, depth = torch.cat([left, left + 1]), depth + 1
+    return depth
 
 
 def _origins_and_scales(forest: Forest, splits: Tensor) -> tuple[Tensor, Tensor]:

@@ -8,6 +8,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
+from tabdet.exact.compiler import use_kernels
+from tabdet.exact.scatters import in_any_order
 from tabdet.learning.family import Family
 from tabdet.learning.gradient_descent import GradientLearner, TrainingData, check_loss_takes_batches
 from tabdet.learning.learner import Stages
@@ -19,6 +21,8 @@ from tabdet.parallel.process_group import ProcessGroup
 from tabdet.soft import footprint
 from tabdet.soft import settings as defaults
 from tabdet.soft.forest import SoftForest
+from tabdet.soft.joined import Joined
+from tabdet.soft.passes import JointPass, Run
 from tabdet.soft.settings import SoftSettings
 from tabdet.table.target import CLASSIFICATION, REGRESSION
 from tabdet.trees.autotune import Trials
@@ -80,7 +84,9 @@ class _TrainingFeatures:
             X = torch.cat([X, self._features.without_gradient(values)], 1)
         if len(self._columns):
             own = self._held_out.index_select(0, rows.clamp(max=len(self._held_out) - 1))
-            X[:, self._columns] = torch.where(own == own, own, X[:, self._columns])
+            own = torch.where(own == own, own, X[:, self._columns])
+            with in_any_order(X):
+                X[:, self._columns] = own
         return X
 
 
@@ -100,10 +106,12 @@ class _TrainableForest:
         for layout, weights in zip(forest._layouts, self.weights, strict=True):
             if not (widths := weights.detach().split(layout.sizes)[1]).any():
                 widths.fill_(gate_width)
+        self._joined: tuple[list[int], Joined] | None = None
 
     def forward(self, active: list[int], step: int) -> tuple[Tensor, Tensor]:
         rows = self.data.batches.at(step, active)
-        sums = self._leaf_sums({member: self.weights[member] for member in active}, rows)
+        leaf_sums = self._leaf_sums if use_kernels(rows.device) else self._joint_leaf_sums
+        sums = leaf_sums({member: self.weights[member] for member in active}, rows)
         scores = (sums.detach() + self._forest._source.start[:, None]).transpose(0, 1)
         weight = self.data.weight[rows] * (1 / rows.shape[1])
         objective, *terms = self.data.loss_terms(scores, rows, weight)
@@ -127,8 +135,17 @@ class _TrainableForest:
 
     def _leaf_sums(self, weights: dict[int, Tensor], rows: Tensor) -> Tensor:
         """(members, outputs, rows), for `rows` (members, rows)."""
-        X = list(self._X.of(list(weights), rows))
-        return self._forest._run(X, weights, self._group)
+        return self._forest._run(self._X.of(list(weights), rows), weights, self._group)
+
+    def _joint_leaf_sums(self, weights: dict[int, Tensor], rows: Tensor) -> Tensor:
+        members, n_outputs = list(weights), len(self._forest.center)
+        X, flat = self._X.of(members, rows), torch.cat(list(weights.values()))
+        if self._joined is None or self._joined[0] != members:
+            layouts = [self._forest._layouts[member] for member in members]
+            self._joined = members, Joined(layouts, X.shape[2], n_outputs)
+        joint = JointPass(self._joined[1], flat, X, self._group)
+        sums = Run.apply([joint], len(members) * n_outputs, None, flat)
+        return sums.view(len(members), n_outputs, -1)
 
 
 SOFT_FOREST = Family(

@@ -11,12 +11,15 @@ from torch import Tensor
 
 from tabdet.exact.compiler import use_kernels
 from tabdet.exact.functions import first_order
+from tabdet.exact.primitives import Values
+from tabdet.exact.scatters import in_any_order
 from tabdet.exact.sums import rounder, sum_bits
 from tabdet.parallel import threads, workers
 from tabdet.parallel.process_group import ProcessGroup, share_of
 from tabdet.soft import kernels, reference
 from tabdet.soft.gates import NARROWEST, Gates, Grids
-from tabdet.soft.layout import Layout, Trees
+from tabdet.soft.joined import Joined
+from tabdet.soft.layout import Layout, Trees, score_bits
 from tabdet.trees.features import Features
 
 _MOST_VISITS = 2**24  # (row, node) pairs per chunk of the plain-torch reference
@@ -24,8 +27,7 @@ _STEEPEST = 3.0  # bounds |d tree output / d position|, as a multiple of the lar
 
 
 def score_grid(trees: Trees, largest_leaf: float) -> float:
-    """A row's shares of a tree's leaves add up to 1, which bounds the sum."""
-    return rounder(largest_leaf, sum_bits(2 * len(trees.output)))
+    return rounder(largest_leaf, score_bits(trees))
 
 
 class MemberPass:
@@ -36,7 +38,7 @@ class MemberPass:
     ) -> None:
         self._layout, self._weights, self._group = layout, weights.detach(), group
         self._X, self._gates = X.detach(), Gates.of(layout, self._weights)
-        self._peak = self._gates.value.abs().amax().item()
+        self._peak = self._largest_leaf()
         on_kernels = use_kernels(X.device)
         self._implementation = kernels if on_kernels else reference
         own = share_of(len(X), group.rank, group.size) if group else slice(0, len(X))
@@ -46,7 +48,7 @@ class MemberPass:
     def scores(self, n_outputs: int) -> Tensor:
         """(rows, outputs)."""
         trees, scores = self._layout.trees, self._X.new_zeros(len(self._X), n_outputs)
-        grid = score_grid(trees, self._peak)
+        grid = self._score_grid()
         for rows in self._chunks:
             self._implementation.add_scores(trees, self._gates, grid, self._X[rows], scores[rows])
         return self._all_reduce(scores)
@@ -54,11 +56,11 @@ class MemberPass:
     def gradients(self, upstream: Tensor, reaches_inputs: bool) -> tuple[Tensor, Tensor | None]:
         """The gradients of the flat weights and of the features, given that of the scores."""
         trees, X, n_rows = self._layout.trees, self._X, len(self._X)
-        peaks = upstream.abs().amax(1)
-        peak, bits = peaks.amax().item() if n_rows else 0.0, sum_bits(n_rows)
+        peak, bits = self._largest_of(upstream) if n_rows else 0.0, sum_bits(n_rows)
         grids = Grids(rounder(peak * self._peak * _STEEPEST, bits), rounder(peak, bits))
         sums, gradient = X.new_zeros(len(trees.left), 2), None
         if reaches_inputs:  # Each row has a grid of its own, so other rows do not change it.
+            peaks = upstream.abs().amax(1)
             row_grids = rounder(peaks * (self._peak * _STEEPEST), sum_bits(len(trees.left)))
             gradient, (factors, units) = X.new_zeros(X.shape), self._steepness_by_feature()
         for rows in self._chunks:
@@ -68,6 +70,15 @@ class MemberPass:
             )
         of_weights = self._weight_gradient(self._all_reduce(sums))
         return of_weights, None if gradient is None else gradient * units
+
+    def _largest_leaf(self) -> Values:
+        return self._largest_of(self._gates.value)
+
+    def _largest_of(self, x: Tensor) -> Values:
+        return x.abs().amax().item()
+
+    def _score_grid(self) -> Values:
+        return score_grid(self._layout.trees, self._peak)
 
     def _weight_gradient(self, sums: Tensor) -> Tensor:
         widths = self._weights.split(self._layout.sizes)[1]
@@ -80,11 +91,41 @@ class MemberPass:
         feature, steepness = self._layout.trees.feature, self._gates.steepness
         steepness = torch.where(steepness < torch.inf, steepness, 0.0)
         units = steepness.new_full(self._X.shape[1:], 1e-300)
-        units.scatter_reduce_(0, feature, steepness, "amax")
+        with in_any_order(units):
+            units.scatter_reduce_(0, feature, steepness, "amax")
         return steepness / units[feature], units
 
     def _all_reduce(self, own: Tensor) -> Tensor:
         return self._group.reduce(own) if self._group else own
+
+
+class JointPass(MemberPass):
+    """A training pass of several members, which reads nothing back from the device.
+
+    `weights` are theirs in turn, and X is (members, rows, features). The scores have each member's
+    outputs in turn, and the grids an entry for each of those.
+    """
+
+    def __init__(
+        self, members: Joined, weights: Tensor, X: Tensor, group: ProcessGroup | None
+    ) -> None:
+        self._members, side_by_side = members, X.transpose(0, 1).flatten(1)
+        super().__init__(members.layout, weights.detach()[members.places], side_by_side, group)
+
+    def _largest_leaf(self) -> Tensor:
+        return self._largest(self._gates.value[self._members.leaves])
+
+    def _largest_of(self, x: Tensor) -> Tensor:
+        return self._largest(x.T.reshape(len(self._members.leaves), -1))
+
+    def _largest(self, by_member: Tensor) -> Tensor:
+        return by_member.abs().amax(1)[self._members.owners]
+
+    def _score_grid(self) -> Tensor:
+        return rounder(self._peak, self._members.score_bits)
+
+    def _weight_gradient(self, sums: Tensor) -> Tensor:
+        return super()._weight_gradient(sums)[self._members.sources]
 
 
 class Run(torch.autograd.Function):
