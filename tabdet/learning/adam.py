@@ -110,7 +110,7 @@ class AveragedAdam(torch.optim.Optimizer):
                 threads.each(lambda each: self._by_kernel(steps[each], each), learning, device)
         else:
             for own in joint_updates.together(learning, steps.get):
-                joint_updates.apply(partial(_updated, steps[own[0]]), map(self._operands, own))
+                joint_updates.apply(_updated, 4, map(self._operands, own), *steps[own[0]])
         return result
 
     def _next_step(self, parameter: Tensor) -> _Step:
@@ -144,9 +144,10 @@ class AveragedAdam(torch.optim.Optimizer):
         threads.over_ranges(update, len(parameter), _WEIGHTS_PER_THREAD)
 
 
-def _updated(step: _Step, *operands: Any) -> _State:
-    weight, first, second, average, gradient, anchor, *factors = operands
-    return _update(step, (weight, first, second, average), gradient, factors, anchor)
+def _updated(*values: Values) -> _State:
+    """`_update` of the operands, which the fields of the step follow."""
+    weight, first, second, average, gradient, anchor, *factors = values[:9]
+    return _update(_Step(*values[9:]), (weight, first, second, average), gradient, factors, anchor)
 
 
 class Averaging:
@@ -182,20 +183,23 @@ class Averaging:
     def _after_step(self, optimizer: torch.optim.Optimizer, *arguments: Any) -> None:
         self._n_steps += 1
         for group in optimizer.param_groups:
-            settled = partial(self._settled, float(group["lr"]) * self.weight_decay)
+            numbers = float(group["lr"]) * self.weight_decay, _averaging(self._n_steps)
             learning = [each for each in group["params"] if each.grad is not None]
             for own in joint_updates.together(learning):
-                joint_updates.apply(settled, map(self._operands, own))
+                joint_updates.apply(_settled, 3, map(self._operands, own), *numbers)
 
     def _operands(self, parameter: Tensor) -> list[Tensor]:
         kept = self._before, self._averages, self._anchors
-        return [parameter, *(own[parameter] for own in kept), *self._update_factors[parameter]]
+        factors = self._update_factors[parameter]
+        return [parameter.detach(), *(own[parameter] for own in kept), *factors]
 
-    def _settled(self, decay: float, *operands: Tensor) -> list[Tensor]:
-        stepped, before, average, anchor, rate_factors, decay_factors, pulls = operands
-        weight = before + (stepped - before - before * decay_factors * decay) * rate_factors
-        weight, average = _settle(weight, average, anchor, pulls, _averaging(self._n_steps))
-        return [weight, weight, average]
+
+def _settled(*values: Values) -> tuple[Values, Values, Values]:
+    """The weight, both as the parameter and as the next `before`, and the average."""
+    stepped, before, average, anchor, rate_factor, decay_factor, pull, decay, averaging = values
+    weight = before + (stepped - before - before * decay_factor * decay) * rate_factor
+    weight, average = _settle(weight, average, anchor, pull, averaging)
+    return weight, weight, average
 
 
 def clip(gradient: Tensor, max_norm: float) -> None:

@@ -7,6 +7,8 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 import torch
 from torch import Tensor
 
+from tabdet.cuda import elementwise
+
 # An operation on this many takes far longer than its launch, so more would only cost memory.
 MOST_JOINED = 2**21
 
@@ -26,12 +28,19 @@ def together(
     return groups
 
 
-def apply(function: Callable[..., Sequence[Tensor]], members: Iterable[Sequence[Tensor]]) -> None:
-    """The results of an elementwise `function(*operands)` replace each member's first operands."""
+def apply(
+    formula: elementwise.Formula,
+    n_results: int,
+    members: Iterable[Sequence[Tensor]],
+    *numbers: float,
+) -> None:
+    """The results of `formula(*operands, *numbers)` replace each member's first operands."""
     operands = list(zip(*members, strict=True))
-    results = function(*(torch.cat(own) if len(own) > 1 else own[0] for own in operands))
-    for result, own in zip(results, operands, strict=False):
-        write_back(result, own)
+    joined = [torch.cat(own) if len(own) > 1 else own[0] for own in operands]
+    elementwise.fill(formula, joined[:n_results], *joined, *numbers)
+    for result, own in zip(joined[:n_results], operands, strict=False):
+        if len(own) > 1:
+            write_back(result, own)
 
 
 def write_back(joined: Tensor, parts: Sequence[Tensor]) -> None:

@@ -16,7 +16,7 @@ from tabdet.exact.scatters import in_any_order
 from tabdet.exact.sums import rounder, sum_bits
 from tabdet.parallel import threads, workers
 from tabdet.parallel.process_group import ProcessGroup, share_of
-from tabdet.soft import kernels, reference
+from tabdet.soft import descent, kernels, reference
 from tabdet.soft.gates import NARROWEST, Gates, Grids
 from tabdet.soft.joined import Joined
 from tabdet.soft.layout import Layout, Trees, score_bits
@@ -30,6 +30,15 @@ def score_grid(trees: Trees, largest_leaf: float) -> float:
     return rounder(largest_leaf, score_bits(trees))
 
 
+def _implementation_for(layout: Layout, X: Tensor) -> tuple[Any, int]:
+    """And how many rows it takes at once."""
+    if use_kernels(X.device):
+        return kernels, 2**14
+    if descent.runs_on(X.device):
+        return descent.Descent(layout.depth), max(1, len(X))
+    return reference, max(1, _MOST_VISITS // len(layout.trees.left))
+
+
 class MemberPass:
     """One member's pass. Workers split the rows between them, and all get the full result."""
 
@@ -39,10 +48,8 @@ class MemberPass:
         self._layout, self._weights, self._group = layout, weights.detach(), group
         self._X, self._gates = X.detach(), Gates.of(layout, self._weights)
         self._peak = self._largest_leaf()
-        on_kernels = use_kernels(X.device)
-        self._implementation = kernels if on_kernels else reference
+        self._implementation, step = _implementation_for(layout, X)
         own = share_of(len(X), group.rank, group.size) if group else slice(0, len(X))
-        step = 2**14 if on_kernels else max(1, _MOST_VISITS // len(layout.trees.left))
         self._chunks = [slice(i, min(i + step, own.stop)) for i in range(own.start, own.stop, step)]
 
     def scores(self, n_outputs: int) -> Tensor:

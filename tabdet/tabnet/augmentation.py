@@ -8,6 +8,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from tabdet.cuda.elementwise import evaluate
 from tabdet.exact import rng
 from tabdet.exact.elementary import cos_pi
 from tabdet.exact.rng import mix
@@ -48,7 +49,7 @@ class Blend(NamedTuple):
     def draw(cls, noise: Tensor, donors: _Donors, rate: float) -> Blend:
         words = mix(noise ^ _MIXING)
         # Half of a draw from Beta(1/2, 1/2).
-        shares = (cos_pi(rng.uniform(_MIXING, words)) + 1.0) * 0.25
+        shares = (evaluate(cos_pi, rng.uniform(_MIXING, words)) + 1.0) * 0.25
         is_mixed = (words & (2**31 - 1)) < round(rate * 2**31)
         return cls(donors(words), torch.where(is_mixed, shares, 0.0), words)
 

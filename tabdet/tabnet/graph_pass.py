@@ -78,6 +78,7 @@ class _Recording:
         results = plain.forward(weights.unbind(), keeps_tape=True)
         grids = plain.grids(plain.propagate(results), results.shape[2])
         gradient = plain.weight_gradient(grids)
+        del plain  # Its tapes make room for those of the graphs.
 
         X, noise, constants = batch.X.clone(), batch.noise.clone(), batch.constants.clone()
         # Kept, because the graphs read and write its tensors.

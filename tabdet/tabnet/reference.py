@@ -7,20 +7,26 @@ and its largest output gradient on the tape of gradients.
 
 from __future__ import annotations
 
+from functools import partial
+
 import torch
 from torch import Tensor
 
+from tabdet.cuda.elementwise import evaluate
 from tabdet.exact.elementary import SQRT_HALF, sigmoid
 from tabdet.exact.loops import scan
-from tabdet.exact.primitives import indicator, maximum, where
+from tabdet.exact.primitives import Values, indicator, maximum, where
 from tabdet.exact.scatters import add_at
-from tabdet.exact.sums import on_grid, rounder, snap
+from tabdet.exact.sums import rounder, snap
 from tabdet.tabnet import formulas
 from tabdet.tabnet import program as ops
 from tabdet.tabnet.formulas import Dropout
 from tabdet.tabnet.program import Op, Program
 
 _USUAL_NEWTON_STEPS = 12
+_THRESHOLD_STEPS = {
+    is_entmax: partial(formulas.threshold_step, is_entmax=is_entmax) for is_entmax in (False, True)
+}
 
 
 def round_weights(program: Program, weights: Tensor) -> Tensor:
@@ -28,7 +34,7 @@ def round_weights(program: Program, weights: Tensor) -> Tensor:
     rounded = weights.clone()
     for op in program.weighted_ops:
         if op.kind == ops.LINEAR:
-            rounded[:, op.weights : op.bias] = on_grid(weights[:, op.weights : op.bias], 1, op.bits)
+            rounded[:, op.weights : op.bias] = _on_grid(weights[:, op.weights : op.bias], op.bits)
     return rounded
 
 
@@ -146,7 +152,19 @@ def _over_slots(x: Tensor) -> Tensor:
 
 def _round_rows(x: Tensor, tape: Tensor, op: Op) -> Tensor:
     tape[:, op.saved : op.saved + 1] = peaks = x.abs().amax(1, keepdim=True)
-    return _grouped(snap(x, rounder(peaks, op.bits)), op)
+    return _grouped(evaluate(_snapped, x, peaks, op.bits), op)
+
+
+def _on_grid(x: Tensor, bits: int) -> Tensor:
+    return evaluate(_snapped, x, x.abs().amax(1, keepdim=True), bits)
+
+
+def _snapped(x: Values, peak: Values, bits: Values) -> Values:
+    return snap(x, rounder(peak, bits))
+
+
+def _kept(noise: Values, slot: Values, *dropout: Values) -> Values:
+    return formulas.kept(noise, slot, Dropout(*dropout))
 
 
 def _apply(
@@ -173,8 +191,8 @@ def _apply(
             return bias[..., None] + (_matrix(weights, op) @ x).flatten(1, 2)
         case ops.GATE:
             slots = torch.arange(op.target, op.target + op.size, device=noise.device)[:, None]
-            keep = formulas.kept(noise[:, None], slots, dropout) if dropout.threshold else 1.0
-            opening = sigmoid(_at(tape, op.source + op.size, op.size))
+            keep = evaluate(_kept, noise[:, None], slots, *dropout) if dropout.threshold else 1.0
+            opening = evaluate(sigmoid, _at(tape, op.source + op.size, op.size))
             output, *slopes = formulas.gated(source, opening, keep)
             tape[:, op.saved : op.saved + 2 * op.size] = torch.cat(slopes, 1)
             return output if op.other < 0 else (other + output) * SQRT_HALF
@@ -185,7 +203,7 @@ def _apply(
         case ops.PRIOR:
             return other * (op.factor - source)
         case ops.ENTROPY:
-            terms = formulas.entropy_term(_at(tape, op.source, op.width))
+            terms = evaluate(formulas.entropy_term, _at(tape, op.source, op.width))
             return other + _over_slots(snap(terms, rounder(1.0, op.bits))) * op.factor
         case ops.SELECT:
             scale = _at(tape, op.other, op.groups)[:, :, None] * op.factor
@@ -204,7 +222,7 @@ def _mask(scores: Tensor, op: Op, unconverged: Tensor | None) -> tuple[Tensor, T
     def newton_step(count: float, threshold: Tensor) -> tuple[Tensor | bool, Tensor, tuple[Tensor]]:
         shares, slopes = formulas.mask_terms(scores, threshold, is_entmax)
         totals = _over_slots(snap(shares, grid)), _over_slots(snap(slopes, grid))
-        step = formulas.threshold_step(*totals, is_entmax)
+        step = evaluate(_THRESHOLD_STEPS[is_entmax], *totals)
         return unconverged is not None or (step > 0).any(), step, (threshold + step,)
 
     most = formulas.MOST_NEWTON_STEPS if unconverged is None else _USUAL_NEWTON_STEPS
@@ -235,7 +253,7 @@ def _propagate(op: Op, tape: Tensor, gradients: Tensor, weights: Tensor, constan
         case ops.SPARSEMAX | ops.ENTMAX:
             slopes = _at(tape, op.saved, op.size)
             total_slope = _over_slots(snap(slopes, rounder(1.0, op.bits)))
-            mean = _over_slots(on_grid(g * slopes, 1, op.bits)) / total_slope
+            mean = _over_slots(_on_grid(g * slopes, op.bits)) / total_slope
             g = (g - mean) * slopes * op.factor
             add(op.source, g * other)
             add(op.other, g * source)
@@ -243,7 +261,8 @@ def _propagate(op: Op, tape: Tensor, gradients: Tensor, weights: Tensor, constan
             add(op.source, 0.0 - g * other)
             add(op.other, g * (op.factor - source))
         case ops.ENTROPY:
-            add(op.source, formulas.entropy_slope(_at(tape, op.source, op.width)) * (g * op.factor))
+            slopes = evaluate(formulas.entropy_slope, _at(tape, op.source, op.width))
+            add(op.source, slopes * (g * op.factor))
             add(op.other, g)
         case ops.SELECT:
             scale = _at(tape, op.other, op.groups)[:, :, None] * op.factor

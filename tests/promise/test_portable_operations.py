@@ -21,7 +21,6 @@ PORTABLE = set(
     rsub scalar_tensor searchsorted select slice sort split split_with_sizes squeeze stack sub t
     transpose unbind unsqueeze view where zero zeros zeros_like bincount set
     bitwise_left_shift isnan new_ones floor_divide all flip slice_backward select_backward new_full
-    split_with_sizes_copy
     """.split()  # noqa: SIM905
 )
 PORTABLE |= {"constant_pad_nd", "index_fill", "masked_fill", "scatter", "take"}
