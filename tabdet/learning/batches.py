@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from itertools import accumulate
 
 import torch
 from torch import Tensor
@@ -24,12 +23,12 @@ class Batches:
         rows = [by_key[mask[by_key]] for mask in trains]
         counts = list(map(len, rows))
         self._joined = torch.cat(rows)
-        self._spans = list(zip(accumulate([0, *counts[:-1]]), counts, strict=True))
         self.rows = self._joined.split(counts)
         self._size = min(batch_size, max(counts))
         self.per_epoch = -(-max(counts) // self._size)
         self._shuffled: tuple[int, list[int]] | None = None
         self._order = torch.empty(0)
+        self._spans: dict[tuple[int, ...], tuple[Tensor, ...]] = {}  # of members in `_joined`
 
     def at(self, step: int, members: Sequence[int] | None = None) -> Tensor:
         """(members, batch size): indices of rows."""
@@ -48,8 +47,12 @@ class Batches:
     def random_rows(self, members: Sequence[int], words: Tensor) -> Tensor:
         """One of its member's rows for each random int64 of `words` (members, ...). The lowest 31
         bits are not used."""
-        spans = sent(torch.tensor([self._spans[m] for m in members], device="cpu"), words.device)
-        first, count = spans.T.view(2, len(members), *[1] * (words.ndim - 1))
+        if (key := (*members, words.ndim)) not in self._spans:
+            shape = len(members), *[1] * (words.ndim - 1)
+            first = [self.rows[member].storage_offset() for member in members]
+            spans = torch.tensor([first, [len(self.rows[m]) for m in members]], device="cpu")
+            self._spans[key] = sent(spans, words.device).view(2, *shape).unbind()
+        first, count = self._spans[key]
         return self._joined[(((words >> 31) & (2**32 - 1)) * count >> 32).add_(first)]
 
     def _shuffle(self, member: int, epoch: int) -> Tensor:

@@ -92,7 +92,7 @@ def rows_per_chunk(width: int, device: torch.device) -> int:
 
 def member_chunks(n_members: int, n_cells: int, device: torch.device) -> list[slice]:
     """For work that takes `n_cells` numbers for each member."""
-    step = max(1, _cells_per_chunk(device) // n_cells)
+    step = max(1, _cells_per_chunk(device) // max(1, n_cells))
     return [slice(first, first + step) for first in range(0, n_members, step)]
 
 

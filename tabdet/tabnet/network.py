@@ -15,7 +15,7 @@ from tabdet.derived.columns import Derived
 from tabdet.exact import sums
 from tabdet.exact.compiler import use_kernels
 from tabdet.exact.primitives import maximum
-from tabdet.learning.member_rows import in_chunks
+from tabdet.learning.member_rows import in_chunks, member_chunks
 from tabdet.objectives.scale import Scale
 from tabdet.parallel import threads
 from tabdet.parallel.process_group import ProcessGroup
@@ -25,7 +25,7 @@ from tabdet.tabnet import weights as layout
 from tabdet.tabnet.formulas import Dropout
 from tabdet.tabnet.graph_pass import Graphs
 from tabdet.tabnet.kernel_pass import KernelPass
-from tabdet.tabnet.passes import Batch, Run, SharedPass, TorchPass
+from tabdet.tabnet.passes import Batch, PassFactory, Run, SharedPass, TorchPass
 from tabdet.tabnet.program import Program
 from tabdet.tabnet.settings import Architecture
 
@@ -236,18 +236,34 @@ class TabNet(Model):
         batch = Batch(
             X.double().contiguous(), noise, Dropout.at(dropout), constants, blocks, reads_entropy
         )
-        tensors = list(weights.values())
-        learns = torch.is_grad_enabled() and any(each.requires_grad for each in (X, *tensors))
+        tensors, program = list(weights.values()), self._program
+        has_kernels = self.arithmetic == "exact" and use_kernels(X.device)
+        if has_kernels or graphs or group:
+            return self._results(batch, tensors, KernelPass if has_kernels else graphs, group)
+        # Members share operations only while that leaves the operands small enough for a cache.
+        n_cells = X.shape[1] * max(
+            program.n_embedded, 2 * (program.design.n_d + program.design.n_a)
+        )
+        chunks = member_chunks(len(tensors), n_cells, self._float32_device or X.device)
+        return torch.cat([self._results(batch.of(at), tensors[at]) for at in chunks], 1)
+
+    def _results(
+        self,
+        batch: Batch,
+        weights: list[Tensor],
+        kind: PassFactory | None = None,
+        group: ProcessGroup | None = None,
+    ) -> Tensor:
+        X, program = batch.X, self._program
+        learns = torch.is_grad_enabled() and any(each.requires_grad for each in (X, *weights))
         if self.arithmetic == "native":
-            program, device = self._program, self._float32_device or X.device
-            n_slots = len(tensors) * program.n_slots
+            device, n_slots = self._float32_device or X.device, len(weights) * program.n_slots
             step = max(1, X.shape[1] if learns else _NATIVE_SLOTS_PER_CHUNK // n_slots)
-            chunks = zip(batch.X.split(step, 1), noise.split(step, 1), strict=True)
+            chunks = zip(X.split(step, 1), batch.noise.split(step, 1), strict=True)
             parts = [batch._replace(X=rows, noise=words) for rows, words in chunks]
-            return torch.cat([native.run(program, part, tensors, device) for part in parts], 2)
-        batch = batch._replace(X=batch.X.detach())
-        kind = KernelPass if use_kernels(X.device) else graphs or TorchPass
-        run = SharedPass(kind, self._program, batch, group) if group else kind(self._program, batch)
+            return torch.cat([native.run(program, part, weights, device) for part in parts], 2)
+        batch, kind = batch._replace(X=X.detach()), kind or TorchPass
+        run = SharedPass(kind, program, batch, group) if group else kind(program, batch)
         if learns:
-            return Run.apply(run, *tensors)
-        return run.forward([each.detach() for each in tensors], keeps_tape=False)
+            return Run.apply(run, *weights)
+        return run.forward([each.detach() for each in weights], keeps_tape=False)

@@ -37,6 +37,10 @@ class Batch(NamedTuple):
         """(results,), on the CPU."""
         return torch.tensor([first + i for first, n in self.blocks for i in range(n)], device="cpu")
 
+    def of(self, members: slice) -> Batch:
+        X, noise = (each[members] if len(each) > 1 else each for each in (self.X, self.noise))
+        return self._replace(X=X, noise=noise, constants=self.constants[members])
+
 
 class Pass(ABC):
     def __init__(self, program: Program, batch: Batch) -> None:
@@ -65,13 +69,15 @@ class Pass(ABC):
         return product_bits(n_rows * (self.program.design.n_steps + 1))
 
 
-_Factory = Callable[[Program, Batch], Pass]
+PassFactory = Callable[[Program, Batch], Pass]
 
 
 class SharedPass(Pass):
     """Each worker of a process group runs some rows of the batch, and all get the whole result."""
 
-    def __init__(self, kind: _Factory, program: Program, batch: Batch, group: ProcessGroup) -> None:
+    def __init__(
+        self, kind: PassFactory, program: Program, batch: Batch, group: ProcessGroup
+    ) -> None:
         super().__init__(program, batch)
         self._group, self._own = group, share_of(batch.X.shape[1], group.rank, group.size)
         X, noise = (part[:, self._own].contiguous() for part in (batch.X, batch.noise))

@@ -101,7 +101,10 @@ def backward(
 ) -> None:
     """Complete a tape of gradients that holds those of the outputs."""
     for op in reversed(program.ops):
-        _propagate(op, tape, gradients, weights, constants)
+        if op.kind == ops.LOOKUP or op is program.weighted_ops[0]:  # Nothing before these learns.
+            gradients[:, op.saved] = _at(gradients, op.target, op.groups * op.size).abs().amax(1)
+        else:
+            _propagate(op, tape, gradients, weights, constants)
 
 
 def weight_gradient(
@@ -240,8 +243,6 @@ def _propagate(op: Op, tape: Tensor, gradients: Tensor, weights: Tensor, constan
         _at(gradients, slot, gradient.shape[1]).add_(gradient)
 
     match op.kind:
-        case ops.LOOKUP:
-            gradients[:, op.saved] = g.abs().amax(1)
         case ops.LINEAR:
             product = _matrix(weights, op).mT @ _round_rows(g, gradients, op)
             add(op.source, product.flatten(1, 2))
