@@ -100,10 +100,8 @@ class AveragedAdam(torch.optim.Optimizer):
         result = None if closure is None else closure()
         (group,) = self.param_groups
         learning = [weights for weights in group["params"] if weights.grad is not None]
-        steps, device = (
-            {each: self._next_step(each) for each in learning},
-            group["params"][0].device,
-        )
+        steps = {each: self._next_step(each) for each in learning}
+        device = group["params"][0].device
         if use_kernels(device):
             n_threads = sum(map(len, learning)) // _WEIGHTS_PER_THREAD
             with threads.limited_to(max(1, min(n_threads, threads.available()))):

@@ -49,8 +49,9 @@ class Batches:
         bits are not used."""
         if (key := (*members, words.ndim)) not in self._spans:
             shape = len(members), *[1] * (words.ndim - 1)
-            first = [self.rows[member].storage_offset() for member in members]
-            spans = torch.tensor([first, [len(self.rows[m]) for m in members]], device="cpu")
+            own = [self.rows[member] for member in members]
+            numbers = [[rows.storage_offset() for rows in own], list(map(len, own))]
+            spans = torch.tensor(numbers, device="cpu")
             self._spans[key] = sent(spans, words.device).view(2, *shape).unbind()
         first, count = self._spans[key]
         return self._joined[(((words >> 31) & (2**32 - 1)) * count >> 32).add_(first)]

@@ -57,8 +57,8 @@ class Descent(NamedTuple):
             MOST_FRAME_BYTES // block_bytes,
         )
         frames = X.new_empty(max(1, n_blocks) * block_bytes, dtype=torch.uint8)
-        shared = *map(Tensor.contiguous, (*trees, *gates, X)), frames, len(trees.output), *X.shape
-        program().launch(name, (n_blocks,), _N_THREADS, *shared, *own)
+        tensors = [each.contiguous() for each in (*trees, *gates, X, frames)]
+        program().launch(name, (n_blocks,), _N_THREADS, *tensors, len(trees.output), *X.shape, *own)
 
 
 @cache

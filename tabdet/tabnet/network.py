@@ -241,10 +241,8 @@ class TabNet(Model):
         if has_kernels or graphs or group:
             return self._results(batch, tensors, KernelPass if has_kernels else graphs, group)
         # Members share operations only while that leaves the operands small enough for a cache.
-        n_cells = X.shape[1] * max(
-            program.n_embedded, 2 * (program.design.n_d + program.design.n_a)
-        )
-        chunks = member_chunks(len(tensors), n_cells, self._float32_device or X.device)
+        width = max(program.n_embedded, 2 * (program.design.n_d + program.design.n_a))
+        chunks = member_chunks(len(tensors), X.shape[1] * width, self._float32_device or X.device)
         return torch.cat([self._results(batch.of(at), tensors[at]) for at in chunks], 1)
 
     def _results(
