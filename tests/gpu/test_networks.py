@@ -1,7 +1,6 @@
 """TabNet and soft forests on the stand-in."""
 
 import copy
-import re
 from contextlib import nullcontext
 from functools import partial
 
@@ -165,10 +164,13 @@ def test_plain_torch_descends_if_the_kernels_cannot(gpu, monkeypatch):
 
 @pytest.mark.parametrize("capability", [(7, 5), (9, 0)])
 def test_the_descent_compiles_without_fused_arithmetic(capability):
-    pytest.importorskip("cuda.bindings")
-    assembly = driver.compiled(descent.program().source, capability, "PTX").decode()
-    assert "mul.rn.f64" in assembly and "add.f64" in assembly  # The last is atomic.
-    assert not re.search(r"\b(fma|mad)\.\S*f(32|64)|\s(mul|add|sub)\.f64", assembly)
+    from tests.gpu.test_compilation import arithmetic_in  # It skips without NVRTC.
+
+    program = descent.program()
+    size = f'static_assert(sizeof(Frame) == {program.records["Frame"].itemsize}, "");'
+    found, ptx = arithmetic_in(program.source + size, capability)
+    assert found == {"add.rn.f64", "sub.rn.f64", "mul.rn.f64", "add.f64"} and ".ftz" not in ptx
+    assert ptx.count("add.f64") == ptx.count("global.add.f64")  # atomic, and so not fused
 
 
 @pytest.mark.filterwarnings("error:Steps run without")
