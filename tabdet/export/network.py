@@ -8,14 +8,11 @@ import torch
 from torch import Tensor
 
 from tabdet.export.control import in_chunks
-from tabdet.export.tracing import translates
 from tabdet.tabnet import reference
 from tabdet.tabnet.formulas import Dropout
 from tabdet.tabnet.network import TabNet
 
 _SLOTS_PER_CHUNK = 2**22
-
-translates("is_floating_point")(lambda answer, x: answer)  # `elementwise.evaluate` asks.
 
 
 def network_scores(network: TabNet, X: Tensor) -> Tensor:

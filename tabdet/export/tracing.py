@@ -28,7 +28,16 @@ ELEMENT_TYPES = {
     torch.bool: TensorProto.BOOL,
     STRING: TensorProto.STRING,
 }
-_OF_THE_SAMPLE = {"shape", "ndim", "dtype", "requires_grad", "len", "dim", "size"}
+_OF_THE_SAMPLE = {
+    "shape",
+    "ndim",
+    "dtype",
+    "requires_grad",
+    "len",
+    "dim",
+    "size",
+    "is_floating_point",
+}
 _translations: dict[str, Callable[..., Any]] = {}
 
 Function = TypeVar("Function", bound=Callable[..., Any])

@@ -14,6 +14,7 @@ from torch import Tensor
 
 from tabdet.exact import sums
 from tabdet.exact.elementary import power_of_two
+from tabdet.exact.transfers import sent
 from tabdet.objectives.base import Objective
 from tabdet.objectives.classification import BinaryLogLoss
 from tabdet.objectives.regression import typical_residual
@@ -76,12 +77,12 @@ class CustomLoss(Objective):
 
     def slopes(self, raw: Tensor, y: Tensor, weight: Tensor) -> Tensor:
         gradient = self._derivatives(raw, y, weight, with_hessian=False)[0]
-        return gradient.clamp(-1e100, 1e100) * self.unit.to(raw.device)[:, None]
+        return gradient.clamp(-1e100, 1e100) * sent(self.unit, raw.device)[:, None]
 
     def fill_derivatives(self, raw: Tensor, y: Tensor, weight: Tensor, out: Tensor) -> None:
         gradient, hessian = self._derivatives(raw, y, weight, with_hessian=True)
-        unit = self.unit.to(raw.device)[:, None]
-        curvature = self.curvature.to(raw.device)[:, None]
+        unit = sent(self.unit, raw.device)[:, None]
+        curvature = sent(self.curvature, raw.device)[:, None]
         out[0] = gradient / unit / curvature
         out[1] = self._safe_hessian(gradient, hessian, raw, y, weight) / curvature
         if not out.isfinite().all():
@@ -131,7 +132,7 @@ class CustomLoss(Objective):
         hessian, is_reweighted = hessian.abs(), self.leaf_rule == "reweighted"
         if not is_reweighted and not workers.count(int(((hessian == 0) & (gradient != 0)).any())):
             return hessian
-        unit = self.unit.to(raw.device)[:, None]
+        unit = sent(self.unit, raw.device)[:, None]
         if self.classifies:
             return torch.where(hessian == 0, gradient.abs(), hessian)
         residuals = raw - y / unit
@@ -176,7 +177,7 @@ class CustomLoss(Objective):
         return order if self.groups is None else order[self.groups[order].argsort(stable=True)]
 
     def _scores(self, raw: Tensor, order: Tensor) -> Tensor:
-        return raw.T[order] * self.unit.to(raw.device)
+        return raw.T[order] * sent(self.unit, raw.device)
 
     def _call(self, scores: Tensor, y: Tensor, weight: Tensor, order: Tensor) -> list[Tensor]:
         """The weighted losses, then the weighted derivatives if the function supplies them."""

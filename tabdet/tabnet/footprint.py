@@ -67,8 +67,8 @@ def _peak(setup: Setup, settings: Any, program: Program, n_outputs: int) -> int:
 
 
 def _peak_on_gpu(setup: Setup, settings: Any, program: Program, n_outputs: int) -> int:
-    """All members' tapes of values and of gradients are there at once: for a CUDA graph, and for
-    the plain pass that checks it."""
+    """All members' tapes of values and of gradients are there at once, and a CUDA graph keeps
+    its own beside those of a plain pass."""
     data, pretrains = setup.data, setup.recipe.task is None
     n_rows, n_columns = sum(map(len, data.tables)), data.table.values.shape[1]
     n_members, size = len(data.folds), min(int(settings.batch_size), len(data.table))

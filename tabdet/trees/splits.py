@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from tabdet.exact.primitives import Values
 from tabdet.exact.scatters import in_any_order
 from tabdet.exact.transfers import sent
 from tabdet.trees import growth_rules as rules
@@ -18,7 +19,7 @@ def find_splits(
     by_category: np.ndarray,
     directions: Tensor,
     growth: Growth,
-    l2: Tensor,
+    l2: Values,
 ) -> np.ndarray:
     """Record each node's best split, and return (nodes, N_BINS): whether a bin goes right.
 

@@ -11,10 +11,11 @@ pytestmark = pytest.mark.slow
 RECORDED = checks.recorded()
 
 
-@pytest.mark.filterwarnings("error:Steps run without")
+@pytest.mark.filterwarnings("error:Steps run without", "error:The kernels for")
 @pytest.mark.parametrize("name", cases.MODELS)
 def test_no_tensor_is_misplaced(name, gpu):
     assert checks.identify(cases.fit(name, device="cuda")) == RECORDED[name]
+    assert not gpu.counts["sorting_scatters"]
     assert gpu.counts["launches"] > 100 and (gpu.counts["replays"] > 0) == name.startswith(
         ("tabnet", "blend")
     )
