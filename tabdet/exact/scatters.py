@@ -9,6 +9,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -22,6 +23,13 @@ def add_at(target: Tensor, index: Tensor, terms: Tensor) -> Tensor:
     """`target.index_add_(0, index, terms)`, for integers or terms on a grid."""
     with in_any_order(target):
         return target.index_add_(0, index, terms)
+
+
+def put_at(target: Tensor, index: Any, values: Tensor) -> Tensor:
+    """`target[index] = values`, for places that are all distinct."""
+    with in_any_order(target):
+        target[index] = values
+    return target
 
 
 @contextmanager

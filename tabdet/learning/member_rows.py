@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
-from tabdet.exact.scatters import in_any_order
+from tabdet.exact.scatters import put_at
 from tabdet.exact.transfers import sent
 from tabdet.learning.gradient_descent import TrainingData
 from tabdet.table.matrix import dense
@@ -81,8 +81,7 @@ class MemberRows:
         else:
             found = torch.stack([own[m].gather(0, i) for m, i in zip(members, at, strict=True)])
         found = torch.where(rows < n_rows, found, X[..., self._varying])
-        with in_any_order(X):
-            X[..., self._varying] = found
+        put_at(X, (..., self._varying), found)
 
 
 def rows_per_chunk(width: int, device: torch.device) -> int:

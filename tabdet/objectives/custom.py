@@ -14,6 +14,7 @@ from torch import Tensor
 
 from tabdet.exact import sums
 from tabdet.exact.elementary import power_of_two
+from tabdet.exact.scatters import put_at
 from tabdet.exact.transfers import sent
 from tabdet.objectives.base import Objective
 from tabdet.objectives.classification import BinaryLogLoss
@@ -72,8 +73,7 @@ class CustomLoss(Objective):
             losses = self._call(self._scores(raw, order), y, weight, order)[0]
         if self.groups is not None:  # Its losses need not belong to rows.
             return losses.flatten()
-        by_row[order] = sum(losses.T[1:], losses.T[0])
-        return by_row
+        return put_at(by_row, order, sum(losses.T[1:], losses.T[0]))
 
     def slopes(self, raw: Tensor, y: Tensor, weight: Tensor) -> Tensor:
         gradient = self._derivatives(raw, y, weight, with_hessian=False)[0]
@@ -163,7 +163,7 @@ class CustomLoss(Objective):
                     hessian[:, k] = _derivative(gradient[:, k], scores, retain_graph=True)[:, k]
                 # In the linear tails of a loss such as log-cosh, autograd gives inf / inf.
                 hessian = torch.where(hessian == hessian, hessian, 0.0)
-        result[:, :, order] = torch.stack([gradient, hessian]).detach().transpose(1, 2)
+        put_at(result, (..., order), torch.stack([gradient, hessian]).detach().transpose(1, 2))
         return result[0], result[1]
 
     def _order(self, weight: Tensor) -> Tensor:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from tabdet.exact.compiler import use_kernels
-from tabdet.exact.scatters import in_any_order
+from tabdet.exact.scatters import put_at
 from tabdet.learning.family import Family
 from tabdet.learning.gradient_descent import GradientLearner, TrainingData, check_loss_takes_batches
 from tabdet.learning.learner import Stages
@@ -85,8 +85,7 @@ class _TrainingFeatures:
         if len(self._columns):
             own = self._held_out.index_select(0, rows.clamp(max=len(self._held_out) - 1))
             own = torch.where(own == own, own, X[:, self._columns])
-            with in_any_order(X):
-                X[:, self._columns] = own
+            put_at(X, (..., self._columns), own)
         return X
 
 

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from tabdet.exact.primitives import Values
-from tabdet.exact.scatters import add_at, in_any_order
+from tabdet.exact.scatters import add_at, put_at
 from tabdet.exact.sums import snap
 from tabdet.soft.gates import Gates, Grids, blend, divide, position, position_gradient
 from tabdet.soft.layout import Trees
@@ -87,10 +87,7 @@ def _for(visits: _Visits, grid: Values) -> Values:
 
 
 def _placed(values: Tensor, places: Tensor, length: int) -> Tensor:
-    result = values.new_zeros(length)
-    with in_any_order(result):
-        result[places] = values
-    return result
+    return put_at(values.new_zeros(length), places, values)
 
 
 def _descend(trees: Trees, gates: Gates, X: Tensor) -> Iterator[_Level]:

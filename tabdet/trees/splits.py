@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from tabdet.exact.primitives import Values
-from tabdet.exact.scatters import in_any_order
+from tabdet.exact.scatters import in_any_order, put_at
 from tabdet.exact.transfers import sent
 from tabdet.trees import growth_rules as rules
 from tabdet.trees.growth_rules import N_BINS, Growth, Sums
@@ -119,9 +119,8 @@ def _in_order_of_rank(
         cuts = _random_cuts(cells[1] != 0, whole[3], column).index_fill_(0, categories, 0)
         ranks = (bins > 0).long() + (bins > cuts[:, None])
     if len(categories):
-        own, ranks = _ranks(cells[:, categories], whole[:, categories, None], growth), ranks.clone()
-        with in_any_order(ranks):
-            ranks[categories] = own
+        own = _ranks(cells[:, categories], whole[:, categories, None], growth)
+        ranks = put_at(ranks.clone(), categories, own)
     with in_any_order(cells):
         return torch.zeros_like(cells).scatter_add_(2, ranks.expand_as(cells), cells), ranks, cuts
 

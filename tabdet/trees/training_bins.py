@@ -11,6 +11,7 @@ from scipy import sparse
 from torch import Tensor
 
 from tabdet.exact.compiler import use_kernels
+from tabdet.exact.scatters import put_at
 from tabdet.memory import empty
 from tabdet.objectives.problem import Data
 from tabdet.parallel import workers
@@ -102,7 +103,8 @@ class TrainingBins:
         own = self._own_bins[member] if self._own_bins else None
         if self._numbers is None:
             if own is not None:
-                self._bins[self._varying.to(self._device), : own.shape[1]] = own.to(self._device)
+                rows = self._bins[:, : own.shape[1]]
+                put_at(rows, self._varying.to(self._device), own.to(self._device))
             return self._bins if is_alone else self._bins[used.to(self._device)]
         bins = self._numbers.beside(self._bins)
         order = np.arange(len(bins.usual))
