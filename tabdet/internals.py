@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import timedelta
 from importlib import import_module
+from itertools import compress
 from typing import Any
 
 import torch
@@ -88,8 +89,8 @@ def recording_gradients() -> Iterator[None]:
 
 
 def backward_without_engine(outputs: Any, gradient: torch.Tensor) -> bool:
-    """`outputs.backward(gradient)`, if they come straight from one `autograd.Function` whose last
-    arguments are the leaves, and these have no hooks or gradients. Says whether that was so."""
+    """`outputs.backward(gradient)`, if they come straight from one `autograd.Function` whose
+    inputs are leaves, and these have no hooks or gradients. Says whether that was so."""
     node = outputs.grad_fn
     edges = [edge for edge, _ in node.next_functions if edge is not None]
     leaves: list[Any] = [getattr(edge, "variable", None) for edge in edges]
@@ -102,7 +103,8 @@ def backward_without_engine(outputs: Any, gradient: torch.Tensor) -> bool:
     ):
         return False
     with torch.no_grad():
-        for leaf, own in zip(leaves, node.apply(gradient)[-len(leaves) :], strict=True):
+        wanted = compress(node.apply(gradient), node.needs_input_grad)
+        for leaf, own in zip(leaves, wanted, strict=True):
             leaf.grad = own.contiguous()
     return True
 
@@ -135,7 +137,7 @@ def count_steps_from(trainer: Any, step: int, steps_per_epoch: int) -> None:
 def keep_cuda_cache(trainer: Any) -> None:
     """For a Lightning trainer that loads no checkpoint. It would still empty CUDA's cache, as if it
     had loaded one, which fails even a fit on the CPU once a GPU is broken."""
-    trainer._checkpoint_connector.resume_end = bool
+    trainer._checkpoint_connector.resume_end = lambda: None
 
 
 def checks_at_epoch_end(early_stopping: Any) -> bool | None:

@@ -5,6 +5,7 @@ time on a real one, and its graphs replay just the operations that they recorded
 kernels run in a simulator.
 """
 
+import gc
 import weakref
 from collections import Counter
 from contextlib import contextmanager, nullcontext
@@ -48,6 +49,7 @@ class PretendGPU(TorchFunctionMode):
     blocking_copies: from memory that is not pinned, or without `non_blocking`.
     syncs: waits and blocking copies, as both stall the host until the device is idle.
     sorting_scatters: scatters under deterministic algorithms.
+    captures_open_to_collection: these fail if the garbage collector destroys another graph.
     The name of one of tabdet's kernels: its launches.
     """
 
@@ -55,6 +57,7 @@ class PretendGPU(TorchFunctionMode):
         super().__init__()
         self.device, self.counts = torch.device(name), Counter()
         self._storages, self._pinned = weakref.WeakKeyDictionary(), weakref.WeakSet()
+        self.sources = set()  # of the kernels that have run
         self.n_bytes = self.peak_bytes = 0
         self.capacity = 2**30
         self.most_threads = 3  # in a block. The simulator is slow at as many as a GPU has.
@@ -94,6 +97,7 @@ class PretendGPU(TorchFunctionMode):
     def run_kernel(self, source, name, grid, n_threads, words):
         self.launch()
         self.counts[name] += 1
+        self.sources.add(source)
         n_threads = min(n_threads, self.most_threads)
         run = partial(simulated_cuda.launch, source, name, grid, n_threads, words)
         run()
@@ -271,6 +275,7 @@ class _Graph:
     @contextmanager
     def capturing(self, **options):
         self.gpu.wait()
+        self.gpu.counts["captures_open_to_collection"] += gc.isenabled()
         self.gpu.recording, self.gpu.kept = self.operations, self.kept
         try:
             yield

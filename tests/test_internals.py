@@ -103,6 +103,9 @@ def test_torch_backward_without_engine():
             assert not is_done(Product.apply("", None, a, b))
     assert a.grad is b.grad is None and is_done(Product.apply("", torch.ones(1), a, b))
     assert (a.grad, b.grad) == (15, 10) and not is_done(Product.apply("", None, a, b))
+    a.grad = b.grad = None
+    assert is_done(Product.apply("", None, a, b.requires_grad_(False)))
+    assert a.grad == 15 and b.grad is None
 
 
 def test_torch_skip_profiler():

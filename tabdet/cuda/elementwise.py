@@ -73,6 +73,7 @@ def _widened(value: Any) -> Any:
 
 
 def _launch(formula: Formula, outputs: Sequence[Tensor], inputs: Sequence[Tensor | float]) -> None:
+    assert outputs[0].ndim <= 3
     shape = (1,) * (3 - outputs[0].ndim) + tuple(outputs[0].shape)
     kinds: list[Any] = []
     arguments: list[Tensor | int | float] = [*shape]

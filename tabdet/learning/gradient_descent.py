@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from operator import methodcaller
 from typing import Any, Protocol, Self
 
 import torch
@@ -91,9 +92,10 @@ class GradientLearner(EnsembleLearner):
             self.weights, settings, trainable.update_factors, self.steps_per_epoch, higher_is_better
         )
         self.optimizer = self._optimization.optimizer
-        # Lightning's own versions replace these two, so that its callbacks see them.
+        # Lightning's own versions replace these two, so that its callbacks see them. Neither refers
+        # to the learner, so that its memory on a GPU is freed as soon as it is dropped.
         self.backward: Callable[[Tensor, Tensor], Any] = Tensor.backward
-        self.step_optimizer: Callable[[], Any] = lambda: self.optimizer.step()
+        self.step_optimizer: Callable[[], Any] = partial(methodcaller("step"), self.optimizer)
 
     def step(self) -> None:
         for weights in self._parameters:

@@ -81,10 +81,8 @@ class MulticlassLogLoss(Objective):
             self.fill_for_members(raw[None], y, weight, out[None])
 
     def fill_for_members(self, raw: Tensor, y: Tensor, weight: Tensor, out: Tensor) -> None:
-        odds, on_grid = (
-            out[:, 0],
-            torch.empty_like(raw),
-        )  # The kernel keeps the odds in float32 too.
+        # The CPU's kernel keeps the odds in float32 too.
+        odds, on_grid = out[:, 0], torch.empty_like(raw)
         elementwise.fill(_odds_both_ways, (odds, on_grid), raw, raw.amax(1, keepdim=True))
         classes = torch.arange(self.n_classes, device=y.device)[:, None]
         inputs = odds, on_grid.sum(1, keepdim=True), y, classes, weight

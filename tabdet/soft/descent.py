@@ -50,6 +50,8 @@ class Descent(NamedTuple):
         )
 
     def _launch(self, name: str, trees: Trees, gates: Gates, X: Tensor, *own: Tensor | int) -> None:
+        if any(each.dtype != torch.float64 for each in (*gates, trees.missing, X)):
+            raise TypeError("A SoftForest and its weights must stay float64.")
         block_bytes = _N_THREADS * max(1, self.depth) * program().records["Frame"].itemsize
         n_blocks = min(
             -(-len(trees.output) * len(X) // _N_THREADS),

@@ -6,10 +6,12 @@ running it. A graph starts them all at once, on tensors that stay where they wer
 
 from __future__ import annotations
 
+import gc
 import threading
 import warnings
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -109,7 +111,7 @@ class _Graph:
         # torch's default capture stream may be on another device, and stays current on failure.
         stream = torch.cuda.Stream(inputs[0].device)
         capture = torch.cuda.graph(self._graph, stream=stream, capture_error_mode="thread_local")
-        with _capturing, torch.cuda.stream(stream), capture:
+        with _capturing, _without_collection(), torch.cuda.stream(stream), capture:
             self._output = function(*inputs)
         self._output.fill_(torch.nan)  # So that an empty graph fails the check of its replay.
 
@@ -118,3 +120,15 @@ class _Graph:
             place.copy_(argument)
         self._graph.replay()
         return self._output.clone()
+
+
+@contextmanager
+def _without_collection() -> Iterator[None]:
+    """To destroy an earlier fit's graph during a capture is an error in CUDA."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

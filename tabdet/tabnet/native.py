@@ -52,12 +52,8 @@ class _Members:
     """Values are (members, rows, slots)."""
 
     def __init__(self, program: Program, weights: Tensor, batch: Batch) -> None:
-        self.program, self.batch, self.device, layers = (
-            program,
-            batch,
-            weights.device,
-            program.layers,
-        )
+        self.program, self.batch, self.device = program, batch, weights.device
+        layers = program.layers
         sizes = [n for at in layers.values() for n in (at.bias - at.start, at.stop - at.bias)]
         parts = weights.split(sizes, 1)
         self.matrices = {  # (members * groups, size, width)

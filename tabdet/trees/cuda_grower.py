@@ -20,6 +20,7 @@ import torch
 from torch import Tensor
 
 from tabdet.cuda.program import Program, blocks_to_fill, text_of, word_for
+from tabdet.exact.scatters import put_at
 from tabdet.exact.transfers import sent
 from tabdet.parallel import workers
 from tabdet.trees import growth_rules as rules
@@ -31,7 +32,7 @@ MOST_ROWS = 2**31 - 1  # They are listed as int32.
 _FILES = "growth_state", "row_passes", "split_search", "wave_planning"
 _ROW_THREADS, _HISTOGRAM_THREADS, _SEARCH_THREADS = 256, 1024, 128
 _SHARED_WORDS = 48 * 2**10 // 8  # what a block may have on every GPU
-_TRIES_PER_SPLIT = 3  # With fewer, the room to speculate runs out, and waves outnumber levels.
+_TRIES_PER_SPLIT = 4  # With few, the room to speculate runs out, and waves outnumber levels.
 _BYTES_PER_BATCH, _TREES_PER_BATCH = 2**30, 2**10
 
 
@@ -83,13 +84,13 @@ class CudaGrower:
 
         launch("start_trees")
         found = np.zeros(len(tasks), shape.result_type())
-        found["progress"]["stop_try"] = 1
+        found["progress"]["n_built"] = 1  # the root's
         for n_waves in self._waves_between_looks(shape.n_leaves):
             for _ in range(n_waves):
                 launch("partition_rows")
                 launch("fill_histograms")
                 if not workers.alone():
-                    self._add_over_workers(space["histograms"], tasks, found["progress"])
+                    self._add_over_workers(space["histograms"], tasks, found)
                 launch("search_splits")
                 launch("plan_wave")
             found = space["result"].numpy(force=True).view(found.dtype)[:, 0]
@@ -128,15 +129,20 @@ class CudaGrower:
         for name, value in (table | rows | {"leaves": 0 if leaves is None else leaves}).items():
             record[name] = word_for(value, self._device)
 
-    def _add_over_workers(self, space: Tensor, tasks: Sequence[Task], waves: np.ndarray) -> None:
-        newest = []
-        for words, task, wave in zip(space.view(torch.int64), tasks, waves, strict=True):
+    def _add_over_workers(self, space: Tensor, tasks: Sequence[Task], found: np.ndarray) -> None:
+        """The latest wave's histograms, of all trees in one message."""
+        places = []
+        for words, task, own in zip(space.view(torch.int64), tasks, found, strict=True):
             size = self._tables[task.version].n_bins * task.growth.cell_words
-            if not wave["n_nodes"]:
-                newest.append(words[wave["first_try"] * size : wave["stop_try"] * size])
-        totals = workers.total(torch.cat(newest)).split(list(map(len, newest)))
-        for own, total in zip(newest, totals, strict=True):
-            own.copy_(total)
+            built = torch.from_numpy(own["built"][: own["progress"]["n_built"]].astype(np.int64))
+            histograms = words[: task.growth.max_leaves * size].view(-1, size)
+            places.append((histograms, sent(built, self._device)))
+        parts = [histograms[built] for histograms, built in places]
+        totals = workers.total(torch.cat([part.flatten() for part in parts]))
+        for place, part, total in zip(
+            places, parts, totals.split([part.numel() for part in parts]), strict=True
+        ):
+            put_at(*place, total.view_as(part))
 
     def _tree(self, found: np.void, task: Task) -> Tree:
         nodes = found["tree"][: found["progress"]["n_nodes"]].copy()
@@ -185,7 +191,8 @@ class _Shape(NamedTuple):
         n_tries, records = _most_tries(self.n_leaves) + 1, program().records
         return {
             "lists": 2 * 4 * n_rows,
-            "histograms": 8 * self.n_words * n_tries,
+            "histograms": 8 * self.n_words * self.n_leaves,
+            "needed_after": 4 * self.n_leaves,
             "tries": records["Try"].itemsize * n_tries,
             "nodes": NODE.itemsize * 2 * n_tries,
             "sides": records["Sides"].itemsize * 2 * n_tries,
@@ -199,7 +206,8 @@ class _Shape(NamedTuple):
     def result_type(self) -> Any:
         records, shape = program().records, (2 * self.n_leaves - 1,)
         fields = ("tree", NODE, shape), ("tree_sides", records["Sides"], shape)
-        return np.dtype([("progress", records["Progress"]), *fields])
+        built = "built", np.int32, (self.n_leaves,)
+        return np.dtype([("progress", records["Progress"]), *fields, built], align=True)
 
     def n_bytes(self, n_rows: int) -> int:
         return sum(self.sizes(n_rows).values())
@@ -216,7 +224,7 @@ def workspace_bytes(n_rows: int, n_columns: int, n_bins: int, n_leaves: int, n_t
 
 def _launch(batch: Tensor, n_trees: int, n_groups: int, name: str) -> None:
     n_threads, blocks_per_processor = {
-        "start_trees": (1, 0),
+        "start_trees": (_SEARCH_THREADS, 0),
         "partition_rows": (_ROW_THREADS, 8),
         "fill_histograms": (_HISTOGRAM_THREADS, 4),
         "search_splits": (_SEARCH_THREADS, 16),

@@ -31,7 +31,8 @@ def _grows_alike(device: torch.device) -> bool:
 
 
 def _outcome(device: torch.device, kind: type[CudaGrower | TorchGrower]) -> list[list[float]]:
-    """The scores from a few trees, which between them take every branch of the kernels."""
+    """The scores from a few trees, which between them take every branch of the kernels, and the
+    counts from which their scales would follow."""
     keys, n_bins = rng.mix(torch.arange(_N_ROWS)), torch.tensor(_N_BINS)
     bins = (rng.draw(torch.arange(len(n_bins))[:, None], keys) % n_bins[:, None]).byte()
     gradient = rng.uniform(0, keys) + (bins % 7).sum(0) * 0.1 - bins[0] * 0.01
@@ -63,4 +64,4 @@ def _outcome(device: torch.device, kind: type[CudaGrower | TorchGrower]) -> list
     raw = torch.zeros(len(growths), _N_ROWS, dtype=torch.float64, device=device)
     inputs = derivatives.to(device), (keys % 9 > 0).to(device)
     kind([rows]).grow_all([Task(0, *inputs, *each) for each in zip(growths, raw, strict=True)])
-    return raw.tolist()
+    return raw.tolist() + fixed_point.exponent_counts(inputs[0]).tolist()

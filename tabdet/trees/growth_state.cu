@@ -1,7 +1,7 @@
 // What the kernels keep about a tree while it grows. `cuda_grower.py` has the outline.
 //
 // As in `waves.py`, a speculative split is a *try*. Try 0 makes the root. Try n makes nodes 2n - 1
-// and 2n, and the smaller of the two gets histogram n. The larger takes over its parent's.
+// and 2n. The smaller of the two gets a free histogram, and the larger takes over its parent's.
 
 struct Sums {
   Int gradient;
@@ -40,7 +40,8 @@ struct Try {
   Int stop_row;
   Int first_work;  // ...and these in all the work of the wave, which blocks share out.
   Int stop_work;
-  Int larger_histogram;
+  int smaller_histogram;
+  int larger_histogram;
   int n_left;  // of this worker's rows
   int n_right;
   int right_is_smaller;
@@ -56,6 +57,7 @@ struct Leaf {
 struct Progress {
   Int first_try;  // of the latest wave
   Int stop_try;
+  Int n_built;  // histograms, in that wave
   Int n_waves;
   Int n_nodes;  // 0 until the tree is finished
 };
@@ -82,7 +84,8 @@ struct Task {
   Int* leaves;  // or null
   // Workspace:
   int* lists;  // (2, rows): each node's rows lie together, in the half for its depth's parity
-  Int* histograms;  // (tries, bins, words)
+  Int* histograms;  // (leaves, bins, words)
+  int* needed_after;  // (leaves): the last wave after which a leaf still needed each histogram
   Try* tries;
   Node* nodes;
   Sides* sides;
@@ -94,6 +97,7 @@ struct Task {
   Progress* progress;
   Node* tree;
   Sides* tree_sides;
+  int* built;  // which histograms the latest wave fills
 };
 
 FORMULA Units quantise(double gradient, double hessian, const Growth& growth);

@@ -31,9 +31,8 @@ template <class Visit> DEVICE void for_own_tries(const Task& task, Int least_wor
 DEVICE void prepare_wave(const Task& task) {
   const Progress wave = *task.progress;
   if (wave.n_nodes) return;
-  Int* words = cells_of(task, wave.first_try, 0);
-  const Int n_words = cells_of(task, wave.stop_try, 0) - words;
-  ACROSS_GRID(i, n_words) words[i] = 0;
+  ACROSS_GRID(i, task.first_bin[task.n_columns] * task.growth.cell_words)
+    for (Int k = 0; k < wave.n_built; k++) cells_of(task, task.built[k], 0)[i] = 0;
   ACROSS_GRID(i, 2 * (wave.stop_try - wave.first_try)) {
     const Int number = wave.first_try + i / 2, key = task.nodes[child_of(number, i % 2)].key;
     Split* splits = splits_of(task, number, i % 2);
@@ -127,7 +126,7 @@ KERNEL(HISTOGRAM_THREADS) fill_histograms(const Task* __restrict__ tasks) {
         }
       }
       __syncthreads();
-      Word* cells = (Word*)cells_of(task, number, first_column);
+      Word* cells = (Word*)cells_of(task, own.smaller_histogram, first_column);
       ACROSS_BLOCK(i, n_bins * n_words) {
         const int at = int(i) % n_words * n_bins + int(i) / n_words;
         if (const Word sum = Word(high[at]) << 32 | low[at]) atomicAdd(cells + i, sum);

@@ -127,7 +127,7 @@ KERNEL(SEARCH_THREADS) search_splits(const Task* __restrict__ tasks) {
     if (!own.is_searched) continue;
     const int n_stored = task.first_bin[column + 1] - task.first_bin[column];
     const int n_bins = int(greatest(3, n_stored));  // A random cut has three ranks.
-    Int* smaller = cells_of(task, number, column);
+    Int* smaller = cells_of(task, own.smaller_histogram, column);
     Int* larger = cells_of(task, own.larger_histogram, column);
     if (number) ACROSS_BLOCK(i, n_stored * growth.cell_words) larger[i] -= smaller[i];
     for (int is_right = 0; is_right < (number ? 2 : 1); is_right++) {

@@ -10,11 +10,14 @@ DEVICE Node new_leaf(Sums sums, int depth, Int key, double lowest, double highes
   return node;
 }
 
-KERNEL(1) start_trees(const Task* __restrict__ tasks) {
+KERNEL(SEARCH_THREADS) start_trees(const Task* __restrict__ tasks) {
   const Task& task = tasks[blockIdx.z];
+  ACROSS_BLOCK(i, task.growth.max_leaves) task.needed_after[i] = 0;
+  if (threadIdx.x) return;
+  task.built[0] = 0;
   task.nodes[0] = new_leaf({0, 0, 0}, 0, task.growth.column_source, -INFINITE, INFINITE);
-  task.tries[0] = {0, 0, task.n_rows, 0, task.n_rows + WORK_OF_A_TRY, 0, 0, 0, false, true};
-  *task.progress = {0, 1, 0, 0};
+  task.tries[0] = {0, 0, task.n_rows, 0, task.n_rows + WORK_OF_A_TRY, 0, 0, 0, 0, false, true};
+  *task.progress = {0, 1, 1, 0, 0};
 }
 
 // Gives a new node the best of its columns' splits. The lowest column wins a tie.
@@ -55,6 +58,13 @@ DEVICE void add_children(const Task& task, Node& node, Int index) {
   }
 }
 
+DEVICE int histogram_of(const Task& task, Int node) {
+  const Int origin = (node + 1) / 2;
+  const Try& own = task.tries[origin];
+  const bool is_right = node != child_of(origin, false);
+  return is_right == own.right_is_smaller ? own.smaller_histogram : own.larger_histogram;
+}
+
 // Returns whether the children are to be searched.
 DEVICE bool add_try(const Task& task, Progress& wave, Int parent, bool is_last) {
   const Int number = wave.stop_try++, index = child_of(number, false), origin = (parent + 1) / 2;
@@ -68,10 +78,21 @@ DEVICE bool add_try(const Task& task, Progress& wave, Int parent, bool is_last) 
   const Int n_rows = is_right ? above.n_right : above.n_left;
   const Int first_work = number == wave.first_try ? 0 : task.tries[number - 1].stop_work;
   const Int stop_work = first_work + is_searched * (n_rows + WORK_OF_A_TRY);
-  const Int histogram = is_right == above.right_is_smaller ? origin : above.larger_histogram;
-  task.tries[number] = {parent,    first_row, first_row + n_rows, first_work,       stop_work,
-                        histogram, 0,         0,                  right_is_smaller, is_searched};
+  task.tries[number] = {parent, first_row, first_row + n_rows, first_work, stop_work,
+                        0, histogram_of(task, parent), 0, 0, right_is_smaller, is_searched};
   return is_searched;
+}
+
+// A leaf that has once fallen out of the best-first tree never returns, so its histogram is free.
+// At most half as many splits as the tree may have leaves are untried, and each needs two.
+DEVICE void hand_out_histograms(const Task& task, Progress& wave) {
+  wave.n_built = 0;
+  int free = 0;
+  for (Int number = wave.first_try; number < wave.stop_try; number++) {
+    if (!task.tries[number].is_searched) continue;
+    while (task.needed_after[free] == wave.n_waves) free++;
+    task.tries[number].smaller_histogram = task.built[wave.n_built++] = free++;
+  }
 }
 
 // A heap of the leaves that can be split: the highest gain first, and on a tie the earliest made.
@@ -115,11 +136,12 @@ DEVICE void replay(const Task& task) {
   for (keep(0, 0); size && n_splits < n_wanted; n_splits++) {
     const Int position = pop(heap, size).position, node = task.kept[position];
     if (!task.nodes[node].left) {
+      task.needed_after[histogram_of(task, node)] = int(wave.n_waves);
       // The first untried split is sure to be kept. Room must remain even if all others are wasted.
       if (last_try < 0) last_try = task.most_tries - (n_wanted - n_splits - 1);
       if (wave.stop_try > last_try) {
         is_finished = false;
-        break;
+        continue;
       }
       is_finished &= !add_try(task, wave, node, n_splits == n_wanted - 1);
     }
@@ -127,6 +149,7 @@ DEVICE void replay(const Task& task) {
     keep(2 * n_splits + 1, task.nodes[node].left);
     keep(2 * n_splits + 2, task.nodes[node].left + 1);
   }
+  hand_out_histograms(task, wave);
   wave.n_nodes = is_finished ? 2 * n_splits + 1 : 0;
   *task.progress = wave;
 }

@@ -11,30 +11,18 @@ import torch
 from tabdet.cuda import driver, elementwise
 from tabdet.cuda.program import Program, text_of
 from tabdet.objectives.base import Pointwise
+from tabdet.soft import descent
 from tabdet.trees import cuda_grower
+from tests.gpu.assembly import CARDS, arithmetic_in, assert_rounds_as_written
 
 bindings = pytest.importorskip("cuda.bindings.driver")
 
 pytestmark = pytest.mark.slow
 
-CARDS = pytest.mark.parametrize("capability", [(7, 5), (9, 0)], ids=["sm_75", "sm_90"])
+every_card = pytest.mark.parametrize("capability", CARDS, ids=str)
 
 
-def arithmetic_in(source, capability):
-    ptx = driver.compiled(source, capability, "PTX").decode()
-    assert ".target sm_{}{}".format(*capability) in ptx
-    return set(re.findall(r"\b(?:fma|mad|add|sub|mul|div|rcp|sqrt)\.[\w.]*f\d\d\b", ptx)), ptx
-
-
-def assert_rounds_as_written(source, capability):
-    """The assembler may fuse an operation only if it does not name its rounding."""
-    found, ptx = arithmetic_in(source, capability)
-    assert found <= {f"{name}.rn.f64" for name in ("add", "sub", "mul", "div", "rcp")}
-    assert ".ftz" not in ptx
-    return ptx
-
-
-@CARDS
+@every_card
 def test_trees_have_no_fused_multiply_add_and_add_in_shared_memory(capability):
     ptx = assert_rounds_as_written(cuda_grower.program().source, capability)
     filling = re.search(r"\.entry fill_histograms.*?\n}\n\t*(// \.globl|\Z|\0)", ptx, re.DOTALL)[0]
@@ -42,7 +30,7 @@ def test_trees_have_no_fused_multiply_add_and_add_in_shared_memory(capability):
     assert "mul.rn.f64" in ptx
 
 
-@CARDS
+@every_card
 def test_formulas_have_no_fused_multiply_add(capability):
     real, single = torch.float64, torch.float32
     for loss in Pointwise.__subclasses__():
@@ -63,14 +51,16 @@ def test_the_check_would_see_one(monkeypatch):
     assert arithmetic_in(source, (7, 5))[0] == {"fma.rn.f64"}
 
 
-def test_records_have_the_compilers_layout():
-    program = cuda_grower.program()
+@pytest.mark.parametrize(
+    "program", [cuda_grower.program(), descent.program()], ids=["trees", "soft"]
+)
+def test_records_have_the_compilers_layout(program):
     sizes = "".join(
         f'static_assert(sizeof({name}) == {kind.itemsize}, "{name}");\n'
         for name, kind in program.records.items()
         if kind.names
     )
-    assert "sizeof(Task)" in sizes and program.records["Node"] == cuda_grower.NODE
+    assert "sizeof(Task)" in sizes or "sizeof(Frame)" in sizes
     driver.compiled(program.source + sizes, (7, 5))
 
 

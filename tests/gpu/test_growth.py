@@ -86,7 +86,7 @@ def test_blocks_of_as_many_threads_as_on_a_gpu(gpu):
     assert_same(grow(CudaGrower, problems, "cuda"), grow(GrowerPool, problems))
 
 
-@pytest.mark.parametrize("tries_per_split", [1, 3])
+@pytest.mark.parametrize("tries_per_split", [1, 2])
 def test_trees_with_little_room_to_speculate_or_to_share(tries_per_split, gpu, monkeypatch):
     monkeypatch.setattr(cuda_grower, "_TRIES_PER_SPLIT", tries_per_split)
     monkeypatch.setattr(cuda_grower, "_BYTES_PER_BATCH", 0)
@@ -162,7 +162,7 @@ def test_the_workspace_is_as_large_as_estimated(gpu):
     data, derivatives, growth = problem(0, 3000, 6, 200, wide=True, max_leaves=31)
     grow(CudaGrower, [(data, derivatives, growth)], "cuda")
     estimate = cuda_grower.workspace_bytes(3000, 6, int(data.n_bins.sum()), 31, 2)
-    assert estimate < gpu.peak_bytes < 1.1 * estimate
+    assert estimate < gpu.peak_bytes < 1.15 * estimate  # with the table and the scores
 
 
 @pytest.mark.parametrize("choice", ["numba", "torch"])

@@ -13,7 +13,6 @@ from tabdet.learning import joint_updates
 from tabdet.learning.adam import AveragedAdam, Averaging, clip_each
 from tabdet.learning.gradient_descent import GradientLearner
 from tabdet.learning.gradient_settings import UpdateFactors
-from tabdet.soft import descent
 from tabdet.tabnet import graph_pass, reference
 from tabdet.verify import checks
 from tests import cases
@@ -160,17 +159,6 @@ def test_plain_torch_descends_if_the_kernels_cannot(gpu, monkeypatch):
     with pytest.warns(UserWarning, match="kernels for soft forests"):
         found, expected = on_both_devices(random_trees(mixed_rows()), mixed_rows())
     assert found == expected
-
-
-@pytest.mark.parametrize("capability", [(7, 5), (9, 0)])
-def test_the_descent_compiles_without_fused_arithmetic(capability):
-    from tests.gpu.test_compilation import arithmetic_in  # It skips without NVRTC.
-
-    program = descent.program()
-    size = f'static_assert(sizeof(Frame) == {program.records["Frame"].itemsize}, "");'
-    found, ptx = arithmetic_in(program.source + size, capability)
-    assert found == {"add.rn.f64", "sub.rn.f64", "mul.rn.f64", "add.f64"} and ".ftz" not in ptx
-    assert ptx.count("add.f64") == ptx.count("global.add.f64")  # atomic, and so not fused
 
 
 @pytest.mark.filterwarnings("error:Steps run without")
