@@ -76,6 +76,8 @@ def _plain_arrow(native: Any) -> tuple[Any, bool]:
     array = arrow.chunked_array([array]) if isinstance(array, arrow.Array) else array
     is_dictionary = arrow.types.is_dictionary(array.type)
     plain = array.type.value_type if is_dictionary else array.type
+    if arrow.types.is_timestamp(plain):  # Its cells are in UTC. On Windows, Arrow may know no zone.
+        plain = arrow.timestamp(plain.unit)
     plain = {"string_view": "large_string", "binary_view": "large_binary"}.get(str(plain), plain)
     if is_dictionary:
         chunks = [chunk.dictionary.cast(plain).take(chunk.indices) for chunk in array.chunks]

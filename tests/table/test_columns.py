@@ -148,7 +148,8 @@ AWARE = MOMENT.replace(tzinfo=dt.UTC).astimezone(dt.timezone(dt.timedelta(hours=
         pa.array([AWARE, None]),
     ],
 )
-def test_datetimes_have_the_same_bits_in_any_unit_and_zone(series):
+def test_datetimes_have_the_same_bits_in_any_unit_and_zone(series, monkeypatch):
+    monkeypatch.setattr("pyarrow.compute.local_timestamp", None)  # Windows may lack its zones.
     column = Columns(series, "y").read()
     assert column.kinds == {"datetime"}
     assert_array_equal(column.numbers(), [1614834367.123, np.nan])
