@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import mmap
+import weakref
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
+from typing import IO
 
 import numpy as np
 import psutil
@@ -13,6 +16,7 @@ import torch
 from torch import Tensor
 
 _OWN_GROUPS, _GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
+_mapped_bytes: dict[int, int] = {}  # by the id of each live map
 
 
 def require_memory(n_bytes: int, purpose: str, advice: str) -> None:
@@ -29,7 +33,16 @@ def require_memory(n_bytes: int, purpose: str, advice: str) -> None:
 def held_memory() -> int:
     """By this process, apart from mapped files, which the system can drop."""
     own = psutil.Process().memory_info()
-    return own.rss - getattr(own, "shared", 0)
+    # Only Linux tells how much of the files is resident. Elsewhere all of ours may be.
+    return max(0, own.rss - getattr(own, "shared", sum(_mapped_bytes.values())))
+
+
+def mapped(file: IO[bytes], dtype: np.dtype) -> np.ndarray:
+    """A whole file as a flat array, which stays valid when the file is closed."""
+    content = mmap.mmap(file.fileno(), 0)
+    _mapped_bytes[id(content)] = len(content)
+    weakref.finalize(content, _mapped_bytes.pop, id(content))
+    return np.frombuffer(content, dtype)
 
 
 @cache

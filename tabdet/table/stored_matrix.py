@@ -1,7 +1,7 @@
 """Columns that lie in a temporary file, for tables that are too large to hold.
 
-They are read and not mapped, so they take no memory beyond the system's cache. The file has no
-name, and so is gone when the process ends, however it ends.
+They are read and not mapped, so they take no memory beyond the system's cache. The system removes
+the file when the process ends, however it ends.
 """
 
 from __future__ import annotations
@@ -19,6 +19,7 @@ import torch
 from torch import Tensor
 
 from tabdet import progress
+from tabdet.memory import mapped
 from tabdet.table.matrix import ALL, Matrix, Rows, spans
 
 _ROWS_PER_READ = 2**20  # Larger arrays would be fresh memory each time, which is slow to fill.
@@ -150,7 +151,7 @@ class StoredMatrix(Matrix):
             for rows in progress.counted(list(spans(*self.shape)), "Copying rows"):
                 file.write(self._take(rows).numpy().data)
             file.flush()
-            return torch.from_numpy(np.asarray(np.memmap(file, self.dtype, "r+", 0, self.shape)))
+            return torch.from_numpy(mapped(file, self.dtype).reshape(self.shape))
 
     def _column(self, at: int, rows: Rows) -> np.ndarray:
         return self.columns[at][rows].astype(self.dtype, copy=False)

@@ -1,5 +1,8 @@
 """What is too large is refused before it is tried."""
 
+import tempfile
+from types import SimpleNamespace
+
 import numpy as np
 import psutil
 import pytest
@@ -53,6 +56,18 @@ def test_what_the_process_holds_counts(monkeypatch):
     memory.require_memory(2 * 10**8, "This", "")
     with pytest.raises(ValueError, match=r"take 0\.4 GB, .* 0\.7 GB are in use"):
         memory.require_memory(4 * 10**8, "This", "")
+
+
+def test_a_mapped_table_is_not_held_where_the_system_counts_it(monkeypatch):
+    """Windows and macOS give only the resident total."""
+    monkeypatch.setattr(psutil.Process, "memory_info", lambda _: SimpleNamespace(rss=10**9))
+    monkeypatch.setattr(memory, "_mapped_bytes", {})
+    with tempfile.TemporaryFile() as file:
+        np.arange(1000.0).tofile(file)
+        cells = memory.mapped(file, np.dtype(float))
+    assert cells[999] == 999 and memory.held_memory() == 10**9 - 8000
+    del cells
+    assert memory.held_memory() == 10**9
 
 
 @pytest.mark.slow
