@@ -7,7 +7,6 @@ import re
 from collections import Counter
 from contextlib import suppress
 from functools import lru_cache
-from shlex import quote
 from typing import Any
 
 from tabdet.files.options import DataOptions, as_list, entries
@@ -57,8 +56,10 @@ class CellFormat:
             raise ValueError("--data.decimal and --data.thousands must differ.")
         self._point, self._mark = point, mark = marks[0], marks[1:]
         self.side = spelling if "%" in spelling else point  # Formats of one side agree on values.
-        thousands = f" --data.thousands {quote(mark)}" * bool(mark)
-        option = f"date_format {spelling!r}" if "%" in spelling else f"decimal {point}{thousands}"
+        # Windows's command prompt knows only double quotes.
+        typed = mark if mark in ",." else f'"{mark}"'
+        thousands = f" --data.thousands {typed}" * bool(mark)
+        option = f'date_format "{spelling}"' if "%" in spelling else f"decimal {point}{thousands}"
         self.option = f"--data.{option}"
         whole = rf"(?:[1-9]\d{{0,2}}(?:[{mark}]\d{{3}})+|\d+)" if mark else r"\d+"
         number = rf"[-+]?(?:{whole}(?:[{point}]\d*)?|[{point}]\d+)(?:[eE][-+]?\d{{1,3}})?"

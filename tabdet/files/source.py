@@ -6,16 +6,18 @@ import glob
 import re
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from itertools import groupby
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import unquote
-
-import duckdb
 
 from tabdet.files.pandas_notes import PandasNotes
 from tabdet.memory import installed_memory
 from tabdet.parallel import threads
+
+if TYPE_CHECKING:
+    import duckdb
 
 PARQUET_SUFFIXES = ".parquet", ".pq", ".parq"
 OTHER_SUFFIXES = ".xlsx", ".xls", ".ods", ".zip", ".json", ".jsonl", ".feather", ".tabdet"
@@ -39,6 +41,12 @@ class Part(NamedTuple):
     query: str  # of its rows in `cells`. A condition on `file_row_number` may follow.
 
 
+class _Select(NamedTuple):
+    path: Path
+    columns: list[str]  # as SQL
+    layout: tuple[list[str], list[str]]  # the file's own names and types
+
+
 class Source(NamedTuple):
     label: str
     folder: Path  # for temporary files
@@ -47,26 +55,32 @@ class Source(NamedTuple):
     streams: bool  # As at prediction: rows come in chunks, and blank ones inside the table stay.
     parts: list[Part]
     notes: PandasNotes
+    scope: ExitStack  # closes files, which Windows lets no other program replace until then
 
 
 @contextmanager
 def opened(label: str, streams: bool = False) -> Iterator[Source]:
+    import duckdb  # A model that reads no file need not wait for it.
+
     if label.lower().endswith(OTHER_SUFFIXES):
         raise ValueError(f"{label} is not a CSV, TSV or Parquet file: save its table as one.")
     if not (paths := parts_of(label)) and (Path(label).is_dir() or not Path(label).exists()):
         raise FileNotFoundError(f"There is no file {label}, and no Parquet part in or matching it.")
-    with tempfile.TemporaryDirectory(prefix="tabdet-") as folder:
+    # On Windows, a virus scanner may have a file open that is to be removed.
+    with tempfile.TemporaryDirectory(prefix="tabdet-", ignore_cleanup_errors=True) as folder:
         config: Any = {"autoinstall_known_extensions": False, "temp_directory": folder}
         n_bytes = 2 * 10**9 if streams else installed_memory() // 4  # The rest goes to disk.
         config |= {"threads": 1 if streams else threads.available(), "memory_limit": f"{n_bytes}B"}
         try:
-            with duckdb.connect(config=config).execute(_SETTINGS) as sql:
+            with duckdb.connect(config=config).execute(_SETTINGS) as sql, ExitStack() as scope:
                 kinds, parts = _view(sql, label, paths) if paths else ({}, [])
-                yield Source(label, Path(folder), sql, kinds, streams, parts, _notes(sql, paths))
+                notes = _notes(sql, paths)
+                yield Source(label, Path(folder), sql, kinds, streams, parts, notes, scope)
         except duckdb.Error as error:  # Its advice is on options that the user does not have.
             *quoted, cause = str(error).split("\nPossible")[0].strip().splitlines()
             place = "".join(f"{line[:150]}. " for line in quoted[:2])
-            raise ValueError(f"Cannot read {label}: {place}{cause}") from None
+            advice = ". Raise the limit with `ulimit -n`." * cause.endswith("many open files")
+            raise ValueError(f"Cannot read {label}: {place}{cause}{advice}") from None
 
 
 def parts_of(label: str) -> list[Path]:
@@ -76,7 +90,8 @@ def parts_of(label: str) -> list[Path]:
         # Writers keep unfinished parts under names that start with _ or a point.
         within = glob.glob("**", root_dir=match, recursive=True) if Path(match).is_dir() else [""]
         found += [Path(match, each) for each in within if "/_" not in f"/{Path(each).as_posix()}"]
-    return sorted({p for p in found if p.suffix.lower() in PARQUET_SUFFIXES and p.is_file()})
+    parts = {p for p in found if p.suffix.lower() in PARQUET_SUFFIXES and p.is_file()}
+    return sorted(parts, key=lambda path: path.parts)  # Windows's own order ignores case.
 
 
 def literal(value: str | Path) -> str:
@@ -91,8 +106,8 @@ def _view(
     """Gives each column's kind, and the parts."""
     selects, first, types = [], dict[str, str](), dict[str, str]()
     for path in paths:
-        table, n_within = f"read_parquet({literal(path)}, hive_partitioning = false)", 0
-        stored, columns = enumerate(sql.sql(f"FROM {table}").types, 1), {}
+        relation, n_within = sql.sql(f"FROM {_scan([path])}"), 0
+        stored, columns = enumerate(relation.types, 1), {}
         # The names are from the schema, as DuckDB renames X beside x.
         schema = f"SELECT name, num_children FROM parquet_schema({literal(path)}) OFFSET 1"
         for name, n_children in sql.execute(schema).fetchall():
@@ -109,16 +124,20 @@ def _view(
                 columns.setdefault(pair[1], literal(pair[2]) if pair[2] else "NULL::VARCHAR")
         if odd := sorted(columns.keys() ^ (first := first or columns)):
             raise ValueError(f"Only one of {paths[0]} and {path} has {odd[0]!r}.")
-        selects.append(([columns[name] for name in first], table))
+        layout = relation.columns, list(map(str, relation.types))
+        selects.append(_Select(path, [columns[name] for name in first], layout))
+    # A union has a file open for each scan, and macOS allows 256. So like parts share a scan.
+    runs = groupby(selects, lambda each: (each.columns, each.layout))
+    scans = [_query(own, [each.path for each in run]) for (own, _), run in runs]
     # One flat union: DuckDB 1.3 loses rows from nested ones.
     sql.execute(f"SET max_expression_depth = {min(1000 + len(paths), _DEEPEST_QUERY)}")
-    sql.execute(f"CREATE VIEW cells AS {' UNION ALL '.join(_query(*each) for each in selects)}")
+    sql.execute(f"CREATE VIEW cells AS {' UNION ALL '.join(scans)}")
     shared = sql.view("cells").types
     types = dict(zip(first, (own.id for own in shared), strict=True)) | types
     kinds = {n: next(k for k in _TYPES if re.fullmatch(_TYPES[k], types[n])) for n in types}
     return kinds, [
-        Part(path, _query([f"{c}::{kind}" for c, kind in zip(own, shared, strict=True)], table))
-        for path, (own, table) in zip(paths, selects, strict=True)
+        Part(path, _query([f"{c}::{kind}" for c, kind in zip(own, shared, strict=True)], [path]))
+        for path, own, _ in selects
     ]
 
 
@@ -139,5 +158,10 @@ def _notes(sql: duckdb.DuckDBPyConnection, paths: list[Path]) -> PandasNotes:
     return next(iter(found.values()), PandasNotes())._replace(units=units)
 
 
-def _query(columns: list[str], table: str) -> str:
-    return f"SELECT {', '.join(f'{own} AS c{at}' for at, own in enumerate(columns))} FROM {table}"
+def _query(columns: list[str], paths: list[Path]) -> str:
+    named = ", ".join(f"{own} AS c{at}" for at, own in enumerate(columns))
+    return f"SELECT {named} FROM {_scan(paths)}"
+
+
+def _scan(paths: list[Path]) -> str:
+    return f"read_parquet([{', '.join(map(literal, paths))}], hive_partitioning = false)"

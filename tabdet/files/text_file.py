@@ -10,7 +10,7 @@ import csv
 import gzip
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator
 from contextlib import suppress
 from itertools import chain, islice, pairwise
 from typing import Any
@@ -31,6 +31,7 @@ class TextFile:
 
     def __init__(self, source: Source, options: DataOptions, has_names: HasNames) -> None:
         self._source, self._rest = source, _lines(source.label, options.encoding or "utf-8")
+        source.scope.callback(self._rest.close)
         lines = ["\n" for _ in islice(self._rest, options.skip)]
         self._lines = lines = [*lines, *islice(self._rest, _SAMPLE_LINES)] or [""]
         top = next((at for at, line in enumerate(lines) if line.strip()), 0)
@@ -111,7 +112,7 @@ class TextFile:
         return True
 
 
-def _lines(label: str, encoding: str) -> Iterator[str]:
+def _lines(label: str, encoding: str) -> Generator[str]:
     opener: Any = gzip.open if label.lower().endswith(".gz") else open
     try:
         with opener(label, "rt", encoding=encoding) as file:

@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import os
 import unicodedata
 from pathlib import Path
 
@@ -84,7 +85,7 @@ ASKED = {
     ),
     "either first": (
         lambda f: text(f[f["day"].dt.day <= 12], date_format="%m/%d/%Y"),
-        ["'day'", "'%d/%m/%Y' or --data.date_format '%m/%d/%Y'"],
+        ["'day'", '"%d/%m/%Y" or --data.date_format "%m/%d/%Y"'],
         None,
     ),
     "stray word": (
@@ -132,7 +133,10 @@ def test_other_encodings(encoding, run, frame):
     assert "nonsense" in run(f"{FIT} --data.encoding nonsense", fails=True).err
 
 
-@pytest.mark.parametrize("name", ["a [1]*.parquet", "size=3/it''s.PARQUET", "t.csv.gz"])
+LIKE_A_PATTERN = "a [1].parquet" if os.name == "nt" else "a [1]*.parquet"  # Windows forbids a *.
+
+
+@pytest.mark.parametrize("name", [LIKE_A_PATTERN, "size=3/it''s.PARQUET", "t.csv.gz"])
 @pytest.mark.slow
 def test_formats_and_odd_paths(name, run, frame):
     frame = frame.astype({"ratio": "float32"}) if name != "t.csv.gz" else frame

@@ -1,10 +1,12 @@
 """Parquet is read by its types, from a file, a folder or a pattern."""
 
 import datetime as dt
+import sys
 from decimal import Decimal
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -68,6 +70,26 @@ def test_parts(path, read):
         "year": ["2023", "2024"],
     }
     assert table.rows.y.tolist() == [7, 8]
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no limit on open files")
+@pytest.mark.slow
+def test_more_parts_than_a_process_may_open(read):
+    import resource
+
+    limits, n_parts = resource.getrlimit(resource.RLIMIT_NOFILE), 100
+    for number in range(n_parts):  # The last has another type.
+        x = number if number < n_parts - 1 else float(number)
+        save(f"alike/{number:03}.parquet", x=[x], X=[-number])
+        save(f"unlike/n={number}/part.parquet", x=[x])
+    resource.setrlimit(resource.RLIMIT_NOFILE, (psutil.Process().num_fds() + 50, limits[1]))
+    try:
+        found = read(path="alike").rows.X.arrays
+        with pytest.raises(ValueError, match="ulimit -n"):
+            read(path="unlike")
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+    assert found["x"].tolist() == (-found["X"]).tolist() == list(range(n_parts))
 
 
 def test_parts_must_be_there_and_agree(read, run):

@@ -91,7 +91,7 @@ def test_cells_that_need_no_word(cells, expected, read, capsys):
 @pytest.mark.parametrize("delimiter", ",;")
 def test_two_readings_bring_a_question(cells, option, meant, delimiter, read):
     content, ((name, value),) = written(delimiter, x=cells), option.items()
-    with pytest.raises(ValueError, match=f"'x'.*'{cells[0]}'.*two ways.*--data.{name} '?{value}"):
+    with pytest.raises(ValueError, match=f"'x'.*'{cells[0]}'.*two ways.*--data.{name} \"?{value}"):
         read(content)
     assert values(read(content, **option).rows)["x"][0] == meant
 

@@ -59,7 +59,7 @@ print((max(estimates) - held) / (peak() - before))
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux can reset a process's peak")
 @pytest.mark.parametrize("name", FITS)
 def test_the_estimate_is_near_the_peak(name):
     # With a fixed threshold, glibc gives large arrays back at once, whatever came before.

@@ -4,11 +4,13 @@ import gc
 import os
 import re
 import shutil
+import tempfile
 import tracemalloc
 from itertools import pairwise
 
 import numpy as np
 import pandas as pd
+import psutil
 import pytest
 
 import tabdet
@@ -220,15 +222,28 @@ def test_boosting_never_holds_the_floats(monkeypatch):
     assert X.size < peak < 3 * X.size
 
 
-@pytest.mark.skipif(not os.path.isdir("/proc/self/fd"), reason="counts files as on Linux")
-def test_the_temporary_file_is_closed(on_disk):
-    model, frame, y = case_as_one_frame("boost-regressor")
+@pytest.mark.parametrize("name", ["boost-regressor", "tabnet-regressor"])
+def test_the_temporary_files_are_closed(name, on_disk, tmp_path, monkeypatch):
+    """On Windows an open one is in the folder. Elsewhere it has only a descriptor."""
+    model, frame, y = case_as_one_frame(name)
     frame.to_parquet("t.parquet")
+    (folder := tmp_path / "tëmp 配送").mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(folder))
     counts = []
     for _ in range(3):
         model.fit("t.parquet", y), gc.collect()
-        counts.append(len(os.listdir("/proc/self/fd")))
-    assert counts[1] == counts[2]
+        counts.append(psutil.Process().num_fds() if psutil.POSIX else 0)
+    assert counts[1] == counts[2] and not list(folder.iterdir())
+
+
+def test_parts_have_one_order_and_any_name(tmp_path, monkeypatch):
+    (folder := tmp_path / "tëmp 配送").mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(folder))
+    frame = pd.DataFrame({"x": np.arange(60.0), "y": np.arange(60.0)})
+    frame[:30].to_parquet(folder / "B.parquet"), frame[30:].to_parquet(folder / "a.parquet")
+    frame.to_csv(folder / "Ω.csv", index=False)
+    model = tabdet.BoostRegressor(**TREES).fit(folder / "Ω.csv", "y")
+    assert np.array_equal(model.predict(folder), model.predict(frame[["x"]]))
 
 
 @pytest.mark.parametrize(
