@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import codecs
 import inspect
+import os
 import re
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import lightning.pytorch as pl
 import yaml
 from jsonargparse import Namespace
+from jsonargparse.typing import Path_fr
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 
 from tabdet.cli import families
@@ -39,6 +43,18 @@ _USAGE = {
 
 class _LightningParser(Parser, LightningArgumentParser):
     unlisted = ("trainer", "model", "print_")
+
+    def parse_path(self, path: Any, *args: Any, **kwargs: Any) -> Namespace:
+        """jsonargparse would take the system's encoding, which on Windows is not UTF-8."""
+        if not os.path.isfile(path) or (content := Path(path).read_bytes()).isascii():
+            return super().parse_path(path, *args, **kwargs)
+        is_wide = content.startswith(codecs.BOM_UTF16_LE)  # as Windows PowerShell's `>` writes
+        try:
+            text = content.decode("utf-16" if is_wide else "utf-8-sig")
+        except UnicodeError:
+            raise ValueError(f"Cannot read the config {path}: save it as UTF-8.") from None
+        with Path_fr(path).relative_path_context():
+            return self.parse_string(text, os.path.basename(path), *args, **kwargs)
 
     def dump(self, *args: Any, **kwargs: Any) -> str:
         """Write a family's name without its module, so that configs work if the class moves."""

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import argparse
+import errno
 import os
+import stat
 import sys
 import warnings
 from collections.abc import Sequence
@@ -55,13 +57,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
                 import_module("tabdet.training")  # It imports Lightning without side effects.
             status = getattr(import_module(f"tabdet.cli.{module}"), command)(arguments[1:])
             sys.stdout.flush()
-        except BrokenPipeError:  # The reader, such as `head`, has seen enough.
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-            return 141
         except KeyboardInterrupt:
             print("\ntabdet: interrupted.", file=sys.stderr)
             return 130
         except _MISTAKES as error:
+            if _is_of_a_closed_pipe(error):  # The reader, such as `head`, has seen enough.
+                os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+                return 141
             _say("error", str(error) or "there is not enough memory.")
             return 1
     return status or 0
@@ -89,6 +91,13 @@ def _parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"tabdet {tabdet.__version__}")
     return parser
+
+
+def _is_of_a_closed_pipe(error: Exception) -> bool:
+    """Windows says only "Invalid argument", and names no file."""
+    if isinstance(error, OSError) and error.args[:1] == (errno.EINVAL,) and not error.filename:
+        return stat.S_ISFIFO(os.fstat(sys.stdout.fileno()).st_mode)
+    return isinstance(error, BrokenPipeError)
 
 
 def _show_warning(

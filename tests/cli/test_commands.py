@@ -1,6 +1,9 @@
+import errno
 import io
 import json
+import os
 import re
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +14,7 @@ import yaml
 from sklearn import metrics
 
 import tabdet
-from tabdet.cli.main import COMMANDS
+from tabdet.cli.main import COMMANDS, main
 from tabdet.verify import checks, models
 from tests.cli.options import BOOST, FIT, TREES
 from tests.processes import run_python
@@ -207,7 +210,7 @@ def test_cv_writes_each_target_and_overwrites_no_model_or_input(run, frame):
 def test_a_model_checkpoint_serves_like_the_model_file(run, frame):
     saver = "--trainer.callbacks+ ModelCheckpoint --trainer.callbacks.dirpath saved"
     fingerprint = run(f"{FIT} {saver}").fingerprint
-    (path,) = Path("saved").iterdir()
+    (path,) = map(Path.as_posix, Path("saved").iterdir())
     for command in ("predict", "test"):
         assert run(f"{command} {path} train.csv").out == run(f"{command} m.tabdet train.csv").out
     assert fingerprint in run(f"inspect {path}").out
@@ -237,6 +240,19 @@ def test_configs_as_people_write_them(run, frame):
     for content, message in (("data: 3", "data"), ("data: {missing: [NO]}", "quote it")):
         Path("c.yaml").write_text(content)
         assert message in run(f"{FIT} --config c.yaml", fails=True).err
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_config_is_not_read_in_the_systems_encoding(encoding, run, frame):
+    frame.rename(columns={"churn": "Kündigung"}).to_csv("train.csv", index=False)
+    Path("configs").mkdir()
+    Path("configs/short.yaml").write_text("max_steps: 2")
+    config = "data:\r\n  target: Kündigung\r\ntrainer: short.yaml\r\n"
+    Path("configs/c.yaml").write_bytes(config.encode(encoding))
+    assert "Kündigung: 'yes'" in run(f"{FIT} --config configs/c.yaml").out
+    assert tabdet.load("m.tabdet").n_iter_ == [2]
+    Path("configs/c.yaml").write_bytes(config.encode("cp1252"))
+    assert "c.yaml: save it as UTF-8" in run(f"{FIT} --config configs/c.yaml", fails=True).err
 
 
 def test_loggers_callbacks_and_splitters(run, frame):
@@ -363,6 +379,25 @@ def test_a_late_fault_leaves_the_old_predictions(run, frame, monkeypatch):
     assert Path("out.csv").read_text() == "older" and not list(Path().glob(".*"))
 
 
+class AsOnWindows(io.FileIO):
+    def write(self, content):
+        try:
+            return super().write(content)
+        except BrokenPipeError:
+            raise OSError(errno.EINVAL, "Invalid argument") from None
+
+
+@pytest.mark.parametrize("kind", [io.FileIO, AsOnWindows])
+def test_a_closed_pipe_ends_a_command_quietly(kind, run, frame, monkeypatch, capsys):
+    run(FIT)
+    reader, writer = os.pipe()
+    os.close(reader)
+    with io.TextIOWrapper(kind(writer, "w"), "utf-8") as pipe, monkeypatch.context() as patch:
+        patch.setattr(sys, "stdout", pipe)
+        assert main(["predict", "m.tabdet", "?" * 300]) == 1 and capsys.readouterr().err
+        assert main(["predict", "m.tabdet", "train.csv"]) == 141 and not capsys.readouterr().err
+
+
 @pytest.mark.parametrize("command", ["", *COMMANDS])
 def test_help_fits_on_a_page(command, run):
     lines = run(f"{command} --help").out.splitlines()
@@ -375,10 +410,12 @@ def test_help_on_settings(run):
 
 
 @pytest.mark.slow
-def test_prediction_does_not_import_lightning(run, frame, tmp_path):
+def test_loading_imports_no_duckdb_and_prediction_no_lightning(run, frame, tmp_path):
     run(FIT)
     script = """
 import sys
+import tabdet
+assert tabdet.load("m.tabdet").n_iter_ and "duckdb" not in sys.modules
 from tabdet.cli.main import main
 assert main(["predict", "m.tabdet", "train.csv"]) == 0 and "lightning" not in sys.modules
 """
