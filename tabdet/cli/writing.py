@@ -14,7 +14,7 @@ from typing import Any, TextIO
 import duckdb
 import numpy as np
 
-from tabdet.atomic import check_writable, replacing
+from tabdet.atomic import check_writable, discard, replacing
 from tabdet.files.source import OTHER_SUFFIXES, PARQUET_SUFFIXES, parts_of
 from tabdet.table.target import Target
 
@@ -116,7 +116,7 @@ def _write_parquet(chunks: Iterator[Chunk], path: Path) -> int:
     except duckdb.Error as error:
         raise ValueError(f"Cannot write Parquet: {str(error).splitlines()[0]}") from None
     finally:
-        staging.unlink(missing_ok=True)
+        discard(staging)
     return n_rows
 
 

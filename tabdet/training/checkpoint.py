@@ -19,7 +19,7 @@ import lightning.pytorch as pl
 import torch
 from torch.serialization import get_unsafe_globals_in_checkpoint
 
-from tabdet.atomic import check_writable, remove_leftovers, replacing
+from tabdet import atomic
 from tabdet.internals import checks_at_epoch_end
 from tabdet.learning.ensemble_learner import EnsembleLearner
 from tabdet.stages import Fit
@@ -57,7 +57,7 @@ class Checkpoints:
         if saved is not None and trainer.is_global_zero:
             last: Any = fit.current
             where = "its end" if saved["is_final"] else f"step {last.n_steps} of the {last.stage}"
-            print(f"tabdet: resuming the fit at {where}, from {self._path}.", file=sys.stderr)
+            print(f"tabdet: resuming the fit at {where}, from {self._source}.", file=sys.stderr)
         self._written_at, self._next_write = fit.n_steps, time.monotonic() + self._interval
         if trainer.is_global_zero and not (saved and saved["is_final"]):
             self._fit = fit
@@ -82,8 +82,11 @@ class Checkpoints:
             self._is_checked = True
         try:
             self._path.parent.mkdir(parents=True, exist_ok=True)
-            with replacing(self._path) as temporary:
+            with atomic.replacing(self._path) as temporary:
                 temporary.write_bytes(content.getbuffer())
+            atomic.discard(atomic.aside(self._path))
+        except atomic.SavedAside:
+            pass  # `_read` looks there too.
         except OSError as error:
             self._warn_of_disk(error)
 
@@ -109,22 +112,29 @@ class Checkpoints:
     def _read(self, fit: Fit) -> Any:
         try:
             self._path.parent.mkdir(parents=True, exist_ok=True)
-            check_writable(self._path)
+            atomic.check_creatable(self._path)
         except OSError as error:
             if error.errno not in (errno.ENOSPC, errno.EDQUOT):
                 raise
             self._warn_of_disk(error)
-        remove_leftovers(self._path.parent)
-        if not self._path.exists():
+        atomic.remove_leftovers(self._path.parent)
+        found = [path for path in (atomic.aside(self._path), self._path) if path.exists()]
+        if not found:
             self._tell_of_other_runs(fit)
             return None
+        self._source = path = max(found, key=lambda each: each.stat().st_mtime_ns)
         try:
-            with zipfile.ZipFile(self._path) as archive:  # torch does not check its own checksums.
-                if archive.testzip() is not None:
+            file = atomic.patiently(lambda: path.open("rb"))
+        except PermissionError:  # To start afresh would overwrite its progress.
+            raise PermissionError(f"Cannot read {path}: {atomic.IN_USE}.") from None
+        try:
+            with file, zipfile.ZipFile(file) as archive:
+                if archive.testzip() is not None:  # torch does not check its own checksums.
                     raise zipfile.BadZipFile
-            return torch.load(self._path, map_location="cpu", weights_only=True)
+                file.seek(0)
+                return torch.load(file, map_location="cpu", weights_only=True)
         except Exception:  # Damaged bytes can raise anything.
-            warnings.warn(f"{self._path} is damaged, so the fit starts afresh.", stacklevel=1)
+            warnings.warn(f"{path} is damaged, so the fit starts afresh.", stacklevel=1)
             return None
 
     def _tell_of_other_runs(self, fit: Fit) -> None:
