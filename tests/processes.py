@@ -3,7 +3,11 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 ROOT = Path(__file__).parents[1]
+CAN_FORK = sys.platform == "linux"
+needs_fork = pytest.mark.skipif(not CAN_FORK, reason="Windows has no fork, and macOS no safe one")
 
 
 def run_python(*arguments, cwd=ROOT, **environment):
@@ -14,7 +18,8 @@ def run_python(*arguments, cwd=ROOT, **environment):
         cwd=cwd,
         env=environment,
         capture_output=True,
-        text=True,
+        encoding="utf-8",
+        errors="replace",
         timeout=600,
     )
     assert result.returncode == 0, result.stdout + result.stderr

@@ -1,6 +1,7 @@
 """Forks, containers, file permissions and the kernel cache."""
 
 import os
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -10,9 +11,12 @@ import torch
 from tabdet.atomic import replacing
 from tabdet.parallel import threads
 from tests import cases
-from tests.processes import run_python
+from tests.processes import needs_fork, run_python
+
+needs_modes = pytest.mark.skipif(sys.platform == "win32", reason="Windows has no modes or groups")
 
 
+@needs_fork
 @pytest.mark.slow
 def test_a_forked_child_predicts_and_fits():
     script = """
@@ -56,6 +60,7 @@ def test_predictions_follow_n_jobs(method, monkeypatch):
     assert seen == {5}
 
 
+@needs_modes
 @pytest.mark.parametrize("mode", [0o600, 0o640, 0o664, 0o400])
 def test_a_file_keeps_its_permissions(mode, tmp_path):
     path = tmp_path / "m"
@@ -73,6 +78,7 @@ def test_a_new_file_follows_the_umask(tmp_path):
     assert (tmp_path / "m").stat().st_mode == (tmp_path / "plain").stat().st_mode
 
 
+@needs_modes
 def test_a_group_that_cannot_be_kept_gets_no_access(tmp_path, monkeypatch):
     def refuse(*args):
         raise PermissionError
@@ -111,6 +117,7 @@ def test_a_damaged_kernel_cache_is_compiled_again_and_mended(tmp_path):
     assert run() == ["10.0", "1"]
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no limit on a file's size")
 @pytest.mark.slow
 def test_a_kernel_cache_that_cannot_be_written(tmp_path):
     full_disk = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))"

@@ -8,6 +8,7 @@ import sys
 import sysconfig
 from collections.abc import Iterator, Mapping
 from functools import partial
+from os.path import normcase
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -20,7 +21,7 @@ from tabdet.learning.prepare import Setup
 from tabdet.settings import values_of
 from tabdet.version import __version__
 
-_LIBRARIES = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
+_LIBRARIES = tuple(normcase(sysconfig.get_path(name)) for name in ("stdlib", "purelib", "platlib"))
 _READS_A_GLOBAL = "LOAD_GLOBAL", "LOAD_NAME"
 
 
@@ -117,4 +118,5 @@ def _is_from_a_library(value: Any) -> bool:
     if module is None or module.__name__ == "__main__":
         return False
     path = getattr(module, "__file__", None)
-    return path is None or path.startswith(_LIBRARIES) or module.__name__.startswith("tabdet.")
+    is_installed = path is None or normcase(path).startswith(_LIBRARIES)  # Windows: Lib or lib
+    return is_installed or module.__name__.startswith("tabdet.")

@@ -2,6 +2,8 @@
 
 import copy
 import gc
+import shutil
+import sys
 
 import numpy as np
 import pytest
@@ -42,6 +44,7 @@ def test_an_exported_program_takes_any_number_of_rows(name, tmp_path):
     assert_same_scores(torch.export.load(tmp_path / "program.pt2").module(), module, X)
 
 
+@pytest.mark.skipif(sys.platform == "win32" and not shutil.which("cl"), reason="needs Visual C++")
 @pytest.mark.parametrize("name", NAMES)
 def test_a_module_compiles_to_one_graph(name):
     module, X = module_and_rows(name)

@@ -6,6 +6,7 @@ import os
 import random
 import shutil
 import signal
+import sys
 import time
 import warnings
 from dataclasses import dataclass
@@ -22,6 +23,7 @@ from lightning.pytorch.callbacks import EarlyStopping
 import tabdet
 from tabdet.verify import checks
 from tests import cases
+from tests.processes import CAN_FORK
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*only checkpoints of other runs")
 LONGER = {
@@ -85,6 +87,13 @@ def test_after_every_step(name, tmp_path):
         assert torch.load(path, weights_only=True)["is_final"]
 
 
+def fit_in_a_child(fit, is_ready, **options):
+    if not CAN_FORK:
+        fit()  # A fresh process must first load the kernels.
+    is_ready.set()
+    fit(**options)
+
+
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 @pytest.mark.parametrize("name", ["boost-quantile", "tabnet-fine-tuned", "soft-features"])
 @pytest.mark.slow
@@ -95,15 +104,19 @@ def test_twenty_kills_at_random_moments(name, tmp_path):
     start = time.perf_counter()
     fit(checkpoint_dir=tmp_path / "timed", checkpoint_interval=0)
     duration, n_killed, attempt = time.perf_counter() - start, 0, 0
+    context = multiprocessing.get_context("fork" if CAN_FORK else "spawn")
+    killed = -(signal.SIGTERM if sys.platform == "win32" else signal.SIGKILL)
     while n_killed < 20:
         folder, attempt = tmp_path / str(attempt), attempt + 1
         for _ in range(4):
             options = {"checkpoint_dir": folder, "checkpoint_interval": 0}
-            child = multiprocessing.get_context("fork").Process(target=fit, kwargs=options)
+            is_ready = context.Event()
+            child = context.Process(target=fit_in_a_child, args=(fit, is_ready), kwargs=options)
             child.start()
+            assert is_ready.wait(300)
             child.join(moments.uniform(0.1, 0.6) * duration)
             child.kill(), child.join()
-            assert child.exitcode in (0, -signal.SIGKILL)
+            assert child.exitcode in (0, killed)
             n_killed += bool(child.exitcode)
         assert outcome(fit(checkpoint_dir=folder)) == expected
 
@@ -206,7 +219,7 @@ def test_a_damaged_checkpoint_and_bad_settings(tmp_path):
         assert cases.fit("boost-binary", checkpoint_dir=tmp_path).fingerprint_ == expected
     with pytest.raises(ValueError, match="needs a random_state"):
         cases.fit("tabnet-fine-tuned", checkpoint_dir=tmp_path, random_state=None)
-    with pytest.raises(OSError, match="Not a directory"):
+    with pytest.raises(OSError, match=r"last\.ckpt"):
         cases.fit("boost-binary", checkpoint_dir=path)
 
 
