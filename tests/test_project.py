@@ -130,7 +130,8 @@ def test_a_wheel_holds_the_whole_package(tmp_path):
     shutil.copytree(ROOT / "tabdet", tmp_path / "tabdet", ignore=ignored)
     for name in ("pyproject.toml", "README.md", "LICENSE"):
         shutil.copy(ROOT / name, tmp_path)
-    files = {str(p.relative_to(tmp_path)) for p in tmp_path.glob("tabdet/**/*") if p.is_file()}
+    paths = [path for path in tmp_path.glob("tabdet/**/*") if path.is_file()]
+    files = {path.relative_to(tmp_path).as_posix() for path in paths}
     run_python("-c", "from setuptools.build_meta import build_wheel as b; b('.')", cwd=tmp_path)
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
         assert files <= set(wheel.namelist())

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import inspect
 import os
 import re
@@ -48,9 +47,8 @@ class _LightningParser(Parser, LightningArgumentParser):
         """jsonargparse would take the system's encoding, which on Windows is not UTF-8."""
         if not os.path.isfile(path) or (content := Path(path).read_bytes()).isascii():
             return super().parse_path(path, *args, **kwargs)
-        is_wide = content.startswith(codecs.BOM_UTF16_LE)  # as Windows PowerShell's `>` writes
         try:
-            text = content.decode("utf-16" if is_wide else "utf-8-sig")
+            text = content.decode("utf-8-sig")
         except UnicodeError:
             raise ValueError(f"Cannot read the config {path}: save it as UTF-8.") from None
         with Path_fr(path).relative_path_context():

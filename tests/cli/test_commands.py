@@ -242,7 +242,7 @@ def test_configs_as_people_write_them(run, frame):
         assert message in run(f"{FIT} --config c.yaml", fails=True).err
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
 def test_a_config_is_not_read_in_the_systems_encoding(encoding, run, frame):
     frame.rename(columns={"churn": "Kündigung"}).to_csv("train.csv", index=False)
     Path("configs").mkdir()
@@ -251,8 +251,9 @@ def test_a_config_is_not_read_in_the_systems_encoding(encoding, run, frame):
     Path("configs/c.yaml").write_bytes(config.encode(encoding))
     assert "Kündigung: 'yes'" in run(f"{FIT} --config configs/c.yaml").out
     assert tabdet.load("m.tabdet").n_iter_ == [2]
-    Path("configs/c.yaml").write_bytes(config.encode("cp1252"))
-    assert "c.yaml: save it as UTF-8" in run(f"{FIT} --config configs/c.yaml", fails=True).err
+    for other in ("cp1252", "utf-16"):
+        Path("configs/c.yaml").write_bytes(config.encode(other))
+        assert "c.yaml: save it as UTF-8" in run(f"{FIT} --config configs/c.yaml", fails=True).err
 
 
 def test_loggers_callbacks_and_splitters(run, frame):
