@@ -9,10 +9,12 @@ import argparse
 import os
 import subprocess
 import sys
+import warnings
 from contextlib import ExitStack
 
 import numpy as np
 from measuring import Row, measure, show
+from sklearn.exceptions import ConvergenceWarning
 
 import tabdet
 
@@ -37,6 +39,7 @@ def main() -> None:
     parser.add_argument("--rows", type=int, nargs="+", default=[3300])
     parser.add_argument("--busy", type=int, default=0)
     arguments = parser.parse_args()
+    warnings.simplefilter("ignore", ConvergenceWarning)
     with ExitStack() as spinning:
         for _ in range(arguments.busy):
             process = subprocess.Popen([sys.executable, "-c", "while True: pass"])
