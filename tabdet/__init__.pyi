@@ -9,8 +9,10 @@ from .estimators.blend import BlendRegressor as BlendRegressor
 from .estimators.boost import BoostClassifier as BoostClassifier
 from .estimators.boost import BoostRegressor as BoostRegressor
 from .estimators.cross_validation import cross_validate as cross_validate
+from .estimators.ranker import BoostRanker as BoostRanker
 from .estimators.soft import SoftForestClassifier as SoftForestClassifier
 from .estimators.soft import SoftForestRegressor as SoftForestRegressor
+from .estimators.survival import BoostSurvival as BoostSurvival
 from .estimators.tabnet import TabNetClassifier as TabNetClassifier
 from .estimators.tabnet import TabNetMultiTaskClassifier as TabNetMultiTaskClassifier
 from .estimators.tabnet import TabNetPretrainer as TabNetPretrainer

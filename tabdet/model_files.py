@@ -23,6 +23,7 @@ from torch import Tensor
 from tabdet.atomic import replacing
 from tabdet.exact.fingerprint import digest
 from tabdet.families import FAMILIES
+from tabdet.learning.baseline import Baseline
 from tabdet.learning.fitted import Fitted
 from tabdet.learning.prediction_sets import PredictionSets
 from tabdet.learning.prepare import Recipe
@@ -183,10 +184,11 @@ def _restore(description: dict[str, Any], prefix: str, tensors: dict[str, Tensor
     if state := _under(f"{prefix}uncertainty.", tensors):
         uncertainty = Uncertainty(Forest("log"), len(state["unit"]))
         uncertainty.load_state_dict(state)
-    sets = None
-    if state := _under(f"{prefix}sets.", tensors):
-        sets = PredictionSets()
-        sets.load_state_dict(state)
+    parts: dict[str, Any] = {}
+    for name, kind in (("sets", PredictionSets), ("baseline", Baseline)):
+        if state := _under(f"{prefix}{name}.", tensors):
+            parts[name] = kind()
+            parts[name].load_state_dict(state)
     target = description["target"] and Target.from_json(description["target"])
     offsets = OffsetColumns.from_json(description.get("offset_columns", [[], None, 0]))
     estimator._fitted = Fitted(
@@ -199,7 +201,7 @@ def _restore(description: dict[str, Any], prefix: str, tensors: dict[str, Tensor
         uncertainty,
         description["scores"],
         description["origin"],
-        sets,
+        **parts,
     )
     return estimator
 

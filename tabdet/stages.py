@@ -10,10 +10,11 @@ from sklearn.exceptions import ConvergenceWarning
 
 from tabdet.learning import class_calibration
 from tabdet.learning.ensemble_learner import EnsembleLearner
-from tabdet.learning.finalize import Warn, finalize
+from tabdet.learning.finalize import Warn, baseline_of, finalize
 from tabdet.learning.fitted import Fitted
 from tabdet.learning.learner import Chain, Stages
 from tabdet.learning.prepare import Setup
+from tabdet.table.target import SURVIVAL
 from tabdet.trees import spread
 from tabdet.trees.derivation_trials import with_derived_columns
 
@@ -41,6 +42,8 @@ class Fit(Chain[Fitted]):
         assert self.main is not None
         learner = self.main.stopped_copy()
         fitted = finalize(self.derived, learner, warn)
-        if fitted.encoding.target is not None and not fitted.target.is_regression:
+        if self.setup.recipe.task == SURVIVAL:
+            return replace(fitted, baseline=baseline_of(learner, fitted.module))
+        if fitted.encoding.target is not None and fitted.target.has_classes:
             return class_calibration.on_held_out_rows(self.derived, learner, fitted)
         return replace(fitted, uncertainty=(yield from spread.learn(learner, fitted)))

@@ -120,7 +120,7 @@ assert "torch" not in sys.modules and tabdet.__version__
 assert "dask" not in dir(tabdet) and "plots" not in tabdet.__all__
 tabdet.load, tabdet.BoostRegressor, tabdet.TabNetClassifier, tabdet.cross_validate
 assert not {"lightning", "dask", "matplotlib"} & set(sys.modules)
-assert all(getattr(tabdet, name) for name in dir(tabdet)) and len(tabdet.__all__) == 23
+assert all(getattr(tabdet, name) for name in dir(tabdet)) and len(tabdet.__all__) == 25
 """
     run_python("-c", script)
 

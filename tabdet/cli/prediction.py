@@ -23,18 +23,20 @@ from tabdet.cli.options import (
 from tabdet.cli.parsing import Parser, described
 from tabdet.estimators import placement
 from tabdet.estimators.base import fitted_of, runtime_of
+from tabdet.estimators.supervised import listed_numbers
 from tabdet.files import columns, tables
 from tabdet.files.columns import Arrays, Reader, Readers
 from tabdet.files.notices import say
-from tabdet.files.options import DataOptions, entries
+from tabdet.files.options import DataOptions, as_list, entries
 from tabdet.files.source import opened
 from tabdet.files.table_file import TableFile
+from tabdet.learning.baseline import Baseline
 from tabdet.learning.fitted import Fitted, Inputs
 from tabdet.learning.uncertainty import CRPS_LEVELS, mean_crps
-from tabdet.objectives import losses, metrics
 from tabdet.settings import number
 from tabdet.table import labels
 from tabdet.table.findings import expecting_unseen
+from tabdet.table.target import RANKING
 
 _INHERITED = (
     "Unless given, the options for cell formats and the columns' roles are those of training."
@@ -67,33 +69,46 @@ def predict(arguments: Sequence[str]) -> None:
         type=float | None,
         help="Of a regressor's intervals, by default 0.9; or of a classifier's prediction sets.",
     )
+    parser.add_argument(
+        "--times", type=as_gathered, help="For a survival model: the times to outlast, as a,b."
+    )
     config = parser.read(arguments)
+    try:
+        times = {text: float(text) for text in as_list(config.times)}
+    except ValueError:
+        parser.error("--times must be numbers, in the unit of the training times")
     if config.coverage is not None and not number("(0, 1)").accepts(config.coverage):
         parser.error("--coverage must lie between 0 and 1")
     if config.output is not None:
         writing.check_format(config.output)
         writing.check_output(config.output, [config.model, config.file])
     with _opened_job(config, streams=True) as job:
+        if times and job.fitted.baseline is None:
+            parser.error("--times is for survival models")
+        if config.coverage and job.fitted.target.task == RANKING:
+            parser.error("A ranker has no intervals, so it takes no --coverage")
         readers = tables.extra_readers(job.file, job.options, ("offset",))
         kept = job.file.find_all(config.keep, "--keep")
         readers["kept"] = {job.file.names[at]: Reader(at, "kept") for at in kept}
         chunks = columns.read_chunks(job.file, job.with_inputs(readers))
-        outputs = (_output(job, each, config.coverage) for each in chunks)
+        outputs = (_output(job, each, config.coverage, times) for each in chunks)
         n_rows = writing.write(outputs, config.output)
     if config.output is not None:
         print(f"Wrote {n_rows:,} rows to {config.output}")
 
 
 def test(arguments: Sequence[str]) -> None:
-    roles = "target", "ignore", "weight", "offset", "drop_unlabelled"
+    roles = "target", "ignore", "weight", "offset", "groups", "drop_unlabelled"
     with _opened_job(_parser("test", roles).read(arguments)) as job:
         file, target = job.file, job.fitted.target
         if job.options.target is None:
             raise ValueError("This model was trained in Python: pass --data.target.")
-        readers = tables.extra_readers(file, job.options, ("weight", "offset"))
+        if (ranks := target.task == RANKING) and not job.options.groups:
+            raise ValueError("This ranker was trained in Python: pass --data.groups.")
+        readers = tables.extra_readers(file, job.options, ("weight", "offset", *["groups"] * ranks))
         positions = file.find_all(job.options.target, "--data.target")
         levels = [task.class_texts() for task in target.each_task]
-        levels = [[]] * target.n_outputs if target.is_regression else levels
+        levels = levels if target.has_classes else [[]] * target.n_columns
         if len(positions) != len(levels):
             raise ValueError(f"The model has {len(levels)} target(s), not {len(positions)}.")
         readers["y"] = {
@@ -107,12 +122,9 @@ def test(arguments: Sequence[str]) -> None:
 
 def _scores(model: Any, rows: Any) -> dict[str, Any]:
     fitted = fitted_of(model)
-    table, target = fitted.read(rows, "the model"), fitted.target
+    table = fitted.read(rows, "the model")
     predictions = fitted.predictions(table, runtime_of(model))
-    is_varied = bool((table.target.amax(0) > table.target.amin(0)).all())
-    names = losses.entry(fitted.settings.get("loss"), target).metrics
-    usual = [each for each in metrics.usual(target, names) if each.name != "auc" or is_varied]
-    scores = {each.name: each.score(table.target.T, predictions.T, table.weight) for each in usual}
+    scores: dict[str, Any] = fitted.usual_scores(table, predictions)
     if fitted.uncertainty is not None:
         levels = predictions.new_tensor([*CRPS_LEVELS, *fitted.spread.interval_levels(0.9)])
         quantiles = fitted.quantiles(table, levels, runtime_of(model), predictions).numpy()
@@ -166,20 +178,24 @@ def _inherit(options: DataOptions, record: dict[str, Any]) -> DataOptions:
         options,
         target=options.target or roles["y"],
         offset=options.offset or roles["offset"],
+        groups=options.groups or roles.get("groups"),
         **{name: used[name] for name in names},
     )
 
 
-def _output(job: _Job, arrays: Arrays, coverage: float | None) -> dict[str, np.ndarray]:
+def _output(
+    job: _Job, arrays: Arrays, coverage: float | None, times: dict[str, float]
+) -> dict[str, np.ndarray]:
     rows, target = tables.as_rows(arrays), job.fitted.target
-    n_targets = target.n_outputs if target.is_regression else len(target.tasks) or 1
-    names = job.record.get("roles", {}).get("y") or list(map(str, range(n_targets)))
+    names = job.record.get("roles", {}).get("y") or list(map(str, range(target.n_columns)))
     inputs = job.fitted.inputs(rows.X, rows.offset, type(job.model).__name__)
     predictions = job.fitted.predictions(inputs, runtime_of(job.model))
-    if target.is_regression:
-        parts = _values(job, inputs, predictions, coverage)
-    else:
+    if target.has_classes:
         parts = _classes(job, predictions, coverage, names)
+    elif job.fitted.baseline is not None:
+        parts = [_curves(job.fitted.baseline, predictions, coverage, times)]
+    else:
+        parts = _values(job, inputs, predictions, coverage)
     found = writing.by_target(names, parts)
     if clash := [name for name in arrays["kept"] if name.lower() in map(str.lower, found)]:
         raise ValueError(f"--keep {clash[0]} has the name of a column that the model writes.")
@@ -196,6 +212,18 @@ def _values(
         for own, (lower, upper) in zip(parts, ends.numpy().transpose(1, 2, 0), strict=True):
             own |= {"lower": lower, "upper": upper}
     return parts
+
+
+def _curves(
+    baseline: Baseline, risks: Tensor, coverage: float | None, times: dict[str, float]
+) -> dict[str, np.ndarray]:
+    levels = {"median": 0.5}
+    if coverage is not None:
+        levels |= {"lower": (1 - coverage) / 2, "upper": (1 + coverage) / 2}
+    quantiles = baseline.quantiles(risks, risks.new_tensor(list(levels.values())))
+    curves = baseline(risks, listed_numbers("--times", [*times.values()], "[0, inf)"))
+    names = "prediction", *levels, *(f"survival_{text}" for text in times)
+    return dict(zip(names, np.hstack([risks, quantiles, curves]).T, strict=True))
 
 
 def _classes(

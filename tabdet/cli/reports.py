@@ -14,7 +14,7 @@ from tabdet.learning.fitted import Fitted
 from tabdet.table import levels
 from tabdet.table.cells import show
 from tabdet.table.columns import Columns
-from tabdet.table.target import CLASSIFICATION, REGRESSION
+from tabdet.table.target import CLASSIFICATION, OF_NUMBERS
 
 _ROLES = {"y": "target", "weight": "weights", "offset": "offset", "groups": "groups"}
 
@@ -25,9 +25,9 @@ def aligned(rows: Sequence[Sequence[str]]) -> str:
 
 
 def scores(values: Mapping[str, float]) -> str:
-    """A table of scores. The loss is left out if it duplicates log_loss or the squared rmse."""
+    """A table of scores. The loss is left out if it duplicates log_loss, rmse or ndcg."""
     squared = values.get("rmse", np.nan) ** 2
-    others = [values.get("log_loss", np.nan), squared]
+    others = [values.get("log_loss", np.nan), squared, 1 - values.get("ndcg", np.nan)]
     is_repeat = np.isclose(values.get("loss", np.nan), others, rtol=0.01, atol=0)
     shown = {name: v for name, v in values.items() if name != "loss" or not is_repeat.any()}
     return aligned([(name, f"{value:.5g}") for name, value in shown.items()])
@@ -77,12 +77,12 @@ def training_table(table: TrainingTable, is_inferred: bool, text: Collection[int
 
 
 def _task(table: TrainingTable, is_inferred: bool) -> str:
-    kind = REGRESSION if table.task == REGRESSION else CLASSIFICATION
+    kind = table.task if table.task in OF_NUMBERS else CLASSIFICATION
     lines = [f"Task: {kind}" + (" (inferred; --data.task overrides it)" if is_inferred else "")]
     y = Columns(table.rows.y, "y")
     for position, name in enumerate(table.readers["y"]):
         column = y.read(position)
-        if kind == REGRESSION:
+        if kind in OF_NUMBERS:
             values = column.values
             lines.append(f"  {name}: {_brief(values.min())} to {_brief(values.max())}")
             continue

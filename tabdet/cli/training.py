@@ -32,7 +32,7 @@ from tabdet.table import levels
 from tabdet.table.coded import Coded
 from tabdet.table.columns import Frame
 from tabdet.table.stored_matrix import StoredColumn
-from tabdet.table.target import CLASSIFICATION, REGRESSION, Target
+from tabdet.table.target import CLASSIFICATION, OF_NUMBERS, RANKING, Target
 from tabdet.training.progress import showing_passes
 from tabdet.training.trainer import Trainer
 
@@ -96,7 +96,7 @@ def cv(arguments: Sequence[str]) -> None:
     if _is_first_worker(cli):
         print(describe(), flush=True)
     rows = table.rows
-    if table.task == REGRESSION and isinstance(rows.y, Frame):  # Scorers need an array.
+    if table.task in OF_NUMBERS and isinstance(rows.y, Frame):  # Scorers need an array.
         rows = rows._replace(y=np.column_stack(list(rows.y.arrays.values())))
     with _lightning_refusals():
         result = tabdet.cross_validate(
@@ -121,7 +121,7 @@ def _out_of_fold(table: TrainingTable, result: Any) -> dict[str, np.ndarray]:
         folds[test] = number
     names = list(table.readers["y"])
     target = Target.infer(table.rows.y, table.task or "", len(folds))[0]
-    if target.is_regression:
+    if not target.has_classes:
         parts = [{"prediction": own} for own in result.oof_predictions.reshape(len(folds), -1).T]
     else:
         parts = writing.class_columns(target, result.oof_probabilities, names, table.label_texts)
@@ -159,6 +159,8 @@ def _prepare(cli: TrainingCLI) -> tuple[TrainingTable, Any, Callable[..., str]]:
     running, trainer_options = _split_trainer_options(cli.trainer_options)
     if data.task == "auto" and str(settings.get("loss")) in LOSSES:
         data = replace(data, task=LOSSES[settings["loss"]].task)
+    if data.task == RANKING and not as_list(data.groups):
+        cli.parser.error("For ranking, pass --data.groups, the column with each row's query")
     of_columns = *COLUMN_SETTINGS, *COLUMN_LISTS
     _check_settings(cli.family, {k: v for k, v in settings.items() if k not in of_columns})
     lists = {}
@@ -264,7 +266,7 @@ def _record(cli: TrainingCLI, table: TrainingTable) -> dict[str, Any]:
     kept = [name for name in cli.trainer_options if name not in _PLACES]
     config["trainer"] = {name: config["trainer"][name] for name in kept}
     if table.task is not None:
-        config["data"]["task"] = REGRESSION if table.task == REGRESSION else CLASSIFICATION
+        config["data"]["task"] = table.task if table.task in OF_NUMBERS else CLASSIFICATION
     return {
         "command": cli.command,
         "config": config,

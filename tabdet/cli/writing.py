@@ -60,12 +60,11 @@ def class_columns(
 
 
 def by_target(names: list[str], parts: list[Chunk]) -> Chunk:
-    """With several targets, each column's name starts with its target's."""
-    return {
-        (f"{name}_{key}" if len(names) > 1 else key): values
-        for name, own in zip(names, parts, strict=True)
-        for key, values in own.items()
-    }
+    """With a part for each of several targets, each column's name starts with its target's."""
+    if len(parts) == 1:
+        return parts[0]
+    both = zip(names, parts, strict=True)
+    return {f"{name}_{key}": values for name, own in both for key, values in own.items()}
 
 
 def write(chunks: Chunks, output: str | None) -> int:

@@ -118,11 +118,13 @@ class TableEstimator(BaseEstimator):
                 Then `y`, `sample_weight`, `groups` and `offset` name its columns.
             y: the targets.
             sample_weight: each row's weight in the loss. A row of weight 0 is as if absent.
-            groups: a label for each row. The internal validation split keeps groups whole.
+            groups: a label for each row, and for a ranker its query. The internal validation split
+                keeps groups whole.
             offset: added to each row's raw score, such as the logarithm of its exposure. Tools
                 that know only X and y need `offset_column` instead.
             eval_set: `(X, y)`, `(X, y, weight)`, or a dict of these by name, to validate on
-                instead of an internal split. The last one decides when to stop.
+                instead of an internal split. The last one decides when to stop. In full, one is
+                `(X, y, weight, offset, groups)`.
             sharded: under torchrun, says that each process passes only its own rows.
         """
         check(self)
@@ -181,7 +183,8 @@ class TableEstimator(BaseEstimator):
         """Write one ONNX file that gives this model's very answers, without torch or tabdet.
 
         It takes an input for each column, and gives `prediction`; `probabilities` for a classifier;
-        and for a regressor that has them, `std` and the `interval` of this `coverage`.
+        for a regressor that has them, `std` and the `interval` of this `coverage`; and for a
+        survival model its curves, `survival`.
         """
         require("coverage", coverage, number("(0, 1)"))
         if self._result.encoding.target is None:

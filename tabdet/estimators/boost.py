@@ -14,6 +14,7 @@ from tabdet.estimators.classifier import Classifier
 from tabdet.estimators.of_trees import OfTrees
 from tabdet.estimators.regressor import Regressor
 from tabdet.parallel import threads
+from tabdet.table.table import Rows
 from tabdet.trees.forest import Forest
 from tabdet.trees.learner import BOOST
 from tabdet.trees.settings import BoostClassifierSettings, BoostRegressorSettings, suits_gpu
@@ -56,3 +57,26 @@ class BoostRegressor(Regressor, _Boost, BoostRegressorSettings):
     def staged_predict(self, X: Any, *, offset: Any = None) -> Iterator[np.ndarray]:
         """`predict` after each round."""
         return (self._shaped(stage).numpy() for stage in self._stages(X, offset))
+
+
+class BoostOfScores(_Boost):
+    """For the tasks whose prediction is one raw score, which only orders rows."""
+
+    def predict(self, X: Any, *, offset: Any = None) -> np.ndarray:
+        """(rows,). Only the differences between rows mean anything."""
+        return self._predict(X, offset)[:, 0].numpy()
+
+    def staged_predict(self, X: Any, *, offset: Any = None) -> Iterator[np.ndarray]:
+        """`predict` after each round."""
+        return (stage[:, 0].numpy() for stage in self._stages(X, offset))
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.required = True
+        return tags
+
+    def _score(self, rows: Rows) -> float:
+        table = self._result.read(rows, type(self).__name__)
+        predictions = self._result.predictions(table, runtime_of(self))
+        (score,) = self._result.usual_scores(table, predictions).values()
+        return score

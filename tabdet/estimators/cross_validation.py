@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -18,14 +19,14 @@ from tabdet.estimators.base import N_JOBS
 from tabdet.estimators.cv_splits import Split, rows_in, splits_for, times_seen_by
 from tabdet.estimators.fold_views import Classes, fold_views, preferences, responses, scoring_labels
 from tabdet.parallel import threads
-from tabdet.scorers import log_likelihood, neg_crps
+from tabdet.scorers import last_step, log_likelihood, neg_crps
 from tabdet.settings import require
 from tabdet.table.columns import take_rows
 from tabdet.table.findings import expecting_unseen
 from tabdet.table.labels import by_task, most_probable
 from tabdet.table.rows import read_groups, read_offset, read_weights
 from tabdet.table.table import Rows
-from tabdet.table.target import Target
+from tabdet.table.target import CLASSIFICATION, RANKING, SURVIVAL, Target
 
 _METHOD_SCORED = {
     "neg_log_loss": "predict_proba",
@@ -106,8 +107,9 @@ def cross_validate(
     """Fit a fresh model on each fold's training rows, and score it on the others.
 
     Args:
-        estimator: any scikit-learn classifier or regressor, or a `Pipeline` that ends in one. It is
-            left as it is. Whatever it has learnt is ignored, except for a fitted `pretrainer`.
+        estimator: one of tabdet's, any scikit-learn classifier or regressor, or a `Pipeline` that
+            ends in one. It is left as it is. Whatever it has learnt is ignored, except for a fitted
+            `pretrainer`.
         cv: a number of shuffled folds, stratified by class and keeping `groups` and copies of
             rows whole, or with a `time_column` of later and later folds; or a scikit-learn
             splitter; or pairs of training and test positions, such as another result's `splits`.
@@ -115,8 +117,9 @@ def cross_validate(
         sample_weight: for both training and scoring. Refused if the estimator takes none.
         offset: likewise.
         scoring: a scikit-learn scorer or its name, or a list or dict of these. The names
-            "neg_crps" and "log_likelihood" score a regressor's distribution. Several tasks are
-            scored one by one, and averaged.
+            "neg_crps" and "log_likelihood" score a regressor's distribution, "ndcg" a ranker and
+            "concordance" a survival model. A function with an argument `groups` gets them. Several
+            tasks are scored one by one, and averaged.
         n_jobs: folds that run at once, sharing the threads. The models are the same.
         random_state: the seed of the folds, when `cv` is a number. The estimator's own seed
             plays no part in them.
@@ -131,15 +134,17 @@ def cross_validate(
     read_offset(offset, n_rows, keep)
     target, encoded = Target.infer(y, task, n_rows, keep)
     rows = Rows(X, y, weight, offset, groups)
-    keywords, classifies = fold_fits.fit_keywords(estimator, rows), target.is_classification
+    keywords, stratify = fold_fits.fit_keywords(estimator, rows), task in (CLASSIFICATION, SURVIVAL)
+    if task == RANKING and groups is None:
+        raise ValueError("Ranking needs groups, which names each row's query.")
     has_time = is_own and final.time_column is not None
     times = partial(times_seen_by, estimator, X, y, keep) if has_time else None
     if not is_own and isinstance(cv, Integral):
         fold_fits.refuse_hidden_time(estimator)
-    splits = splits_for(cv, rows, encoded, keep, classifies, random_state, times)
+    splits = splits_for(cv, rows, encoded, keep, stratify, random_state, times, task == RANKING)
     classes: Any = [task.classes for task in target.tasks] or target.classes
     labels = [scoring_labels(task.classes) for task in target.each_task]
-    scorers = [_scorers(scoring, own, final) for own in labels]
+    scorers = [_scorers(scoring, own, final, task) for own in labels]
     codes = np.zeros((n_rows, encoded.shape[1]), int)  # Rows of weight 0 are never scored.
     codes[keep] = 0 if classes is None else encoded
     truths = [y if own is None else own[codes[:, task]] for task, own in enumerate(labels)]
@@ -148,11 +153,10 @@ def cross_validate(
     def run_fold(split: Split) -> _Fold:
         train, test = (Rows(*(take_rows(part, own) for part in rows)) for own in split)
         model = fold_fits.fit_fold(estimator, keywords, train)
-        weighted = {} if weight is None else {"sample_weight": test.sample_weight}
         views = fold_views(model, classes, test.offset)
         scores = {
             name: fmean(
-                own[name](view, test.X, take_rows(truth, split[1]), **weighted)
+                _score(own[name], view, test._replace(y=take_rows(truth, split[1])))
                 for own, view, truth in zip(scorers, views, truths, strict=True)
             )
             for name in scorers[0]
@@ -164,6 +168,26 @@ def cross_validate(
     with tqdm(desc="Cross-validation", total=len(splits), unit="fold", disable=is_quiet) as bar:
         finished = threads.side_by_side(run_fold, splits, threads.from_n_jobs(n_jobs) or 1)
     return _gather(finished, splits, n_rows, classes)
+
+
+def _score(scorer: Callable[..., float], model: Any, rows: Rows) -> float:
+    extras = {} if rows.sample_weight is None else {"sample_weight": rows.sample_weight}
+    if rows.groups is not None and "groups" in inspect.signature(scorer).parameters:
+        extras["groups"] = rows.groups
+    return scorer(model, rows.X, rows.y, **extras)
+
+
+def _concordance(model: Any, X: Any, y: Any, **extras: Any) -> float:
+    last, X = last_step(model, X)
+    return last.score(X, y, **extras)
+
+
+def _ndcg(model: Any, X: Any, y: Any, groups: Any, **extras: Any) -> float:
+    last, X = last_step(model, X)
+    return last.score(X, y, groups=groups, **extras)
+
+
+_OWN_SCORES = {RANKING: ("ndcg", _ndcg), SURVIVAL: ("concordance", _concordance)}
 
 
 def _predicted(model: Any, classes: Classes, X: Any, offset: Any) -> tuple[Any, Any]:
@@ -201,9 +225,11 @@ def _gather(
 
 
 def _scorers(
-    scoring: Any, classes: np.ndarray | None, final: Any
+    scoring: Any, classes: np.ndarray | None, final: Any, task: str
 ) -> dict[str, Callable[..., float]]:
-    if scoring is None and classes is None:
+    if scoring is None and task in _OWN_SCORES:
+        scoring = _OWN_SCORES[task][0]
+    elif scoring is None and classes is None:
         scoring = ["r2", "neg_root_mean_squared_error"]
     elif scoring is None:
         scoring = ["accuracy", "neg_log_loss"] if hasattr(final, "predict_proba") else "accuracy"
@@ -227,6 +253,7 @@ def _scorers(
     own = {"neg_log_loss": complete}
     if classes is None:
         own = {"neg_crps": neg_crps, "log_likelihood": log_likelihood}
+    own |= [_OWN_SCORES[task]] if task in _OWN_SCORES else []
     return {
         name: (isinstance(s, str) and own.get(s)) or get_scorer(s) for name, s in scoring.items()
     }

@@ -14,12 +14,13 @@ from sklearn import model_selection
 from sklearn.base import clone
 from sklearn.pipeline import Pipeline
 
+from tabdet.objectives.queries import Queries
 from tabdet.table import copies
 from tabdet.table.columns import Columns, open_table, take_rows
 from tabdet.table.folds import split_kept_rows
 from tabdet.table.keys import Content, row_keys
 from tabdet.table.matrix import Values
-from tabdet.table.rows import read_offset, read_times, text_hashes
+from tabdet.table.rows import read_groups, read_offset, read_times, text_hashes
 from tabdet.table.schema import find_position
 from tabdet.table.table import Rows
 
@@ -31,17 +32,21 @@ def splits_for(
     rows: Rows,
     y: np.ndarray,
     keep: np.ndarray,
-    classifies: bool,
+    stratify: bool,
     seed: int,
     times: Callable[[], np.ndarray] | None,
+    whole_groups: bool = False,
 ) -> list[Split]:
     """Train and test indices into all rows. Only the rows in `keep` are split, and `y` and `times`
-    hold only those."""
-    kept, labels = np.flatnonzero(keep), y[:, 0] if y.shape[1] == 1 else y
+    hold only those. `stratify` goes by the last column of `y`."""
+    kept, labels = np.flatnonzero(keep), y[:, -1] if stratify or y.shape[1] == 1 else y
+    queries = torch.tensor(read_groups(rows.groups, len(keep), keep)) if whole_groups else None
     if isinstance(cv, Integral) and times is not None:
-        found = _by_time(int(cv), times())
+        own = torch.tensor(times())
+        own = own if queries is None else Queries(queries).highest_by_row(own)
+        found = _by_time(int(cv), own.numpy())
     elif isinstance(cv, Integral):
-        name = "Stratified" * classifies + "Group" * (rows.groups is not None) + "KFold"
+        name = "Stratified" * stratify + "Group" * (rows.groups is not None) + "KFold"
         splitter = getattr(model_selection, name)(cv, shuffle=True, random_state=seed)
         if rows.groups is None:
             found = _keeping_copies_together(splitter, _units(rows, y, keep).numpy(), labels)
@@ -58,8 +63,12 @@ def splits_for(
         raise ValueError(f"cv must be a number of folds, a splitter or pairs of rows, not {cv!r}.")
     if not found or not all(len(train) and len(test) for train, test in found):
         raise ValueError("cv must give folds that have training and test rows.")
+    if queries is not None and any(np.isin(queries[b], queries[a]).any() for a, b in found):
+        raise ValueError("For ranking, cv must keep each query whole, as GroupKFold does.")
     if not isinstance(cv, Integral):
-        _warn_of_copies(_units(rows, y, keep).numpy(), found)
+        units = _units(rows, y, keep)
+        units = units if queries is None else Queries(queries).contents(units)
+        _warn_of_copies(units.numpy(), found)
     return [(kept[train], kept[test]) for train, test in found]
 
 

@@ -26,16 +26,16 @@ def is_own(estimator: Any) -> bool:
 
 
 def task_of(estimator: Any, y: Any) -> str:
-    """It refuses what is neither a classifier nor a regressor."""
+    """Of other libraries, it takes only classifiers and regressors."""
     final = final_step(estimator)
+    if isinstance(final, TableEstimator) and final._task is not None:
+        return final._task
     has_tags = hasattr(final, "__sklearn_tags__") and not isinstance(final, type)
     if not has_tags or not (is_classifier(final) or is_regressor(final)):
         raise ValueError(
             "estimator must be a scikit-learn classifier or regressor, or a Pipeline that ends in "
             f"one, not {estimator!r}."
         )
-    if isinstance(final, TableEstimator):
-        return str(final._task)
     if get_tags(estimator).input_tags.pairwise:
         raise ValueError(
             f"This {type(final).__name__} takes a precomputed kernel or distances, but "

@@ -70,6 +70,7 @@ class _RegressorView(RegressorMixin, BaseEstimator):
         self.model, self.offset = model, offset
         self.crps = partial(_call, model, offset, "crps")
         self.log_likelihood = partial(_call, model, offset, "log_likelihood")
+        self.score = partial(_call, model, offset, "score")
 
     def predict(self, X: Any) -> np.ndarray:
         return _call(self.model, self.offset, "predict", X)

@@ -14,12 +14,12 @@ from sklearn.metrics import r2_score
 from torch import Tensor
 
 from tabdet.estimators.base import runtime_of
-from tabdet.estimators.supervised import Supervised
+from tabdet.estimators.supervised import Supervised, listed_numbers
 from tabdet.exact import rng
 from tabdet.learning import distributions
 from tabdet.learning.fitted import Inputs
 from tabdet.learning.uncertainty import CRPS_LEVELS, Uncertainty, mean_crps
-from tabdet.settings import integer, number
+from tabdet.settings import integer
 from tabdet.table.keys import row_keys
 from tabdet.table.table import Table
 from tabdet.table.target import REGRESSION
@@ -45,10 +45,8 @@ class Regressor(RegressorMixin, Supervised):
         self, X: Any, levels: Sequence[float], *, offset: Any = None
     ) -> np.ndarray:
         """(rows, levels). A higher level never has a lower quantile."""
-        wanted = np.atleast_1d(levels)
-        if wanted.ndim != 1 or not all(map(number("(0, 1)").accepts, wanted)):
-            raise ValueError(f"levels must be a list of numbers in (0, 1), not {levels!r}.")
-        return self._quantiles(self._inputs(X, offset), torch.tensor(wanted, dtype=torch.float64))
+        wanted = listed_numbers("levels", levels, "(0, 1)")
+        return self._quantiles(self._inputs(X, offset), wanted)
 
     def predict_interval(self, X: Any, coverage: float = 0.9, *, offset: Any = None) -> np.ndarray:
         """(rows, 2): the central interval that holds this share of the targets."""

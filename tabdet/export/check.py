@@ -36,7 +36,7 @@ def check(content: bytes, fitted: Fitted, signature: Signature, coverage: float)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # of unseen categories
         expected = outputs.answers(fitted, fitted.inputs(X, offset, "the model"), coverage)
-    if not fitted.target.is_regression:
+    if fitted.target.has_classes:
         expected[0] = outputs.labels(fitted.target)[expected[0].numpy()]
     choices, runtime = onnxruntime.GraphOptimizationLevel, f"onnxruntime {onnxruntime.__version__}"
     for level in (choices.ORT_ENABLE_ALL, choices.ORT_DISABLE_ALL):

@@ -60,8 +60,10 @@ def _metadata(fitted: Fitted, signature: Signature, coverage: float) -> dict[str
         for field, own in zip(signature.fields, fitted.encoding.columns.levels, strict=True)
     ]
     schema: dict[str, Any] = {"columns": columns, "has_offset": signature.has_offset}
-    if not fitted.target.is_regression:
+    if fitted.target.has_classes:
         schema["classes"] = _classes(fitted)
+    if fitted.baseline is not None:
+        schema["times"] = fitted.baseline.times.tolist()
     found = {"fingerprint": fitted.fingerprint, "schema": json.dumps(schema)}
     return found if fitted.uncertainty is None else found | {"coverage": repr(float(coverage))}
 

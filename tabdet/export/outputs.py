@@ -28,8 +28,10 @@ _SCORES: dict[type, Callable[[Any, Tensor], Tensor]] = {
 
 
 def names(fitted: Fitted) -> list[str]:
-    if not fitted.target.is_regression:
+    if fitted.target.has_classes:
         return ["prediction", "probabilities"]
+    if fitted.baseline is not None:
+        return ["prediction", "survival"]
     return ["prediction"] if fitted.uncertainty is None else ["prediction", "std", "interval"]
 
 
@@ -38,11 +40,14 @@ def answers(fitted: Fitted, rows: Inputs, coverage: float) -> list[Any]:
     list. A label is its index in `labels`."""
     # That warning reads the rows' values.
     fitted, target, on = replace(fitted, warned_of={"forecasts"}), fitted.target, Runtime(None, 1)
-    if not target.is_regression:
+    if target.has_classes:
         sizes = [task.n_outputs for task in target.each_task]
         by_task = fitted.predictions(rows, on).split(sizes, 1)
         best = [own.argmax(1) + sum(sizes[:at]) for at, own in enumerate(by_task)]
         return [torch.stack(best, 1), list(by_task)] if target.tasks else [best[0], by_task[0]]
+    if fitted.baseline is not None:
+        risks = fitted.predictions(rows, on)
+        return [risks[:, 0], fitted.baseline(risks, fitted.baseline.times)]
     if fitted.uncertainty is None:
         found = [fitted.predictions(rows, on)]
     else:
@@ -56,7 +61,7 @@ def traced(fitted: Fitted, rows: Inputs, coverage: float) -> list[Any]:
         fitted, module=_traceable(fitted.module), uncertainty=_traceable(fitted.uncertainty)
     )
     found = answers(twin, rows, coverage)
-    if not fitted.target.is_regression:
+    if fitted.target.has_classes:
         known = labels(fitted.target)
         dtype = STRING if known.dtype == object else torch.from_numpy(known).dtype
         found[0] = node("Gather", known, found[0], like=blank(dtype, *found[0].shape))

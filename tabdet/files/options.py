@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tabdet.settings import BOOLEAN, CHECKED_LATER, Rule, check, integer, one_of, setting
-from tabdet.table.target import CLASSIFICATION, REGRESSION
+from tabdet.table.target import CLASSIFICATION, OF_NUMBERS
 
 _CHARACTER = Rule(lambda value: isinstance(value, str) and len(value) == 1, "one character")
 _TEXT = Rule(lambda value: isinstance(value, str), "text")
@@ -18,15 +18,22 @@ class DataOptions:
     path: Any = setting(
         None, _TEXT.or_one_of(None), "The table: CSV, TSV, Parquet, or a folder of Parquet."
     )
-    target: Any = setting(None, CHECKED_LATER, "The column to predict, or several, as a,b.")
+    target: Any = setting(
+        None, CHECKED_LATER, "The column to predict, or several, as a,b. For survival, time,event."
+    )
     task: Any = setting(
         "auto",
-        one_of("auto", CLASSIFICATION, REGRESSION),
-        "classification or regression. By default, text or up to 20 whole numbers are classes.",
+        one_of("auto", CLASSIFICATION, *OF_NUMBERS),
+        "classification, regression, ranking or survival. By default, text or up to 20 whole "
+        "numbers are classes, and other numbers are for regression.",
     )
     ignore: Any = setting(None, CHECKED_LATER, "Columns to leave out, as a,b.")
     weight: Any = setting(None, CHECKED_LATER, "The column with each row's weight.")
-    groups: Any = setting(None, CHECKED_LATER, "The column whose groups validation keeps whole.")
+    groups: Any = setting(
+        None,
+        CHECKED_LATER,
+        "The column whose groups validation keeps whole; for ranking, the query.",
+    )
     offset: Any = setting(None, CHECKED_LATER, "The column that is added to raw scores.")
     valid_path: Any = setting(
         None, _TEXT.or_one_of(None), "A table to stop early on, instead of held-out rows."

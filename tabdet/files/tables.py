@@ -23,7 +23,7 @@ from tabdet.table.coded import Coded
 from tabdet.table.columns import Frame
 from tabdet.table.schema import Schema
 from tabdet.table.table import Rows
-from tabdet.table.target import CLASSIFICATION, MULTITASK, REGRESSION
+from tabdet.table.target import CLASSIFICATION, MULTITASK, OF_NUMBERS, REGRESSION
 
 _MOST_CLASSES_TO_INFER = 20
 _CODE = re.compile(r"0\d\d|9\d{15}|\d{17}")  # A float would drop its first or last digits.
@@ -95,13 +95,13 @@ def read_rows(
     file, options, readers, targets, _ = layout
     readers, kinds = readers | {"X": inputs}, list(map(file.kind_of, targets))
     labels = readers["y"] = {file.names[at]: Reader(at, "category") for at in targets}
-    if options.task == REGRESSION or (options.task == "auto" and set(kinds) == {"number"}):
+    if options.task in OF_NUMBERS or (options.task == "auto" and set(kinds) == {"number"}):
         readers["y"] = {file.names[at]: Reader(at, "number") for at in targets}
     is_large = share is not None and (share != tiles.WHOLE or tiles.is_large(file, len(inputs)))
     large = tiles.Tiles(file, share) if share and is_large else None
     arrays, is_kept = labelled(file, readers, options, large)
     task, label_texts = _task(options.task, arrays["y"]), {}
-    if task not in (None, REGRESSION):  # Classes keep their own text, even if they are numbers.
+    if task not in (None, *OF_NUMBERS):  # Classes keep their own text, even if they are numbers.
         texts = arrays["y"]
         if readers["y"] is not labels:
             again = large.read({"y": labels}) if large else _read_whole(file, {"y": labels})
@@ -271,7 +271,7 @@ def _task(choice: str, targets: dict[str, np.ndarray]) -> str | None:
         distinct = map(np.unique, targets.values())
         are_classes = all(len(v) <= _MOST_CLASSES_TO_INFER and not (v % 1).any() for v in distinct)
         choice = CLASSIFICATION if are_classes else REGRESSION
-    kind = choice if choice == REGRESSION else CLASSIFICATION if len(targets) == 1 else MULTITASK
+    kind = choice if choice in OF_NUMBERS else CLASSIFICATION if len(targets) == 1 else MULTITASK
     return kind if targets else None
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import cache
 from math import fsum, inf, isnan
 from typing import Any, NamedTuple
 
@@ -13,10 +14,12 @@ from torch import Tensor
 
 from tabdet.exact import rng
 from tabdet.objectives.base import Objective
-from tabdet.objectives.metrics import Metric
+from tabdet.objectives.metrics import Metric, Score
 from tabdet.objectives.problem import Problem
+from tabdet.objectives.truth import Truth
 from tabdet.parallel import workers
 from tabdet.parallel.row_sums import scalar_total_over_rows, total_over_rows
+from tabdet.table.table import Table
 
 WATCHED_TRAINING_ROWS = 2000
 _NOT_LOGGED = "mae", "log_loss"  # They would add little to the loss and the other metrics.
@@ -27,7 +30,7 @@ class Watched(NamedTuple):
 
     rows: Tensor
     y: Tensor  # (targets, rows), scaled
-    truth: Tensor  # the same, as given
+    score: Callable[[Metric], Score]  # a metric of these rows
     weight: Tensor
     total_weight: float
     objective: Objective
@@ -181,7 +184,7 @@ class EarlyStopper:
     def metrics_of(self, raw: Tensor, name: str, metrics: Sequence[Metric]) -> dict[str, float]:
         """For raw scores of the watched rows that have this name."""
         rows, predictions = self.watched[name], self._problem.predictions(raw) if metrics else raw
-        return {each.name: each.score(rows.truth, predictions, rows.weight) for each in metrics}
+        return {each.name: rows.score(each)(predictions) for each in metrics}
 
     def _start_on(self, name: str) -> Tensor:
         problem, rows = self._problem, self.watched[name].rows
@@ -251,26 +254,27 @@ def for_members(
     data = problem.data
     if only_stop_set:
         problem = replace(problem, reported=(problem.metric,) if problem.metric else ())
-    weight, truth = data.joined("weight"), data.joined("target").T
 
-    def watch(rows: Tensor) -> Watched:
-        parts = rows, problem.y[:, rows].contiguous(), truth[:, rows], weight[rows]
-        rows, y, given, own = (part.to(device) for part in parts)
-        return Watched(rows, y, given, own, scalar_total_over_rows(own), problem.objective.on(rows))
+    def watch(table: Table, rows: Tensor, start: int = 0) -> Watched:
+        truth, rows = Truth.of(table, rows, device), rows + start
+        y, rows = problem.y[:, rows].contiguous().to(device), rows.to(device)
+        score, total = cache(lambda metric: metric.on(truth)), scalar_total_over_rows(truth.weight)
+        return Watched(rows, y, score, truth.weight, total, problem.objective.on(rows))
 
     shared, start = {}, len(data.table)
     for name, table in data.eval_sets.items():
         if name == data.stop_set or not only_stop_set:
-            shared[name] = watch(torch.arange(start, start + len(table)))
+            shared[name] = watch(table, torch.arange(len(table)), start)
         start += len(table)
     members = []
     for fold, limit in zip(data.folds[: data.n_members], limits, strict=False):
         own = {}
         if not only_stop_set:
-            size = len(data.table) if problem.couples_rows else WATCHED_TRAINING_ROWS
-            own["train"] = watch(data.table.sample(rng.stream(0, "watched"), size, fold.train))
+            sample = data.table.sample_groups if problem.couples_rows else data.table.sample
+            rows = sample(rng.stream(0, "watched"), WATCHED_TRAINING_ROWS, fold.train)
+            own["train"] = watch(data.table, rows)
         if fold.valid is not None:
-            own["valid"] = watch(fold.valid.nonzero()[:, 0])
+            own["valid"] = watch(data.table, fold.valid.nonzero()[:, 0])
         members.append(EarlyStopper(problem, own | shared, patience, limit, plateau))
     return members + [Twin(problem, leader, twins_catch_up) for leader in members if data.refits]
 

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
 from numbers import Real
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,9 +19,11 @@ from tabdet.derived.columns import Derived
 from tabdet.exact.devices import check_device
 from tabdet.exact.fingerprint import digest
 from tabdet.files.file_rows import inputs_for, is_path
+from tabdet.learning.baseline import Baseline
 from tabdet.learning.prediction_sets import PredictionSets
 from tabdet.learning.uncertainty import Uncertainty
-from tabdet.objectives import links
+from tabdet.objectives import links, losses, metrics
+from tabdet.objectives.truth import Truth
 from tabdet.parallel import threads
 from tabdet.table.columns import as_table, count_rows
 from tabdet.table.matrix import Matrix, Values, as_values, dense
@@ -68,6 +71,7 @@ class Fitted:
     scores: dict[str, float]  # of the members' kept states, on their validation rows
     origin: dict[str, Any]  # plain values that say what went into the fit
     sets: PredictionSets | None = None  # of a classifier that held out rows
+    baseline: Baseline | None = None  # of a survival model
     warned_of: set[str] = field(default_factory=set)  # what is only to be said once
 
     @property
@@ -77,6 +81,7 @@ class Fitted:
     def state_dict(self) -> dict[str, Tensor]:
         """All that was learnt."""
         parts = {"module": self.module, "uncertainty": self.uncertainty, "sets": self.sets}
+        parts["baseline"] = self.baseline
         return nn.ModuleDict(
             {n: each for n, each in parts.items() if each is not None}
         ).state_dict()
@@ -180,6 +185,13 @@ class Fitted:
         levels = levels.repeat(predictions.shape[1], 1, 1) if levels.ndim == 1 else levels
         with threads.limited_to(on.n_threads):
             return self.spread.quantiles(self.derived(rows.values), predictions, levels, self.link)
+
+    def usual_scores(self, table: Table, predictions: Tensor) -> dict[str, float]:
+        """The loss's own metrics. AUC is left out if the rows have one class."""
+        is_varied = bool((table.target.amax(0) > table.target.amin(0)).all())
+        names, truth = losses.entry(self.settings.get("loss"), self.target).metrics, Truth.of(table)
+        usual = metrics.usual(self.target, names, SimpleNamespace(**self.settings))
+        return {m.name: m.on(truth)(predictions.T) for m in usual if m.name != "auc" or is_varied}
 
     def set_thresholds(self, coverage: float) -> Tensor:
         """(classes,): a class is in a row's set if its probability is at least this."""

@@ -50,7 +50,7 @@ def at_the_end(data: Data, target: Target | None) -> int:
         return 0
     n_rows = len(data.eval_sets.get(data.stop_set, data.table))
     n_outputs = target.n_scores
-    if target.is_regression:
+    if not target.has_classes:
         return 24 * n_rows * n_outputs
     n_held_out = n_rows if data.eval_sets else min(n_rows, data.n_members * _n_valid(data))
     n_sampled = min(min(n_held_out, _CALIBRATING_ROWS) * n_outputs, _CALIBRATING_SCORES)

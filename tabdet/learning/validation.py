@@ -14,6 +14,7 @@ from torch import Tensor
 
 from tabdet.exact import rng
 from tabdet.objectives.problem import Data
+from tabdet.objectives.queries import Queries
 from tabdet.parallel import workers
 from tabdet.settings import AnySettings, seed_of
 from tabdet.table import copies, folds, quantiles
@@ -24,6 +25,7 @@ from tabdet.table.ranges import Ranges, n_beyond
 from tabdet.table.rows import read_times
 from tabdet.table.schema import Schema
 from tabdet.table.table import Encoding, Rows, Table, content
+from tabdet.table.target import CLASSIFICATION, RANKING, SURVIVAL
 
 _ROWS_TO_COMPARE, _CELLS_TO_COMPARE = 2000, 2**22
 _FEWEST_VALUES_TO_COMPARE = 10
@@ -45,6 +47,7 @@ def split(
     table, n_rows = data.table, workers.count(len(data.table))
     splits_rows = not data.eval_sets and settings.validation_fraction is not None
     time = _time_position(getattr(settings, "time_column", None), encoding, table, rows)
+    ranks = _ranks(encoding)
     if settings.inner_cv is not None:
         if not splits_rows or time is not None:
             raise ValueError(
@@ -54,7 +57,7 @@ def split(
         chosen = folds.by_splitter(settings.inner_cv, table, rows, n_members)
         train, valid = chosen[-1]
         if valid is not None:
-            _warn_of_copies(table.originals, train, valid, "inner_cv's validation rows")
+            _warn_of_copies(_originals(table, ranks), train, valid, "inner_cv's validation rows")
         settings = resolve_folds(settings, n_rows, True)
         return replace(settings, n_members=len(chosen)), replace(data, folds=chosen)
     settings = resolve_folds(settings, n_rows, splits_rows)
@@ -63,12 +66,15 @@ def split(
         chosen = folds.whole(table, n_members)
     elif time is not None:
         after = ((seen and seen[time]) or [-inf])[-1]
-        chosen = folds.by_time(table, table.values[:, time].double(), n_members, share, after)
+        times = table.values[:, time].double()
+        if ranks:
+            times = Queries(table.units).highest_by_row(times)  # So each query stays whole.
+        chosen = folds.by_time(table, times, n_members, share, after)
     else:
         tasks = [] if encoding.target is None else encoding.target.each_task
-        stratify = len(tasks) == 1 and tasks[0].is_classification
+        stratify = len(tasks) == 1 and tasks[0].task in (CLASSIFICATION, SURVIVAL)
         chosen = folds.by_keys(table, seed_of(settings), n_members, share, stratify)
-        _check_copies(table, chosen[0])
+        _check_copies(table, chosen[0], ranks)
     if chosen[0].valid is None:
         settings = replace(settings, validation_fraction=None)
     return settings, replace(data, folds=chosen, refits=len(chosen) > n_members, time=time)
@@ -102,7 +108,7 @@ def check_eval_sets(data: Data, encoding: Encoding) -> None:
                 "intervals. A Pipeline does not transform an eval_set: do that yourself.",
                 stacklevel=1,
             )
-    _warn_of_copies_in_eval_set(data, schema)
+    _warn_of_copies_in_eval_set(data, schema, _ranks(encoding))
 
 
 def dates_validated_at_random(data: Data, schema: Schema) -> list[int]:
@@ -155,13 +161,23 @@ def _off_scale(training: np.ndarray, other: np.ndarray) -> list[int]:
     return far or (odd if len(odd) > 2 and 2 * len(odd) > n_judged else [])
 
 
-def _check_copies(table: Table, fold: folds.Fold) -> None:
+def _ranks(encoding: Encoding) -> bool:
+    return encoding.target is not None and encoding.target.task == RANKING
+
+
+def _originals(table: Table, ranks: bool) -> Tensor:
+    """An item may well recur in new queries, so there only a whole query is a copy."""
+    return Queries(table.units).contents(table.originals) if ranks else table.originals
+
+
+def _check_copies(table: Table, fold: folds.Fold, ranks: bool) -> None:
     if fold.valid is None:
         return
     n_rows, groups = workers.count(len(table)), table.groups
     if groups is not None:
         if copies.n_distinct(groups) < n_rows:  # A group for each row says that none is a copy.
-            _warn_of_copies(table.originals, fold.train, fold.valid, "the held-out groups' rows")
+            originals = _originals(table, ranks)
+            _warn_of_copies(originals, fold.train, fold.valid, "the held-out groups' rows")
     elif table.originals is not table.keys:  # They are one tensor if no row repeats.
         n_distinct = copies.n_distinct(table.originals)
         if n_rows >= copies.MANY_REPEATS * n_distinct:
@@ -173,7 +189,7 @@ def _check_copies(table: Table, fold: folds.Fold) -> None:
             )
 
 
-def _warn_of_copies_in_eval_set(data: Data, schema: Schema) -> None:
+def _warn_of_copies_in_eval_set(data: Data, schema: Schema, ranks: bool) -> None:
     training, other = data.table, data.tables[-1]
     parts = {name: [getattr(each, name) for each in (training, other)] for name in _CONTENT}
     first, second = (content(each.values, schema, each.texts) for each in (training, other))
@@ -183,6 +199,8 @@ def _warn_of_copies_in_eval_set(data: Data, schema: Schema) -> None:
     }
     trains = torch.arange(len(training) + len(other)) < len(training)
     units = copies.units(joined, row_keys(joined), schema.is_category)
+    if ranks:
+        units = Queries(torch.cat([training.units, rng.mix(other.units + 1)])).contents(units)
     _warn_of_copies(units, trains, ~trains, f"the rows of eval_set {data.stop_set!r}")
 
 

@@ -30,6 +30,7 @@ class Objective(ABC):
     # The largest change of a raw score that one Newton step may be trusted with.
     max_step: float = inf
     is_row_by_row = False  # whether a row's loss needs only its own raw scores, target and weight
+    compares_rows = False  # whether rows that a member holds out must be given the weight 0
     shape = 0.0  # a constant of the loss, such as a quantile's level
     # How a tree's leaves get their values:
     # "newton": one Newton step;

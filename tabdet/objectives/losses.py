@@ -9,16 +9,21 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from tabdet.exact import rng
 from tabdet.exact.elementary import exp, log
 from tabdet.objectives import regression
 from tabdet.objectives.base import Objective
 from tabdet.objectives.classification import log_loss
+from tabdet.objectives.cox import Cox
 from tabdet.objectives.problem import Data
+from tabdet.objectives.ranking import LambdaRank
 from tabdet.objectives.scale import Scale
 from tabdet.settings import with_auto
 from tabdet.table import quantiles
 from tabdet.table.table import Table
-from tabdet.table.target import CLASSIFICATION, REGRESSION, Target
+from tabdet.table.target import CLASSIFICATION, RANKING, REGRESSION, SURVIVAL, Target
+
+_DEFAULTS = {REGRESSION: "squared_error", RANKING: "lambdarank", SURVIVAL: "cox"}
 
 
 class Built(NamedTuple):
@@ -102,13 +107,27 @@ def _log_loss(settings: Any, target: Target, data: Data, kept: Scale | None) -> 
     return Built(log_loss(target.n_outputs), Scale.identity(target.n_scores), data.joined("target"))
 
 
+def _lambdarank(settings: Any, target: Target, data: Data, kept: Scale | None) -> Built:
+    # An evaluation set may number its queries from 0 again.
+    tables = enumerate(data.tables)
+    groups = torch.cat([rng.draw(rng.stream(0, "queries", at), own.units) for at, own in tables])
+    y, keys, weight = map(data.joined, ("target", "keys", "weight"))
+    objective = LambdaRank(groups, keys, y[:, 0], weight, settings.ndcg_depth)
+    return Built(objective, Scale.identity(1), y)
+
+
+def _cox(settings: Any, target: Target, data: Data, kept: Scale | None) -> Built:
+    y = data.joined("target")
+    return Built(Cox(y.T), Scale.identity(1), y)
+
+
 def _huber(settings: Any, scale: Scale) -> Objective:
     deltas = scale.unit.new_tensor(settings.huber_delta) / scale.unit
     return regression.Huber(deltas.clamp(1e-6, 1e30))
 
 
 def _default(target: Target) -> str:
-    return "squared_error" if target.is_regression else "log_loss"
+    return _DEFAULTS.get(target.task, "log_loss")
 
 
 def _without_offset(table: Table) -> Tensor:
@@ -137,4 +156,6 @@ LOSSES: dict[str, Loss] = {
     "poisson": _log_linked(lambda power: regression.Poisson(), 1.0),
     "gamma": _log_linked(lambda power: regression.Gamma(), 2.0),
     "tweedie": _log_linked(regression.Tweedie),
+    "lambdarank": Loss(RANKING, _lambdarank, "identity", ("ndcg",), False),
+    "cox": Loss(SURVIVAL, _cox, "identity", ("concordance",), False),
 }

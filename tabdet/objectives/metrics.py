@@ -1,11 +1,12 @@
 """Scores that can decide an early stop, and so are computed with exact sums.
 
-Each takes the truth (targets, rows), predictions (targets or classes, rows) and weights (rows,).
+Most take the truth (targets, rows), predictions (targets or classes, rows) and weights (rows,).
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from math import fsum
 from typing import Any, NamedTuple
 
@@ -15,16 +16,26 @@ from torch import Tensor
 from tabdet.exact import sums
 from tabdet.exact.elementary import log
 from tabdet.exact.primitives import maximum
+from tabdet.objectives import ndcg
+from tabdet.objectives.concordance import concordance
 from tabdet.objectives.scale import root_mean_square
+from tabdet.objectives.truth import Truth
 from tabdet.parallel import workers
 from tabdet.parallel.row_sums import mean_over_rows, total_over_rows
-from tabdet.table.target import CLASSIFICATION, REGRESSION, Target
+from tabdet.settings import FUNCTION
+from tabdet.table.target import CLASSIFICATION, RANKING, REGRESSION, SURVIVAL, Target
+
+Score = Callable[[Tensor], float]  # of predictions
 
 
 class Metric(NamedTuple):
     name: str
-    score: Callable[[Tensor, Tensor, Tensor], float]
+    on: Callable[[Truth], Score]  # It does what needs no predictions, once for all rounds.
     sign: int  # 1 if lower is better, else -1
+
+
+def _plain(name: str, score: Callable[[Tensor, Tensor, Tensor], float], sign: int) -> Metric:
+    return Metric(name, lambda truth: lambda found: score(truth.y, found, truth.weight), sign)
 
 
 def _mean(values: Tensor, weight: Tensor) -> float:
@@ -84,27 +95,29 @@ def _auc(y: Tensor, predicted: Tensor, weight: Tensor) -> float:
 
 _METRICS = {
     REGRESSION: [
-        Metric("rmse", _rmse, 1),
-        Metric("mse", _mse, 1),
-        Metric("mae", _mae, 1),
-        Metric("rmsle", _rmsle, 1),
+        _plain("rmse", _rmse, 1),
+        _plain("mse", _mse, 1),
+        _plain("mae", _mae, 1),
+        _plain("rmsle", _rmsle, 1),
     ],
     CLASSIFICATION: [
-        Metric("log_loss", _log_loss, 1),
-        Metric("accuracy", _accuracy, -1),
-        Metric("balanced_accuracy", _balanced_accuracy, -1),
-        Metric("auc", _auc, -1),
+        _plain("log_loss", _log_loss, 1),
+        _plain("accuracy", _accuracy, -1),
+        _plain("balanced_accuracy", _balanced_accuracy, -1),
+        _plain("auc", _auc, -1),
     ],
+    RANKING: [Metric("ndcg", partial(ndcg.Ndcg.of, depth=ndcg.DEFAULT_DEPTH), -1)],
+    SURVIVAL: [_plain("concordance", concordance, -1)],
 }
-NAMES = [metric.name for metrics in _METRICS.values() for metric in metrics]
+CHOICE = FUNCTION.or_one_of(*(metric.name for own in _METRICS.values() for metric in own))
 
 
-def choose(
-    stopping: Any, others: Sequence[Any], target: Target
-) -> tuple[Metric | None, tuple[Metric, ...]]:
+def choose(settings: Any, target: Target) -> tuple[Metric | None, tuple[Metric, ...]]:
     """The early-stopping metric (None for the loss), and all metrics to record."""
-    chosen = [_metric(each, "metrics", target) for each in others if each != stopping]
-    deciding = None if stopping == "loss" else _metric(stopping, "stopping_metric", target)
+    stopping, others = settings.stopping_metric, settings.metrics or ()
+    chosen = [_metric(each, "metrics", target, settings) for each in others if each != stopping]
+    is_loss = stopping == "loss"
+    deciding = None if is_loss else _metric(stopping, "stopping_metric", target, settings)
     chosen += [deciding] if deciding else []
     names = ["loss", *(metric.name for metric in chosen)]
     if repeated := [name for name in names if names.count(name) > 1]:
@@ -112,16 +125,18 @@ def choose(
     return deciding, tuple(chosen)
 
 
-def usual(target: Target, names: Sequence[str]) -> list[Metric]:
+def usual(target: Target, names: Sequence[str], settings: Any) -> list[Metric]:
     """A loss's default metrics, and for two classes the AUC."""
     if all(task.classes is not None and task.n_outputs == 2 for task in target.each_task):
         names = [*names, "auc"]
-    return [_metric(name, "metrics", target) for name in names]
+    return [_metric(name, "metrics", target, settings) for name in names]
 
 
-def _metric(choice: Any, argument: str, target: Target) -> Metric:
+def _metric(choice: Any, argument: str, target: Target, settings: Any) -> Metric:
     if target.tasks:
-        return _mean_of([_metric(choice, argument, task) for task in target.tasks], target)
+        return _mean_of(
+            [_metric(choice, argument, task, settings) for task in target.tasks], target
+        )
     if callable(choice):
         return _from_function(choice, target)
     fitting = {metric.name: metric for metric in _METRICS[target.task]}
@@ -132,6 +147,8 @@ def _metric(choice: Any, argument: str, target: Target) -> Metric:
             f"{choice!r} in {argument} does not suit this target, which takes "
             f"{', '.join(map(repr, fitting))}. 'auc' is for exactly two classes."
         )
+    if choice == "ndcg":
+        return fitting[choice]._replace(on=partial(ndcg.Ndcg.of, depth=settings.ndcg_depth))
     return fitting[choice]
 
 
@@ -145,13 +162,20 @@ def _from_function(function: Any, target: Target) -> Metric:
 
     name = getattr(function, "__name__", "<unnamed>")
     sign = -1 if getattr(function, "higher_is_better", False) else 1
-    return Metric("metric" if name.startswith("<") else name, score, sign)
+    return _plain("metric" if name.startswith("<") else name, score, sign)
 
 
 def _mean_of(metrics: list[Metric], target: Target) -> Metric:
-    def score(y: Tensor, predicted: Tensor, weight: Tensor) -> float:
-        shares = predicted.split([task.n_outputs for task in target.tasks])
-        tasks = zip(metrics, y.split(1), shares, strict=True)
-        return fsum(metric.score(own, p, weight) for metric, own, p in tasks) / len(metrics)
+    sizes = [task.n_outputs for task in target.tasks]
 
-    return metrics[0]._replace(score=score)
+    def on(truth: Truth) -> Score:
+        columns = zip(metrics, truth.y.split(1), strict=True)
+        scores = [metric.on(truth._replace(y=own)) for metric, own in columns]
+
+        def mean(predicted: Tensor) -> float:
+            tasks = zip(scores, predicted.split(sizes), strict=True)
+            return fsum(score(own) for score, own in tasks) / len(scores)
+
+        return mean
+
+    return metrics[0]._replace(on=on)

@@ -135,7 +135,7 @@ class Problem:
             inputs = self.data.inputs[rows]
             starts = range(0, len(inputs), _ROWS_PER_CHUNK)
             parts = (inputs[start : start + _ROWS_PER_CHUNK] for start in starts)
-            raw = torch.cat([table.target[:0], *map(model, parts)])
+            raw = torch.cat([self.start.new_empty(0, len(self.start)), *map(model, parts)])
         raw = raw if table.offset is None else raw + table.offset[rows]
         return links.predictions(raw.T, self.target, self.link).T
 

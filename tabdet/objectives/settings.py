@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from tabdet.objectives.losses import LOSSES
-from tabdet.objectives.metrics import NAMES
-from tabdet.settings import COLUMN, FUNCTION, Auto, Rule, integer, number, setting
+from tabdet.objectives.metrics import CHOICE
+from tabdet.objectives.ndcg import DEFAULT_DEPTH
+from tabdet.settings import COLUMN, FUNCTION, Auto, Rule, integer, number, one_of, setting
 
 _LOSS = Rule(  # It reads the registry at each check, to see later entries.
     lambda value: FUNCTION.or_one_of("auto", *LOSSES).accepts(value),
@@ -32,13 +33,13 @@ class LossSettings:
     )
     stopping_metric: Any = setting(
         "loss",
-        FUNCTION.or_one_of("loss", *NAMES),
+        CHOICE.or_one_of("loss"),
         "What decides an early stop. A function takes tensors (y, prediction, weight), and "
         "returns a number that is better when lower.",
     )
     metrics: Any = setting(
         None,
-        FUNCTION.or_one_of(*NAMES).listed().or_one_of(None),
+        CHOICE.listed().or_one_of(None),
         "More names or functions like stopping_metric, whose scores go into the history.",
     )
     offset_column: Any = setting(
@@ -98,3 +99,20 @@ class MultiTaskLossSettings(LossSettings):
         _CLASS_WEIGHT.alone_or_listed(),
         "As for a classifier: one choice for all tasks, or a list with one for each.",
     )
+
+
+@dataclass(kw_only=True, eq=False)
+class RankingLossSettings(LossSettings):
+    loss: Any = setting(
+        "auto",
+        one_of("auto", "lambdarank"),
+        "LambdaMART. The loss that it reports, and that decides the stop, is 1 - NDCG.",
+    )
+    ndcg_depth: int = setting(
+        DEFAULT_DEPTH, integer(1), "How many of a query's highest rows count for its NDCG."
+    )
+
+
+@dataclass(kw_only=True, eq=False)
+class SurvivalLossSettings(LossSettings):
+    loss: Any = setting("auto", one_of("auto", "cox"), "Cox's partial likelihood.")

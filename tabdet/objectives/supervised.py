@@ -16,7 +16,7 @@ from tabdet.objectives.losses import Built, Loss
 from tabdet.objectives.problem import Data, Problem
 from tabdet.objectives.scale import Scale
 from tabdet.parallel import workers
-from tabdet.table.target import Target
+from tabdet.table.target import RANKING, Target
 
 
 def build(target: Any, data: Data, settings: Any, earlier: Any = None) -> tuple[Problem, Any]:
@@ -28,9 +28,13 @@ def build(target: Any, data: Data, settings: Any, earlier: Any = None) -> tuple[
         problem = tasks.build_problem(target, data, settings, offset)
     else:
         problem = _one_task(target, data, settings, loss, offset, earlier)
-    deciding, reported = metrics.choose(settings.stopping_metric, settings.metrics or (), target)
+    deciding, reported = metrics.choose(settings, target)
     problem = replace(problem, metric=deciding, reported=reported, has_spread=loss.has_spread)
-    return replace(problem, usual=metrics.usual(target, loss.metrics)), settings
+    return replace(problem, usual=metrics.usual(target, loss.metrics, settings)), settings
+
+
+def needs_whole_groups(loss: Any, target: Target) -> bool:
+    return target.task == RANKING or couples_rows(loss)
 
 
 def _one_task(
@@ -58,7 +62,8 @@ def _one_task(
         own_offset = None if offset is None else offset[:, own]
         start = built.objective.start(y[:, own].contiguous(), _start_weight(data), own_offset)
     problem = Problem(data, target, built.objective, scale, y, start, built.unit, offset, loss.link)
-    return replace(problem, couples_rows=couples_rows(choice), variance_power=built.variance_power)
+    is_coupled = needs_whole_groups(choice, target)
+    return replace(problem, couples_rows=is_coupled, variance_power=built.variance_power)
 
 
 def _start_weight(data: Data, held_out: float = 0.01) -> Tensor:

@@ -77,16 +77,35 @@ def concatenate(rows: Tensor) -> Tensor:
 def among_equal_hashes(
     hashes: Tensor, rows: Tensor, function: Callable[[Tensor], Tensor]
 ) -> Tensor:
-    """`function(rows)`, which gives a row for each row, and must see all rows of a hash together.
+    """`function(rows)`, which gives a row for each, and must see all rows of a hash together."""
+    routes = Routes(hashes)
+    return routes.from_owners(function(routes.to_owners(rows)))
 
-    Each worker is sent one range of hashes, in ascending order of rank, so none holds all rows.
-    """
-    group = _group.get()
-    if group is None:
-        return function(rows)
-    owners = (((hashes >> 40) + 2**23) * group.size >> 24).int()
-    order, counts = owners.argsort(stable=True), owners.bincount(minlength=group.size)
-    ones = [1] * group.size
-    sent, received = counts.tolist(), group.exchange(counts, ones, ones).tolist()
-    answers = group.exchange(function(group.exchange(rows[order], sent, received)), received, sent)
-    return torch.empty_like(answers).index_copy_(0, order, answers)
+
+class Routes:
+    """Each worker owns one range of hashes, in ascending order of rank, so none holds all rows."""
+
+    def __init__(self, hashes: Tensor) -> None:
+        self._group = group = _group.get()
+        self.are_local = group is None
+        if group is not None:
+            owners = (((hashes >> 40) + 2**23) * group.size >> 24).int()
+            self._order, ones = owners.argsort(stable=True), [1] * group.size
+            counts = owners.cpu().bincount(minlength=group.size)
+            self._sent, self._received = (
+                counts.tolist(),
+                group.exchange(counts, ones, ones).tolist(),
+            )
+
+    def to_owners(self, rows: Tensor) -> Tensor:
+        """From a row for each of the caller's hashes, to the rows of all hashes that it owns."""
+        if self._group is None:
+            return rows
+        return self._group.exchange(rows[self._order], self._sent, self._received)
+
+    def from_owners(self, rows: Tensor) -> Tensor:
+        """The inverse."""
+        if self._group is None:
+            return rows
+        answers = self._group.exchange(rows, self._received, self._sent)
+        return torch.empty_like(answers).index_copy_(0, self._order, answers)

@@ -18,7 +18,7 @@ from tabdet.derived.text_statistics import GRAMS, TextStatistics
 from tabdet.table.digests import Digest
 from tabdet.table.levels import is_named
 from tabdet.table.table import Encoding
-from tabdet.table.target import Target
+from tabdet.table.target import RANKING, SURVIVAL, Target
 from tabdet.trees.features import PRODUCT, SUM, Lookup
 from tabdet.trees.forest import Forest
 
@@ -76,6 +76,8 @@ def output_names(target: Target) -> list[str]:
     """Of the raw scores. Two classes share one, which is the second's log odds."""
     if target.classes is not None:
         return [str(label) for label in target.classes[-target.n_scores :]]
+    if target.task in (RANKING, SURVIVAL):
+        return ["score" if target.task == RANKING else "risk"]
     return ["target"] if target.flat else [f"target {at}" for at in range(target.n_scores)]
 
 

@@ -35,12 +35,13 @@ def by_keys(table: Table, seed: int, n_members: int, share: float, stratify: boo
     """Members hold out consecutive slices of the shuffled rows, keeping `Table.units` whole.
 
     If the slices add up to more than all rows, they start evenly spaced, and overlap.
-    With `stratify` each class is sliced by itself, and always keeps a training row.
+    With `stratify` each class, or value of the target's last column, is sliced by itself, and
+    always keeps a training row.
     """
     units = table.units
     by_class = stratify and table.groups is None
     shuffled = rng.draw_each(rng.stream(seed, "folds"), units)
-    rows = torch.stack([shuffled, table.target[:, 0].long()], 1) if by_class else shuffled[:, None]
+    rows = torch.stack([shuffled, table.target[:, -1].long()], 1) if by_class else shuffled[:, None]
     firsts = np.arange(n_members) * min(share, 1 / n_members)
     held_out = workers.among_equal_hashes(shuffled, rows, partial(_in_slices, firsts, share))
     folds = [Fold(own == 0, own > 0) for own in held_out.T.contiguous()]

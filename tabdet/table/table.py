@@ -99,6 +99,15 @@ class Table:
             among = among & rng.choose(source, self.keys, size / n_rows)
         return among.nonzero()[:, 0]
 
+    def sample_groups(self, source: int, size: int, among: Tensor | None = None) -> Tensor:
+        """As `sample`, with all of a group's rows or none, and at least half of `size`."""
+        by_group = replace(self, _keys=lambda: self.units)
+        n_rows = workers.count(len(self) if among is None else int(among.count_nonzero()))
+        least = min(size, n_rows)
+        while 2 * workers.count(len(rows := by_group.sample(source, size, among))) < least:
+            size *= 2  # A draw falls short if the groups are few and large.
+        return rows
+
 
 @dataclass(frozen=True, eq=False)
 class Encoding:

@@ -10,12 +10,16 @@ import numpy as np
 from sklearn.exceptions import DataConversionWarning
 
 from tabdet.parallel import workers
-from tabdet.table import labels
+from tabdet.table import labels, outcomes
 from tabdet.table.cells import canonical_text, kind_of, show
 from tabdet.table.column import Column
 from tabdet.table.columns import Columns
 
-TASKS = CLASSIFICATION, REGRESSION, MULTITASK = "classification", "regression", "multitask"
+CLASSIFICATION, REGRESSION, MULTITASK = "classification", "regression", "multitask"
+RANKING, SURVIVAL = "ranking", "survival"
+TASKS = CLASSIFICATION, REGRESSION, MULTITASK, RANKING, SURVIVAL
+OF_NUMBERS = REGRESSION, RANKING, SURVIVAL  # the tasks without classes
+_OUTCOMES = {RANKING: outcomes.relevance, SURVIVAL: outcomes.times_and_events}
 # Half-star ratings are classes; more fractions than this are a regression target passed by mistake.
 _MAX_FRACTIONAL_CLASSES = 20
 
@@ -25,13 +29,14 @@ class Target:
     """The target of a fit.
 
     Encoded y is float64 and C-contiguous, with a column of values or of class indices for each
-    column of y. `n_rows` is the number of rows of X before the bool mask `keep` drops any.
+    column of y; for survival, the time and the event. `n_rows` is the number of rows of X before
+    the bool mask `keep` drops any.
     """
 
     task: str  # One of TASKS.
     classes: np.ndarray | None  # The sorted original labels.
-    n_outputs: int  # The number of classes, of regression targets, or of all tasks' classes.
-    flat: bool  # Predictions are 1-D: always for classes, and for regression if y was.
+    n_outputs: int  # The number of classes, of regression targets, or of all tasks' classes; or 1.
+    flat: bool  # Predictions are 1-D: for regression if y was, and else unless there are `tasks`.
     tasks: tuple[Target, ...] = ()  # For "multitask", a classification for each column of 2-D y.
 
     @property
@@ -42,6 +47,17 @@ class Target:
     def is_classification(self) -> bool:
         """Of one column. Several are `tasks`."""
         return self.task == CLASSIFICATION
+
+    @property
+    def has_classes(self) -> bool:
+        return self.task not in OF_NUMBERS
+
+    @property
+    def n_columns(self) -> int:
+        """Of y."""
+        if self.has_classes:
+            return len(self.each_task)
+        return 2 if self.task == SURVIVAL else self.n_outputs
 
     @property
     def each_task(self) -> tuple[Target, ...]:
@@ -63,6 +79,8 @@ class Target:
         if task not in TASKS:
             raise ValueError(f"task must be one of {show(TASKS)}, got {task!r}.")
         columns, flat = _read(y, task, n_rows, keep)
+        if task in _OUTCOMES:
+            return cls(task, None, 1, True), _OUTCOMES[task](columns)
         if task == REGRESSION:
             return cls(task, None, len(columns), flat), _numbers(columns)
         tasks = tuple(map(cls._of_labels, columns))
@@ -102,9 +120,11 @@ class Target:
     def _encode_columns(self, columns: list[Column]) -> np.ndarray:
         if self.is_classification:
             return self._indices(columns[0])
-        if len(columns) != (expected := len(self.tasks) or self.n_outputs):
+        if self.task in _OUTCOMES:
+            return _OUTCOMES[self.task](columns)
+        if len(columns) != self.n_columns:
             raise ValueError(
-                f"y has {len(columns)} target(s), but the training data had {expected}."
+                f"y has {len(columns)} target(s), but the training data had {self.n_columns}."
             )
         if not self.tasks:
             return _numbers(columns)
@@ -126,7 +146,7 @@ def _read(y: Any, task: str, n_rows: int, keep: np.ndarray | None) -> tuple[list
     # The wording is scikit-learn's where its estimator checks look for it.
     if y is None:
         raise ValueError(f"A {task} model requires y to be passed, but the target y is None.")
-    table = Columns(y, "y")
+    table = Columns(outcomes.without_fields(y) if task == SURVIVAL else y, "y")
     shape = table.shape
     flat = len(shape) == 1
     if not flat and (len(shape) != 2 or shape[1] == 0):

@@ -52,7 +52,8 @@ class LearnerModule(pl.LightningModule):
     """Every fit starts afresh. Afterwards, `to_estimator()` gives a model to predict with and save.
 
     Args:
-        task: "classification", "regression", or for TabNet "multitask". Pretraining has none.
+        task: "classification" or "regression"; for boosting also "ranking" or "survival", and for
+            TabNet "multitask". Pretraining has none.
         pretrained: for TabNet, the `fitted` of a `PretrainModule` to fine-tune.
         warm_start: the `fitted` of an earlier module of this kind, to train on.
         **settings: as for that task's estimator.

@@ -208,17 +208,24 @@ class Booster(EnsembleLearner):
 
     def _fill_derivatives(self, members: list[int]) -> Iterator[FixedPoint]:
         """Gives the scales of each member's outputs. On a GPU, members share launches."""
-        terms, sizes = (self._y, self._weight), (self._n_rows, self._l2)
+        sizes = self._n_rows, self._l2
         if not self._on_kernels:
-            runs = _runs(members)
+            are_apart = self._objective.compares_rows
+            runs = [slice(each, each + 1) for each in members] if are_apart else _runs(members)
             for run in runs:
+                terms = self._y, self._weight_of(run.start)
                 self._objective.fill_for_members(self._raw[run], *terms, self._derivatives[run])
             yield from fixed_point.choose_each([self._derivatives[run] for run in runs], *sizes)
             return
         for member in members:  # A member's derivatives are measured while they are in the cache.
-            derivatives = self._derivatives[member]
-            self._objective.fill_derivatives(self._raw[member], *terms, derivatives)
+            derivatives, weight = self._derivatives[member], self._weight_of(member)
+            self._objective.fill_derivatives(self._raw[member], self._y, weight, derivatives)
             yield from (fixed_point.choose(own, *sizes) for own in derivatives.unbind(1))
+
+    def _weight_of(self, member: int) -> Tensor:
+        if self._objective.compares_rows:
+            return self._weight * self._trains[member]
+        return self._weight
 
     def _refit(self, member: int, output: int, grown: Grown, grown_at: Tensor | None) -> Tree:
         tree, reached = grown

@@ -20,7 +20,6 @@ from tabdet.learning.derivation import DatesAndText, with_dates_and_text
 from tabdet.learning.learner import Stages
 from tabdet.learning.prepare import Setup
 from tabdet.objectives import supervised
-from tabdet.objectives.custom import couples_rows
 from tabdet.parallel import workers
 from tabdet.settings import seed_of
 from tabdet.table import quantiles
@@ -137,9 +136,13 @@ def _sampled(setup: Setup) -> Setup:
     """`setup` itself if it is small enough, or a sample already."""
     if setup.origin["n_rows"] <= long_tables.USUAL_ROWS:
         return setup
-    assert setup.encoding.target is not None
-    seed, whole_groups = seed_of(setup.settings), couples_rows(setup.settings.loss)
-    data = trial_sample.of_data(setup.data, setup.encoding.target, seed, whole_groups)
+    target = setup.encoding.target
+    assert target is not None
+    seed, whole_groups = (
+        seed_of(setup.settings),
+        supervised.needs_whole_groups(setup.settings.loss, target),
+    )
+    data = trial_sample.of_data(setup.data, target, seed, whole_groups)
     return replace(setup, data=data, origin=setup.origin | {"n_rows": long_tables.USUAL_ROWS})
 
 

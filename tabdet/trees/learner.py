@@ -9,7 +9,7 @@ from tabdet.learning.learner import Stages
 from tabdet.learning.prepare import Setup
 from tabdet.objectives import supervised
 from tabdet.objectives.problem import Problem
-from tabdet.table.target import CLASSIFICATION, REGRESSION
+from tabdet.table.target import CLASSIFICATION, RANKING, REGRESSION, SURVIVAL
 from tabdet.trees import footprint, many_classes
 from tabdet.trees import settings as defaults
 from tabdet.trees.autotune import Trials
@@ -61,6 +61,8 @@ BOOST = Family(
     tasks={
         CLASSIFICATION: (defaults.BoostClassifierSettings, "tabdet:BoostClassifier"),
         REGRESSION: (defaults.BoostRegressorSettings, "tabdet:BoostRegressor"),
+        RANKING: (defaults.BoostRankerSettings, "tabdet:BoostRanker"),
+        SURVIVAL: (defaults.BoostSurvivalSettings, "tabdet:BoostSurvival"),
     },
     module=Forest,
     resolve_folds=defaults.resolve_folds,

@@ -9,7 +9,12 @@ from typing import Any, TypeVar
 from tabdet.exact.primitives import clamp
 from tabdet.learning import long_tables
 from tabdet.learning.long_tables import fewer_members, length_of, root
-from tabdet.objectives.settings import ClassificationLossSettings, RegressionLossSettings
+from tabdet.objectives.settings import (
+    ClassificationLossSettings,
+    RankingLossSettings,
+    RegressionLossSettings,
+    SurvivalLossSettings,
+)
 from tabdet.settings import (
     AnySettings,
     Auto,
@@ -102,6 +107,16 @@ class BoostClassifierSettings(ClassificationLossSettings, BoostSettings):
 
 @dataclass(kw_only=True, eq=False)
 class BoostRegressorSettings(RegressionLossSettings, BoostSettings):
+    pass
+
+
+@dataclass(kw_only=True, eq=False)
+class BoostRankerSettings(RankingLossSettings, BoostSettings):
+    pass
+
+
+@dataclass(kw_only=True, eq=False)
+class BoostSurvivalSettings(SurvivalLossSettings, BoostSettings):
     pass
 
 

@@ -5,8 +5,9 @@ They are chosen by their keys, so neither order nor workers matter, and each kee
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 
 import torch
 from torch import Tensor
@@ -46,9 +47,9 @@ def _sampled(
     n_classes = target.n_outputs if target and target.is_classification and not target.tasks else 0
 
     def sample(table: Table, parts: _Parts) -> tuple[Table, Tensor]:
-        keyed = replace(table, _keys=lambda: table.units) if whole_groups else table
+        draw = partial(table.sample_groups if whole_groups else table.sample, source)
         rare = [] if whole_groups else _rare_classes(table, n_classes)
-        taken = _take(table, rows := _rows(keyed, source, parts, rare, n_classes))
+        taken = _take(table, rows := _rows(table, draw, parts, rare, n_classes))
         if rare:  # Each class gets back its share, since the rare ones are drawn more often.
             counts = [_class_counts(each, n_classes) for each in (table, taken)]
             taken = taken.reweighted(counts[0].double() / counts[1].clamp(min=1).double())
@@ -67,24 +68,17 @@ def _sampled(
     return replace(data, table=table, eval_sets=eval_sets, folds=folds, added=added), rows
 
 
-def _rows(table: Table, source: int, parts: _Parts, rare: list[int], n_classes: int) -> Tensor:
+def _rows(
+    table: Table, draw: Callable[..., Tensor], parts: _Parts, rare: list[int], n_classes: int
+) -> Tensor:
     """About so many rows of each part, and in each a fifth of an even share for every class."""
-    found = [_draw(table, source, size, among) for among, size in parts]
+    found = [draw(size, among) for among, size in parts]
     for k in rare:
         is_in_class = table.target[:, 0] == k
         for among, size in parts:
             own = is_in_class if among is None else is_in_class & among
-            found.append(_draw(table, source, max(1, size // (5 * n_classes)), own))
+            found.append(draw(max(1, size // (5 * n_classes)), own))
     return torch.cat(found).unique()
-
-
-def _draw(table: Table, source: int, size: int, among: Tensor | None) -> Tensor:
-    """A draw of whole groups may fall short, if they are few and large."""
-    n_rows = workers.count(len(table) if among is None else int(among.count_nonzero()))
-    least = min(size, n_rows)
-    while 2 * workers.count(len(rows := table.sample(source, size, among))) < least:
-        size *= 2
-    return rows
 
 
 def _class_counts(table: Table, n_classes: int) -> Tensor:

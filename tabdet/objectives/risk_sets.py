@@ -1,0 +1,117 @@
+"""Exact totals over the rows that are still at risk at each time of an event, on all workers."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tabdet.cuda import elementwise
+from tabdet.exact import sums
+from tabdet.exact.compiler import formula, kernel, use_kernels
+from tabdet.exact.elementary import ROUNDER, exp, power_of_two
+from tabdet.exact.primitives import Values, clamp, to_bits
+from tabdet.exact.scatters import add_at
+from tabdet.objectives.base import Arrays
+from tabdet.parallel import workers
+
+_LOWEST_SCORE = -50.0  # below the highest
+_ROUNDER_BITS = to_bits(ROUNDER)
+
+
+class Totals(NamedTuple):
+    """Arrays are by set. Hazards are weighted, and relative to that of the raw score `shift`."""
+
+    shift: float
+    hazards: Tensor  # (rows,)
+    at_risk: np.ndarray  # the hazards of the rows in the set
+    weight_at_risk: np.ndarray
+    events: np.ndarray  # the weight of the rows that have their event at that time
+    hazard_of_events: np.ndarray
+
+
+class RiskSets:
+    """Set 0 has all rows and no event. Set k has the rows that last until `times[k - 1]`."""
+
+    def __init__(self, y: Tensor, device: torch.device) -> None:
+        """`y` is (2, rows), on the CPU: times and events."""
+        own = np.unique(y[0].numpy()[y[1].numpy() > 0])
+        self.times = torch.from_numpy(np.unique(np.concatenate(workers.gather(own))))
+        last_set = torch.searchsorted(self.times, y[0].contiguous(), right=True)
+        self.last_set = last_set.to(device)  # (rows,)
+        self._cells = (last_set * 2 + y[1].long()).to(device)
+        self._bits = min(50, 62 - sums.headroom(workers.count(len(last_set))))
+
+    def totals(self, raw: Tensor, weight: Tensor) -> Totals:
+        """Both are (rows,). Rows of weight 0 are in no set."""
+        on_kernels = use_kernels(raw.device)
+        if on_kernels:
+            peaks = raw.new_tensor(_peaks_kernel(raw.numpy(), weight.numpy()))
+        else:
+            both = torch.stack([torch.where(weight > 0, raw, -torch.inf), weight], 1)
+            peaks = both.amax(0) if len(both) else both.new_full((2,), -torch.inf)
+        shift, heaviest = workers.largest(peaks).tolist()
+        # The last sets hold only rows of low hazard, which one integer would round away.
+        coarse = power_of_two(self._bits - sums.exponent_above(heaviest))
+        scales = coarse, power_of_two(self._bits)
+        hazards, units = torch.empty_like(raw), self._cells.new_zeros(len(self.times) * 2 + 2, 4)
+        if on_kernels:
+            arrays = tuple(each.numpy() for each in (raw, weight, self._cells, hazards, units))
+            _totals_kernel(arrays, shift, *scales)
+        else:
+            terms = units.new_empty(4, len(raw))
+            elementwise.fill(_terms, (hazards, *terms), raw, weight, shift, *scales)
+            add_at(units, self._cells, terms.T)
+        found = workers.total(units).numpy(force=True).reshape(-1, 2, 4)
+        at_risk = (found[:, 0] + found[:, 1])[::-1].cumsum(0)[::-1]
+        of_set, of_events = (
+            (own[::2] + own[1::2] / scales[1]) / coarse for own in (at_risk.T, found[:, 1].T)
+        )
+        return Totals(shift, hazards, of_set[0], of_set[1], of_events[1], of_events[0])
+
+
+def running_total(terms: np.ndarray) -> np.ndarray:
+    """NumPy adds these strictly in order, so they round alike everywhere."""
+    return np.add.accumulate(terms)
+
+
+@formula
+def _two_words(x: Values, coarse: float, fine: float) -> tuple[Values, Values]:
+    rounded = x * coarse + ROUNDER
+    rest = (x * coarse - (rounded - ROUNDER)) * fine + ROUNDER
+    return to_bits(rounded) - _ROUNDER_BITS, to_bits(rest) - _ROUNDER_BITS
+
+
+@formula
+def _hazard(raw: Values, weight: Values, shift: float) -> Values:
+    return exp(clamp(raw - shift, _LOWEST_SCORE, 0.0)) * weight
+
+
+def _terms(
+    raw: Values, weight: Values, shift: float, coarse: float, fine: float
+) -> tuple[Values, ...]:
+    hazard = _hazard(raw, weight, shift)
+    return hazard, *_two_words(hazard, coarse, fine), *_two_words(weight, coarse, fine)
+
+
+@kernel
+def _peaks_kernel(raw: np.ndarray, weight: np.ndarray) -> tuple[float, float]:
+    highest = heaviest = -np.inf
+    for row in range(len(raw)):
+        highest = max(highest, raw[row] if weight[row] > 0 else -np.inf)
+        heaviest = max(heaviest, weight[row])
+    return highest, heaviest
+
+
+@kernel
+def _totals_kernel(arrays: Arrays, shift: float, coarse: float, fine: float) -> None:
+    raw, weight, cells, hazards, units = arrays
+    for row in range(len(raw)):
+        hazards[row] = _hazard(raw[row], weight[row], shift)
+    for row in range(len(raw)):
+        cell = np.uint64(cells[row])
+        words = _two_words(hazards[row], coarse, fine) + _two_words(weight[row], coarse, fine)
+        for at in range(4):
+            units[cell, at] += words[at]
