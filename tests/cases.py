@@ -14,6 +14,8 @@ from tabdet.verify.models import (
     labels,
     outputs,
     pseudo_random,
+    queries,
+    target_for,
 )
 
 __all__ = [
@@ -25,6 +27,8 @@ __all__ = [
     "labels",
     "outputs",
     "pseudo_random",
+    "queries",
+    "target_for",
 ]
 
 
@@ -45,7 +49,7 @@ def case(name, n_rows=400, **settings):
 
 def fit(name, n_rows=400, **settings):
     model, X, y, weight = case(name, n_rows, **settings)
-    return model.fit(X, y, sample_weight=weight)
+    return model.fit(X, y, sample_weight=weight, **queries(name, X))
 
 
 FAMILIES = ["Boost", "TabNet", "SoftForest"]

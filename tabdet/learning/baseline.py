@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import warnings
 
 import numpy as np
@@ -14,7 +15,7 @@ from tabdet.objectives.risk_sets import RiskSets, running_total
 from tabdet.parallel import workers
 from tabdet.resizable import ResizableModule
 
-MOST_STEPS = 256
+MOST_STEPS, _FEW_STEPS = 4096, 20
 _NO_HAZARD = -1e300  # as a logarithm
 # On this grid two hazards are equal, or so far apart that no rounding can make a curve rise.
 _GRID = rounder(1.0, 30)
@@ -41,22 +42,25 @@ class Baseline(ResizableModule):
         # Tied events leave the set one by one, so the later ones meet a smaller set (Efron's rule).
         leaving = torch.from_numpy(totals.hazard_of_events[1:] / at_risk).clamp(1e-6, 1 - 1e-15)
         hazards = running_total(events / at_risk * (-log(1.0 - leaving) / leaving).numpy())
-        kept = _steps_to_keep(running_total(events), hazards)
+        n_steps = min(len(hazards), MOST_STEPS)
+        kept = np.arange(n_steps) * (len(hazards) - 1) // max(1, n_steps - 1)
         result.times, result.follow_up = sets.times[kept], workers.highest(y[0, :, None])[0]
         logs = log(torch.from_numpy(hazards[kept]).clamp(min=1e-300)) - totals.shift
-        result.log_hazards = snap(logs, _GRID).cummax(0)[0]
+        result.log_hazards = torch.from_numpy(np.maximum.accumulate(snap(logs, _GRID).numpy()))
+        return result
+
+    def at(self, times: Tensor | None) -> Baseline:
+        """One whose steps are at these times, or by default at a few of its own."""
+        if times is None:
+            times = self.times[:: -(-len(self.times) // _FEW_STEPS)]
+        result = copy.deepcopy(self)
+        result.times = times.sort(stable=True)[0]
+        result.log_hazards = self._log_hazards_at(result.times)
         return result
 
     def forward(self, risks: Tensor, times: Tensor) -> Tensor:
         """(rows, times): the chances of outlasting the times, for risks (rows, 1)."""
-        if (times > self.follow_up).any():
-            warnings.warn(
-                f"No training row lasted beyond {self.follow_up.item():g}, so the curves stay "
-                f"level from there, and are too hopeful at {times.max().item():g}.",
-                stacklevel=5,
-            )
-        steps = torch.cat([self.log_hazards.new_tensor([_NO_HAZARD]), self.log_hazards])
-        return exp(0.0 - exp(risks + steps[torch.searchsorted(self.times, times, right=True)]))
+        return exp(0.0 - exp(risks + self._log_hazards_at(times)))
 
     def quantiles(self, risks: Tensor, levels: Tensor) -> Tensor:
         """(rows, levels): the first times by which these shares have had the event, or infinity."""
@@ -64,12 +68,12 @@ class Baseline(ResizableModule):
         times = torch.cat([self.times, self.times.new_tensor([torch.inf])])
         return times[torch.searchsorted(self.log_hazards, needed)]
 
-
-def _steps_to_keep(events: np.ndarray, hazards: np.ndarray) -> np.ndarray:
-    """Both are running totals. Half of the steps are even in events, and half in the hazard,
-    which rises fastest where few rows are left."""
-    if len(events) <= MOST_STEPS:
-        return np.arange(len(events))
-    shares = np.arange(MOST_STEPS // 2) / (MOST_STEPS // 2 - 1)
-    ends = (events, events[-1]), (hazards, hazards[-2])  # The last step may take all who are left.
-    return np.unique([np.searchsorted(own, shares * end) for own, end in ends])
+    def _log_hazards_at(self, times: Tensor) -> Tensor:
+        if (times > self.follow_up).any():
+            warnings.warn(
+                f"No training row lasted beyond {self.follow_up.item():g}, so the curves stay "
+                f"level from there, and are too hopeful at {times.max().item():g}.",
+                stacklevel=6,
+            )
+        steps = torch.cat([self.log_hazards.new_tensor([_NO_HAZARD]), self.log_hazards])
+        return steps[torch.searchsorted(self.times, times, right=True)]

@@ -13,7 +13,7 @@ from tabdet.exact.elementary import ROUNDER, exp, log, power_of_two
 from tabdet.exact.primitives import Values, to_bits, to_float
 from tabdet.exact.scatters import add_at
 from tabdet.objectives.base import Arrays
-from tabdet.objectives.queries import Queries, select_top
+from tabdet.objectives.queries import Queries, select_top, starts_runs
 from tabdet.objectives.truth import Truth
 from tabdet.parallel import threads
 from tabdet.parallel.row_sums import scalar_total_over_rows
@@ -38,8 +38,8 @@ def discounts(depth: int, device: torch.device) -> Tensor:
 
 def shares_of_ideal(queries: Queries, relevance: Tensor, depth: int) -> Tensor:
     """Each row's gain, 2**relevance - 1, over its query's best discounted total, or else 0."""
-    whole = relevance.floor()
-    gains = power_of_two(whole.long()) * exp((relevance - whole) * LN_2) - 1.0
+    whole = relevance.long()
+    gains = power_of_two(whole) * exp((relevance - to_float(whole)) * LN_2) - 1.0
     ordered, places = gains[queries.ranked(gains)], queries.places()
     highest = ordered[queries.starts[queries.query]].clamp(min=1e-300)
     factors = discounts(max(1, min(depth, queries.longest)), gains.device)
@@ -89,7 +89,7 @@ class Ndcg:
         queries, depth = self._queries, len(self._discounts)
         order, places = queries.ranked(scores), queries.places()
         ordered = scores[order]
-        ties = ((ordered != ordered.roll(1)) | (places == 0)).cumsum(0) - 1
+        ties = (starts_runs(ordered) | (places == 0)).cumsum(0) - 1
         totals, counts = (
             add_at(torch.zeros_like(ties), ties, terms)[ties]
             for terms in (self._gains[order], torch.ones_like(ties))

@@ -26,8 +26,10 @@ class Queries:
         if keys is not None:
             order = self.routes.to_owners(keys).argsort(stable=True)
         self.order = order[groups[order].argsort(stable=True)]  # among the rows that arrive
-        _, self.query, self.sizes = groups[self.order].unique_consecutive(True, True)
-        self.starts = torch.cat([self.sizes.new_zeros(1), self.sizes.cumsum(0)])
+        is_first = starts_runs(groups[self.order])
+        self.query = is_first.cumsum(0) - 1
+        self.starts = torch.cat([is_first.nonzero()[:, 0], order.new_full((1,), len(order))])
+        self.sizes = self.starts.diff()
         self.longest = int(self.sizes.max()) if len(self.sizes) else 0
 
     def __len__(self) -> int:
@@ -65,6 +67,11 @@ class Queries:
     def _by_row(self, by_query: Tensor) -> Tensor:
         x = by_query[self.query]
         return self.routes.from_owners(put_at(torch.empty_like(x), self.order, x))
+
+
+def starts_runs(x: Tensor) -> Tensor:
+    """Where x differs from the entry before."""
+    return torch.cat([x[:1] == x[:1], x[1:] != x[:-1]])
 
 
 @routine

@@ -12,12 +12,11 @@ from tabdet.cuda import elementwise
 from tabdet.exact import sums
 from tabdet.exact.compiler import formula, kernel, use_kernels
 from tabdet.exact.elementary import ROUNDER, exp, power_of_two
-from tabdet.exact.primitives import Values, clamp, to_bits
+from tabdet.exact.primitives import Values, indicator, maximum, minimum, to_bits
 from tabdet.exact.scatters import add_at
 from tabdet.objectives.base import Arrays
 from tabdet.parallel import workers
 
-_LOWEST_SCORE = -50.0  # below the highest
 _ROUNDER_BITS = to_bits(ROUNDER)
 
 
@@ -54,8 +53,8 @@ class RiskSets:
             peaks = both.amax(0) if len(both) else both.new_full((2,), -torch.inf)
         shift, heaviest = workers.largest(peaks).tolist()
         # The last sets hold only rows of low hazard, which one integer would round away.
-        coarse = power_of_two(self._bits - sums.exponent_above(heaviest))
-        scales = coarse, power_of_two(self._bits)
+        coarse, fine = (power_of_two(self._bits - n) for n in (sums.exponent_above(heaviest), 0))
+        scales = 1 / coarse / fine, coarse, fine
         hazards, units = torch.empty_like(raw), self._cells.new_zeros(len(self.times) * 2 + 2, 4)
         if on_kernels:
             arrays = tuple(each.numpy() for each in (raw, weight, self._cells, hazards, units))
@@ -67,7 +66,7 @@ class RiskSets:
         found = workers.total(units).numpy(force=True).reshape(-1, 2, 4)
         at_risk = (found[:, 0] + found[:, 1])[::-1].cumsum(0)[::-1]
         of_set, of_events = (
-            (own[::2] + own[1::2] / scales[1]) / coarse for own in (at_risk.T, found[:, 1].T)
+            (own[::2] + own[1::2] / fine) / coarse for own in (at_risk.T, found[:, 1].T)
         )
         return Totals(shift, hazards, of_set[0], of_set[1], of_events[1], of_events[0])
 
@@ -85,14 +84,15 @@ def _two_words(x: Values, coarse: float, fine: float) -> tuple[Values, Values]:
 
 
 @formula
-def _hazard(raw: Values, weight: Values, shift: float) -> Values:
-    return exp(clamp(raw - shift, _LOWEST_SCORE, 0.0)) * weight
+def _hazard(raw: Values, weight: Values, shift: float, least: float) -> Values:
+    """At `least`, or a set could seem to hold no hazard at all."""
+    return maximum(exp(minimum(raw - shift, 0.0)) * weight, indicator(weight > 0.0) * least)
 
 
 def _terms(
-    raw: Values, weight: Values, shift: float, coarse: float, fine: float
+    raw: Values, weight: Values, shift: float, least: float, coarse: float, fine: float
 ) -> tuple[Values, ...]:
-    hazard = _hazard(raw, weight, shift)
+    hazard = _hazard(raw, weight, shift, least)
     return hazard, *_two_words(hazard, coarse, fine), *_two_words(weight, coarse, fine)
 
 
@@ -106,10 +106,10 @@ def _peaks_kernel(raw: np.ndarray, weight: np.ndarray) -> tuple[float, float]:
 
 
 @kernel
-def _totals_kernel(arrays: Arrays, shift: float, coarse: float, fine: float) -> None:
+def _totals_kernel(arrays: Arrays, shift: float, least: float, coarse: float, fine: float) -> None:
     raw, weight, cells, hazards, units = arrays
     for row in range(len(raw)):
-        hazards[row] = _hazard(raw[row], weight[row], shift)
+        hazards[row] = _hazard(raw[row], weight[row], shift, least)
     for row in range(len(raw)):
         cell = np.uint64(cells[row])
         words = _two_words(hazards[row], coarse, fine) + _two_words(weight[row], coarse, fine)

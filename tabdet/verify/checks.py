@@ -35,7 +35,8 @@ def run(device: str = "cpu") -> Iterator[tuple[str, dict[str, str]]]:
     for name in models.MODELS:
         model, X, y, weight = models.case(name, device=device)
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-            model.fit(X, y, sample_weight=weight)  # Too few rounds to converge, on purpose.
+            # Too few rounds to converge, on purpose.
+            model.fit(X, y, sample_weight=weight, **models.queries(name, X))
         yield name, identify(model)
     yield from _other_sources(device)
 

@@ -12,7 +12,7 @@ from torch import Tensor
 
 import tabdet
 from tabdet.estimators.base import fitted_of
-from tabdet.table.columns import Frame
+from tabdet.table.columns import Columns, Frame
 
 NETWORK = {"n_d": 5, "n_a": 4, "max_epochs": 2, "batch_size": 100, "verbose": 0}
 UNTRIED = {"n_pairs": 0, "splitter": "best", "max_subset_levels": 32}
@@ -126,6 +126,8 @@ MODELS = {
     "boost-own-loss": Case("BoostRegressor", _ONE | {"loss": log_cosh}),
     "boost-forecast": Case("BoostRegressor", _TWO | _FORECAST | {"max_subset_levels": 2}),
     "boost-text": Case("BoostRegressor", _TWO | _TEXT | {"n_crosses": 2}, has_text=True),
+    "boost-ranker": Case("BoostRanker", _TWO | {"max_subset_levels": 2, "ndcg_depth": 3}),
+    "boost-survival": Case("BoostSurvival", _TWO | {"stopping_metric": "concordance"}),
     "tabnet-regressor": Case("TabNetRegressor", NETWORK | {"mask_type": "sparsemax"}),
     "tabnet-multiclass": Case("TabNetClassifier", NETWORK | {"n_members": 1}, 3),
     "tabnet-fine-tuned": Case("TabNetClassifier", NETWORK | _FINE_TUNED, 2),
@@ -141,14 +143,30 @@ MODELS = {
 
 def case(name: str, n_rows: int = 400, **changes: Any) -> tuple[Any, Frame, np.ndarray, np.ndarray]:
     """An unfitted estimator, X, y and weights."""
-    kind, settings, classes, has_text = MODELS[name]
+    kind, settings, _, has_text = MODELS[name]
     if "pretrainer" in settings:
         settings = settings | {"pretrainer": tabdet.TabNetPretrainer(**settings["pretrainer"])}
     X, y, weight = table(n_rows, has_text)
     y = np.maximum(y, 0) if settings.get("loss") == "tweedie" else y
     y = np.floor(y * y * 2) if settings.get("loss") == "poisson" else y
     model = getattr(tabdet, kind)(**settings | changes)
-    return model, X, y if classes is None else labels(y, classes), weight
+    return model, X, target_for(name, y), weight
+
+
+def target_for(name: str, signal: np.ndarray) -> np.ndarray:
+    kind, _, classes, _ = MODELS[name]
+    if kind == "BoostRanker":
+        return np.floor(abs(signal) * 4) / 2
+    if kind == "BoostSurvival":  # with tied times
+        return np.column_stack([np.floor(abs(4 - signal) * 20), np.floor(signal * 999) % 3 > 0])
+    return signal if classes is None else labels(signal, classes)
+
+
+def queries(name: str, X: Any) -> dict[str, np.ndarray]:
+    """What a ranker's `fit` needs beside these rows of the table: a query for each fortnight."""
+    if MODELS[name].kind != "BoostRanker":
+        return {}
+    return {"groups": Columns(X, "X").read(3).numbers() // (14 * 86_400)}
 
 
 def rows_for(model: Any) -> Frame:
@@ -171,4 +189,6 @@ def all_outputs(model: Any, X: Any) -> np.ndarray:
         parts += sets if isinstance(sets, list) else [sets]
     if hasattr(model, "predict_interval"):
         parts += [model.predict(X, return_std=True)[1], model.predict_interval(X)]
+    if hasattr(model, "predict_survival"):
+        parts += [model.predict_survival(X, [30, 50.5, 70]), model.predict_quantiles(X, [0.1, 0.9])]
     return np.hstack([part.reshape(len(parts[0]), -1) for part in parts])

@@ -41,7 +41,7 @@ def test_files_and_pickles_hold_the_whole_model(name, path):
         for attribute in ("feature_importances_", "feature_names_in_", "n_iter_"):
             assert np.array_equal(getattr(twin, attribute), getattr(model, attribute))
     _, X, y, weight = cases.case(name)
-    refitted = clone(tabdet.load(path)).fit(X, y, sample_weight=weight)
+    refitted = clone(tabdet.load(path)).fit(X, y, sample_weight=weight, **cases.queries(name, X))
     assert refitted.fingerprint_ == model.fingerprint_
 
 
@@ -157,18 +157,19 @@ assert "lightning" not in sys.modules
 @pytest.mark.slow
 def test_files_of_every_format_can_be_warm_started(name, has_new_rows):
     model = tabdet.load(SAVED / name).set_params(warm_start=True)
-    _, X, y, weight = cases.case(name.removesuffix(".tabdet").partition("-")[2])
+    _, X, y, weight = cases.case(case := name.removesuffix(".tabdet").partition("-")[2])
     before, n_iter = model.fingerprint_, model.n_iter_
     model.set_params(patience=None, **{"n_estimators": 9} if "boost" in name else {})
     if "blend" in name:
         model.estimators[0]["n_estimators"] = 9
     rows, is_forecast = slice(20 * has_new_rows, None), "forecast" in name
     held = {"eval_set": (X[:99], y[:99])} if is_forecast else {}
-    model.fit(X[rows], y[rows], sample_weight=weight[rows], **held)
+    model.fit(X[rows], y[rows], sample_weight=weight[rows], **held, **cases.queries(case, X[rows]))
     assert model._result.origin["warm_start"] == before != model.fingerprint_
     assert len(model.n_iter_) == len(n_iter)
     loss = "valid_loss" if "blend" in name else "train_loss"
-    assert model.history_[loss][-1] < 1.25 * tabdet.load(SAVED / name).history_[loss][-1]
+    earlier = tabdet.load(SAVED / name).history_[loss][-1]
+    assert model.history_[loss][-1] < earlier + 0.25 * abs(earlier)
 
 
 def test_a_warm_start_keeps_the_share_that_was_held_out():

@@ -60,6 +60,8 @@ def answers_of(model, X, coverage=0.9, **extras):
         found = {"prediction": model.predict(X, **extras)}
         if hasattr(model, "predict_proba"):
             return found | {"probabilities": model.predict_proba(X, **extras)}
+        if hasattr(model, "predict_survival"):
+            found["survival"] = model.predict_survival(X, model._fitted.baseline.times, **extras)
         if model._fitted.uncertainty is not None:
             found["std"] = model.predict(X, return_std=True, **extras)[1]
             found["interval"] = model.predict_interval(X, coverage, **extras)

@@ -43,8 +43,10 @@ def case_as_one_frame(name, **settings):
 @pytest.mark.slow
 def test_parts_on_disk_give_the_recorded_model(name, on_disk):
     model, frame, y = case_as_one_frame(name)
-    save_in_parts(frame.sample(frac=1, random_state=0))
-    assert checks.identify(model.fit("parts", y, sample_weight="w")) == RECORDED[name]
+    queries = cases.queries(name, frame)
+    save_in_parts(frame.assign(**queries).sample(frac=1, random_state=0))
+    model.fit("parts", y, sample_weight="w", **{each: each for each in queries})
+    assert checks.identify(model) == RECORDED[name]
 
 
 @pytest.mark.parametrize("is_large", [False, True])

@@ -47,9 +47,12 @@ def test_the_reference_settings(name, kept_sparse):
     model, _, y, weight = cases.case(name, categorical_features=[2])
     if "monotonic_cst" in cases.MODELS[name].settings:
         model.set_params(monotonic_cst={0: 1, 3: -1})
-    y = np.abs(signal).round() if y.dtype == float else cases.labels(signal, cases.MODELS[name][2])
-    expected = copy.deepcopy(model).fit(X, y, sample_weight=weight)
-    model.fit(sparse.csr_array(X), y, sample_weight=weight)
+    y = cases.target_for(
+        name, np.abs(signal).round() if y.shape == signal.shape and y.dtype == float else signal
+    )
+    more = {"sample_weight": weight} | cases.queries(name, cases.table()[0])
+    expected = copy.deepcopy(model).fit(X, y, **more)
+    model.fit(sparse.csr_array(X), y, **more)
     assert model.fingerprint_ == expected.fingerprint_
     for found, wanted in zip(outputs(model, sparse.csr_array(X)), outputs(model, X), strict=True):
         assert np.array_equal(found, wanted)

@@ -31,12 +31,13 @@ def test_both_kernels_give_the_recorded_model(name, kernels):
 @pytest.mark.slow
 def test_earlier_fit_and_global_state(name):
     model, X, y, weight = cases.case(name)
-    model.fit(X[:200], y[:200])
+    model.fit(X[:200], y[:200], **cases.queries(name, X[:200]))
     random.seed(1), np.random.seed(2), torch.manual_seed(3)
     torch.set_default_dtype(torch.float64)
     try:
         with torch.inference_mode():
-            assert identify(model.fit(X, y, sample_weight=weight)) == RECORDED[name]
+            model.fit(X, y, sample_weight=weight, **cases.queries(name, X))
+            assert identify(model) == RECORDED[name]
     finally:
         torch.set_default_dtype(torch.float32)
 
@@ -70,9 +71,9 @@ def test_threads(name):
 def test_row_order(name):
     model, X, y, weight = cases.case(name)
     order = np.random.default_rng(0).permutation(len(X))
-    assert (
-        identify(model.fit(X.iloc[order], y[order], sample_weight=weight[order])) == RECORDED[name]
-    )
+    X, y, weight = X.iloc[order], y[order], weight[order]
+    model.fit(X, y, sample_weight=weight, **cases.queries(name, X))
+    assert identify(model) == RECORDED[name]
 
 
 @every_family

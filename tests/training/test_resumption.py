@@ -30,6 +30,8 @@ LONGER = {
     "boost-quantile": {"n_estimators": 40, "patience": 4},
     "boost-features": {"n_estimators": 12},
     "boost-forecast": {"n_estimators": 30, "patience": 3},
+    "boost-ranker": {"n_estimators": 5, "patience": 2},
+    "boost-survival": {"n_estimators": 5, "patience": 2},
     "tabnet-forecast": {"max_epochs": 4, "patience": 2},
     "tabnet-options": {"max_epochs": 6, "patience": 2},
     "tabnet-fine-tuned": {"max_epochs": 4},

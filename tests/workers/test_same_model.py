@@ -30,7 +30,11 @@ def fit_in_group(store, rank, size, model, *data, **more):
 def awkward_owners(X, y, size):
     """Rank 0 lacks a class and a town, rank 1 of three or more has no row, and copies are apart."""
     rows = np.arange(len(X))
-    is_first = (y.astype(str) != "top") & (X["town"] != "Ely").to_numpy() & (rows % 3 == 0)
+    is_first = (
+        (y.astype(str) != "top").reshape(len(y), -1).all(1)
+        & (X["town"] != "Ely").to_numpy()
+        & (rows % 3 == 0)
+    )
     return np.where(is_first, 0, size - 1 - rows % max(1, size - 2))
 
 
@@ -42,6 +46,7 @@ def work(rank, folder):
             model, X, y, weight = cases.case(name)
             own = awkward_owners(X, y, size) == rank if name in BOOSTED else slice(None)
             more = {"sample_weight": weight[own], "sharded": name in BOOSTED}
+            more |= cases.queries(name, X[own])
             if getattr(model, "pretrainer", None):
                 first = folder / f"encoder{size}"
                 fit_in_group(first, rank, size, model.pretrainer, X, sample_weight=weight)
@@ -73,7 +78,15 @@ def group(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "name", ["boost-features", "boost-own-loss", "tabnet-multiclass", "soft-regressor"]
+    "name",
+    [
+        "boost-features",
+        "boost-own-loss",
+        "boost-ranker",
+        "boost-survival",
+        "tabnet-multiclass",
+        "soft-regressor",
+    ],
 )
 def test_plain_torch_kernels(name, group, monkeypatch):
     """And gloo alone, as between machines."""
@@ -83,7 +96,8 @@ def test_plain_torch_kernels(name, group, monkeypatch):
     def make(rank):
         model, X, y, weight = cases.case(name)
         own = awkward_owners(X, y, 3) == rank if name in BOOSTED else slice(None)
-        return model, X[own], y[own], {"sample_weight": weight[own], "sharded": name in BOOSTED}
+        more = {"sample_weight": weight[own], "sharded": name in BOOSTED}
+        return model, X[own], y[own], more | cases.queries(name, X[own])
 
     assert {model.fingerprint_ for model in group(3, make)} == {RECORDED[name]["fingerprint"]}
 

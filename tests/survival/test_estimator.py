@@ -1,0 +1,141 @@
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+
+import tabdet
+from tests import cases
+
+
+def patients(seed=0, n_rows=1500):
+    """The hazard is exp(risk)."""
+    random = np.random.default_rng(seed)
+    X = random.normal(size=(n_rows, 3))
+    risk = X[:, 0] + (X[:, 1] > 0)
+    time, end = random.exponential(np.exp(-risk)), random.uniform(0, 3, n_rows)
+    return X, np.column_stack([np.minimum(time, end), time <= end]), risk
+
+
+X, Y, _ = patients()
+NEW_X, NEW_Y, RISK = patients(1)
+TIME, EVENT = Y[:, 0], Y[:, 1] > 0
+
+
+def survival(**settings):
+    return cases.quick("Boost", "Survival", **{"n_estimators": 60} | settings)
+
+
+@pytest.fixture(scope="module")
+def model():
+    return survival().fit(X, Y)
+
+
+def test_risks_and_curves_are_near_the_truth(model, no_warnings):
+    assert np.corrcoef(model.predict(NEW_X), RISK)[0, 1] > 0.95
+    assert 0.72 < model.score(NEW_X, NEW_Y) < 0.8
+    assert abs(model.validation_scores_["concordance"] - model.score(NEW_X, NEW_Y)) < 0.03
+    times = np.array([0.1, 0.5, 1, 2])
+    misses = model.predict_survival(NEW_X, times) - np.exp(-np.outer(np.exp(RISK), times))
+    assert abs(misses).mean() < 0.05 and abs(misses.mean(0)).max() < 0.025
+    np.testing.assert_allclose(model.explain(X).sum(1) + model.expected_value_, model.predict(X))
+
+
+def test_curves_never_rise_and_quantiles_invert_them(model):
+    times, levels = np.append(0, np.sort(TIME)), np.array([0.01, 0.3, 0.5, 0.9])
+    curves, quantiles = (
+        model.predict_survival(X[:99], times),
+        model.predict_quantiles(X[:99], levels),
+    )
+    assert (curves[:, 0] == 1).all() and (np.diff(curves) <= 0).all() and curves.min() >= 0
+    assert np.array_equal(model.predict_survival(X[:99], times[::-1]), curves[:, ::-1])
+    n_above = (curves[..., None] > 1 - levels).sum(1)
+    assert (
+        np.array_equal(quantiles, np.append(times, np.inf)[n_above]) and np.isinf(quantiles).any()
+    )
+
+
+def test_times_beyond_training_are_reported(model):
+    with pytest.warns(UserWarning, match="No training row lasted beyond 2.9") as caught:
+        model.predict_survival(X, [1, 50])
+    assert caught[0].filename == __file__
+    for times in ([-1], [np.nan], [[1]], ["1"], [np.timedelta64(1, "D")]):
+        with pytest.raises(ValueError, match="times must be a list of numbers"):
+            model.predict_survival(X, times)
+
+
+def test_every_form_of_y_gives_one_model():
+    forms = [
+        Y,
+        Y.tolist(),
+        list(zip(TIME, EVENT, strict=True)),
+        np.rec.fromarrays([EVENT, TIME], names="status,days"),
+        np.array(list(zip(TIME, EVENT, strict=True)), [("t", float), ("e", int)]),
+        pd.DataFrame({"t": TIME, "e": EVENT}),
+        pd.DataFrame({"e": EVENT, "t": TIME}),
+        pl.DataFrame({"e": EVENT, "t": TIME}),
+    ]
+    assert len({survival(n_estimators=2).fit(X, y).fingerprint_ for y in forms}) == 1
+
+
+def test_a_members_trees_know_nothing_of_its_validation_rows():
+    def first_trees(y):
+        settings = {"n_members": 1, "patience": None, "n_estimators": 3, "subsample": 1.0}
+        return survival(**settings).fit(X, y, groups=np.arange(len(X)) % 2).predict(X)
+
+    changed = [np.where(np.arange(len(X))[:, None] % 2 == side, NEW_Y, Y) for side in (0, 1)]
+    assert sum(np.allclose(first_trees(y), first_trees(Y), atol=1e-6) for y in changed) == 1
+
+
+def test_few_events_and_few_times_train_sensibly():
+    rare = np.column_stack([TIME.clip(max=0.01), EVENT & (TIME < 0.01)])
+    coarse = np.column_stack([TIME.round(), EVENT])
+    for y in (rare, coarse, np.column_stack([TIME, np.ones(len(X))])):
+        model = survival().fit(X, y)
+        assert np.corrcoef(model.predict(NEW_X), RISK)[0, 1] > 0.5
+        happened = np.mean((y[:, 0] <= y[:, 0].min() + 0.01) * y[:, 1])
+        found = 1 - model.predict_survival(NEW_X, y[:, 0].min() + 0.01).mean()
+        assert found == pytest.approx(happened, rel=0.25)
+
+
+def test_an_offset_shifts_the_hazard():
+    model = survival().fit(X[:, 1:], Y, offset=X[:, 0])
+    assert np.corrcoef(model.predict(NEW_X[:, 1:], offset=NEW_X[:, 0]), RISK)[0, 1] > 0.98
+    plain, doubled = (model.predict_survival(X[:, 1:], 1, offset=o) for o in (0, np.log(2)))
+    np.testing.assert_allclose(doubled, plain**2)
+
+
+def test_cross_validation_stratifies_by_event():
+    y = np.rec.fromarrays([EVENT, TIME])
+    result = tabdet.cross_validate(survival(n_estimators=9), X, y, cv=3)
+    assert np.ptp([EVENT[test].sum() for _, test in result.splits]) <= 1
+    both = zip(result.models, result.splits, strict=True)
+    expected = [model.score(X[test], Y[test]) for model, (_, test) in both]
+    assert result.scores["concordance"].tolist() == expected and result.oof_predictions.ndim == 1
+
+
+@pytest.mark.parametrize(
+    ("y", "message"),
+    [
+        (TIME, "two columns"),
+        (np.column_stack([TIME, Y]), "two columns"),
+        (Y * [1, 0], "no event in y"),
+        (Y - [1, 0], "Times must not be negative"),
+        (np.add(Y, [0, 1]), "Events must be 1 or True"),
+        (Y[:, ::-1], "The time comes first"),
+        (np.where(Y > 2, np.nan, Y), "missing"),
+        (np.where(Y > 2, np.inf, Y), "infinity"),
+        (pd.DataFrame({"t": pd.to_timedelta(TIME, "D"), "e": EVENT}), "Count them in a unit"),
+        (
+            pd.DataFrame({"t": TIME, "e": np.where(EVENT, "dead", "alive")}),
+            "Events must be numbers",
+        ),
+    ],
+)
+def test_bad_input(y, message):
+    with pytest.raises(ValueError, match=message):
+        survival().fit(X, y)
+
+
+def test_an_eval_set_needs_an_event():
+    with pytest.raises(ValueError, match="no event in the y of eval_set 'valid'"):
+        survival().fit(X, Y, eval_set=(NEW_X, NEW_Y * [1, 0]))
