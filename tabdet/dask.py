@@ -299,7 +299,7 @@ def _call(estimator: Any, method: str, X: Any, offset: Any, options: dict[str, A
     result = getattr(estimator, method)(X, **options | extras)
     if isinstance(result, tuple):
         return np.stack(result, -1)
-    return np.hstack(result) if isinstance(result, list) else np.asarray(result)
+    return np.column_stack(result) if isinstance(result, list) else np.asarray(result)
 
 
 def _predict_part(estimator: Any, method: str, rows: Rows, options: Any, nothing: Any) -> Any:

@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 from tabdet import families as registry
 from tabdet.cli.parsing import listing
 from tabdet.estimators.base import TableEstimator
-from tabdet.table.target import MULTITASK
+from tabdet.table.target import CLASSIFICATION, MULTITASK
 
 _PRETRAINER = "The file of an encoder to fine-tune, from `tabdet pretrain`."
 
@@ -68,9 +68,10 @@ Pretrainer = FAMILIES.pop("Pretrainer")
 
 
 def build(family: type[_Choice], task: str | None, settings: dict[str, Any]) -> Any:
+    if task == MULTITASK and task not in family.estimators:
+        task = CLASSIFICATION
     if task not in family.estimators:
-        advice = " For several columns of classes, use TabNet." * (task == MULTITASK)
-        raise ValueError(f"{family.__name__} is not for {task}.{advice}")
+        raise ValueError(f"{family.__name__} is not for {task}.")
     kind = family.estimators[task]
     own, known = {each.name for each in fields(kind)}, family.fields()
     for name in [name for name in settings if name not in own]:

@@ -33,6 +33,7 @@ from tabdet.files.table_file import TableFile
 from tabdet.learning.baseline import Baseline
 from tabdet.learning.fitted import Fitted, Inputs
 from tabdet.learning.uncertainty import CRPS_LEVELS, mean_crps
+from tabdet.objectives import gaps
 from tabdet.settings import number
 from tabdet.table import labels
 from tabdet.table.findings import expecting_unseen
@@ -115,7 +116,8 @@ def test(arguments: Sequence[str]) -> None:
             file.names[at]: Reader(at, "category" if own else "number", tuple(own))
             for at, own in zip(positions, levels, strict=True)
         }
-        rows = tables.as_rows(tables.labelled(file, job.with_inputs(readers), job.options)[0])
+        options = replace(job.options, task=target.each_task[0].task)
+        rows = tables.as_rows(tables.labelled(file, job.with_inputs(readers), options)[0])
         scores = _scores(job.model, rows)
     print(f"Scores on {rows.X.shape[0]:,} rows of {file.label}\n{reports.scores(scores)}")
 
@@ -130,7 +132,7 @@ def _scores(model: Any, rows: Any) -> dict[str, Any]:
         quantiles = fitted.quantiles(table, levels, runtime_of(model), predictions).numpy()
         scores["crps"], ends = mean_crps(quantiles[..., :-2], table), quantiles[..., -2:]
         inside = (ends[..., 0] <= table.target.numpy()) & (table.target.numpy() <= ends[..., 1])
-        scores["in 90% interval"] = np.average(inside.mean(1), weights=table.weight.numpy())
+        scores["in 90% interval"] = gaps.mean(inside, table)
     return scores
 
 
@@ -230,7 +232,7 @@ def _classes(
     job: _Job, probabilities: Tensor, coverage: float | None, names: list[str]
 ) -> list[dict[str, np.ndarray]]:
     def by_task(by_class: Tensor) -> Any:
-        return labels.by_task(job.model.classes_, by_class.numpy())
+        return labels.by_task(job.fitted.target.classes_by_task, by_class.numpy())
 
     sets = by_task(probabilities >= job.fitted.set_thresholds(coverage)) if coverage else None
     spellings = job.record.get("spellings", {})

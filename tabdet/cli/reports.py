@@ -83,7 +83,7 @@ def _task(table: TrainingTable, is_inferred: bool) -> str:
     for position, name in enumerate(table.readers["y"]):
         column = y.read(position)
         if kind in OF_NUMBERS:
-            values = column.values
+            values = column.values if len(column.values) else np.array([np.nan])
             lines.append(f"  {name}: {_brief(values.min())} to {_brief(values.max())}")
             continue
         counts = levels.count(*column.factorize()).most_common()

@@ -31,6 +31,7 @@ from tabdet.settings import check
 from tabdet.table import levels
 from tabdet.table.coded import Coded
 from tabdet.table.columns import Frame
+from tabdet.table.labels import of_both_flags
 from tabdet.table.stored_matrix import StoredColumn
 from tabdet.table.target import CLASSIFICATION, OF_NUMBERS, RANKING, Target
 from tabdet.training.progress import showing_passes
@@ -120,11 +121,13 @@ def _out_of_fold(table: TrainingTable, result: Any) -> dict[str, np.ndarray]:
     for number, (_, test) in enumerate(result.splits, 1):
         folds[test] = number
     names = list(table.readers["y"])
-    target = Target.infer(table.rows.y, table.task or "", len(folds))[0]
+    target = Target.infer(table.rows.y, result.models[0]._task, len(folds))[0]
     if not target.has_classes:
         parts = [{"prediction": own} for own in result.oof_predictions.reshape(len(folds), -1).T]
     else:
-        parts = writing.class_columns(target, result.oof_probabilities, names, table.label_texts)
+        found = result.oof_probabilities
+        found = list(map(of_both_flags, found.T)) if target.is_multilabel else found
+        parts = writing.class_columns(target, found, names, table.label_texts)
     found = {"row": row_numbers, "fold": folds} | writing.by_target(names, parts)
     return {name: values[folds > 0] for name, values in found.items()}
 

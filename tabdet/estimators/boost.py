@@ -40,13 +40,13 @@ class _Boost(OfTrees):
 class BoostClassifier(Classifier, _Boost, BoostClassifierSettings):
     """Gradient-boosted trees for two or more classes."""
 
-    def staged_predict_proba(self, X: Any, *, offset: Any = None) -> Iterator[np.ndarray]:
+    def staged_predict_proba(self, X: Any, *, offset: Any = None) -> Iterator[Any]:
         """`predict_proba` after each round."""
-        return (stage.numpy() for stage in self._stages(X, offset))
+        return (self._target.probabilities(stage.numpy()) for stage in self._stages(X, offset))
 
     def staged_predict(self, X: Any, *, offset: Any = None) -> Iterator[np.ndarray]:
         """`predict` after each round."""
-        return (self.classes_[p.argmax(1)] for p in self.staged_predict_proba(X, offset=offset))
+        return (self._most_probable(stage) for stage in self._stages(X, offset))
 
 
 @documented

@@ -2,37 +2,28 @@
 
 from __future__ import annotations
 
-import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from numbers import Integral
-from statistics import fmean
 from typing import Any, NamedTuple
 
 import numpy as np
-from sklearn.metrics import get_scorer, log_loss, make_scorer
 from tqdm.auto import tqdm
 
 from tabdet.estimators import fold_fits
 from tabdet.estimators.base import N_JOBS
 from tabdet.estimators.cv_splits import Split, rows_in, splits_for, times_seen_by
-from tabdet.estimators.fold_views import Classes, fold_views, preferences, responses, scoring_labels
+from tabdet.estimators.fold_scores import FoldScores
+from tabdet.estimators.fold_views import Classes, preferences, responses
 from tabdet.parallel import threads
-from tabdet.scorers import last_step, log_likelihood, neg_crps
 from tabdet.settings import require
 from tabdet.table.columns import take_rows
 from tabdet.table.findings import expecting_unseen
-from tabdet.table.labels import by_task, most_probable
+from tabdet.table.labels import most_probable
 from tabdet.table.rows import read_groups, read_offset, read_weights
 from tabdet.table.table import Rows
-from tabdet.table.target import CLASSIFICATION, RANKING, SURVIVAL, Target
-
-_METHOD_SCORED = {
-    "neg_log_loss": "predict_proba",
-    "neg_crps": "crps",
-    "log_likelihood": "log_likelihood",
-}
+from tabdet.table.target import CLASSIFICATION, MULTITASK, RANKING, SURVIVAL, Target
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -49,6 +40,7 @@ class CrossValidation:
     classes: Classes
     models: list[Any]
     splits: list[Split]  # each fold's training and test positions
+    _target: Target
 
     def predict(self, X: Any, *, offset: Any = None) -> np.ndarray:
         """The fold models' mean prediction, or the class of their highest mean probability.
@@ -68,7 +60,7 @@ class CrossValidation:
         if self.oof_probabilities is None:
             name = type(fold_fits.final_step(self.models[0])).__name__
             raise AttributeError(f"These models have no predict_proba: each is a {name}.")
-        return by_task(self.classes, self._mean(X, offset))
+        return self._target.probabilities(self._mean(X, offset))
 
     def _mean(self, X: Any, offset: Any) -> np.ndarray:
         """Adds the models in order: the rounding of `np.mean` would depend on the array's shape."""
@@ -119,7 +111,8 @@ def cross_validate(
         scoring: a scikit-learn scorer or its name, or a list or dict of these. The names
             "neg_crps" and "log_likelihood" score a regressor's distribution, "ndcg" a ranker and
             "concordance" a survival model. A function with an argument `groups` gets them. Several
-            tasks are scored one by one, and averaged.
+            tasks, or targets with gaps, are scored one by one, and averaged. But for 0/1 labels, a
+            scorer that names its average, as "f1_micro" does, gets the whole matrix.
         n_jobs: folds that run at once, sharing the threads. The models are the same.
         random_state: the seed of the folds, when `cv` is a number. The estimator's own seed
             plays no part in them.
@@ -134,7 +127,8 @@ def cross_validate(
     read_offset(offset, n_rows, keep)
     target, encoded = Target.infer(y, task, n_rows, keep)
     rows = Rows(X, y, weight, offset, groups)
-    keywords, stratify = fold_fits.fit_keywords(estimator, rows), task in (CLASSIFICATION, SURVIVAL)
+    keywords = fold_fits.fit_keywords(estimator, rows)
+    stratify = task != MULTITASK and target.task in (CLASSIFICATION, SURVIVAL)
     if task == RANKING and groups is None:
         raise ValueError("Ranking needs groups, which names each row's query.")
     has_time = is_own and final.time_column is not None
@@ -142,52 +136,20 @@ def cross_validate(
     if not is_own and isinstance(cv, Integral):
         fold_fits.refuse_hidden_time(estimator)
     splits = splits_for(cv, rows, encoded, keep, stratify, random_state, times, task == RANKING)
-    classes: Any = [task.classes for task in target.tasks] or target.classes
-    labels = [scoring_labels(task.classes) for task in target.each_task]
-    scorers = [_scorers(scoring, own, final, task) for own in labels]
-    codes = np.zeros((n_rows, encoded.shape[1]), int)  # Rows of weight 0 are never scored.
-    codes[keep] = 0 if classes is None else encoded
-    truths = [y if own is None else own[codes[:, task]] for task, own in enumerate(labels)]
+    scores = FoldScores(scoring, final, target, encoded, keep)
 
     @expecting_unseen()
     def run_fold(split: Split) -> _Fold:
         train, test = (Rows(*(take_rows(part, own) for part in rows)) for own in split)
         model = fold_fits.fit_fold(estimator, keywords, train)
-        views = fold_views(model, classes, test.offset)
-        scores = {
-            name: fmean(
-                _score(own[name], view, test._replace(y=take_rows(truth, split[1])))
-                for own, view, truth in zip(scorers, views, truths, strict=True)
-            )
-            for name in scorers[0]
-        }
+        found = scores.of(model, test, split[1])
         bar.update()
-        return _Fold(model, scores, *_predicted(model, classes, test.X, test.offset))
+        return _Fold(model, found, *_predicted(model, target.classes_by_task, test.X, test.offset))
 
     is_quiet = not is_own or not final.verbose
     with tqdm(desc="Cross-validation", total=len(splits), unit="fold", disable=is_quiet) as bar:
         finished = threads.side_by_side(run_fold, splits, threads.from_n_jobs(n_jobs) or 1)
-    return _gather(finished, splits, n_rows, classes)
-
-
-def _score(scorer: Callable[..., float], model: Any, rows: Rows) -> float:
-    extras = {} if rows.sample_weight is None else {"sample_weight": rows.sample_weight}
-    if rows.groups is not None and "groups" in inspect.signature(scorer).parameters:
-        extras["groups"] = rows.groups
-    return scorer(model, rows.X, rows.y, **extras)
-
-
-def _concordance(model: Any, X: Any, y: Any, **extras: Any) -> float:
-    last, X = last_step(model, X)
-    return last.score(X, y, **extras)
-
-
-def _ndcg(model: Any, X: Any, y: Any, groups: Any, **extras: Any) -> float:
-    last, X = last_step(model, X)
-    return last.score(X, y, groups=groups, **extras)
-
-
-_OWN_SCORES = {RANKING: ("ndcg", _ndcg), SURVIVAL: ("concordance", _concordance)}
+    return _gather(finished, splits, n_rows, target)
 
 
 def _predicted(model: Any, classes: Classes, X: Any, offset: Any) -> tuple[Any, Any]:
@@ -199,8 +161,9 @@ def _predicted(model: Any, classes: Classes, X: Any, offset: Any) -> tuple[Any, 
 
 
 def _gather(
-    folds: Sequence[_Fold], splits: list[Split], n_rows: int, classes: Classes
+    folds: Sequence[_Fold], splits: list[Split], n_rows: int, target: Target
 ) -> CrossValidation:
+    classes = target.classes_by_task
     models, scores, predictions, preferred = map(list, zip(*folds, strict=True))
     tested = np.concatenate([test for _, test in splits])
     count = np.bincount(tested, minlength=n_rows)
@@ -215,45 +178,10 @@ def _gather(
 
     by_scorer = {name: np.array([fold[name] for fold in scores]) for name in scores[0]}
     if classes is None:
-        return CrossValidation(by_scorer, mean(), None, None, models, splits)
+        return CrossValidation(by_scorer, mean(), None, None, models, splits, target)
     labels = most_probable(classes, total(preferred))
     if not count.all():
         labels = labels.astype(object)
         labels[count == 0] = None
-    probabilities = None if any(p is None for p in predictions) else by_task(classes, mean())
-    return CrossValidation(by_scorer, labels, probabilities, classes, models, splits)
-
-
-def _scorers(
-    scoring: Any, classes: np.ndarray | None, final: Any, task: str
-) -> dict[str, Callable[..., float]]:
-    if scoring is None and task in _OWN_SCORES:
-        scoring = _OWN_SCORES[task][0]
-    elif scoring is None and classes is None:
-        scoring = ["r2", "neg_root_mean_squared_error"]
-    elif scoring is None:
-        scoring = ["accuracy", "neg_log_loss"] if hasattr(final, "predict_proba") else "accuracy"
-    if isinstance(scoring, str) or callable(scoring):
-        scoring = [scoring]
-    if not isinstance(scoring, Mapping):
-        names = [s if isinstance(s, str) else getattr(s, "__name__", "score") for s in scoring]
-        if len(set(names)) < len(names):
-            raise ValueError("scoring has two scorers of one name: pass a dict of them by name.")
-        scoring = dict(zip(names, scoring, strict=True))
-    for each in scoring.values():
-        method = _METHOD_SCORED.get(each) if isinstance(each, str) else None
-        if method and not hasattr(final, method):
-            raise ValueError(
-                f"scoring {each!r} needs the method {method}, which {type(final).__name__} lacks."
-            )
-    # Told all classes, log loss also scores a fold whose test rows lack one.
-    complete = make_scorer(
-        log_loss, response_method="predict_proba", greater_is_better=False, labels=classes
-    )
-    own = {"neg_log_loss": complete}
-    if classes is None:
-        own = {"neg_crps": neg_crps, "log_likelihood": log_likelihood}
-    own |= [_OWN_SCORES[task]] if task in _OWN_SCORES else []
-    return {
-        name: (isinstance(s, str) and own.get(s)) or get_scorer(s) for name, s in scoring.items()
-    }
+    probabilities = None if any(p is None for p in predictions) else target.probabilities(mean())
+    return CrossValidation(by_scorer, labels, probabilities, classes, models, splits, target)

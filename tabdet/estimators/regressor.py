@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Sequence
 from dataclasses import replace
+from statistics import fmean
 from typing import Any, Self
 
 import numpy as np
@@ -14,11 +15,12 @@ from sklearn.metrics import r2_score
 from torch import Tensor
 
 from tabdet.estimators.base import runtime_of
-from tabdet.estimators.supervised import Supervised, listed_numbers
+from tabdet.estimators.supervised import Supervised, known_cells, listed_numbers
 from tabdet.exact import rng
 from tabdet.learning import distributions
 from tabdet.learning.fitted import Inputs
 from tabdet.learning.uncertainty import CRPS_LEVELS, Uncertainty, mean_crps
+from tabdet.objectives import gaps
 from tabdet.settings import integer
 from tabdet.table.keys import row_keys
 from tabdet.table.table import Table
@@ -38,8 +40,15 @@ class Regressor(RegressorMixin, Supervised):
         return tuple(each.numpy() for each in self._moments(X, offset))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
-        """R squared, or its mean over several targets."""
-        return r2_score(y, self.predict(X, offset=offset), sample_weight=sample_weight)
+        """R squared, or its mean over several targets, each on the rows that have it."""
+        predictions = self.predict(X, offset=offset)
+        if self._target.n_outputs == 1:
+            return r2_score(y, predictions, sample_weight=sample_weight)
+        _, y, weight, keep = self._truth(y, sample_weight, len(predictions))
+        return fmean(
+            r2_score(y[rows, at], predictions[keep][rows, at], sample_weight=weight[rows])
+            for at, rows in known_cells(y)
+        )
 
     def predict_quantiles(
         self, X: Any, levels: Sequence[float], *, offset: Any = None
@@ -78,6 +87,7 @@ class Regressor(RegressorMixin, Supervised):
     def calibrate(self, X: Any, y: Any, *, offset: Any = None) -> Self:
         """Take quantiles from rows that played no part in the fit, which makes intervals
         split-conformal. This changes the fingerprint, but no prediction."""
+        self._result.check_spread_is_wanted()
         fitted, table = self._result, self._read(X, y, None, offset)
         empty = Uncertainty(Forest("log"), fitted.target.n_outputs)
         uncertainty = copy.deepcopy(fitted.uncertainty or empty)
@@ -132,7 +142,6 @@ class Regressor(RegressorMixin, Supervised):
 
     def _log_likelihoods(self, names: Sequence[str], table: Table) -> dict[str, float]:
         moments = self._result.moments(table, runtime_of(self))
-        rows = {name: distributions.log_likelihoods(name, *moments, table.target) for name in names}
-        return {
-            name: float(np.average(own.mean(1), weights=table.weight)) for name, own in rows.items()
-        }
+        y = gaps.filled(table.target)
+        cells = {name: distributions.log_likelihoods(name, *moments, y) for name in names}
+        return {name: gaps.mean(np.asarray(own), table) for name, own in cells.items()}

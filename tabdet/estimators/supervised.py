@@ -11,6 +11,7 @@ from torch import Tensor
 from tabdet.estimators.base import TableEstimator, runtime_of
 from tabdet.learning.fitted import Inputs
 from tabdet.settings import number
+from tabdet.table.rows import read_weights
 from tabdet.table.table import Rows, Table
 from tabdet.table.target import Target
 
@@ -29,6 +30,26 @@ class Supervised(TableEstimator):
     def _predict(self, X: Any, offset: Any) -> Tensor:
         """(rows, targets or classes)."""
         return self._result.predictions(self._inputs(X, offset), runtime_of(self))
+
+    def _truth(
+        self, y: Any, sample_weight: Any, n_rows: int
+    ) -> tuple[Target, np.ndarray, np.ndarray, np.ndarray]:
+        """For `score`: y's own target, the encoded y and the weights of the rows that count, and a
+        mask of those rows."""
+        weight = read_weights(sample_weight, n_rows)
+        weight = np.ones(n_rows) if weight is None else weight
+        keep, n_wanted = weight > 0, self._target.n_columns
+        target, encoded = Target.infer(y, self._target.task, n_rows, keep, scores=True)
+        if target.n_columns != n_wanted:
+            raise ValueError(
+                f"y has {target.n_columns} target(s), but the training data had {n_wanted}."
+            )
+        return target, encoded, weight[keep], keep
+
+
+def known_cells(y: np.ndarray) -> list[tuple[int, np.ndarray]]:
+    """Each column of encoded y that has any value, with a mask of the rows that have one."""
+    return [(at, rows) for at, rows in enumerate(~np.isnan(y.T)) if rows.any()]
 
 
 def listed_numbers(name: str, given: Any, interval: str) -> Tensor:

@@ -37,13 +37,15 @@ def names(fitted: Fitted) -> list[str]:
 
 def answers(fitted: Fitted, rows: Inputs, coverage: float) -> list[Any]:
     """In the order of `names`, for traced rows or real ones. Several tasks' probabilities are a
-    list. A label is its index in `labels`."""
+    list, unless they are 0/1 labels. A label is its index in `labels`."""
     # That warning reads the rows' values.
     fitted, target, on = replace(fitted, warned_of={"forecasts"}), fitted.target, Runtime(None, 1)
     if target.has_classes:
         sizes = [task.n_outputs for task in target.each_task]
         by_task = fitted.predictions(rows, on).split(sizes, 1)
         best = [own.argmax(1) + sum(sizes[:at]) for at, own in enumerate(by_task)]
+        if target.is_multilabel:
+            return [torch.stack(best, 1), torch.stack([own[:, 1] for own in by_task], 1)]
         return [torch.stack(best, 1), list(by_task)] if target.tasks else [best[0], by_task[0]]
     if fitted.baseline is not None:
         risks = fitted.predictions(rows, on)

@@ -23,7 +23,7 @@ from tabdet.table.coded import Coded
 from tabdet.table.columns import Frame
 from tabdet.table.schema import Schema
 from tabdet.table.table import Rows
-from tabdet.table.target import CLASSIFICATION, MULTITASK, OF_NUMBERS, REGRESSION
+from tabdet.table.target import CLASSIFICATION, MULTITASK, OF_NUMBERS, REGRESSION, SURVIVAL
 
 _MOST_CLASSES_TO_INFER = 20
 _CODE = re.compile(r"0\d\d|9\d{15}|\d{17}")  # A float would drop its first or last digits.
@@ -229,7 +229,7 @@ def new_readers(file: TableFile, features: list[int], listed: dict[str, Any]) ->
 def labelled(
     file: TableFile, readers: Readers, options: DataOptions, large: tiles.Tiles | None = None
 ) -> tuple[Arrays, np.ndarray]:
-    """The rows with a weight and a target, and a mask of them."""
+    """The rows with a weight and a target, and a mask of them. Of several targets, one will do."""
     if large is None:
         arrays, n_rows, first_row = _read_whole(file, readers), file.n_rows, 0
     else:
@@ -239,12 +239,15 @@ def labelled(
     counts = np.ones(n_rows, bool)
     counts &= next(iter(arrays["weight"].values()), 1) != 0
     for role in ("weight", "offset", "groups", "y"):
-        for name, own in arrays.get(role, {}).items():
-            gaps = _gaps(own) & counts
+        by_name = {f"Column {name!r}": _gaps(own) for name, own in arrays.get(role, {}).items()}
+        if role == "y" and len(by_name) > 1 and options.task != SURVIVAL:
+            by_name = {f"One of {show(list(arrays[role]))}": np.all(list(by_name.values()), 0)}
+        for name, is_missing in by_name.items():
+            gaps = is_missing & counts
             if gaps.any() and not (role == "y" and options.drop_unlabelled):
                 hint = " See --data.drop_unlabelled and --data.not_missing." * (role == "y")
                 raise ValueError(
-                    f"Column {name!r} needs a value, but has none in {gaps.sum()} row(s) of "
+                    f"{name} needs a value, but has none in {gaps.sum()} row(s) of "
                     f"{file.label}, first in data row {first_row + gaps.argmax() + 1}.{hint}"
                 )
             counts &= ~gaps
@@ -268,7 +271,7 @@ def _gaps(cells: Any) -> np.ndarray:
 
 def _task(choice: str, targets: dict[str, np.ndarray]) -> str | None:
     if choice == "auto" and targets and all(own.dtype != object for own in targets.values()):
-        distinct = map(np.unique, targets.values())
+        distinct = (np.unique(own[own == own]) for own in targets.values())
         are_classes = all(len(v) <= _MOST_CLASSES_TO_INFER and not (v % 1).any() for v in distinct)
         choice = CLASSIFICATION if are_classes else REGRESSION
     kind = choice if choice in OF_NUMBERS else CLASSIFICATION if len(targets) == 1 else MULTITASK
@@ -281,7 +284,7 @@ def _labels(texts: Any, kind: str, form: CellFormat, task: str, is_typed: bool) 
         texts = texts.compacted()
         labels, label_texts = _labels(texts.cells, kind, form, task, is_typed)
         return Coded(labels, texts.codes), label_texts
-    distinct = sorted(set(texts))
+    distinct = sorted(set(texts) - {None})
     numbers = [text for text in distinct if form.look(text) == "number"]
     if task == "auto" and len(numbers) > _MOST_CLASSES_TO_INFER:
         raise ValueError(f"A target is text with many numbers ({show(numbers)}). Pass --data.task.")

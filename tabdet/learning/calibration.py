@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 import torch
 from torch import Tensor
 
 from tabdet.exact import sums
+from tabdet.objectives import gaps
 from tabdet.objectives.scale import root_mean_square
 from tabdet.resizable import ResizableModule
 
@@ -31,23 +34,15 @@ class Calibration(ResizableModule):
             self.register_buffer(name, torch.empty(0, dtype=torch.float64))
 
     def learn(self, residuals: Tensor, weight: Tensor) -> None:
-        """`residuals` is (rows, targets)."""
-        n_rows = len(weight)
-        weight = weight * (n_rows / sums.total(weight, 0).item())
-        weight = sums.on_grid(weight, 0, sums.sum_bits(n_rows))
-        weight, by_weight = weight.sort(stable=True)  # Equal residuals must not keep row order.
-        residuals = residuals[by_weight] + 0.0
-        ordered, order = residuals.T.sort(stable=True)
-        n_kept = min(n_rows, _MOST_KEPT)
-        kept = torch.arange(n_kept) * (n_rows - 1) // max(1, n_kept - 1)
-        self.residuals = ordered[:, kept].contiguous()
-        self.ranks = weight[order].cumsum(1)[:, kept].contiguous()
-        self.own_weights = weight[order][:, kept].contiguous()
-        self.root_mean_square = root_mean_square(residuals, weight)
+        """`residuals` is (rows, targets), with NaN for gaps. Each target needs a value."""
+        n_kept = min(len(weight), _MOST_KEPT)
+        learnt = gaps.by_target(partial(_in_order, n_kept), residuals, weight)
+        self.residuals, self.ranks, self.own_weights, self.root_mean_square = learnt
 
     @property
     def n_rows(self) -> int:
-        return round(self.ranks[0, -1].item())
+        """Of the target that has fewest."""
+        return round(self.ranks[:, -1].amin().item())
 
     def supports(self, level: float) -> bool:
         """Whether there are enough residuals for this level's guarantee."""
@@ -64,3 +59,16 @@ class Calibration(ResizableModule):
         lower = torch.searchsorted(first_ranks, wanted + _SLACK, right=True) - 1
         chosen = upper if is_upper else torch.where(levels < 0.5, lower.minimum(upper), upper)
         return self.residuals.gather(1, chosen.clamp(0, self.residuals.shape[1] - 1))
+
+
+def _in_order(n_kept: int, residuals: Tensor, weight: Tensor) -> tuple[Tensor, ...]:
+    """The buffers of a `Calibration`. With fewer rows than `n_kept`, some stand twice."""
+    n_rows = len(weight)
+    weight = weight * (n_rows / sums.total(weight, 0).item())
+    weight = sums.on_grid(weight, 0, sums.sum_bits(n_rows))
+    weight, by_weight = weight.sort(stable=True)  # Equal residuals must not keep row order.
+    residuals = residuals[by_weight] + 0.0
+    ordered, order = residuals.T.sort(stable=True)
+    kept = torch.arange(n_kept) * (n_rows - 1) // max(1, n_kept - 1)
+    parts = ordered, weight[order].cumsum(1), weight[order]
+    return *(each[:, kept].contiguous() for each in parts), root_mean_square(residuals, weight)

@@ -23,7 +23,7 @@ from tabdet.learning.member_noise import Pairs
 from tabdet.learning.platt import Scaling, Scored
 from tabdet.learning.prediction_sets import PredictionSets
 from tabdet.learning.prepare import Setup
-from tabdet.objectives import links
+from tabdet.objectives import gaps, links
 from tabdet.objectives.tasks import losses_and_class_weights, weigh_classes
 from tabdet.parallel import workers
 from tabdet.settings import seed_of
@@ -41,18 +41,24 @@ def on_held_out_rows(setup: Setup, learner: EnsembleLearner, fitted: Fitted) -> 
         return fitted
     table, (first, second) = held_out.table_of(data), held_out.by_row(learner, problem.unscaled)
     size = min(_MOST_ROWS, _MOST_CELLS // target.n_outputs)
-    rows = table.sample(rng.stream(seed_of(setup.settings), "sets"), size, ~first[:, 0].isnan())
+    source = rng.stream(seed_of(setup.settings), "sets")
+    rows, labels = gaps.sample(table, source, size, ~first[:, 0].isnan())
     offset = torch.zeros_like(first) if table.offset is None else table.offset
-    parts = first - offset, second - offset, offset, table.target, table.weight
-    first, second, *others = (workers.concatenate(part[rows]) for part in parts)
-    has_two, scalings, true = ~second[:, 0].isnan(), [], []
+    parts = [each[rows] for each in (first - offset, second - offset, offset)]
+    first, second, *others = map(workers.concatenate, (*parts, labels, table.weight[rows]))
+    scalings, true = [], []
     losses, class_weights = losses_and_class_weights(learner.settings, len(target.each_task))
     repeats_training = setup.origin["eval_sets"][-1:] == [setup.origin["data"]]
     agains = _by_task(target, second, *others)
     for at, task in enumerate(_by_task(target, first, *others)):
+        if not len(task.weight):
+            scalings.append(Scaling.by(1.0, task))
+            true.append(task.weight)
+            continue
         # The probabilities are to follow any class_weight, while sets cover rows as they come.
         weight = task.weight * _class_weights(class_weights[at], setup, at)[task.labels[0].long()]
         task, again = task._replace(weight=weight), agains[at]._replace(weight=weight)
+        has_two = ~again.raw[0].isnan()
         pairs = Pairs(task.take(has_two), again.take(has_two), data.n_members)
         scaling = Scaling.by(1.0, task)
         if not repeats_training:
@@ -65,11 +71,13 @@ def on_held_out_rows(setup: Setup, learner: EnsembleLearner, fitted: Fitted) -> 
         scalings.append(scaling)
         true.append(pairs.denoised(task.of_true_class(scaling), scaling))
     fitted = _with_scalings(fitted, learner, scalings)
+    of_true_classes = _by_row(true, others[1])
     if not data.eval_sets:  # With one, these are the finished model's already.
         inputs = Inputs(data.inputs[rows], None if table.offset is None else offset[rows])
-        true += workers.concatenate(_of_true_classes(fitted, inputs, table.target[rows])).unbind(1)
+        finished = workers.concatenate(_of_true_classes(fitted, inputs, labels))
+        of_true_classes = torch.cat([of_true_classes, finished], 1)
     with workers.joined(None):  # Every worker has gathered all of these rows.
-        return replace(fitted, sets=PredictionSets().learn(torch.stack(true, 1), others[-1]))
+        return replace(fitted, sets=PredictionSets().learn(of_true_classes, others[-1]))
 
 
 def _class_weights(choice: Any, setup: Setup, at: int) -> Tensor:
@@ -103,7 +111,8 @@ def _of_true_classes(fitted: Fitted, rows: Inputs, labels: Tensor) -> Tensor:
     shares = zip(
         fitted.predictions(rows, Runtime()).split(sizes, 1), labels.split(1, 1), strict=True
     )
-    return torch.cat([p.gather(1, own.long()) for p, own in shares], 1)
+    true = torch.cat([p.gather(1, own.nan_to_num().long()) for p, own in shares], 1)
+    return torch.where(labels == labels, true, torch.nan)
 
 
 def on_fresh_rows(fitted: Fitted, table: Table, on: Runtime) -> Fitted:
@@ -121,8 +130,9 @@ def on_fresh_rows(fitted: Fitted, table: Table, on: Runtime) -> Fitted:
     scalings = [platt.choose(task, may_shift=True) for task in tasks]
     _rescale(module, scalings)
     fold = rng.draw(rng.stream(0, "calibration"), table.originals) % _N_FOLDS
-    true = [_cross_fitted(*both, fold) for both in zip(tasks, scalings, strict=True)]
-    sets = PredictionSets(is_conformal=True).learn(torch.stack(true, 1), table.weight)
+    folds = [fold[known] for known in ~table.target.T.isnan()]
+    true = _by_row(list(map(_cross_fitted, tasks, scalings, folds)), table.target)
+    sets = PredictionSets(is_conformal=True).learn(true, table.weight)
     return replace(fitted, sets=sets)
 
 
@@ -142,10 +152,17 @@ def _cross_fitted(task: Scored, scaling: Scaling, fold: Tensor) -> Tensor:
 def _by_task(
     target: Target, raw: Tensor, offset: Tensor, labels: Tensor, weight: Tensor
 ) -> list[Scored]:
-    """The tensors have a row for each row."""
+    """The tensors have a row for each row. A task gets those where it has a label."""
     sizes = [task.n_scores for task in target.each_task]
     parts = zip(raw.T.split(sizes), offset.T.split(sizes), labels.T.split(1), strict=True)
-    return [Scored(*own, weight) for own in parts]
+    return [Scored(*own, weight).take(~own[2][0].isnan()) for own in parts]
+
+
+def _by_row(by_task: list[Tensor], labels: Tensor) -> Tensor:
+    """(rows, tasks), from a value for each of a task's labels. Gaps stay NaN."""
+    found = labels.T.clone(memory_format=torch.contiguous_format)
+    found[found == found] = torch.cat(by_task)
+    return found.T
 
 
 def _rescale(module: Any, scalings: Sequence[Scaling]) -> None:

@@ -21,7 +21,7 @@ _MOST_TERMS, _ROWS_PER_CHUNK = 320, 2**14
 
 
 def are_counts(y: Tensor) -> bool:
-    return bool((y == y.round()).all())
+    return bool(((y == y.round()) | y.isnan()).all())
 
 
 def learn(y: Tensor, means: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from tabdet.exact import rng
+from tabdet.objectives import gaps
 from tabdet.objectives.base import Objective
 from tabdet.objectives.metrics import Metric, Score
 from tabdet.objectives.problem import Problem
@@ -258,7 +259,8 @@ def for_members(
     def watch(table: Table, rows: Tensor, start: int = 0) -> Watched:
         truth, rows = Truth.of(table, rows, device), rows + start
         y, rows = problem.y[:, rows].contiguous().to(device), rows.to(device)
-        score, total = cache(lambda metric: metric.on(truth)), scalar_total_over_rows(truth.weight)
+        score = cache(lambda metric: metric.on(truth))
+        total = scalar_total_over_rows(gaps.weight_of_cells(truth.y, truth.weight))
         return Watched(rows, y, score, truth.weight, total, problem.objective.on(rows))
 
     shared, start = {}, len(data.table)

@@ -22,7 +22,7 @@ from tabdet.files.file_rows import inputs_for, is_path
 from tabdet.learning.baseline import Baseline
 from tabdet.learning.prediction_sets import PredictionSets
 from tabdet.learning.uncertainty import Uncertainty
-from tabdet.objectives import links, losses, metrics
+from tabdet.objectives import gaps, links, losses, metrics
 from tabdet.objectives.truth import Truth
 from tabdet.parallel import threads
 from tabdet.table.columns import as_table, count_rows
@@ -34,8 +34,13 @@ from tabdet.table.target import Target
 
 _WELL_BEYOND = 0.03  # of the span of the training dates
 _NO_ROWS_HELD_OUT = (
-    "This model held out no rows, so it cannot know how far off it is. Call calibrate(X, y) with "
-    "fresh rows, or fit with an eval_set or a validation_fraction and at least 30 rows."
+    "This model held out no rows of some target, so it cannot know how far off it is. Call "
+    "calibrate(X, y) with fresh rows, or fit with an eval_set or a validation_fraction and at "
+    "least 30 rows."
+)
+_WITHOUT_SPREAD = (
+    "This model was fitted with spread=False, so it has no intervals, quantiles or distribution, "
+    "and none can be calibrated."
 )
 _FROM_FIRST_RELEASE = (
     "A model from tabdet 0.1 has no prediction sets yet. Call calibrate(X, y) with fresh rows."
@@ -104,9 +109,14 @@ class Fitted:
     @property
     def spread(self) -> Uncertainty:
         """`uncertainty`, or an error that says why there is none."""
+        self.check_spread_is_wanted()
         if self.uncertainty is None:
             raise ValueError(_NO_ROWS_HELD_OUT)
         return self.uncertainty
+
+    def check_spread_is_wanted(self) -> None:
+        if not self.settings.get("spread", True):
+            raise ValueError(_WITHOUT_SPREAD)
 
     @property
     def prediction_sets(self) -> PredictionSets:
@@ -158,10 +168,12 @@ class Fitted:
         """(rows, targets or classes)."""
         return self.from_raw(self.apply(nn.Module.__call__, rows.values, on), rows.offset, on)
 
+    def raw_scores(self, rows: Inputs, on: Runtime) -> Tensor:
+        """(rows, raw scores), with any offset."""
+        return _with_offset(self.apply(nn.Module.__call__, rows.values, on), rows.offset)
+
     def from_raw(self, raw: Tensor, offset: Tensor | None, on: Runtime) -> Tensor:
-        if offset is not None:
-            links.check_offset(offset, raw.shape[1])
-            raw = raw + offset
+        raw = _with_offset(raw, offset)
         with threads.limited_to(on.n_threads):
             return links.predictions(raw.T, self.target, self.link).T.contiguous()
 
@@ -188,7 +200,7 @@ class Fitted:
 
     def usual_scores(self, table: Table, predictions: Tensor) -> dict[str, float]:
         """The loss's own metrics. AUC is left out if the rows have one class."""
-        is_varied = bool((table.target.amax(0) > table.target.amin(0)).all())
+        is_varied = bool(torch.gt(*gaps.ends(table.target)).all())
         names, truth = losses.entry(self.settings.get("loss"), self.target).metrics, Truth.of(table)
         usual = metrics.usual(self.target, names, SimpleNamespace(**self.settings))
         return {m.name: m.on(truth)(predictions.T) for m in usual if m.name != "auc" or is_varied}
@@ -229,3 +241,10 @@ class Fitted:
                     stacklevel=5,
                 )
                 return
+
+
+def _with_offset(raw: Tensor, offset: Tensor | None) -> Tensor:
+    if offset is None:
+        return raw
+    links.check_offset(offset, raw.shape[1])
+    return raw + offset

@@ -29,7 +29,11 @@ class PredictionSets(ResizableModule):
         self.register_buffer("is_conformal", torch.tensor(is_conformal))
 
     def learn(self, of_true_class: Tensor, weight: Tensor) -> PredictionSets:
-        """From probabilities (rows, tasks), beside which may stand the finished model's."""
+        """From probabilities (rows, tasks), beside which may stand the finished model's.
+
+        A gap is NaN. Nothing is known of a task that has only gaps, so its sets hold all classes.
+        """
+        of_true_class = torch.where(of_true_class.isnan().all(0), 0.0, of_true_class)
         self.calibration.learn(-of_true_class, weight)  # 1 - p would round small ones.
         return self
 

@@ -12,6 +12,7 @@ from tabdet.exact.elementary import exp, log
 from tabdet.exact.primitives import maximum
 from tabdet.learning import count_quantiles
 from tabdet.learning.calibration import Calibration
+from tabdet.objectives import gaps
 from tabdet.resizable import ResizableModule
 from tabdet.settings import number
 from tabdet.table.matrix import Matrix, Values, beside
@@ -101,4 +102,4 @@ def mean_crps(quantiles: np.ndarray, table: Table) -> float:
     """From the table's quantiles (rows, targets, levels) at `CRPS_LEVELS`."""
     misses = table.target.numpy()[..., None] - np.ascontiguousarray(quantiles)
     losses = 2 * misses * (CRPS_LEVELS - (misses < 0))
-    return float(np.average(losses.reshape(len(table), -1).mean(1), weights=table.weight))
+    return gaps.mean(losses.mean(2), table)

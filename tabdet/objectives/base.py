@@ -14,7 +14,7 @@ from torch import Tensor
 
 from tabdet.cuda import elementwise
 from tabdet.exact.compiler import formula, kernel, use_kernels
-from tabdet.exact.primitives import Values, from_bits, to_bits
+from tabdet.exact.primitives import Values, from_bits, to_bits, where
 from tabdet.parallel import threads
 from tabdet.parallel.row_sums import total_over_rows
 
@@ -92,7 +92,8 @@ class Objective(ABC):
 class Pointwise(Objective):
     """A loss that adds up over outputs, given by two static methods of (raw, y, shape, size).
 
-    Each is compiled as a `formula`. `size` may differ by output and by round.
+    Each is compiled as a `formula`. `size` may differ by output and by round. A y of NaN is a
+    gap, whose loss and derivatives are 0.
     """
 
     loss: Callable[..., Values]
@@ -104,13 +105,15 @@ class Pointwise(Objective):
         cls._kernels = _compile(cls)
 
     @classmethod
-    def _weighted_loss(cls, weight: Values, *terms: Values) -> Values:
-        return cls.loss(*terms) * weight
+    def _weighted_loss(cls, weight: Values, raw: Values, y: Values, *terms: Values) -> Values:
+        return where_known(y, cls.loss(raw, y, *terms) * weight)
 
     @classmethod
-    def _weighted_derivatives(cls, weight: Values, *terms: Values) -> Derivatives:
-        gradient, hessian = cls.derivatives(*terms)
-        return gradient * weight, hessian * weight
+    def _weighted_derivatives(
+        cls, weight: Values, raw: Values, y: Values, *terms: Values
+    ) -> Derivatives:
+        gradient, hessian = cls.derivatives(raw, y, *terms)
+        return where_known(y, gradient * weight), where_known(y, hessian * weight)
 
     def sizes(self, raw: Tensor, y: Tensor, weight: Tensor | None) -> Tensor:
         """(outputs,), or (members, outputs). `weight` is None when only the loss is wanted."""
@@ -136,6 +139,11 @@ class Pointwise(Objective):
     def fill_for_members(self, raw: Tensor, y: Tensor, weight: Tensor, out: Tensor) -> None:
         inputs = weight, raw, y, self.shape, self.sizes(raw, y, weight)[..., None]
         elementwise.fill(self._weighted_derivatives, out.unbind(1), *inputs)
+
+
+@formula
+def where_known(y: Values, value: Values) -> Values:
+    return where(y == y, value, 0.0)
 
 
 @cache
@@ -166,16 +174,18 @@ def _compile(objective: type[Pointwise]) -> tuple[Any, Any]:
         for k in range(len(raw)):
             size = sizes[k]
             for row in range(np.uint64(start), np.uint64(stop)):
-                out[row] += loss(raw[k, row], y[k, row], shape, size) * weight[row]
+                own = y[k, row]
+                out[row] += where_known(own, loss(raw[k, row], own, shape, size) * weight[row])
 
     def fill_derivatives(shape: float, arrays: Arrays, start: int, stop: int) -> None:
         raw, y, weight, sizes, out = arrays
         for k in range(len(raw)):
             size = sizes[k]
             for row in range(np.uint64(start), np.uint64(stop)):
-                gradient, hessian = derivatives(raw[k, row], y[k, row], shape, size)
-                out[0, k, row] = gradient * weight[row]
-                out[1, k, row] = hessian * weight[row]
+                own = y[k, row]
+                gradient, hessian = derivatives(raw[k, row], own, shape, size)
+                out[0, k, row] = where_known(own, gradient * weight[row])
+                out[1, k, row] = where_known(own, hessian * weight[row])
 
     for function in (add_losses, fill_derivatives):  # Each loss needs cache files of its own.
         function.__module__ = objective.__module__

@@ -1,4 +1,4 @@
-"""Log loss. The target is one row of class indices."""
+"""Log loss. A target is a row of class indices."""
 
 from __future__ import annotations
 
@@ -12,9 +12,11 @@ from tabdet.exact.elementary import ROUNDER, exp, log, sigmoid, softplus
 from tabdet.exact.primitives import Values, indicator, maximum
 from tabdet.exact.sums import snap
 from tabdet.objectives.base import Arrays, Derivatives, Objective, Pointwise, run_over_rows
+from tabdet.parallel import workers
 from tabdet.parallel.row_sums import mean_over_rows, scalar_total_over_rows
 
 FEW_CLASSES, MAX_CLASSES = 3, 2**10
+LEAST_SHARE = 1e-12  # of the commonest class's weight, for a class without rows
 # Odds against the top class are at most 1, so on this grid their sum is exact.
 _ODDS_GRID = ROUNDER / 2**42
 _LOWEST_LOG_ODDS = -80.0  # keeps the odds normal in float32
@@ -31,9 +33,16 @@ def log_loss(n_classes: int) -> Objective:
 
 
 class BinaryLogLoss(Pointwise):
-    """One raw score: the log odds of the second class."""
+    """One raw score for each target: the log odds of its second class."""
 
     max_step = 10.0
+
+    def __init__(self, n_targets: int = 1) -> None:
+        self._n_targets = n_targets
+
+    @property
+    def typical_loss(self) -> float:
+        return float(self._n_targets)
 
     @staticmethod
     def loss(raw: Values, y: Values, shape: float, size: Values) -> Values:
@@ -45,9 +54,17 @@ class BinaryLogLoss(Pointwise):
         return p - y, p * (1.0 - p)
 
     def start(self, y: Tensor, weight: Tensor, offset: Tensor | None = None) -> Tensor:
+        """A constant label has no best score, so it starts as if half a row had the other class."""
         if offset is None:
-            return log_priors(y, weight, 2).diff()
-        return super().start(y, weight, offset)
+            found = torch.cat([log_priors(own, weight, 2).diff() for own in y.split(1)])
+        else:
+            found = super().start(y, weight, offset)
+        counts = workers.total(torch.stack([((y == k) & (weight > 0)).sum(1) for k in (0, 1)]))
+        if counts.all():
+            return found
+        odds = log((counts[1].double() + 0.5) / (counts[0].double() + 0.5))
+        odds = odds if offset is None else odds - mean_over_rows(offset.T, weight)
+        return torch.where(counts.all(0), found, odds)
 
 
 class MulticlassLogLoss(Objective):
@@ -104,7 +121,7 @@ def probabilities(raw: Tensor, n_classes: int) -> Tensor:
 def log_priors(y: Tensor, weight: Tensor, n_classes: int) -> Tensor:
     totals = [scalar_total_over_rows(weight * (y[0] == k)) for k in range(n_classes)]
     largest = max(totals) or 1.0
-    return y.new_tensor([log(max(total / largest, 1e-12)) for total in totals])
+    return y.new_tensor([log(max(total / largest, LEAST_SHARE)) for total in totals])
 
 
 @formula

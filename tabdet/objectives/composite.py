@@ -22,11 +22,19 @@ class Part(NamedTuple):
 class Composite(Objective):
     """The sum of the parts' losses."""
 
-    def __init__(self, parts: Sequence[Part]) -> None:
-        self._parts = parts
+    def __init__(self, parts: Sequence[Part], typical_loss: float = 1.0) -> None:
+        self._parts, self._typical_loss = parts, typical_loss
+        self.max_step = min((part.objective.max_step for part in parts), default=self.max_step)
+        if any(part.objective.leaf_rule != "newton" for part in parts):
+            self.leaf_rule = "backtracking"  # This suits any loss.
+
+    @property
+    def typical_loss(self) -> float:
+        return self._typical_loss
 
     def on(self, rows: Tensor) -> Composite:
-        return Composite([part._replace(objective=part.objective.on(rows)) for part in self._parts])
+        parts = [part._replace(objective=part.objective.on(rows)) for part in self._parts]
+        return Composite(parts, self._typical_loss)
 
     def start(self, y: Tensor, weight: Tensor, offset: Tensor | None = None) -> Tensor:
         parts = self._by_part(offset, y, weight)

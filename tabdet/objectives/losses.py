@@ -11,7 +11,7 @@ from torch import Tensor
 
 from tabdet.exact import rng
 from tabdet.exact.elementary import exp, log
-from tabdet.objectives import regression
+from tabdet.objectives import gaps, regression
 from tabdet.objectives.base import Objective
 from tabdet.objectives.classification import log_loss
 from tabdet.objectives.cox import Cox
@@ -90,11 +90,13 @@ def _log_linked(objective: Callable[[float], Objective], power: float | None = N
 
     def build(settings: Any, target: Target, data: Data, kept: Scale | None) -> Built:
         own = power or float(settings.tweedie_power)
-        y, mean = data.joined("target"), Scale.of(data.table.target, data.table.weight).center
+        y, table = data.joined("target"), data.table
+        mean, _ = gaps.by_target(Scale.of, table.target, table.weight)
         if (y <= 0).any() if own == 2 else (y < 0).any() or (mean <= 0).any():
             rule = "positive" if own == 2 else "at least 0, and not all 0"
+            least = y[y == y].amin().item()
             raise ValueError(
-                f"loss={settings.loss!r} needs y to be {rule}, but its least is {y.amin().item()}."
+                f"loss={settings.loss!r} needs y to be {rule}, but its least is {least}."
             )
         scale = kept or Scale(log(mean), torch.ones_like(mean))
         unit = 2 * fsum(exp(scale.center * (2 - own)).tolist()) / len(mean) / len(mean)
@@ -136,13 +138,13 @@ def _without_offset(table: Table) -> Tensor:
 
 def _standard_scale(table: Table, kept: Scale | None, is_robust: bool) -> Scale:
     y = _without_offset(table)
-    center, unit = kept or Scale.of(y, table.weight)
+    center, unit = kept or gaps.by_target(Scale.of, y, table.weight)
     if is_robust and kept is None:  # Outliers must not set a robust loss's scale.
         median, deviation = quantiles.median_and_deviation(table, y, 0)
         center, unit = median.where(deviation > 0, center), deviation.where(deviation > 0, unit)
     if table.offset is not None:  # A unit of 0 would erase the offset from raw scores.
         unit = torch.where(unit > 0, unit, 1.0)
-    if kept is not None and ((unit == 0) & (y != center)).any():
+    if kept is not None and ((unit == 0) & (y != center) & (y == y)).any():
         raise ValueError("warm_start cannot continue a model whose target was constant.")
     return Scale(center, unit)
 

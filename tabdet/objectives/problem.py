@@ -10,11 +10,10 @@ import torch
 from torch import Tensor, nn
 
 from tabdet.exact.primitives import clamp
-from tabdet.objectives import links
+from tabdet.objectives import gaps, links
 from tabdet.objectives.base import Objective
 from tabdet.objectives.metrics import Metric
 from tabdet.objectives.scale import Scale
-from tabdet.parallel import workers
 from tabdet.table.folds import Fold
 from tabdet.table.matrix import Values
 from tabdet.table.table import Table
@@ -150,6 +149,5 @@ class Problem:
         table, far = self.data.table, 0.0
         if self.link == "identity" and self.target and self.target.is_regression:
             y = table.target if table.offset is None else table.target - table.offset
-            ends = torch.stack([workers.highest(y), -workers.highest(-y)])
-            far = (self.scale.standardise(ends) - self.start).abs().amax().item()
+            far = (self.scale.standardise(gaps.ends(y)) - self.start).abs().amax().item()
         return clamp(far, _LEAST_REACH, _MOST_REACH)

@@ -8,7 +8,8 @@ from tabdet.exact.compiler import formula
 from tabdet.exact.elementary import exp, log
 from tabdet.exact.primitives import Values, absolute, clamp, indicator, maximum
 from tabdet.exact.transfers import sent
-from tabdet.objectives.base import Derivatives, Pointwise
+from tabdet.objectives import gaps
+from tabdet.objectives.base import Derivatives, Pointwise, where_known
 from tabdet.parallel.row_sums import mean_over_rows, typical_size
 
 
@@ -24,7 +25,7 @@ class SquaredError(Pointwise):
         return raw - y, 1.0
 
     def start(self, y: Tensor, weight: Tensor, offset: Tensor | None = None) -> Tensor:
-        return mean_over_rows((y if offset is None else y - offset).T, weight)
+        return gaps.by_target(mean_over_rows, (y if offset is None else y - offset).T, weight)
 
 
 class Pinball(Pointwise):
@@ -50,7 +51,7 @@ class Pinball(Pointwise):
         return slope * indicator(raw != y), absolute(slope) / (absolute(raw - y) + size)
 
     def slopes(self, raw: Tensor, y: Tensor, weight: Tensor) -> Tensor:
-        return (indicator(raw > y) - self.shape) * indicator(raw != y) * weight
+        return where_known(y, (indicator(raw > y) - self.shape) * indicator(raw != y) * weight)
 
     def sizes(self, raw: Tensor, y: Tensor, weight: Tensor | None) -> Tensor:
         if weight is None:

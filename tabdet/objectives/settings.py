@@ -9,7 +9,7 @@ from typing import Any
 from tabdet.objectives.losses import LOSSES
 from tabdet.objectives.metrics import CHOICE
 from tabdet.objectives.ndcg import DEFAULT_DEPTH
-from tabdet.settings import COLUMN, FUNCTION, Auto, Rule, integer, number, one_of, setting
+from tabdet.settings import BOOLEAN, COLUMN, FUNCTION, Auto, Rule, integer, number, one_of, setting
 
 _LOSS = Rule(  # It reads the registry at each check, to see later entries.
     lambda value: FUNCTION.or_one_of("auto", *LOSSES).accepts(value),
@@ -76,14 +76,21 @@ class RegressionLossSettings(LossSettings):
         number("(1, 2)"),
         'For loss="tweedie", the power of the mean that the variance follows.',
     )
+    spread: bool = setting(
+        True,
+        BOOLEAN,
+        "Whether to learn how far off predictions are, for intervals. Turn it off for a loss "
+        "whose y is not the quantity predicted.",
+    )
 
 
 @dataclass(kw_only=True, eq=False)
 class ClassificationLossSettings(LossSettings):
     class_weight: Any = setting(
         None,
-        _CLASS_WEIGHT,
-        'A factor on the weights of each class\'s rows. "balanced" gives all classes one total.',
+        _CLASS_WEIGHT.alone_or_listed(),
+        'A factor on the weights of each class\'s rows. "balanced" gives all classes one total. '
+        "A list has a choice for each column of y.",
     )
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from tabdet.objectives import links, losses, metrics, tasks
+from tabdet.objectives import gaps, links, losses, metrics, tasks
 from tabdet.objectives.base import Objective
 from tabdet.objectives.classification import log_loss
 from tabdet.objectives.custom import CustomLoss, couples_rows
@@ -25,11 +25,12 @@ def build(target: Any, data: Data, settings: Any, earlier: Any = None) -> tuple[
     settings = losses.resolve(settings, target, data.table)
     loss = losses.entry(settings.loss, target)
     if target.tasks:
-        problem = tasks.build_problem(target, data, settings, offset)
+        problem = tasks.build_problem(target, data, settings, offset, _start_weight(data))
     else:
         problem = _one_task(target, data, settings, loss, offset, earlier)
     deciding, reported = metrics.choose(settings, target)
-    problem = replace(problem, metric=deciding, reported=reported, has_spread=loss.has_spread)
+    has_spread = loss.has_spread and getattr(settings, "spread", True)
+    problem = replace(problem, metric=deciding, reported=reported, has_spread=has_spread)
     return replace(problem, usual=metrics.usual(target, loss.metrics, settings)), settings
 
 
@@ -97,6 +98,11 @@ def _custom(
 ) -> tuple[Objective, Scale, Tensor]:
     """Also gives the start. The function is given true raw scores, so the scale has no centre."""
     table, classifies, groups = data.table, target.is_classification, None
+    if gaps.are_in(data.joined("target")):
+        raise ValueError(
+            "y has missing values, which a regression loss that is a function cannot skip: it "
+            "takes all of a row's targets at once. Use a built-in loss, or a model for each target."
+        )
     if couples_rows(loss):
         groups = _whole_groups(data)
     scale = Scale.identity(n_outputs)

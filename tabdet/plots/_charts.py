@@ -12,6 +12,7 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from tabdet.plots._date_axis import label_dates, with_dates_read
 from tabdet.plots._style import BLUE, COLOURS, GREY, ORANGE, shortened
 from tabdet.table.columns import count_rows
+from tabdet.table.labels import of_both_flags
 
 
 def learning_curves(model: Any, score: str = "loss", *, ax: Axes | None = None) -> Axes:
@@ -121,8 +122,9 @@ def intervals(
     if y is not None:
         truth = _truth(model, X, y)[:, target]
         inside = (low <= truth) & (truth <= high)
-        for rows, colour, name in ((inside, "#333333", "inside"), (~inside, ORANGE, "outside")):
-            label = f"{name} ({rows.mean():.0%})"
+        outside = (truth < low) | (high < truth)
+        for rows, colour, name in ((inside, "#333333", "inside"), (outside, ORANGE, "outside")):
+            label = f"{name} ({rows[inside | outside].mean():.0%})"
             ax.scatter(x[rows], truth[rows], size, colour, linewidths=0, label=label, zorder=1.5)
     if x.dtype.kind == "M":
         label_dates(ax, getattr(getattr(along, "dtype", None), "tz", None))
@@ -141,17 +143,19 @@ def calibration(model: Any, X: Any, y: Any, *, offset: Any = None, ax: Axes | No
     Bars are two standard errors.
     """
     truth, fitted = _truth(model, X, y), model._target
+    known = list(enumerate(~np.isnan(truth.T)))
     if fitted.is_regression:
         levels = np.array([0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95])
         ends = model.predict_quantiles(X, [*(1 - levels) / 2, *(1 + levels) / 2], offset=offset)
         low, high = np.split(ends.reshape(*truth.shape, -1), 2, 2)
         inside = (low <= truth[..., None]) & (truth[..., None] <= high)
-        curves = [(levels, own.mean(0), len(truth)) for own in inside.swapaxes(0, 1)]
+        curves = [(levels, inside[rows, at].mean(0), rows.sum()) for at, rows in known]
         names = "coverage that was asked for", "share of targets inside the interval"
     else:
         probabilities = model.predict_proba(X, offset=offset)
         tasks = probabilities if fitted.tasks else [probabilities]
-        curves = list(map(_reliability, tasks, truth.T))
+        tasks = list(map(of_both_flags, probabilities.T)) if fitted.is_multilabel else tasks
+        curves = [_reliability(tasks[at][rows], truth[rows, at]) for at, rows in known]
         names = "predicted probability", "observed frequency"
     ax = _axes(ax, 4.4, 4.4)
     ax.plot([0, 1], [0, 1], color=GREY, linestyle=":", label="ideal")

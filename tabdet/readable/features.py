@@ -76,6 +76,9 @@ def output_names(target: Target) -> list[str]:
     """Of the raw scores. Two classes share one, which is the second's log odds."""
     if target.classes is not None:
         return [str(label) for label in target.classes[-target.n_scores :]]
+    if target.tasks and not target.is_multilabel:
+        by_task = enumerate(map(output_names, target.tasks))
+        return [f"target {at}: {name}" for at, names in by_task for name in names]
     if target.task in (RANKING, SURVIVAL):
         return ["score" if target.task == RANKING else "risk"]
     return ["target"] if target.flat else [f"target {at}" for at in range(target.n_scores)]

@@ -39,6 +39,22 @@ def distinct(parts: Sequence[np.ndarray]) -> np.ndarray:
     return _natural_array(list(by_text.values()), {label_type for label_type, _ in variants})
 
 
+def are_flags(classes: np.ndarray) -> bool:
+    """Whether there are none but 0 and 1, as numbers or bools."""
+    return all(cells.kind_of(label.__class__) == "number" and label in (0, 1) for label in classes)
+
+
+def flags_like(by_column: Sequence[np.ndarray]) -> np.ndarray:
+    """0 and 1, in a dtype that suits all of these classes."""
+    dtypes = [classes.dtype for classes in by_column if classes.dtype != object]
+    return np.array([0, 1], np.result_type(*dtypes or [np.dtype(np.int64)]))
+
+
+def of_both_flags(of_one: np.ndarray) -> np.ndarray:
+    """(rows, 2): the probabilities of 0 and of 1."""
+    return np.column_stack([1 - of_one, of_one])
+
+
 def by_task(classes: Any, probabilities: np.ndarray) -> Any:
     """Split the columns into a list, if `classes` is a list with the labels of each task."""
     if not isinstance(classes, list):

@@ -76,14 +76,15 @@ def last_runs(counts: np.ndarray, n_bins: int) -> np.ndarray:
 
 def median_and_deviation(table: Table, x: Tensor, seed: int) -> tuple[Tensor, Tensor]:
     """For x (rows, columns): the median, and the median distance from it among the rows that
-    are not at it, which is 0 only for a constant. Weights are ignored.
+    are not at it, which is 0 only for a constant. Weights and NaN are ignored.
 
     For heavy tails, the distance is raised to at least 1/32 of its 95th percentile.
     """
     own = x[table.sample(rng.stream(seed, "quantiles"), SAMPLE_ROWS)].T.numpy()
     medians, deviations = [], []
     for column in np.concatenate(workers.gather(own), axis=1):
-        medians.append(sorted_present(column)[len(column) // 2])
+        column = sorted_present(column)
+        medians.append(column[len(column) // 2] if len(column) else 0.0)
         distances = sorted_present(abs(column[column != medians[-1]] - medians[-1]))
         n = len(distances)
         middle, far = distances[[n // 2, n * 19 // 20]] if n else (0.0, 0.0)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 from sklearn.exceptions import DataConversionWarning
 
 from tabdet.parallel import workers
@@ -29,8 +30,8 @@ class Target:
     """The target of a fit.
 
     Encoded y is float64 and C-contiguous, with a column of values or of class indices for each
-    column of y; for survival, the time and the event. `n_rows` is the number of rows of X before
-    the bool mask `keep` drops any.
+    column of y; for survival, the time and the event. Of several targets, one that a row lacks is
+    NaN. `n_rows` is the number of rows of X before the bool mask `keep` drops any.
     """
 
     task: str  # One of TASKS.
@@ -38,6 +39,7 @@ class Target:
     n_outputs: int  # The number of classes, of regression targets, or of all tasks' classes; or 1.
     flat: bool  # Predictions are 1-D: for regression if y was, and else unless there are `tasks`.
     tasks: tuple[Target, ...] = ()  # For "multitask", a classification for each column of 2-D y.
+    is_multilabel: bool = False  # The tasks are flags, whose probabilities are given as one matrix.
 
     @property
     def is_regression(self) -> bool:
@@ -65,6 +67,16 @@ class Target:
         return self.tasks or (self,)
 
     @property
+    def classes_by_task(self) -> Any:
+        """`classes`, or a list of each task's."""
+        return [task.classes for task in self.tasks] or self.classes
+
+    @property
+    def has_only_flags(self) -> bool:
+        """Whether y is what scikit-learn calls an indicator matrix."""
+        return bool(self.tasks) and all(map(labels.are_flags, self.classes_by_task))
+
+    @property
     def n_scores(self) -> int:
         """Raw scores for a row. Two classes share one."""
         if self.tasks:
@@ -73,25 +85,37 @@ class Target:
 
     @classmethod
     def infer(
-        cls, y: Any, task: str, n_rows: int, keep: np.ndarray | None = None
+        cls, y: Any, task: str, n_rows: int, keep: np.ndarray | None = None, *, scores: bool = False
     ) -> tuple[Target, np.ndarray]:
-        """The target over all workers, and this worker's encoded y."""
+        """The target over all workers, and this worker's encoded y.
+
+        For "classification", several columns give a "multitask" target. If y only `scores` a
+        model, a column may be without any value.
+        """
         if task not in TASKS:
             raise ValueError(f"task must be one of {show(TASKS)}, got {task!r}.")
-        columns, flat = _read(y, task, n_rows, keep)
+        columns, flat = _read(y, task, n_rows, keep, scores)
         if task in _OUTCOMES:
             return cls(task, None, 1, True), _OUTCOMES[task](columns)
         if task == REGRESSION:
             return cls(task, None, len(columns), flat), _numbers(columns)
         tasks = tuple(map(cls._of_labels, columns))
-        n_classes = sum(each.n_outputs for each in tasks)
-        is_single = flat or task == CLASSIFICATION
-        target = tasks[0] if is_single else cls(task, None, n_classes, False, tasks)
+        is_single = flat or (task == CLASSIFICATION and len(tasks) == 1)
+        target = tasks[0] if is_single else cls._of_tasks(tasks)
+        if task == CLASSIFICATION and target.has_only_flags:  # A constant label has both too.
+            flags = cls(CLASSIFICATION, labels.flags_like(target.classes_by_task), 2, True)
+            target = cls._of_tasks((flags,) * len(tasks), is_multilabel=True)
         return target, target._encode_columns(columns)
 
     def encode(self, y: Any, n_rows: int, keep: np.ndarray | None = None) -> np.ndarray:
         """Encode the y of an evaluation set or of a warm start."""
         return self._encode_columns(_read(y, self.task, n_rows, keep)[0])
+
+    def probabilities(self, by_class: np.ndarray) -> Any:
+        """(rows, all tasks' classes), in the form of `predict_proba`."""
+        if self.is_multilabel:
+            return np.ascontiguousarray(by_class[:, 1::2])
+        return labels.by_task(self.classes_by_task, by_class)
 
     def class_texts(self) -> list[Any]:
         """The classes in a form that does not depend on their dtype; a list for each task."""
@@ -107,7 +131,13 @@ class Target:
     def from_json(cls, state: dict[str, Any]) -> Target:
         classes = None if state["classes"] is None else labels.from_json(state["classes"])
         tasks = tuple(map(cls.from_json, state["tasks"]))
-        return cls(state["task"], classes, state["n_outputs"], state["flat"], tasks)
+        is_multilabel = state.get("is_multilabel", False)
+        return cls(state["task"], classes, state["n_outputs"], state["flat"], tasks, is_multilabel)
+
+    @classmethod
+    def _of_tasks(cls, tasks: tuple[Target, ...], is_multilabel: bool = False) -> Target:
+        n_classes = sum(each.n_outputs for each in tasks)
+        return cls(MULTITASK, None, n_classes, False, tasks, is_multilabel)
 
     @classmethod
     def _of_labels(cls, column: Column) -> Target:
@@ -118,14 +148,14 @@ class Target:
         return cls(CLASSIFICATION, classes, len(classes), True)
 
     def _encode_columns(self, columns: list[Column]) -> np.ndarray:
-        if self.is_classification:
-            return self._indices(columns[0])
         if self.task in _OUTCOMES:
             return _OUTCOMES[self.task](columns)
         if len(columns) != self.n_columns:
             raise ValueError(
                 f"y has {len(columns)} target(s), but the training data had {self.n_columns}."
             )
+        if self.is_classification:
+            return self._indices(columns[0])
         if not self.tasks:
             return _numbers(columns)
         return np.hstack([task._indices(c) for task, c in zip(self.tasks, columns, strict=True)])
@@ -138,14 +168,17 @@ class Target:
                 f"{column.label} holds classes that the training data did not: {show(new)}. "
                 f"The known classes are {show(list(index), 10)}."
             )
-        return np.array([index[text] for text in texts], np.float64)[codes].reshape(-1, 1)
+        return column.spread(np.array([index[text] for text in texts], np.float64)[codes])[:, None]
 
 
-def _read(y: Any, task: str, n_rows: int, keep: np.ndarray | None) -> tuple[list[Column], bool]:
-    """The columns of y, none with a missing value, and whether y was 1-D."""
+def _read(
+    y: Any, task: str, n_rows: int, keep: np.ndarray | None, scores: bool = False
+) -> tuple[list[Column], bool]:
+    """The columns of y, and whether y was 1-D."""
     # The wording is scikit-learn's where its estimator checks look for it.
     if y is None:
         raise ValueError(f"A {task} model requires y to be passed, but the target y is None.")
+    y = y.toarray() if sparse.issparse(y) else y  # It is encoded densely, and keeps its dtype so.
     table = Columns(outcomes.without_fields(y) if task == SURVIVAL else y, "y")
     shape = table.shape
     flat = len(shape) == 1
@@ -153,25 +186,31 @@ def _read(y: Any, task: str, n_rows: int, keep: np.ndarray | None) -> tuple[list
         raise ValueError(f"y must have shape (rows,) or (rows, targets), got {shape}.")
     if shape[0] != n_rows:
         raise ValueError(f"X and y have inconsistent numbers of samples: {n_rows} and {shape[0]}.")
-    if task == CLASSIFICATION and not flat:
-        if shape[1] > 1:
-            raise ValueError(
-                f"y should be a 1d array of class labels, got shape {shape}. For several columns "
-                "of labels, use TabNetMultiTaskClassifier."
-            )
+    if task == CLASSIFICATION and shape[1:] == (1,):
         warnings.warn(
             "A column-vector y was passed when a 1d array was expected. Pass y with shape (rows,).",
             DataConversionWarning,
             stacklevel=3,
         )
     columns = [table.read(position, keep) for position in range(1 if flat else shape[1])]
-    for column in columns:
-        if column.n_missing:
-            raise ValueError(
-                f"Found {column.n_missing} missing value(s) (NaN or null) in {column.label}. "
-                "Every row needs a target: drop those rows or give them weight 0."
-            )
+    if task in _OUTCOMES or len(columns) == 1:
+        for column in columns:
+            _refuse_rows(column.n_missing, f"missing value(s) (NaN or null) in {column.label}")
+        return columns, flat
+    n_values = np.sum(workers.gather([len(column.values) for column in columns]), 0)
+    if not scores and not n_values.all():
+        raise ValueError(f"There is no value in {columns[n_values.argmin()].label}.")
+    is_bare = ~np.any([column.present for column in columns], 0)
+    _refuse_rows(int(is_bare.sum()), "row(s) of y with only missing values (NaN or null)")
     return columns, flat
+
+
+def _refuse_rows(n_rows: int, fault: str) -> None:
+    if n_rows:
+        raise ValueError(
+            f"Found {n_rows} {fault}. "
+            "Every row needs a target: drop those rows or give them weight 0."
+        )
 
 
 def _numbers(columns: list[Column]) -> np.ndarray:

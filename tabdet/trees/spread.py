@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import torch
@@ -17,7 +18,7 @@ from tabdet.learning.ensemble_learner import EnsembleLearner
 from tabdet.learning.fitted import Fitted
 from tabdet.learning.learner import Stages
 from tabdet.learning.uncertainty import Uncertainty
-from tabdet.objectives import supervised
+from tabdet.objectives import gaps, supervised
 from tabdet.objectives.problem import Data, Problem
 from tabdet.objectives.settings import RegressionLossSettings
 from tabdet.parallel import workers
@@ -64,9 +65,12 @@ class _LocalBooster(Booster):
 def learn(learner: EnsembleLearner, fitted: Fitted) -> Stages[Uncertainty | None]:
     """From each member's best predictions for its validation rows; None if there are none."""
     problem, seed = learner.problem, seed_of(learner.settings)
+    n_members = problem.data.n_members
     if not (problem.has_spread and held_out.has_rows(learner)):
         return None
     table, second_residuals = _residuals(learner, fitted.module, seed)
+    if table.target.isnan().all(0).any():
+        return None
     is_count = problem.variance_power == 1 and all(
         workers.gather(count_quantiles.are_counts(problem.data.table.target))
     )
@@ -75,11 +79,11 @@ def learn(learner: EnsembleLearner, fitted: Fitted) -> Stages[Uncertainty | None
         result = Uncertainty(Forest("log"), n_targets, problem.variance_power)
         means = table.values[:, list(range(table.values.shape[1])[-n_targets:])]
         if is_count:
-            result.dispersion, result.is_rare = count_quantiles.learn(
-                table.target + means, means, table.weight
+            result.dispersion, result.is_rare = gaps.by_target(
+                count_quantiles.learn, table.target + means, means, table.weight
             )
         residuals = torch.stack([table.target, second_residuals]) / result.trend(means)
-        result.unit = mean_over_rows(residuals[0].abs(), table.weight)
+        result.unit = gaps.by_target(mean_over_rows, residuals[0].abs(), table.weight)
         both = residuals / torch.where(result.unit > 0, result.unit, 1.0)
         sizes = replace(table, target=both[0].abs() + _FLOOR)
         booster = _booster(sizes, fitted.encoding.schema.n_levels, seed)
@@ -91,12 +95,12 @@ def learn(learner: EnsembleLearner, fitted: Fitted) -> Stages[Uncertainty | None
             spreads[fold.valid] = booster.problem.predictions(member.best_raw).T
         result.forest = booster.result()
         result.forest.binner.features.held_out = None  # It is never trained further.
-        power = _power(both / spreads, log(spreads), problem.data.n_members)
+        power = gaps.by_target(partial(_power, n_members), *both / spreads, log(spreads))
         spreads = exp(log(spreads) * power)
         result.forest.center *= power
         result.forest.unit *= power
     first, second = both / spreads
-    factor = _ensemble_factor(first, second, problem.data.n_members)
+    factor = gaps.by_target(partial(_ensemble_factor, n_members), first, second)
     with workers.joined(None):
         result.calibration.learn(first * factor, table.weight)
     return result
@@ -107,15 +111,15 @@ def _residuals(learner: EnsembleLearner, model: nn.Module, seed: int) -> tuple[T
     residuals (rows, targets) of a second member that held the row out, or NaN."""
     problem, data = learner.problem, learner.problem.data
     table, (first, second) = held_out.table_of(data), held_out.by_row(learner, problem.predictions)
-    rows = table.sample(rng.stream(seed, "spread"), _MOST_ROWS, ~first[:, 0].isnan())
+    rows, y = gaps.sample(table, rng.stream(seed, "spread"), _MOST_ROWS, ~first[:, 0].isnan())
     means = first[rows]
-    residuals = [table.target[rows] - each[rows] for each in (first, second)]
+    residuals = [y - each[rows] for each in (first, second)]
     if data.refits:
         # The final model has trained on these rows, so it has their mean right. In the future that
         # mean may drift again, or stay: half of the residuals keep the validating members' bias.
         means = _at_level_of(model, problem, rows, means)
         stays = (table.keys[rows] & 1 == 1)[:, None]
-        residuals[0] = torch.where(stays, table.target[rows] - means, residuals[0])
+        residuals[0] = torch.where(stays, y - means, residuals[0])
     values = gathered(matrix.beside(table.values[rows], [means]))
     weight, first, second = map(workers.concatenate, (table.weight[rows], *residuals))
     keys, units = (workers.concatenate(each[rows]) for each in (table.keys, table.units))
@@ -151,7 +155,7 @@ def _booster(sizes: Table, n_levels: Sequence[int], seed: int) -> Booster | None
     return _LocalBooster(forest, problem, settings, free, free.device, stage="spread")
 
 
-def _power(standardised: Tensor, logs: Tensor, n_members: int) -> Tensor:
+def _power(n_members: int, first: Tensor, second: Tensor, logs: Tensor) -> Tensor:
     """(targets,): the exponent of the spreads that equalises low- and high-spread residuals.
 
     Trees that stop early understate differences, and averaging members helps low-spread rows most.
@@ -159,15 +163,15 @@ def _power(standardised: Tensor, logs: Tensor, n_members: int) -> Tensor:
     n_rows, sizes, centers = len(logs), [], []
     is_noisy = logs > sums.total(logs, 0) * (1 / n_rows)
     for half in (~is_noisy, is_noisy):
-        (first, second), count = standardised * half, half.sum(0).clamp(min=1)
-        size = sums.total(first.abs(), 0) / count * _ensemble_factor(first, second, n_members)
+        own, count = first * half, half.sum(0).clamp(min=1)
+        size = sums.total(own.abs(), 0) / count * _ensemble_factor(n_members, own, second * half)
         sizes.append(log(size + _FLOOR))
         centers.append(sums.total(logs * half, 0) / count)
     slope = (sizes[1] - sizes[0]) / ((centers[1] - centers[0]).abs() + 1e-9)
     return clamp(slope, -0.25, 0.25) * (n_rows / (n_rows + _ROWS_TO_TRUST_A_POWER)) + 1.0
 
 
-def _ensemble_factor(first: Tensor, second: Tensor, n_members: int) -> Tensor:
+def _ensemble_factor(n_members: int, first: Tensor, second: Tensor) -> Tensor:
     """(targets,): how much smaller the errors of all members' mean are than one member's.
 
     Rows that two members held out show that.

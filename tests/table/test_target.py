@@ -147,7 +147,7 @@ def test_a_target_for_the_other_task():
     for y in ([0.5, 1.5], np.tile(np.arange(50) / 4, 10)):
         with pytest.raises(ValueError, match="Unknown label type: continuous"):
             classify(y)
-    with pytest.raises(ValueError, match="1d array"):
-        classify(np.eye(2))
+    with pytest.raises(ValueError, match=r"y has 2 target.*had 1"):
+        Target.infer([0, 1], "classification", 2)[0].encode(np.eye(2), 2)
     with pytest.raises(ValueError, match="must be numbers, but y holds 'high'"):
         Target.infer([1, "high"], "regression", 2)

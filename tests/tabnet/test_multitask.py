@@ -60,8 +60,15 @@ def test_wrong_targets_are_named():
         make().fit(X, Y, eval_set=(X, Y.assign(size="XL")))
     with pytest.raises(ValueError, match="2 target"):
         make().fit(X, Y, eval_set=(X, Y[["large", "size"]]))
-    with pytest.raises(ValueError, match="TabNetMultiTaskClassifier"):
-        tabdet.TabNetClassifier().fit(X, Y)
+
+
+def test_0_1_labels_stay_tasks():
+    flags = (X[:, :2] > 0).astype(int)
+    model = make(max_epochs=2).fit(X, flags)
+    assert [own.shape for own in model.predict_proba(X)] == [(1000, 2)] * 2
+    assert not hasattr(model, "decision_function")
+    plain = tabdet.TabNetClassifier(**SMALL | {"max_epochs": 2}).fit(X, flags)
+    assert plain.fingerprint_ == model.fingerprint_
 
 
 def test_cross_validation():
