@@ -13,6 +13,8 @@ import torch
 from torch import Tensor
 
 from tabdet.exact import rng
+from tabdet.exact.transfers import sent
+from tabdet.learning.task_stops import TaskStops
 from tabdet.objectives import gaps
 from tabdet.objectives.base import Objective
 from tabdet.objectives.metrics import Metric, Score
@@ -72,6 +74,21 @@ class EarlyStopper:
         self.scores: dict[str, float] = {}
         self.best_scores: dict[str, float] = {}
         self.raw: dict[str, Tensor] = {}
+        self._by_task: TaskStops | None = None
+
+    def stop_tasks_apart(self) -> None:
+        """For a learner that can take back one task's rounds. Call it before any `record`."""
+        self._by_task = TaskStops.of(self._problem) if self._patience < inf else None
+
+    def n_best_by_score(self) -> list[int]:
+        if self._by_task is None:
+            return [self.n_best] * len(self._problem.start)
+        return [min(self.n_best, each) for each in self._by_task.by_score()]
+
+    def open_scores(self) -> list[bool]:
+        """For each raw score, whether another round could be kept."""
+        by_score = self.n_best_by_score()
+        return [self._by_task is None or self.n_done < each + self._patience for each in by_score]
 
     @property
     def is_active(self) -> bool:
@@ -84,10 +101,12 @@ class EarlyStopper:
     def state(self) -> dict[str, Any]:
         """All but the raw scores, which belong to one worker's rows."""
         names = "n_done", "n_best", "best_score", "lowest_loss", "scores", "best_scores"
-        return {name: getattr(self, name) for name in (*names, "_loss_to_beat", "_plateau_end")}
+        state = {name: getattr(self, name) for name in (*names, "_loss_to_beat", "_plateau_end")}
+        return state | ({"_by_task": list(self._by_task)} if self._by_task else {})
 
     def restore(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
+        self._by_task = self._by_task and TaskStops(*self._by_task)
 
     def recall_best(self, raw_of: Callable[[Tensor], Tensor]) -> None:
         """After `restore`, compute the raw scores of the best state again."""
@@ -104,6 +123,8 @@ class EarlyStopper:
         self.record(raw_of)
         self.n_done = self.n_best = 0
         self._loss_to_beat = self._plateau_end = inf
+        if self._by_task:
+            self._by_task = self._by_task._replace(n_best=[0] * len(self._by_task.n_best))
 
     def record(self, raw_of: Callable[[Tensor], Tensor], scored: Scored | None = None) -> bool:
         """Close a round or epoch, and say whether its state is the one to keep.
@@ -124,12 +145,25 @@ class EarlyStopper:
         if self._plateau and loss < self._loss_to_beat:
             self._loss_to_beat = loss - self._plateau.tol * abs(loss)
             self._plateau_end = self.n_done + max(self._plateau.n_rounds, self.n_done // 4)
-        if deciding < self.best_score or self._patience == inf or self.best_score == inf:
+        if self._by_task:
+            self._keep_best_of_each_task(self._by_task)
+        elif deciding < self.best_score or self._patience == inf or self.best_score == inf:
             self.n_best, self.best_score, self.best_scores = self.n_done, deciding, {**self.scores}
             self.best_raw = self.raw.get(self._problem.data.stop_set or "", self.best_raw)
             if scored:  # A view would keep all members' scores alive.
                 self.best_raw = self.best_raw.clone(memory_format=torch.contiguous_format)
         return self.n_best == self.n_done
+
+    def _keep_best_of_each_task(self, before: TaskStops) -> None:
+        name = self._problem.data.stop_set or ""
+        own, raw = self.watched[name], self.raw[name].contiguous()
+        losses = torch.stack(own.objective.losses_by_task(raw, own.y, own.weight), 1)
+        self._by_task = before.after(self.n_done, total_over_rows(losses).tolist())
+        is_best = torch.tensor(self._by_task.by_score()) == self.n_done
+        if is_best.any():
+            kept = self.best_raw if self.best_scores else raw
+            self.n_best, self.best_scores = self.n_done, self.scores
+            self.rescore(torch.where(sent(is_best, raw.device)[:, None], raw, kept))
 
     @property
     def is_cut_short(self) -> bool:

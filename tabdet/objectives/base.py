@@ -79,6 +79,10 @@ class Objective(ABC):
     def losses(self, raw: Tensor, y: Tensor, weight: Tensor) -> Tensor:
         """(rows,): each row's weighted loss."""
 
+    def losses_by_task(self, raw: Tensor, y: Tensor, weight: Tensor) -> list[Tensor]:
+        """For several columns of classes, the terms of `losses`."""
+        return [self.losses(*own, weight) for own in zip(raw.split(1), y.split(1), strict=True)]
+
     @abstractmethod
     def fill_derivatives(self, raw: Tensor, y: Tensor, weight: Tensor, out: Tensor) -> None:
         """Write the weighted gradient and diagonal Hessian to float32 `out` (2, outputs, rows)."""

@@ -41,8 +41,11 @@ class Composite(Objective):
         return torch.cat([part.start(y, weight, own) for part, own, y, weight in parts])
 
     def losses(self, raw: Tensor, y: Tensor, weight: Tensor) -> Tensor:
-        losses = [part.losses(*own) for part, *own in self._by_part(raw, y, weight)]
+        losses = self.losses_by_task(raw, y, weight)
         return sum(losses[1:], losses[0])
+
+    def losses_by_task(self, raw: Tensor, y: Tensor, weight: Tensor) -> list[Tensor]:
+        return [part.losses(*own) for part, *own in self._by_part(raw, y, weight)]
 
     def slopes(self, raw: Tensor, y: Tensor, weight: Tensor) -> Tensor:
         return torch.cat([part.slopes(*own) for part, *own in self._by_part(raw, y, weight)])

@@ -41,8 +41,7 @@ def test_gaps_are_read_as_in_python(run, name, request):
 
 def test_without_a_spread_there_is_only_the_prediction(run):
     X.to_csv("t.csv", index=False)
-    run(
-        f"fit {BOOST} --data.path t.csv --data.target u --data.valid_path t.csv --output m --model.spread false"
-    )
+    data = "--data.path t.csv --data.target u --data.valid_path t.csv"
+    run(f"fit {BOOST} {data} --output m --model.spread false")
     assert run("predict m t.csv").out.splitlines()[0] == "prediction"
     assert "spread=False" in run("predict m t.csv --coverage 0.8", fails=True).err

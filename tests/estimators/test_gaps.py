@@ -23,7 +23,7 @@ WHOLE = np.exp(X[:, :3]) * NOISE * [1, 1000, 0.01]
 IS_GAP = RANDOM.random(WHOLE.shape) < [0.2, 0.6, 0.3]
 IS_GAP[IS_GAP.all(1), 0] = False
 Y = np.where(IS_GAP, np.nan, WHOLE)
-FLAGS = np.where(IS_GAP, np.nan, WHOLE > np.median(WHOLE, 0))
+FLAGS = np.where(IS_GAP, np.nan, np.median(WHOLE, 0) < WHOLE)
 OF_NUMBERS = [name for name, loss in LOSSES.items() if loss.task == "regression"]
 
 
@@ -65,7 +65,7 @@ def test_intervals_cover_each_target(family):
 
 def test_sets_cover_each_label():
     model = make("Classifier").fit(X[:1500], FLAGS[:1500])
-    truth = (WHOLE > np.median(WHOLE, 0)).astype(int)[2200:]
+    truth = (np.median(WHOLE, 0) < WHOLE).astype(int)[2200:]
     for _ in range(2):
         sets = np.stack(model.predict_set(X[2200:]), 1)
         inside = np.take_along_axis(sets, truth[..., None], 2)[..., 0]

@@ -1,3 +1,5 @@
+import copy
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -10,6 +12,7 @@ from tabdet import plots
 from tabdet.readable.features import output_names
 from tabdet.verify.models import UNTRIED
 from tests import cases
+from tests.training.test_resumption import Counter, Crash, crash
 
 RANDOM = np.random.default_rng(0)
 X = RANDOM.normal(size=(600, 4))
@@ -55,6 +58,35 @@ def test_a_column_gets_the_trees_that_it_would_alone(y, class_weight):
     for column, own in zip(y.T, found if isinstance(found, list) else found.T, strict=True):
         alone = make(**settings, class_weight=class_weight).fit(X, column)
         assert own == pytest.approx(alone.decision_function(X), abs=1e-4)
+
+
+def test_each_label_stops_at_its_own_best_round(tmp_path):
+    y = np.column_stack([Y[:, 0], X[:, 3] > np.random.default_rng(1).normal(size=600) * 2])
+    settings = PLAIN | {"n_members": 1, "n_estimators": 25, "learning_rate": 0.1, "patience": 3}
+
+    def fit(y, **more):
+        return make(**settings | more).fit(X[:400], y[:400], eval_set=(X[400:], y[400:]))
+
+    model, alone = fit(y), [fit(column) for column in y.T]
+    assert alone[1].n_iter_ + 6 < alone[0].n_iter_ == model.n_iter_
+    unscaled = [cases.uncalibrated(copy.deepcopy(each)) for each in (model, *alone)]
+    found, *expected = (each.decision_function(X) for each in unscaled)
+    assert found == pytest.approx(np.column_stack(expected), abs=1e-4)
+    loss = metrics.log_loss(y[400:].ravel(), model.predict_proba(X[400:]).ravel())
+    assert model.validation_scores_["loss"] == pytest.approx(loss)
+    checkpoints = {"checkpoint_dir": tmp_path, "checkpoint_interval": 0}
+    with pytest.raises(Crash):
+        fit(y, **checkpoints, callbacks=Counter(int(model.n_iter_[0]) - 2, crash))
+    resumed = fit(y, **checkpoints)
+    assert (resumed.fingerprint_, resumed.history_) == (model.fingerprint_, model.history_)
+
+
+def test_a_warm_start_continues_each_label():
+    settings = PLAIN | {"n_members": 1}
+    model = make(**settings, n_estimators=2, warm_start=True).fit(X, Y)
+    model.set_params(n_estimators=4).fit(X, Y)
+    expected = make(**settings, n_estimators=4).fit(X, Y)
+    assert model.predict_proba(X) == pytest.approx(expected.predict_proba(X), abs=1e-4)
 
 
 def test_containers_of_flags_give_one_model_and_keep_their_dtype():
