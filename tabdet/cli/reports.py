@@ -83,8 +83,8 @@ def _task(table: TrainingTable, is_inferred: bool) -> str:
     for position, name in enumerate(table.readers["y"]):
         column = y.read(position)
         if kind in OF_NUMBERS:
-            values = column.values if len(column.values) else np.array([np.nan])
-            lines.append(f"  {name}: {_brief(values.min())} to {_brief(values.max())}")
+            ends = [column.values.min(), column.values.max()] if len(column.values) else []
+            lines.append(f"  {name}: {' to '.join(map(_brief, ends)) or 'no value'}")
             continue
         counts = levels.count(*column.factorize()).most_common()
         classes = [f"{table.label_texts[name][text]!r} ({count:,})" for text, count in counts[:8]]

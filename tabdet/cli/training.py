@@ -33,7 +33,7 @@ from tabdet.table.coded import Coded
 from tabdet.table.columns import Frame
 from tabdet.table.labels import of_both_flags
 from tabdet.table.stored_matrix import StoredColumn
-from tabdet.table.target import CLASSIFICATION, OF_NUMBERS, RANKING, Target
+from tabdet.table.target import CLASSIFICATION, MULTITASK, OF_NUMBERS, RANKING, Target
 from tabdet.training.progress import showing_passes
 from tabdet.training.trainer import Trainer
 
@@ -121,13 +121,15 @@ def _out_of_fold(table: TrainingTable, result: Any) -> dict[str, np.ndarray]:
     for number, (_, test) in enumerate(result.splits, 1):
         folds[test] = number
     names = list(table.readers["y"])
-    target = Target.infer(table.rows.y, result.models[0]._task, len(folds))[0]
+    is_list = isinstance(result.oof_probabilities, list)
+    task = CLASSIFICATION if table.task == MULTITASK and not is_list else table.task
+    target = Target.infer(table.rows.y, task or "", len(folds))[0]
     if not target.has_classes:
         parts = [{"prediction": own} for own in result.oof_predictions.reshape(len(folds), -1).T]
     else:
-        found = result.oof_probabilities
-        found = list(map(of_both_flags, found.T)) if target.is_multilabel else found
-        parts = writing.class_columns(target, found, names, table.label_texts)
+        shares = result.oof_probabilities
+        shares = list(map(of_both_flags, shares.T)) if target.is_multilabel else shares
+        parts = writing.class_columns(target, shares, names, table.label_texts)
     found = {"row": row_numbers, "fold": folds} | writing.by_target(names, parts)
     return {name: values[folds > 0] for name, values in found.items()}
 

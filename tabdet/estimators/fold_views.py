@@ -111,6 +111,7 @@ class _ColumnView(RegressorMixin, BaseEstimator):
 
 class _MatrixView(ClassifierMixin, BaseEstimator):
     def __init__(self, views: list[_ClassifierView]) -> None:
+        # Numbered, two labels would look to scorers like the two classes of one.
         self.views, self.classes_ = views, np.array([[0, 1]] * len(views))
 
     def predict(self, X: Any) -> np.ndarray:

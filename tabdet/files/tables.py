@@ -26,6 +26,7 @@ from tabdet.table.table import Rows
 from tabdet.table.target import CLASSIFICATION, MULTITASK, OF_NUMBERS, REGRESSION, SURVIVAL
 
 _MOST_CLASSES_TO_INFER = 20
+_FLAGS = "0", "1"
 _CODE = re.compile(r"0\d\d|9\d{15}|\d{17}")  # A float would drop its first or last digits.
 
 
@@ -122,6 +123,8 @@ def read_like(table: TrainingTable, source: Source, options: DataOptions) -> Row
     for role, own in readers.items():
         for name, each in own.items():
             known = Counter(list(table.label_texts.get(name, ())))
+            if role == "y" and len(own) > 1 and known and set(known) < set(_FLAGS):
+                known = Counter(_FLAGS)  # A 0/1 label has both classes, even if it was constant.
             if role == "X" and each.kind in ("category", "code", "text") and not each.levels:
                 known = text_counts(table.rows.X.arrays[name])
             is_open = each.is_open or (role == "X" and levels.is_open(known))

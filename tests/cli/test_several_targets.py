@@ -39,6 +39,13 @@ def test_gaps_are_read_as_in_python(run, name, request):
     )
 
 
+def test_a_constant_label_may_vary_in_validation(run):
+    X.assign(a=_HIGH["a"], b=0).to_csv("t.csv", index=False)
+    X.assign(a=_HIGH["a"], b=_HIGH["b"] * 1).to_csv("v.csv", index=False)
+    run(f"{FIT} --data.valid_path v.csv")
+    assert "b_probability_1" in run("predict m v.csv").out and "auc" in run("test m v.csv").out
+
+
 def test_without_a_spread_there_is_only_the_prediction(run):
     X.to_csv("t.csv", index=False)
     data = "--data.path t.csv --data.target u --data.valid_path t.csv"

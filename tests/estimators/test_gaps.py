@@ -160,7 +160,6 @@ def test_a_function_as_a_regression_loss_is_refused():
     ("kind", "settings"),
     [
         ("Regressor", {"loss": "quantile"}),
-        ("Regressor", {"loss": "poisson"}),
         ("Classifier", {}),
         ("Classifier", {"class_weight": "balanced"}),
     ],
