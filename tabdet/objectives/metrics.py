@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from math import fsum
+from math import fsum, nan
 from typing import Any, NamedTuple
 
 import torch
@@ -134,9 +134,14 @@ def usual(target: Target, names: Sequence[str], settings: Any) -> list[Metric]:
 
 def _metric(choice: Any, argument: str, target: Target, settings: Any) -> Metric:
     if target.tasks:
-        return _mean_of(
-            [_metric(choice, argument, task, settings) for task in target.tasks], target
-        )
+        by_task = [_metric(choice, argument, task, settings) for task in target.tasks]
+        return _mean_of(by_task, [task.n_outputs for task in target.tasks])
+    metric = _of_one_task(choice, argument, target, settings)
+    has_columns = target.is_regression and target.n_outputs > 1
+    return _allowing_gaps(metric, target.n_outputs) if has_columns else metric
+
+
+def _of_one_task(choice: Any, argument: str, target: Target, settings: Any) -> Metric:
     if callable(choice):
         return _from_function(choice, target)
     fitting = {metric.name: metric for metric in _METRICS[target.task]}
@@ -165,17 +170,26 @@ def _from_function(function: Any, target: Target) -> Metric:
     return _plain("metric" if name.startswith("<") else name, score, sign)
 
 
-def _mean_of(metrics: list[Metric], target: Target) -> Metric:
-    sizes = [task.n_outputs for task in target.tasks]
+def _mean_of(metrics: list[Metric], sizes: list[int]) -> Metric:
+    """A metric for each column of y, which has that many predictions. Each is scored on the rows
+    where it is known, and one without any is left out."""
 
     def on(truth: Truth) -> Score:
-        columns = zip(metrics, truth.y.split(1), strict=True)
-        scores = [metric.on(truth._replace(y=own)) for metric, own in columns]
+        known = {at: truth.known_in(at) for at in range(len(metrics))}
+        known = {at: each for at, each in known.items() if workers.count(len(each[0].weight))}
+        scores = [(at, metrics[at].on(own), rows) for at, (own, rows) in known.items()]
 
         def mean(predicted: Tensor) -> float:
-            tasks = zip(scores, predicted.split(sizes), strict=True)
-            return fsum(score(own) for score, own in tasks) / len(scores)
+            parts = predicted.split(sizes)
+            found = [score(parts[at][:, rows]) for at, score, rows in scores]
+            return fsum(found) / len(found) if found else nan
 
         return mean
 
     return metrics[0]._replace(on=on)
+
+
+def _allowing_gaps(metric: Metric, n_targets: int) -> Metric:
+    """For real targets, which a metric takes all at once if no cell is missing."""
+    by_column = _mean_of([metric] * n_targets, [1] * n_targets)
+    return metric._replace(on=lambda truth: (by_column if truth.has_gaps() else metric).on(truth))

@@ -8,13 +8,14 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from tabdet.parallel import workers
 from tabdet.table.table import Table
 
 
 class Truth(NamedTuple):
     """Some of one worker's rows."""
 
-    y: Tensor  # (targets, rows), as given
+    y: Tensor  # (targets, rows), as given. With several columns, a missing cell is NaN.
     weight: Tensor  # (rows,)
     groups: Tensor | None  # (rows,), hashes
     keys: Callable[[], Tensor]  # (rows,), on the CPU. Every worker must call it, or none.
@@ -26,3 +27,16 @@ class Truth(NamedTuple):
         y, weight = table.target.T[:, rows].to(device), table.weight[rows].to(device)
         groups = None if table.groups is None else table.groups[rows].to(device)
         return cls(y, weight, groups, lambda: table.keys[rows])
+
+    def has_gaps(self) -> bool:
+        """On any worker."""
+        return bool(workers.count(int(self.y.isnan().any())))
+
+    def known_in(self, column: int) -> tuple[Truth, Tensor | slice]:
+        """That column alone, on the rows where it is not missing, and which rows those are."""
+        y = self.y[column, None]
+        if not y.isnan().any():
+            return self._replace(y=y), slice(None)
+        rows = (y[0] == y[0]).nonzero()[:, 0]
+        groups = None if self.groups is None else self.groups[rows]
+        return Truth(y[:, rows], self.weight[rows], groups, lambda: self.keys()[rows.cpu()]), rows
