@@ -1,4 +1,4 @@
-"""Every use of a private part of numba, torch or Lightning.
+"""Every use of a private part of numba, torch, Lightning or scikit-learn.
 
 An upgrade may break any of these. `tests/test_internals.py` has a test for each, which names it.
 """
@@ -143,6 +143,16 @@ def keep_cuda_cache(trainer: Any) -> None:
 def checks_at_epoch_end(early_stopping: Any) -> bool | None:
     """The argument `check_on_train_epoch_end` of a Lightning `EarlyStopping`."""
     return early_stopping._check_on_train_epoch_end
+
+
+def scorer_parts(scorer: Any) -> tuple[Any, dict[str, Any], tuple[str, ...], int] | None:
+    """Of what `make_scorer` returns: the function, its keywords, the estimator's methods whose
+    result it may take, and the factor on its score. None for anything else."""
+    if not hasattr(scorer, "_score_func"):
+        return None
+    methods = scorer._response_method
+    methods = (methods,) if isinstance(methods, str) else tuple(methods)
+    return scorer._score_func, scorer._kwargs, methods, scorer._sign
 
 
 class WithoutCudaGenerators:

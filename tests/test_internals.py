@@ -1,4 +1,4 @@
-"""One test for each private part of numba, torch or Lightning that tabdet uses.
+"""One test for each private part of numba, torch, Lightning or scikit-learn that tabdet uses.
 
 If an upgrade fails one of these, mend the like-named part of `tabdet/internals.py`.
 """
@@ -16,6 +16,7 @@ import torch
 import torch.distributed as dist
 from lightning.pytorch.callbacks import EarlyStopping
 from lightning.pytorch.cli import LightningCLI
+from sklearn.metrics import log_loss, make_scorer
 
 import tabdet
 from tabdet import internals
@@ -168,8 +169,16 @@ def test_lightning_without_instantiators():
     assert callable(getattr(LightningCLI, name))
 
 
+def test_sklearn_scorer_parts():
+    scorer = make_scorer(log_loss, response_method="predict_proba", greater_is_better=False, a=1)
+    assert internals.scorer_parts(scorer) == (log_loss, {"a": 1}, ("predict_proba",), -1)
+    assert internals.scorer_parts(log_loss) is None
+
+
 def test_no_other_file_touches_such_parts():
-    private = r"\b(torch|numba|dist|pl|trainer|loop|stopper)(\.\w+)*\._(?!stop_training)[a-zA-Z]"
+    private = (
+        r"\b(torch|numba|dist|pl|trainer|loop|stopper|scorer)(\.\w+)*\._(?!stop_training)[a-zA-Z]"
+    )
     private += r"|numba\.(cpython|np\.unsafe|core\.(caching|cgutils|codegen))|\._buffers\b|\.hooked"
     for path in set(ROOT.glob("tabdet/**/*.py")) - {ROOT / "tabdet/internals.py"}:
         assert not re.search(private, path.read_text("utf-8")), path

@@ -1,173 +1,169 @@
-"""Scores that can decide an early stop, and so are computed with exact sums.
+"""The registry of metrics, and from a choice of one to a `Metric`.
 
-Most take the truth (targets, rows), predictions (targets or classes, rows) and weights (rows,).
+A metric can decide an early stop, so those with names of their own are computed with exact sums.
 """
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable, Sequence
 from functools import partial
 from math import fsum, nan
 from typing import Any, NamedTuple
 
-import torch
 from torch import Tensor
 
-from tabdet.exact import sums
-from tabdet.exact.elementary import log
-from tabdet.exact.primitives import maximum
-from tabdet.objectives import ndcg
+from tabdet.objectives import class_metrics, ndcg, regression_metrics, sklearn_metrics
 from tabdet.objectives.concordance import concordance
-from tabdet.objectives.scale import root_mean_square
-from tabdet.objectives.truth import Truth
+from tabdet.objectives.metric_direction import find_sign
+from tabdet.objectives.metric_functions import from_tensors
+from tabdet.objectives.truth import Metric, Score, Truth
 from tabdet.parallel import workers
-from tabdet.parallel.row_sums import mean_over_rows, total_over_rows
-from tabdet.settings import FUNCTION
+from tabdet.settings import Rule
+from tabdet.table.table import Table
 from tabdet.table.target import CLASSIFICATION, RANKING, REGRESSION, SURVIVAL, Target
 
-Score = Callable[[Tensor], float]  # of predictions
+_LOWER, _HIGHER = 1, -1  # is better
 
 
-class Metric(NamedTuple):
-    name: str
-    on: Callable[[Truth], Score]  # It does what needs no predictions, once for all rounds.
-    sign: int  # 1 if lower is better, else -1
+class _Entry(NamedTuple):
+    on: Callable[..., Score]  # of a `Truth`, and the values of `settings`
+    sign: int
+    settings: tuple[str, ...] = ()
 
 
-def _plain(name: str, score: Callable[[Tensor, Tensor, Tensor], float], sign: int) -> Metric:
-    return Metric(name, lambda truth: lambda found: score(truth.y, found, truth.weight), sign)
+def _plain(score: Callable[..., float], sign: int, *settings: str) -> _Entry:
+    """`score` takes y, predictions and weights, and then the values of `settings`."""
 
+    def on(truth: Truth, *values: Any) -> Score:
+        return lambda predicted: score(truth.y, predicted, truth.weight, *values)
 
-def _mean(values: Tensor, weight: Tensor) -> float:
-    return fsum(mean_over_rows(values.T, weight).tolist()) / len(values)
-
-
-def _root_mean_squares(y: Tensor, predicted: Tensor, weight: Tensor) -> list[float]:
-    return root_mean_square((predicted - y).T, weight).tolist()
-
-
-def _rmse(y: Tensor, predicted: Tensor, weight: Tensor) -> float:
-    return fsum(_root_mean_squares(y, predicted, weight)) / len(y)
-
-
-def _mse(y: Tensor, predicted: Tensor, weight: Tensor) -> float:
-    return fsum(root * root for root in _root_mean_squares(y, predicted, weight)) / len(y)
-
-
-def _rmsle(y: Tensor, predicted: Tensor, weight: Tensor) -> float:
-    if (y < 0).any():
-        raise ValueError(f"'rmsle' needs y to be at least 0, but its least is {y.amin().item()}.")
-    return _rmse(log(y + 1.0), log(maximum(predicted, 0.0) + 1.0), weight)
-
-
-def _mae(y: Tensor, predicted: Tensor, weight: Tensor) -> float:
-    return _mean((predicted - y).abs(), weight)
-
-
-def _accuracy(y: Tensor, predicted: Tensor, weight: Tensor) -> float:
-    return _mean((predicted.argmax(0) == y).double(), weight)
-
-
-def _balanced_accuracy(y: Tensor, predicted: Tensor, weight: Tensor) -> float:
-    by_class = (torch.arange(len(predicted), device=y.device) == y.T) * weight[:, None]
-    right = total_over_rows(by_class * (predicted.argmax(0) == y).T).tolist()
-    totals = total_over_rows(by_class).tolist()
-    recalls = [part / total for part, total in zip(right, totals, strict=True) if total]
-    return fsum(recalls) / len(recalls)
-
-
-def _log_loss(y: Tensor, predicted: Tensor, weight: Tensor) -> float:
-    return -_mean(log(maximum(predicted.gather(0, y.long()), 1e-300)), weight)
-
-
-def _auc(y: Tensor, predicted: Tensor, weight: Tensor) -> float:
-    own = torch.stack([y[0], predicted[1], weight], 1).cpu()
-    labels, scores, weight = workers.concatenate(own).T
-    weight = sums.on_grid(weight, 0, sums.sum_bits(len(weight)))
-    ordered, order = scores.contiguous().sort(stable=True)
-    negatives = torch.cat([weight.new_zeros(1), (weight * (1 - labels))[order].cumsum(0)])
-    ends = [torch.searchsorted(ordered, scores.contiguous(), right=side) for side in (False, True)]
-    beaten = (negatives[ends[0]] + negatives[ends[1]]) * 0.5  # A tie counts half.
-    positives = weight * labels
-    n_pairs = positives.sum().item() * negatives[-1].item()
-    return sums.total(positives * beaten, 0).item() / n_pairs if n_pairs else 0.5
+    return _Entry(on, sign, settings)
 
 
 _METRICS = {
-    REGRESSION: [
-        _plain("rmse", _rmse, 1),
-        _plain("mse", _mse, 1),
-        _plain("mae", _mae, 1),
-        _plain("rmsle", _rmsle, 1),
-    ],
-    CLASSIFICATION: [
-        _plain("log_loss", _log_loss, 1),
-        _plain("accuracy", _accuracy, -1),
-        _plain("balanced_accuracy", _balanced_accuracy, -1),
-        _plain("auc", _auc, -1),
-    ],
-    RANKING: [Metric("ndcg", partial(ndcg.Ndcg.of, depth=ndcg.DEFAULT_DEPTH), -1)],
-    SURVIVAL: [_plain("concordance", concordance, -1)],
+    REGRESSION: {
+        "rmse": _plain(regression_metrics.rmse, _LOWER),
+        "mse": _plain(regression_metrics.mse, _LOWER),
+        "mae": _plain(regression_metrics.mae, _LOWER),
+        "rmsle": _plain(regression_metrics.rmsle, _LOWER),
+        "pinball": _plain(regression_metrics.pinball, _LOWER, "quantile"),
+        "poisson_deviance": _plain(partial(regression_metrics.deviance, power=1), _LOWER),
+        "gamma_deviance": _plain(partial(regression_metrics.deviance, power=2), _LOWER),
+        "tweedie_deviance": _plain(regression_metrics.deviance, _LOWER, "tweedie_power"),
+    },
+    CLASSIFICATION: {
+        "log_loss": _plain(class_metrics.log_loss, _LOWER),
+        "brier": _plain(class_metrics.brier, _LOWER),
+        "accuracy": _plain(class_metrics.accuracy, _HIGHER),
+        "balanced_accuracy": _plain(class_metrics.balanced_accuracy, _HIGHER),
+        "f1": _plain(class_metrics.f1, _HIGHER),
+        "auc": _plain(class_metrics.auc, _HIGHER),
+        "average_precision": _plain(class_metrics.average_precision, _HIGHER),
+    },
+    RANKING: {"ndcg": _Entry(ndcg.Ndcg.of, _HIGHER, ("ndcg_depth",))},
+    SURVIVAL: {"concordance": _plain(concordance, _HIGHER)},
 }
-CHOICE = FUNCTION.or_one_of(*(metric.name for own in _METRICS.values() for metric in own))
+_NAMES = [name for own in _METRICS.values() for name in own]
+# scikit-learn's names for these, which so keep the promise. Its scorers are better when higher.
+_ALIASES = {
+    "neg_root_mean_squared_error": "rmse",
+    "neg_mean_squared_error": "mse",
+    "neg_mean_absolute_error": "mae",
+    "neg_root_mean_squared_log_error": "rmsle",
+    "neg_mean_poisson_deviance": "poisson_deviance",
+    "neg_mean_gamma_deviance": "gamma_deviance",
+    "neg_log_loss": "log_loss",
+    "neg_brier_score": "brier",
+    "roc_auc": "auc",
+    "roc_auc_ovr": "auc",
+}
+CHOICE = Rule(
+    lambda value: (
+        callable(value)
+        or (isinstance(value, str) and (value in _NAMES or value in sklearn_metrics.names()))
+    ),
+    f"a function, a scikit-learn scorer or its name, or one of {', '.join(map(repr, _NAMES))}",
+)
 
 
-def choose(settings: Any, target: Target) -> tuple[Metric | None, tuple[Metric, ...]]:
+def choose(settings: Any, target: Target, table: Table) -> tuple[Metric | None, tuple[Metric, ...]]:
     """The early-stopping metric (None for the loss), and all metrics to record."""
     stopping, others = settings.stopping_metric, settings.metrics or ()
     chosen = [_metric(each, "metrics", target, settings) for each in others if each != stopping]
-    is_loss = stopping == "loss"
-    deciding = None if is_loss else _metric(stopping, "stopping_metric", target, settings)
+    deciding = None if stopping == "loss" else _deciding(stopping, target, settings, table)
     chosen += [deciding] if deciding else []
     names = ["loss", *(metric.name for metric in chosen)]
     if repeated := [name for name in names if names.count(name) > 1]:
-        raise ValueError(f"metrics would record two scores named {repeated[0]!r}.")
+        raise ValueError(
+            f"metrics would record two scores named {repeated[0]!r}. A function is recorded under "
+            "its __name__, which a lambda or a partial can be given too."
+        )
     return deciding, tuple(chosen)
 
 
 def usual(target: Target, names: Sequence[str], settings: Any) -> list[Metric]:
     """A loss's default metrics, and for two classes the AUC."""
-    if all(task.classes is not None and task.n_outputs == 2 for task in target.each_task):
+    if _has_two_classes(target):
         names = [*names, "auc"]
     return [_metric(name, "metrics", target, settings) for name in names]
 
 
-def _metric(choice: Any, argument: str, target: Target, settings: Any) -> Metric:
-    if target.tasks:
-        by_task = [_metric(choice, argument, task, settings) for task in target.tasks]
-        return _mean_of(by_task, [task.n_outputs for task in target.tasks])
-    metric = _of_one_task(choice, argument, target, settings)
-    has_columns = target.is_regression and target.n_outputs > 1
-    return _allowing_gaps(metric, target.n_outputs) if has_columns else metric
+def _has_two_classes(target: Target) -> bool:
+    return all(task.classes is not None and task.n_outputs == 2 for task in target.each_task)
 
 
-def _of_one_task(choice: Any, argument: str, target: Target, settings: Any) -> Metric:
-    if callable(choice):
-        return _from_function(choice, target)
-    fitting = {metric.name: metric for metric in _METRICS[target.task]}
-    if target.n_outputs != 2:
-        fitting.pop("auc", None)
-    if choice not in fitting:
-        raise ValueError(
-            f"{choice!r} in {argument} does not suit this target, which takes "
-            f"{', '.join(map(repr, fitting))}. 'auc' is for exactly two classes."
+def _deciding(choice: Any, target: Target, settings: Any, table: Table) -> Metric:
+    metric = _metric(choice, "stopping_metric", target, settings)
+    if not metric.sign:
+        metric = metric._replace(sign=find_sign(metric, target, table))
+    elif sklearn_metrics.is_home_made(choice) and find_sign(metric, target, table) == _LOWER:
+        warnings.warn(
+            f"The scorer {metric.name!r} in stopping_metric gives wrong predictions a higher score "
+            "than right ones, so the fit will stop at its worst. Check its greater_is_better.",
+            stacklevel=1,
         )
-    if choice == "ndcg":
-        return fitting[choice]._replace(on=partial(ndcg.Ndcg.of, depth=settings.ndcg_depth))
-    return fitting[choice]
+    if not metric.sign:
+        raise ValueError(
+            f"Cannot tell whether stopping_metric {metric.name!r} is better when higher or lower, "
+            "as it does not set right predictions apart from wrong ones. Give the function the "
+            "attribute higher_is_better = True or False."
+        )
+    return metric
 
 
-def _from_function(function: Any, target: Target) -> Metric:
-    def score(y: Tensor, predicted: Tensor, weight: Tensor) -> float:
-        y, predicted = workers.concatenate(y.T).T, workers.concatenate(predicted.T).T
-        weight = workers.concatenate(weight)
-        if target.is_classification:
-            return float(function(y[0].long(), predicted.T, weight))
-        return float(function(*(t[0] if target.flat else t.T for t in (y, predicted)), weight))
+def _metric(choice: Any, argument: str, target: Target, settings: Any) -> Metric:
+    tasks, fitting = target.each_task, _METRICS[target.each_task[0].task]
+    if isinstance(choice, str) and (choice in _NAMES or _ALIASES.get(choice) in fitting):
+        metrics = [_named(choice, argument, fitting, settings)] * len(tasks)
+    elif scorer := sklearn_metrics.read(choice, argument):
+        if target.tasks and _has_two_classes(target):
+            if scorer.joins_labels:
+                return sklearn_metrics.as_metric(scorer, argument, target)
+            scorer = scorer.for_one_label()
+        metrics = [sklearn_metrics.as_metric(scorer, argument, task) for task in tasks]
+    else:
+        metrics = [from_tensors(choice, task) for task in tasks]
+    if target.tasks:
+        return _mean_of(metrics, [task.n_outputs for task in tasks])
+    has_columns = target.is_regression and target.n_outputs > 1
+    return _allowing_gaps(metrics[0], target.n_outputs) if has_columns else metrics[0]
 
-    name = getattr(function, "__name__", "<unnamed>")
-    sign = -1 if getattr(function, "higher_is_better", False) else 1
-    return _plain("metric" if name.startswith("<") else name, score, sign)
+
+def _named(name: str, argument: str, fitting: dict[str, _Entry], settings: Any) -> Metric:
+    if (entry := fitting.get(_ALIASES.get(name, name))) is None:
+        raise ValueError(
+            f"{name!r} in {argument} does not suit this target, which takes "
+            f"{', '.join(map(repr, fitting))}."
+        )
+    values = [getattr(settings, each) for each in entry.settings]
+    factor = -1 if name.startswith("neg_") else 1
+
+    def on(truth: Truth) -> Score:
+        score = entry.on(truth, *values)
+        return lambda predicted: score(predicted) * factor
+
+    return Metric(name, on, entry.sign * factor)
 
 
 def _mean_of(metrics: list[Metric], sizes: list[int]) -> Metric:

@@ -1,4 +1,4 @@
-"""What a metric compares predictions with."""
+"""What a metric is, and what it compares predictions with."""
 
 from __future__ import annotations
 
@@ -10,6 +10,15 @@ from torch import Tensor
 
 from tabdet.parallel import workers
 from tabdet.table.table import Table
+
+Score = Callable[[Tensor], float]  # of predictions (targets or classes, rows)
+
+
+class Metric(NamedTuple):
+    name: str
+    on: Callable[[Truth], Score]  # It does what needs no predictions, once for all rounds.
+    sign: int  # 1 if lower is better, -1 if higher is, and 0 if that is not known
+    takes_groups: bool = False
 
 
 class Truth(NamedTuple):

@@ -173,6 +173,10 @@ def test_unusable_losses_are_named(loss, message):
         tabdet.BoostRegressor(**cases.TREES, loss=loss).fit(X, LEVEL)
 
 
+def wrapped_auc(y, probabilities, weight):
+    return metrics.roc_auc_score(y, probabilities[:, 1], sample_weight=weight)
+
+
 def worst_miss(y, prediction, weight):
     return (y - prediction).abs().max()
 
@@ -187,6 +191,7 @@ def worst_miss(y, prediction, weight):
         (worst_miss, lambda y, p, sample_weight: metrics.max_error(y, p), min),
         ("accuracy", lambda y, p, **w: metrics.accuracy_score(y, p[:, 1] > 0.5, **w), max),
         ("auc", lambda y, p, **w: metrics.roc_auc_score(y, p[:, 1], **w), max),
+        (wrapped_auc, lambda y, p, **w: metrics.roc_auc_score(y, p[:, 1], **w), max),
     ],
 )
 @pytest.mark.slow

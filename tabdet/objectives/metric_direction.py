@@ -1,0 +1,76 @@
+"""Whether a metric is better when lower, from how it scores right and wrong predictions."""
+
+from __future__ import annotations
+
+from math import isfinite
+
+import torch
+from torch import Tensor
+
+from tabdet.exact import rng
+from tabdet.objectives.truth import Metric, Truth
+from tabdet.parallel import workers
+from tabdet.table.table import Table
+from tabdet.table.target import SURVIVAL, Target
+
+_ROWS, _ROWS_AT_AN_END = 1000, 20
+_TIE = 1e-9  # of the largest score: a smaller difference may be rounding
+_MARGIN = 1e-9  # keeps predictions off the ends of a range, where logarithms fail
+
+
+def find_sign(metric: Metric, target: Target, table: Table) -> int:
+    """1 or -1 if the wrong predictions that it tells from the right one agree, and else 0."""
+    truth = Truth.of(table, _rows(target, table))
+    score, y = metric.on(truth), truth.y
+    if target.has_classes:
+        predictions = _probabilities(y, target, (truth.keys() & 1).bool())
+    else:
+        predictions = _risks(y) if target.task == SURVIVAL else _values(y)
+    right, *wrong = scores = [score(each) for each in predictions]
+    tie = _TIE * max((abs(each) for each in scores if isfinite(each)), default=0.0)
+    signs = {1 if each > right else -1 for each in wrong if abs(each - right) > tie}
+    return signs.pop() if len(signs) == 1 else 0
+
+
+def _rows(target: Target, table: Table) -> Tensor:
+    source = rng.stream(0, "direction")
+    rows = [(table.sample if table.groups is None else table.sample_groups)(source, _ROWS)]
+    if target.has_classes or target.task == SURVIVAL:  # A rare class or event must be among them.
+        y = table.target.T
+        for column, ends in zip(y, torch.cat(_ends(y), 1), strict=True):
+            rows += [table.sample(source, _ROWS_AT_AN_END, column == end) for end in ends]
+    return torch.cat(rows).unique()
+
+
+def _ends(y: Tensor) -> tuple[Tensor, Tensor]:
+    """The least and the greatest known value, both (columns, 1)."""
+    low, high = (workers.highest(own.nan_to_num(-torch.inf).T)[:, None] for own in (-y, y))
+    return -low, high
+
+
+def _probabilities(y: Tensor, target: Target, is_in_half: Tensor) -> list[Tensor]:
+    """Right, wrong, and half wrong, for scores to which the names of classes make no difference."""
+
+    def sure_of(indices: Tensor, n_classes: int) -> Tensor:
+        is_chosen = torch.arange(n_classes)[:, None] == indices % n_classes
+        return is_chosen.double() * (1 - _MARGIN * n_classes) + _MARGIN
+
+    sizes = [task.n_outputs for task in target.each_task]
+    return [torch.cat(list(map(sure_of, y + shift, sizes))) for shift in (0, 1, is_in_half)]
+
+
+def _values(y: Tensor) -> list[Tensor]:
+    """Right, in reverse order, too low and too high. All lie within the range of y."""
+    low, high = _ends(y)
+    room = torch.where(high > low, 0.0, torch.where(high == 0, 1.0, high.abs() * 0.5))
+    low, high = low - room, high + room
+    margin = (high - low) * _MARGIN
+    guesses = y, high - (y - low), y * 0.5 + low * 0.5, y * 0.5 + high * 0.5
+    return [each.clamp(low + margin, high - margin) for each in guesses]
+
+
+def _risks(y: Tensor) -> list[Tensor]:
+    """Early events highest and censored rows lowest, and the reverse."""
+    times, events = y
+    risks = torch.where(events > 0, 1.0 - times / (_ends(y)[1][0] + 1e-300), -1.0)[None]
+    return [risks, -risks]

@@ -1,0 +1,116 @@
+"""A user's function as a metric."""
+
+from __future__ import annotations
+
+import inspect
+import re
+from collections.abc import Callable
+from functools import partial
+from numbers import Real
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from tabdet.objectives.truth import Metric, Score, Truth
+from tabdet.parallel import workers
+from tabdet.table.target import Target
+
+# Of y (rows, columns), predictions (rows, targets or classes), weights, and any `groups` by name.
+OfAllRows = Callable[..., Any]
+
+
+def signature_of(function: Any) -> inspect.Signature | None:
+    try:
+        return inspect.signature(getattr(function, "forward", function))
+    except (TypeError, ValueError):  # a built-in function
+        return None
+
+
+def name_of(function: Any) -> str:
+    name = getattr(function, "__name__", "<unnamed>")
+    return "metric" if name.startswith("<") else name
+
+
+def stated_sign(function: Any) -> int:
+    stated = getattr(function, "higher_is_better", None)
+    return 0 if stated is None else -1 if stated else 1
+
+
+def takes_tensors(function: Any) -> bool:
+    """Whether it can be called as (y, prediction, weight), and with any groups."""
+    if (signature := signature_of(function)) is None:
+        return True
+    try:
+        signature.bind_partial(0, 0, 0, **dict.fromkeys({"groups"} & set(signature.parameters)))
+    except TypeError:
+        return False
+    third = list(signature.parameters.values())[:3][-1]
+    # In (y_true, y_pred, alpha=0.9), the third argument is an option.
+    return not isinstance(third.default, Real | str) or bool(re.match("w|.*weight", third.name))
+
+
+def from_tensors(function: Any, target: Target) -> Metric:
+    def call(y: Tensor, predicted: Tensor, weight: Tensor, **groups: Tensor) -> Any:
+        if target.is_classification:
+            y = y[:, 0].long()
+        elif target.flat:  # Survival has two columns of y.
+            y, predicted = y.squeeze(1), predicted[:, 0]
+        try:
+            return function(y, predicted, weight, **groups)
+        except Exception as error:
+            error.add_note(
+                f"This metric was given tensors: y {tuple(y.shape)}, the prediction "
+                f"{tuple(predicted.shape)} and the weights. For labels and NumPy arrays, wrap it "
+                "in scikit-learn's make_scorer."
+            )
+            raise
+
+    return of_all_rows(name_of(function), call, stated_sign(function), groups_of(function))
+
+
+def groups_of(function: Any) -> str | None:
+    """Whether groups are "needed", "optional", or else not taken."""
+    signature = signature_of(function)
+    parameter = signature.parameters.get("groups") if signature else None
+    if parameter is None or (isinstance(function, partial) and "groups" in function.keywords):
+        return None
+    return "needed" if parameter.default is parameter.empty else "optional"
+
+
+def of_all_rows(name: str, call: OfAllRows, sign: int, groups: str | None) -> Metric:
+    """Every worker calls it with the rows of all, sorted by any groups and by key. So even its
+    ordinary float sums depend neither on the input order nor on the workers."""
+
+    def on(truth: Truth) -> Score:
+        order = workers.concatenate(truth.keys()).argsort(stable=True).to(truth.y.device)
+        extras = {}
+        if groups and truth.groups is not None:
+            hashes, by_group = workers.concatenate(truth.groups)[order].sort(stable=True)
+            order = order[by_group]
+            extras["groups"] = (hashes != torch.cat([hashes[:1], hashes[:-1]])).cumsum(0)
+        elif groups == "needed":
+            raise ValueError(
+                f"The metric {name!r} takes groups, so it needs groups= for the training rows. "
+                "An eval_set then is (X, y, weight, offset, groups)."
+            )
+        y, weight = (workers.concatenate(each)[order] for each in (truth.y.T, truth.weight))
+
+        def score(predicted: Tensor) -> float:
+            predicted = workers.concatenate(predicted.T)[order]
+            copies = {key: each.clone() for key, each in extras.items()}  # It may write to them.
+            return _as_number(call(y.clone(), predicted, weight.clone(), **copies), name)
+
+        return score
+
+    return Metric(name, on, sign, takes_groups=groups is not None)
+
+
+def _as_number(result: Any, name: str) -> float:
+    try:
+        return float(result)
+    except (TypeError, ValueError, RuntimeError):
+        shape = f" of shape {tuple(result.shape)}" if hasattr(result, "shape") else ""
+        raise ValueError(
+            f"The metric {name!r} must return one number, not a {type(result).__name__}{shape}."
+        ) from None
