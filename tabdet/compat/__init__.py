@@ -1,4 +1,4 @@
-"""pytorch-tabnet's classes on tabdet's estimators: change the import line, and a script runs."""
+"""pytorch-tabnet's and PGBM's classes on tabdet's: change the import line, and a script runs."""
 
 from tabdet.compat.extras import Callback, ClassificationSMOTE, Metric, RegressionSMOTE
 from tabdet.compat.models import (
@@ -7,11 +7,15 @@ from tabdet.compat.models import (
     TabNetPretrainer,
     TabNetRegressor,
 )
+from tabdet.compat.pgbm import PGBM
+from tabdet.compat.pgbm_regressor import PGBMRegressor
 
 __all__ = [
+    "PGBM",
     "Callback",
     "ClassificationSMOTE",
     "Metric",
+    "PGBMRegressor",
     "RegressionSMOTE",
     "TabNetClassifier",
     "TabNetMultiTaskClassifier",

@@ -13,7 +13,7 @@ import torch
 from sklearn.utils.class_weight import compute_sample_weight
 from torch import Tensor
 
-# Why tabdet ignores some of pytorch-tabnet's arguments.
+# Why tabdet ignores some of pytorch-tabnet's and PGBM's arguments.
 _IGNORED = {
     "there is no batch normalisation": ["virtual_batch_size", "momentum"],
     "the table stays on the device": ["num_workers", "pin_memory"],
@@ -23,18 +23,20 @@ _IGNORED = {
     "the decoder is one linear layer": ["n_shared_decoder", "n_indep_decoder"],
     "pretraining has no sparsity penalty": ["the pretrainer's lambda_sparse"],
     "it is fixed": ["epsilon", "eps", "alpha", "beta", "the pretrainer's loss_fn"],
+    "the spread is learnt from held-out rows": ["tree_correlation", "tree_correlations"],
+    "every split that obeys the constraints is tried": ["monotone_iterations"],
 }
 MEANINGLESS = {name: reason for reason, names in _IGNORED.items() for name in names}
 _EXACT_OPTIMISERS = {torch.optim.Adam: ("adam", 0.0), torch.optim.AdamW: ("adamw", 0.01)}
 _already_named: set[str] = set()
 
 
-def note_meaningless(arguments: Mapping[str, Any]) -> None:
+def note_meaningless(arguments: Mapping[str, Any], unknown: Sequence[str] = ()) -> None:
     """Warn about given arguments that tabdet ignores, once per name and process."""
-    names = [name for name in MEANINGLESS if arguments.get(name) is not None]
+    names = [*(name for name in MEANINGLESS if arguments.get(name) is not None), *unknown]
     if new := [name for name in names if name not in _already_named]:
         _already_named.update(new)
-        reasons = ", ".join(f"{name} ({MEANINGLESS[name]})" for name in new)
+        reasons = ", ".join(f"{name} ({MEANINGLESS.get(name, 'unknown')})" for name in new)
         warnings.warn(f"These have no meaning in tabdet, and are ignored: {reasons}.", stacklevel=4)
 
 
