@@ -176,9 +176,8 @@ def test_sklearn_scorer_parts():
 
 
 def test_no_other_file_touches_such_parts():
-    private = (
-        r"\b(torch|numba|dist|pl|trainer|loop|stopper|scorer)(\.\w+)*\._(?!stop_training)[a-zA-Z]"
-    )
+    private = r"\b(torch|numba|dist|pl|trainer|loop|stopper)(\.\w+)*\._(?!stop_training)[a-zA-Z]"
     private += r"|numba\.(cpython|np\.unsafe|core\.(caching|cgutils|codegen))|\._buffers\b|\.hooked"
+    private += r"|\._(score_func|response_method)\b"
     for path in set(ROOT.glob("tabdet/**/*.py")) - {ROOT / "tabdet/internals.py"}:
         assert not re.search(private, path.read_text("utf-8")), path

@@ -210,6 +210,14 @@ def test_the_chosen_metric_decides_the_stop(metric, oracle, best):
         model.set_params(stopping_metric="auc" if best is min else "rmse").fit(X, y)
 
 
+@pytest.mark.slow
+def test_a_metric_that_is_flat_at_first_does_not_end_the_fit():
+    is_rare = X[:, 1] > np.quantile(X[:, 1], 0.98)
+    settings = SETTINGS | {"learning_rate": 0.02, "patience": 5, "n_estimators": 100}
+    model = tabdet.BoostClassifier(**settings, stopping_metric="f1").fit(X, is_rare)
+    assert not any(model.history_["valid_f1"][:7]) and model.validation_scores_["f1"] > 0.5
+
+
 @pytest.mark.parametrize("size", [1e-3, 1e6])
 def test_a_function_without_curvature_learns_in_any_unit(size):
     model = tabdet.BoostRegressor(
