@@ -173,6 +173,10 @@ def test_unusable_losses_are_named(loss, message):
         tabdet.BoostRegressor(**cases.TREES, loss=loss).fit(X, LEVEL)
 
 
+def wrapped_auc(y, probabilities, weight):
+    return metrics.roc_auc_score(y, probabilities[:, 1], sample_weight=weight)
+
+
 def worst_miss(y, prediction, weight):
     return (y - prediction).abs().max()
 
@@ -187,6 +191,7 @@ def worst_miss(y, prediction, weight):
         (worst_miss, lambda y, p, sample_weight: metrics.max_error(y, p), min),
         ("accuracy", lambda y, p, **w: metrics.accuracy_score(y, p[:, 1] > 0.5, **w), max),
         ("auc", lambda y, p, **w: metrics.roc_auc_score(y, p[:, 1], **w), max),
+        (wrapped_auc, lambda y, p, **w: metrics.roc_auc_score(y, p[:, 1], **w), max),
     ],
 )
 @pytest.mark.slow
@@ -203,6 +208,14 @@ def test_the_chosen_metric_decides_the_stop(metric, oracle, best):
     )
     with pytest.raises(ValueError, match="stopping_metric"):
         model.set_params(stopping_metric="auc" if best is min else "rmse").fit(X, y)
+
+
+@pytest.mark.slow
+def test_a_metric_that_is_flat_at_first_does_not_end_the_fit():
+    is_rare = X[:, 1] > np.quantile(X[:, 1], 0.98)
+    settings = SETTINGS | {"learning_rate": 0.02, "patience": 5, "n_estimators": 100}
+    model = tabdet.BoostClassifier(**settings, stopping_metric="f1").fit(X, is_rare)
+    assert not any(model.history_["valid_f1"][:7]) and model.validation_scores_["f1"] > 0.5
 
 
 @pytest.mark.parametrize("size", [1e-3, 1e6])
