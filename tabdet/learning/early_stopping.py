@@ -67,7 +67,7 @@ class EarlyStopper:
         self._plateau = plateau if self._patience < inf else None
         self._loss_to_beat, self._plateau_end = inf, inf
         self.n_done = self.n_best = 0
-        self.is_constant = False
+        self.is_constant = self._has_improved = False
         self.best_score = inf  # lower is better
         self.lowest_loss = inf  # on the deciding rows, and scaled so that it cannot overflow
         self.best_raw = torch.empty(0)  # on the deciding rows
@@ -101,7 +101,8 @@ class EarlyStopper:
     def state(self) -> dict[str, Any]:
         """All but the raw scores, which belong to one worker's rows."""
         names = "n_done", "n_best", "best_score", "lowest_loss", "scores", "best_scores"
-        state = {name: getattr(self, name) for name in (*names, "_loss_to_beat", "_plateau_end")}
+        private = "_loss_to_beat", "_plateau_end", "_has_improved"
+        state = {name: getattr(self, name) for name in (*names, *private)}
         return state | ({"_by_task": list(self._by_task)} if self._by_task else {})
 
     def restore(self, state: dict[str, Any]) -> None:
@@ -141,13 +142,17 @@ class EarlyStopper:
         if isnan(deciding):
             raise FloatingPointError(f"stopping_metric is NaN on {self._problem.data.stop_set!r}.")
         self.n_done += 1
+        self._has_improved |= deciding < self.best_score < inf
+        # F1 stays at 0 until a rare class is first predicted. Until then, the loss shows progress.
+        is_on_the_way = not self._has_improved and loss < self.lowest_loss
+        is_better = deciding < self.best_score or (deciding == self.best_score and is_on_the_way)
         self.lowest_loss = min(self.lowest_loss, loss)
         if self._plateau and loss < self._loss_to_beat:
             self._loss_to_beat = loss - self._plateau.tol * abs(loss)
             self._plateau_end = self.n_done + max(self._plateau.n_rounds, self.n_done // 4)
         if self._by_task:
             self._keep_best_of_each_task(self._by_task)
-        elif deciding < self.best_score or self._patience == inf or self.best_score == inf:
+        elif is_better or self._patience == inf or self.best_score == inf:
             self.n_best, self.best_score, self.best_scores = self.n_done, deciding, {**self.scores}
             self.best_raw = self.raw.get(self._problem.data.stop_set or "", self.best_raw)
             if scored:  # A view would keep all members' scores alive.
@@ -306,7 +311,8 @@ def for_members(
     for fold, limit in zip(data.folds[: data.n_members], limits, strict=False):
         own = {}
         if not only_stop_set:
-            sample = data.table.sample_groups if problem.couples_rows else data.table.sample
+            by_group = problem.couples_rows or any(each.takes_groups for each in problem.reported)
+            sample = data.table.sample_groups if by_group else data.table.sample
             rows = sample(rng.stream(0, "watched"), WATCHED_TRAINING_ROWS, fold.train)
             own["train"] = watch(data.table, rows)
         if fold.valid is not None:

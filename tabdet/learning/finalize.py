@@ -12,6 +12,7 @@ from tabdet.learning.early_stopping import final_scores
 from tabdet.learning.ensemble_learner import EnsembleLearner
 from tabdet.learning.fitted import Fitted
 from tabdet.learning.prepare import Setup
+from tabdet.objectives.base import where_known
 from tabdet.parallel.row_sums import total_over_rows
 
 _STILL_IMPROVING = 0.005  # of the validation loss, over the last tenth of the fit
@@ -93,7 +94,8 @@ def _shift_to_total(learner: EnsembleLearner, model: nn.Module) -> Tensor:
     """
     data, predictions = learner.problem.data, learner.problem.predictions_by(model)
     table = data.table
-    observed, predicted = (total_over_rows(x, table.weight) for x in (table.target, predictions))
+    known = (where_known(table.target, each) for each in (table.target, predictions))
+    observed, predicted = (total_over_rows(each, table.weight) for each in known)
     shift = log((observed / predicted).clamp(1e-100, 1e100))
     for member in learner.members:
         if data.stop_set is not None and member.best_scores:

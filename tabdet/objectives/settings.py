@@ -34,13 +34,14 @@ class LossSettings:
     stopping_metric: Any = setting(
         "loss",
         CHOICE.or_one_of("loss"),
-        "What decides an early stop. A function takes tensors (y, prediction, weight), and "
-        "returns a number that is better when lower.",
+        "What decides an early stop: a metric's name; a scorer, scorer's name or metric function "
+        "of scikit-learn; or a function of tensors (y, prediction, weight), which may also take "
+        "groups. Whether higher is better is found by trying it.",
     )
     metrics: Any = setting(
         None,
         CHOICE.listed().or_one_of(None),
-        "More names or functions like stopping_metric, whose scores go into the history.",
+        "More names, scorers or functions like stopping_metric, whose scores go into the history.",
     )
     offset_column: Any = setting(
         None,
@@ -64,7 +65,9 @@ class LossSettings:
 
 @dataclass(kw_only=True, eq=False)
 class RegressionLossSettings(LossSettings):
-    quantile: float = setting(0.5, number("(0, 1)"), 'The level that loss="quantile" estimates.')
+    quantile: float = setting(
+        0.5, number("(0, 1)"), 'The level for loss="quantile" and the metric "pinball".'
+    )
     huber_delta: float | Auto = setting(
         "auto",
         number("(0, inf)").or_one_of("auto"),
@@ -74,7 +77,8 @@ class RegressionLossSettings(LossSettings):
     tweedie_power: float = setting(
         1.5,
         number("(1, 2)"),
-        'For loss="tweedie", the power of the mean that the variance follows.',
+        'For loss="tweedie" and the metric "tweedie_deviance", the power of the mean that the '
+        "variance follows.",
     )
     spread: bool = setting(
         True,

@@ -28,7 +28,7 @@ def build(target: Any, data: Data, settings: Any, earlier: Any = None) -> tuple[
         problem = tasks.build_problem(target, data, settings, offset, _start_weight(data))
     else:
         problem = _one_task(target, data, settings, loss, offset, earlier)
-    deciding, reported = metrics.choose(settings, target)
+    deciding, reported = metrics.choose(settings, target, data.table)
     has_spread = loss.has_spread and getattr(settings, "spread", True)
     problem = replace(problem, metric=deciding, reported=reported, has_spread=has_spread)
     return replace(problem, usual=metrics.usual(target, loss.metrics, settings)), settings

@@ -61,13 +61,15 @@ def mean_over_rows(
 
 def typical_size(x: Tensor, weight: Tensor, floor: float) -> Tensor:
     """About the geometric mean of |x| (columns, rows), which outliers barely move, over the rows
-    of positive weight. A float's bits are nearly its logarithm, and add up exactly as integers."""
+    of positive weight, skipping NaN. A float's bits are nearly its logarithm, and add up exactly
+    as integers."""
     step, sums = _CELLS_IN_CACHE if x.is_cpu else max(1, len(weight)), []
     for own, counts in zip(x.split(step, 1), (weight > 0).split(step), strict=True):
+        counts = counts & (own == own)
         logarithms = elementwise.evaluate(_rough_log, own, floor, counts, dtype=torch.int64)
-        sums.append(torch.cat([logarithms.sum(1), counts.sum(0, keepdim=True)]))
+        sums.append(torch.stack([logarithms.sum(1), counts.sum(1)]))
     total = workers.total(torch.stack(sums).sum(0))
-    return from_bits((total[:-1] // total[-1:]) << 44)
+    return from_bits((total[0] // total[1].clamp(min=1)) << 44)
 
 
 def _rough_log(x: Values, floor: float, counts: Values) -> Values:

@@ -6,7 +6,7 @@ import copy
 from collections.abc import Iterator
 from contextlib import nullcontext
 from functools import partial
-from itertools import groupby, islice
+from itertools import groupby
 from typing import Any
 
 import torch
@@ -16,9 +16,11 @@ from tabdet.exact import rng
 from tabdet.exact.compiler import use_kernels
 from tabdet.exact.sums import rounder
 from tabdet.learning import early_stopping
+from tabdet.learning.early_stopping import EarlyStopper
 from tabdet.learning.ensemble_learner import MAIN_STAGE, EnsembleLearner
 from tabdet.learning.joint_scorer import JointScorer
 from tabdet.memory import empty
+from tabdet.objectives import gaps
 from tabdet.objectives.problem import Problem
 from tabdet.parallel import threads, workers
 from tabdet.parallel.row_sums import typical_size
@@ -93,9 +95,12 @@ class Booster(EnsembleLearner):
             twins_catch_up=True,
             plateau=plateau,
         )
+        for stopper in members:
+            stopper.stop_tasks_apart()
         super().__init__(problem, settings, members, max(limits))
         for member in range(len(forest.n_rounds)):
             self.members[member].record_start(partial(self._raw_of, member))
+        self._known = list(map(padded, gaps.known_by_score(table.target, problem.target)))
         self._rounds: list[list[list[Tree]]] = [[] for _ in folds]
         self._derivatives = empty((len(folds), 2, *shape), "float32", device)
         self._grower = self._bins.new_grower()
@@ -118,7 +123,7 @@ class Booster(EnsembleLearner):
 
     def result(self) -> Forest:
         """The forest with each member's new rounds, up to its best."""
-        rounds = [own[: m.n_best] for own, m in zip(self._rounds, self.members, strict=True)]
+        rounds = list(map(_up_to_best, self._rounds, self.members))
         for own, grown, n_earlier in zip(rounds, self._rounds, self._earlier_rounds, strict=True):
             if not own and not n_earlier:  # A member needs a tree, so it gets one of zeros.
                 own += [list(map(leaves.without_effect, trees)) for trees in grown[:1]]
@@ -149,15 +154,12 @@ class Booster(EnsembleLearner):
         n_outputs, n_earlier = self._raw.shape[1], len(self._forest.root)
         for own, trees in zip(self._rounds, map(from_state, state["trees"]), strict=True):
             own += [trees[i : i + n_outputs] for i in range(0, len(trees), n_outputs)]
-        both = list(zip(self._rounds, self.members, strict=True))
-        self._bins.add_trees(
-            self._with_rounds([own[: m.n_best] for own, m in both]), n_earlier, self._raw
-        )
+        kept = list(map(_up_to_best, self._rounds, self.members))
+        self._bins.add_trees(self._with_rounds(kept), n_earlier, self._raw)
         for index, member in enumerate(self.members):
             member.recall_best(partial(self._raw_of, index))
-        self._bins.add_trees(
-            self._with_rounds([own[m.n_best :] for own, m in both]), n_earlier, self._raw
-        )
+        others = list(map(_after_best, self._rounds, self.members))
+        self._bins.add_trees(self._with_rounds(others), n_earlier, self._raw)
         for index, member in enumerate(self.members):
             member.recall_last(partial(self._raw_of, index))
 
@@ -180,22 +182,26 @@ class Booster(EnsembleLearner):
         )
 
     def _add_round(self, active: list[int]) -> None:
-        n_outputs = self._raw.shape[1]
-        grown = iter(self._grower.grow_all(self._tasks(active)))
+        is_open = {member: self.members[member].open_scores() for member in active}
+        grown = iter(self._grower.grow_all(self._tasks(is_open)))
         for member in active:
             backtracks = self._objective.leaf_rule == "backtracking"
             grown_at = self._raw[member].clone() if backtracks else None
-            own_trees = enumerate(islice(grown, n_outputs))
-            self._rounds[member].append(
-                [self._refit(member, k, each, grown_at) for k, each in own_trees]
-            )
+            rounds = self._rounds[member]
+            trees = [
+                self._refit(member, k, next(grown), grown_at)
+                if grows
+                else leaves.without_effect(rounds[-1][k])
+                for k, grows in enumerate(is_open[member])
+            ]
+            rounds.append(trees)
         scored = {} if self._scorer is None else self._scorer.score(active)
         for member in active:
             self.members[member].record(partial(self._raw_of, member), scored.get(member))
 
-    def _tasks(self, members: list[int]) -> list[Task]:
-        """A tree for each output of each of these members."""
-        scales = self._fill_derivatives(members)
+    def _tasks(self, is_open: dict[int, list[bool]]) -> list[Task]:
+        """A tree for each open output of each of these members."""
+        scales = self._fill_derivatives(members := list(is_open))
         refits, tasks = self._objective.leaf_rule != "newton", []
         for member in members:
             version, trains = member % len(self._bins.versions), self._trains[member]
@@ -203,7 +209,9 @@ class Booster(EnsembleLearner):
                 growth = self._growth(member, output, next(scales))
                 if refits:  # Until its leaves have their values, the tree must add nothing.
                     growth = growth._replace(learning_rate=0.0)
-                tasks.append(Task(version, own, trains, growth, self._raw[member, output], refits))
+                if is_open[member][output]:
+                    rows, raw = self._with_target(trains, output), self._raw[member, output]
+                    tasks.append(Task(version, own, rows, growth, raw, refits))
         return tasks
 
     def _fill_derivatives(self, members: list[int]) -> Iterator[FixedPoint]:
@@ -222,6 +230,10 @@ class Booster(EnsembleLearner):
             self._objective.fill_derivatives(self._raw[member], self._y, weight, derivatives)
             yield from (fixed_point.choose(own, *sizes) for own in derivatives.unbind(1))
 
+    def _with_target(self, rows: Tensor, output: int) -> Tensor:
+        """A row that lacks a target must not count towards a leaf of that target's trees."""
+        return rows & self._known[output] if self._known else rows
+
     def _weight_of(self, member: int) -> Tensor:
         if self._objective.compares_rows:
             return self._weight * self._trains[member]
@@ -232,7 +244,7 @@ class Booster(EnsembleLearner):
         if reached is None:
             return tree
         tree = tree._replace(growth=tree.growth._replace(learning_rate=self._rate(member)))
-        weight = self._weight * self._trains[member]
+        weight = self._weight * self._with_target(self._trains[member], output)
         if self._objective.leaf_rule == "backtracking" and self.settings.subsample != 1:
             weight = weight * in_bag(
                 self._bins.versions[0].keys, tree.growth
@@ -274,6 +286,22 @@ class Booster(EnsembleLearner):
             draws_thresholds=settings.splitter == "random",
             is_constrained=self._is_constrained,
         )
+
+
+def _up_to_best(rounds: list[list[Tree]], member: EarlyStopper) -> list[list[Tree]]:
+    """An output that was best earlier than the others gets trees of zeros from there on."""
+    ends = member.n_best_by_score()
+    return [_only(rounds[at], [at < end for end in ends]) for at in range(max(ends))]
+
+
+def _after_best(rounds: list[list[Tree]], member: EarlyStopper) -> list[list[Tree]]:
+    ends = member.n_best_by_score()
+    return [_only(rounds[at], [at >= end for end in ends]) for at in range(min(ends), len(rounds))]
+
+
+def _only(trees: list[Tree], are_kept: list[bool]) -> list[Tree]:
+    both = zip(trees, are_kept, strict=True)
+    return [tree if is_kept else leaves.without_effect(tree) for tree, is_kept in both]
 
 
 def _runs(numbers: list[int]) -> list[slice]:

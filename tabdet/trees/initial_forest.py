@@ -56,8 +56,8 @@ def read_directions(monotonic_cst: Any, schema: Schema, problem: Problem) -> Ten
     """(columns,): 1 where predictions may only rise with the column, -1 only fall, else 0."""
     directions = column_settings.directions(monotonic_cst, schema)
     directions += [0] * len(problem.data.added.sources)
-    target = problem.target
-    if any(directions) and target and target.is_classification and target.n_outputs > 2:
+    tasks = problem.target.each_task if problem.target else ()
+    if any(directions) and any(task.is_classification and task.n_outputs > 2 for task in tasks):
         raise ValueError(
             "monotonic_cst cannot hold for the probabilities of three or more classes."
         )
