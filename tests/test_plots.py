@@ -102,3 +102,18 @@ def test_date_labels_do_not_overlap(step, form, inches):
     ax.figure.draw_without_rendering()
     boxes = [label.get_window_extent() for label in ax.get_xticklabels()]
     assert len(boxes) > 1 and not any(a.overlaps(b) for a, b in pairwise(boxes))
+
+
+def test_survival_curves():
+    model = cases.fit("boost-survival")
+    lines = plots.survival_curves(model, X[:3]).lines
+    times = lines[0].get_xdata()
+    assert np.array_equal([each.get_ydata() for each in lines], model.predict_survival(X[:3], times))
+    by_flag = {each.get_label(): each for each in plots.survival_curves(model, X, X["flag"]).lines}
+    expected = model.predict_survival(X[X["flag"]], times).mean(0)
+    assert list(by_flag) == ["False", "True"] and np.allclose(by_flag["True"].get_ydata(), expected)
+    assert plots.survival_curves(model, X[:40]).get_legend() is None
+    with pytest.raises(ValueError, match="belong to BoostSurvival"):
+        plots.survival_curves(cases.fit("boost-binary"), X)
+    with pytest.raises(ValueError, match="regressors and classifiers"):
+        plots.calibration(model, X, SIGNAL)

@@ -19,11 +19,12 @@ from tabdet.cli.options import (
     add_data_options,
     as_gathered,
     as_typed,
+    add_times,
+    times_of,
 )
 from tabdet.cli.parsing import Parser, described
 from tabdet.estimators import placement
-from tabdet.estimators.base import fitted_of, runtime_of
-from tabdet.estimators.supervised import listed_numbers
+from tabdet.estimators.base import listed_numbers, fitted_of, runtime_of
 from tabdet.files import columns, tables
 from tabdet.files.columns import Arrays, Reader, Readers
 from tabdet.files.notices import say
@@ -70,14 +71,9 @@ def predict(arguments: Sequence[str]) -> None:
         type=float | None,
         help="Of a regressor's intervals, by default 0.9; or of a classifier's prediction sets.",
     )
-    parser.add_argument(
-        "--times", type=as_gathered, help="For a survival model: the times to outlast, as a,b."
-    )
+    add_times(parser)
     config = parser.read(arguments)
-    try:
-        times = {text: float(text) for text in as_list(config.times)}
-    except ValueError:
-        parser.error("--times must be numbers, in the unit of the training times")
+    times = times_of(parser, config)
     if config.coverage is not None and not number("(0, 1)").accepts(config.coverage):
         parser.error("--coverage must lie between 0 and 1")
     if config.output is not None:

@@ -179,23 +179,26 @@ class TableEstimator(BaseEstimator):
         check_is_fitted(self)
         model_files.save(self, path)
 
-    def to_onnx(self, path: str | PathLike[str], coverage: float = 0.9) -> None:
+    def to_onnx(self, path: str | PathLike[str], coverage: float = 0.9, *, times: Any = None) -> None:
         """Write one ONNX file that gives this model's very answers, without torch or tabdet.
 
         It takes an input for each column, and gives `prediction`; `probabilities` for a classifier;
         for a regressor that has them, `std` and the `interval` of this `coverage`; and for a
-        survival model its curves, `survival`.
+        survival model `survival` at these `times`, by default at up to 20 that the file lists.
         """
         require("coverage", coverage, number("(0, 1)"))
         if self._result.encoding.target is None:
             raise ValueError(
                 f"A {type(self).__name__} has no predictions to export. Fine-tune it first."
             )
+        if times is not None and self._result.baseline is None:
+            raise ValueError(f"times is for survival models, and this is a {type(self).__name__}.")
+        wanted = None if times is None else listed_numbers("times", times, "[0, inf)")
         if find_spec("onnx") is None:
             raise ImportError("to_onnx needs two more packages: pip install onnx onnxruntime")
         from tabdet.export import onnx_file
 
-        onnx_file.write(self._result, path, coverage)
+        onnx_file.write(self._result, path, coverage, wanted)
 
     @property
     def fingerprint_(self) -> str:
@@ -320,6 +323,14 @@ def runtime_of(estimator: TableEstimator) -> Runtime:
 def run_with(estimator: Any, trainer_options: dict[str, Any], **notes: Any) -> None:
     """Give an estimator's fits more `Trainer` arguments, and notes to keep in `Fitted.origin`."""
     estimator._trainer_options, estimator._notes = trainer_options, notes
+
+
+def listed_numbers(name: str, given: Any, interval: str) -> Tensor:
+    """(n,), float64. One number is a list of one."""
+    found = np.atleast_1d(given)
+    if found.ndim != 1 or found.dtype.kind == "m" or not all(map(number(interval).accepts, found)):
+        raise ValueError(f"{name} must be a list of numbers in {interval}, not {given!r}.")
+    return torch.from_numpy(found.astype(np.float64))
 
 
 def documented(estimator: Estimator) -> Estimator:

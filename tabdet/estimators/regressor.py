@@ -14,8 +14,8 @@ from sklearn.base import RegressorMixin
 from sklearn.metrics import r2_score
 from torch import Tensor
 
-from tabdet.estimators.base import runtime_of
-from tabdet.estimators.supervised import Supervised, known_cells, listed_numbers
+from tabdet.estimators.base import listed_numbers, runtime_of
+from tabdet.estimators.supervised import Supervised, known_cells
 from tabdet.exact import rng
 from tabdet.learning import distributions
 from tabdet.learning.fitted import Inputs

@@ -50,15 +50,3 @@ class Supervised(TableEstimator):
 def known_cells(y: np.ndarray) -> list[tuple[int, np.ndarray]]:
     """Each column of encoded y that has any value, with a mask of the rows that have one."""
     return [(at, rows) for at, rows in enumerate(~np.isnan(y.T)) if rows.any()]
-
-
-def listed_numbers(name: str, given: Any, interval: str) -> Tensor:
-    """(n,), float64. One number is a list of one."""
-    wanted = np.atleast_1d(given)
-    if (
-        wanted.ndim != 1
-        or wanted.dtype.kind in "mM"
-        or not all(map(number(interval).accepts, wanted))
-    ):
-        raise ValueError(f"{name} must be a list of numbers in {interval}, not {given!r}.")
-    return torch.from_numpy(wanted.astype(np.float64))

@@ -8,9 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from tabdet.estimators.base import documented
+from tabdet.estimators.base import listed_numbers, documented
 from tabdet.estimators.boost import BoostOfScores
-from tabdet.estimators.supervised import listed_numbers
 from tabdet.learning.baseline import Baseline
 from tabdet.table.table import Rows
 from tabdet.table.target import SURVIVAL

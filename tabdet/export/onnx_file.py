@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import json
+from dataclasses import replace
 from os import PathLike
 from typing import Any
 
 import onnx
 import torch
 from onnx import helper
+from torch import Tensor
 
 from tabdet import atomic
 from tabdet.export import outputs
@@ -25,13 +27,16 @@ _ROWS = "rows"
 _MOST_BYTES = 2**31 - 1  # of a protobuf message
 
 
-def write(fitted: Fitted, path: str | PathLike[str], coverage: float) -> None:
+def write(fitted: Fitted, path: str | PathLike[str], coverage: float, times: Tensor | None) -> None:
     atomic.check_writable(path)
+    fingerprint = fitted.fingerprint
+    if fitted.baseline is not None:
+        fitted = replace(fitted, baseline=fitted.baseline.at(times))
     signature = Signature(fitted, outputs.names(fitted))
     with torch.no_grad(), threads.limited_to(1):  # for many small operations
         model = _traced(fitted, signature, coverage)
     model.producer_name, model.producer_version = "tabdet", __version__
-    helper.set_model_props(model, _metadata(fitted, signature, coverage))
+    helper.set_model_props(model, {"fingerprint": fingerprint} | _metadata(fitted, signature, coverage))
     if model.ByteSize() > _MOST_BYTES:
         raise ValueError("This model cannot be exported, as an ONNX file holds at most 2 GB.")
     content = model.SerializeToString()
@@ -64,7 +69,7 @@ def _metadata(fitted: Fitted, signature: Signature, coverage: float) -> dict[str
         schema["classes"] = _classes(fitted)
     if fitted.baseline is not None:
         schema["times"] = fitted.baseline.times.tolist()
-    found = {"fingerprint": fitted.fingerprint, "schema": json.dumps(schema)}
+    found = {"schema": json.dumps(schema)}
     return found if fitted.uncertainty is None else found | {"coverage": repr(float(coverage))}
 
 

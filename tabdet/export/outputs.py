@@ -14,6 +14,7 @@ from torch import Tensor
 import tabdet.export.arithmetic  # noqa: F401  (It registers its translations.)
 from tabdet.export import network, trees
 from tabdet.export.tracing import STRING, Traced, blank, node
+from tabdet.learning.baseline import curves
 from tabdet.learning.fitted import Fitted, Inputs, Runtime
 from tabdet.soft.forest import SoftForest
 from tabdet.table.target import Target
@@ -49,7 +50,7 @@ def answers(fitted: Fitted, rows: Inputs, coverage: float) -> list[Any]:
         return [torch.stack(best, 1), list(by_task)] if target.tasks else [best[0], by_task[0]]
     if fitted.baseline is not None:
         risks = fitted.predictions(rows, on)
-        return [risks[:, 0], fitted.baseline(risks, fitted.baseline.times)]
+        return [risks[:, 0], curves(risks, fitted.baseline.log_hazards)]
     if fitted.uncertainty is None:
         found = [fitted.predictions(rows, on)]
     else:

@@ -21,6 +21,10 @@ _NO_HAZARD = -1e300  # as a logarithm
 _GRID = rounder(1.0, 30)
 
 
+def curves(risks: Tensor, log_hazards: Tensor) -> Tensor:
+    return exp(0.0 - exp(risks + log_hazards))
+
+
 class Baseline(ResizableModule):
     """A row outlasts the time t with the chance exp(-exp(risk) * H(t)), for a step function H."""
 
@@ -50,17 +54,16 @@ class Baseline(ResizableModule):
         return result
 
     def at(self, times: Tensor | None) -> Baseline:
-        """One whose steps are at these times, or by default at a few of its own."""
+        """For export: the hazards at these times in any order, by default a few of its own."""
         if times is None:
             times = self.times[:: -(-len(self.times) // _FEW_STEPS)]
         result = copy.deepcopy(self)
-        result.times = times.sort(stable=True)[0]
-        result.log_hazards = self._log_hazards_at(result.times)
+        result.times, result.log_hazards = times, self._log_hazards_at(times)
         return result
 
     def forward(self, risks: Tensor, times: Tensor) -> Tensor:
         """(rows, times): the chances of outlasting the times, for risks (rows, 1)."""
-        return exp(0.0 - exp(risks + self._log_hazards_at(times)))
+        return curves(risks, self._log_hazards_at(times))
 
     def quantiles(self, risks: Tensor, levels: Tensor) -> Tensor:
         """(rows, levels): the first times by which these shares have had the event, or infinity."""

@@ -66,7 +66,9 @@ def from_tensors(function: Any, target: Target) -> Metric:
             )
             raise
 
-    return of_all_rows(name_of(function), call, stated_sign(function), groups_of(function))
+    # It may look up more about the rows of an eval_set by their positions, so they keep them.
+    groups = groups_of(function)
+    return of_all_rows(name_of(function), call, stated_sign(function), groups, groups is not None)
 
 
 def groups_of(function: Any) -> str | None:
@@ -78,13 +80,14 @@ def groups_of(function: Any) -> str | None:
     return "needed" if parameter.default is parameter.empty else "optional"
 
 
-def of_all_rows(name: str, call: OfAllRows, sign: int, groups: str | None) -> Metric:
-    """Every worker calls it with the rows of all, sorted by any groups and by key. So even its
-    ordinary float sums depend neither on the input order nor on the workers."""
+def of_all_rows(name: str, call: OfAllRows, sign: int, groups: str | None, sorts: bool = True) -> Metric:
+    """Every worker calls it with the rows of all. If it `sorts` them, by any groups and by key,
+    even its ordinary float sums depend neither on the input order nor on the workers."""
 
     def on(truth: Truth) -> Score:
-        order = workers.concatenate(truth.keys()).argsort(stable=True).to(truth.y.device)
-        extras = {}
+        order, extras = torch.arange(workers.count(len(truth.weight))), {}
+        order = workers.concatenate(truth.keys()).argsort(stable=True) if sorts else order
+        order = order.to(truth.y.device)
         if groups and truth.groups is not None:
             hashes, by_group = workers.concatenate(truth.groups)[order].sort(stable=True)
             order = order[by_group]

@@ -124,11 +124,13 @@ def _deciding(choice: Any, target: Target, settings: Any, table: Table) -> Metri
             stacklevel=1,
         )
     if not metric.sign:
-        raise ValueError(
+        warnings.warn(
             f"Cannot tell whether stopping_metric {metric.name!r} is better when higher or lower, "
-            "as it does not set right predictions apart from wrong ones. Give the function the "
-            "attribute higher_is_better = True or False."
+            "as it does not set right predictions apart from wrong ones, so lower is taken to be "
+            "better. Give the function the attribute higher_is_better = True or False.",
+            stacklevel=1,
         )
+        return metric._replace(sign=_LOWER)
     return metric
 
 

@@ -136,13 +136,43 @@ def intervals(
     return ax
 
 
+def survival_curves(
+    model: Any, X: Any, labels: Any = None, *, offset: Any = None, ax: Axes | None = None
+) -> Axes:
+    """A survival model's curve for each row of X. With `labels`, one for each row, it is the mean
+    curve of each label's rows."""
+    if not hasattr(model, "predict_survival"):
+        raise ValueError(f"A {type(model).__name__} has no curves. They belong to BoostSurvival.")
+    baseline = model._result.baseline
+    steps = baseline.times.numpy()
+    times = np.unique([0, *steps[:: 1 + len(steps) // 300], steps[-1], baseline.follow_up])
+    curves, has_labels = model.predict_survival(X, times, offset=offset), labels is not None
+    given = np.asarray(labels) if has_labels else np.arange(len(curves))
+    if given.shape != curves.shape[:1]:
+        raise ValueError(f"labels must have a value for each of the {len(curves)} rows.")
+    names, codes = np.unique(given.astype(str) if given.dtype == object else given, return_inverse=True)
+    ax, is_few = _axes(ax, 6, 3.8), len(names) <= len(COLOURS)
+    for code, name in enumerate(names):
+        style: Any = {"color": COLOURS[code]} if is_few else {"color": BLUE, "alpha": 0.25}
+        label = _escaped(str(name)) if has_labels else f"row {name}"
+        ax.step(times, curves[codes == code].mean(0), where="post", label=label, **style)
+    ax.set(xlabel="time", ylabel="chance of no event yet", ylim=(0, 1.02))
+    ax.margins(x=0)
+    ax.yaxis.set_major_formatter(PercentFormatter(1))
+    if is_few:
+        ax.legend(frameon=False, title=getattr(labels, "name", None))
+    return ax
+
+
 def calibration(model: Any, X: Any, y: Any, *, offset: Any = None, ax: Axes | None = None) -> Axes:
     """A reliability diagram: predicted against observed frequency. Use held-out rows.
 
     It shows interval coverage, the positive class of two, or else the likeliest class.
     Bars are two standard errors.
     """
-    truth, fitted = _truth(model, X, y), model._target
+    if not ((fitted := model._target).is_regression or fitted.has_classes):
+        raise ValueError("This plot is for regressors and classifiers.")
+    truth = _truth(model, X, y)
     known = list(enumerate(~np.isnan(truth.T)))
     if fitted.is_regression:
         levels = np.array([0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95])
@@ -188,10 +218,14 @@ def _truth(model: Any, X: Any, y: Any) -> np.ndarray:
 
 
 def _names(model: Any) -> np.ndarray:
-    """Shortened column names, with $ escaped so that matplotlib does not parse it as maths."""
     numbered = [f"column {n}" for n in range(model.n_features_in_)]
     names = getattr(model, "feature_names_in_", numbered)
-    return np.array([shortened(n).replace("$", r"\$") for n in names])
+    return np.array(list(map(_escaped, names)))
+
+
+def _escaped(name: str) -> str:
+    """Shortened, and with $ escaped so that matplotlib does not parse it as maths."""
+    return shortened(name).replace("$", r"\$")
 
 
 def _axes(ax: Axes | None, width: float, height: float) -> Axes:

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 import tabdet
+from tests.export import runtime
 
 QUICK = "--model Boost --model.n_estimators 4 --model.n_members 1 --data.path t.csv"
 
@@ -43,4 +44,7 @@ def test_survival(event, run, frame):
     assert f"{model.score(X, y):.5g}" in run("test m t.csv").out
     if event[0] is True:
         assert "concordance" in run(f"cv {options} --folds 2 --output o.csv").out
+        run("export m --times 900,0,50")
+        session = runtime.assert_runs_alike(model, "m.onnx", X)
+        assert runtime.schema_of(session)["times"] == [900, 0, 50]
         assert list(pd.read_csv("o.csv")) == ["row", "fold", "prediction"]

@@ -54,14 +54,14 @@ def _text(cell):
     return cell if isinstance(cell, str) else str(int(cell) if cell == int(cell) else cell)
 
 
-def answers_of(model, X, coverage=0.9, **extras):
+def answers_of(model, X, coverage=0.9, times=None, **extras):
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         found = {"prediction": model.predict(X, **extras)}
         if hasattr(model, "predict_proba"):
             return found | {"probabilities": model.predict_proba(X, **extras)}
-        if hasattr(model, "predict_survival"):
-            found["survival"] = model.predict_survival(X, model._fitted.baseline.times, **extras)
+        if times is not None:
+            found["survival"] = model.predict_survival(X, times, **extras)
         if model._fitted.uncertainty is not None:
             found["std"] = model.predict(X, return_std=True, **extras)[1]
             found["interval"] = model.predict_interval(X, coverage, **extras)
@@ -78,7 +78,8 @@ def assert_same(found, expected, rows=slice(None)):
 
 def assert_runs_alike(model, path, X, settings=((LEVELS[-1], 1),), n_single=4, **extras):
     """In bulk, and some rows one by one. Returns the last session."""
-    expected = answers_of(model, X, **extras)
+    times = schema_of(session_of(path))["times"] if hasattr(model, "predict_survival") else None
+    expected = answers_of(model, X, times=times, **extras)
     n_rows = len(expected["prediction"])
     for level, n_threads in settings:
         session = session_of(path, level, n_threads)

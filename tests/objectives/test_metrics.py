@@ -251,8 +251,8 @@ def test_direction_with_one_positive_among_many_rows():
 
 def test_a_stated_direction_holds_and_a_wrong_scorer_is_pointed_out():
     bias = partial(lambda y, p, w: (p - y).mean())
-    with pytest.raises(ValueError, match="higher_is_better"):
-        chosen(bias, "regression", AMOUNT)
+    with pytest.warns(UserWarning, match="higher_is_better"):
+        assert chosen(bias, "regression", AMOUNT)[0].sign == 1
     for bias.higher_is_better, sign in ((True, -1), (False, 1)):
         assert chosen(bias, "regression", AMOUNT)[0].sign == sign
     with pytest.warns(UserWarning, match="greater_is_better"):
@@ -305,8 +305,14 @@ def test_a_function_may_take_groups():
     assert found == pytest.approx(np.abs(totals).mean())
 
 
-def by_position(y, prediction, weight):
-    return ((y - prediction).abs() * torch.arange(len(y))).sum()
+def by_position(y_true, y_pred):
+    return abs(y_true - y_pred) @ np.arange(len(y_true))
+
+
+def test_a_function_of_tensors_gets_the_rows_in_their_order():
+    metric, table = chosen(lambda y, p, w: (y - p).abs() @ p.new_tensor(GROUPS), "regression", AMOUNT)
+    expected = abs(AMOUNT - GUESS) @ GROUPS
+    assert metric.on(Truth.of(table))(torch.tensor(GUESS)[None]) == pytest.approx(expected)
 
 
 @pytest.mark.slow
