@@ -1,4 +1,4 @@
-"""Settings as JSON, in a form that keeps tuples and the keys of dicts."""
+"""Settings as JSON, in a form that keeps tuples, sets and the keys of dicts."""
 
 from __future__ import annotations
 
@@ -37,6 +37,10 @@ def from_plain(value: Any, restore: Convert = _refuse) -> Any:
             return dict(from_plain(items, restore))
         case {"tuple": entries}:
             return tuple(from_plain(entries, restore))
+        case {"set": entries}:
+            return set(from_plain(entries, restore))
+        case {"frozenset": entries}:
+            return frozenset(from_plain(entries, restore))
         case {"estimator": description}:
             return restore(description)
         case list():
@@ -54,6 +58,9 @@ def _to_plain(value: Any, omitted: list[str], describe: Convert) -> Any:
             return {"estimator": describe(value)}
         case tuple():
             return {"tuple": _to_plain(list(value), omitted, describe)}
+        case set() | frozenset():  # Their own order differs from process to process.
+            entries = sorted(_to_plain(list(value), omitted, describe), key=repr)
+            return {"set" if isinstance(value, set) else "frozenset": entries}
         case dict():
             items = plain_items(value, omitted, describe).items()
             return {"dict": [{"tuple": [_to_plain(k, [], describe), v]} for k, v in items]}

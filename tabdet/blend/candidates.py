@@ -25,7 +25,7 @@ OF_THE_BLEND = (
     *_FOLD_SIZES,
     *_COLUMN_ROLES,
     *("categorical_features", "date_features", "text_features", "n_crosses"),
-    *("inner_cv", "monotonic_cst"),
+    *("inner_cv", "monotonic_cst", "interaction_cst"),
 )
 
 
@@ -82,10 +82,14 @@ def reconciled(recipe: Recipe) -> Recipe:
 
 def able(candidates: list[Candidate], settings: Any, is_constrained: bool) -> list[Candidate]:
     """Without those that cannot honour the blend's settings."""
-    if not is_constrained and not couples_rows(settings.loss):
+    needs = {
+        "monotonic_cst": is_constrained,
+        "interaction_cst": settings.interaction_cst is not None,
+        "a loss that takes groups": couples_rows(settings.loss),
+    }
+    if not (need := " and ".join(name for name, is_needed in needs.items() if is_needed)):
         return candidates
     kept = [each for each in candidates if each.family is BOOST]
-    need = "monotonic_cst" if is_constrained else "a loss that takes groups"
     if not kept:
         raise ValueError(f"Only boosting can honour {need}, and estimators has none.")
     if settings.estimators is not None and len(kept) < len(candidates):
@@ -149,6 +153,8 @@ def _is_same(first: Any, second: Any) -> bool:
     def comparable(value: Any) -> Any:
         if hasattr(value, "items"):
             return dict(value.items())
+        if isinstance(value, set | frozenset):
+            return value
         if isinstance(value, Iterable) and not isinstance(value, str):
             return list(map(comparable, value))
         return repr(value) if hasattr(value, "split") else value

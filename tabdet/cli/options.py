@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Collection
+import re
+from collections.abc import Callable, Collection
 from dataclasses import fields
 from typing import Any
 
-from tabdet.files.options import DataOptions
+from tabdet.files.options import DataOptions, entries
+from tabdet.learning.interactions import NO_INTERACTIONS, PAIRWISE
 
 LAYOUT = ("delimiter", "encoding", "header", "skip")
 CELL_FORMAT = ("missing", "not_missing", "decimal", "thousands", "date_format")
@@ -16,8 +18,10 @@ COLUMN_LISTS = "categorical_features", "text_features", "date_features"
 REPEATABLE = [
     *(f"--data.{name}" for name in ("ignore", "missing", "not_missing", "date_format")),
     *(f"--model.{name}" for name in COLUMN_LISTS),
+    "--model.interaction_cst",
     "--keep",
 ]
+_LIST = r"\[[^][]*\]"
 
 
 def add_data_options(parser: Any, names: Collection[str] | None = None) -> None:
@@ -38,3 +42,23 @@ def as_typed(value: Any) -> Any:
 def as_gathered(value: Any) -> Any:
     """Undoes the JSON in which the parser gathers the values of a repeated option."""
     return json.loads(value) if isinstance(value, str) and value.startswith('["') else value
+
+
+def as_interactions(value: Any, as_columns: Callable[[Any], Any]) -> Any:
+    """`interaction_cst`, from a config's lists or from words such as `a,b` and `[[a, b], [c]]`.
+
+    `as_columns` reads one set, and gives a list, a lone column or None.
+    """
+    given = entries(value)
+    if given in ([], [None], ["null"]):
+        return None
+    if given in ([PAIRWISE], [NO_INTERACTIONS]):
+        return given[0]
+    sets = []
+    for each in given:
+        if isinstance(each, str) and re.fullmatch(rf"\[\s*({_LIST}\s*,?\s*)+\]", each):
+            sets += re.findall(_LIST, each[1:-1])
+        else:  # A printed config has such a word as lists.
+            is_nested = all(isinstance(own, list) for own in entries(each))
+            sets += entries(each) if is_nested else [each]
+    return [entries(as_columns([str(word) for word in entries(own)])) for own in sets]

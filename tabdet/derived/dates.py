@@ -5,7 +5,7 @@ All is integer arithmetic on seconds since 1970, in the Gregorian calendar and o
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import partial
 from itertools import combinations
 
@@ -138,13 +138,15 @@ def calendar(column: int, seconds: np.ndarray, n_cycles: float, is_cyclic: bool)
     return Calendar(column, chosen)
 
 
-def differences(columns: Sequence[int], sample: np.ndarray) -> list[Difference]:
+def differences(
+    columns: Sequence[int], sample: np.ndarray, may_meet: Callable[[Collection[int]], bool]
+) -> list[Difference]:
     """Between the dates that move together most closely, as an order's and its delivery's do.
 
     `sample` is (columns, rows).
     """
     spreads = {}
-    for first, second in combinations(columns, 2):
+    for first, second in filter(may_meet, combinations(columns, 2)):
         gaps = quantiles.sorted_present(sample[second] - sample[first])
         if len(gaps) and gaps[0] < gaps[-1]:
             spreads[first, second] = gaps[-1 - len(gaps) // 10] - gaps[len(gaps) // 10]

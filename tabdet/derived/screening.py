@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import cache
 from itertools import combinations, product
 from math import prod
@@ -49,10 +49,14 @@ class Candidates(NamedTuple):
 
 
 def best(
-    sample: Sample, among: Candidates, sources: Sequence[tuple[int, ...]], most: int
+    sample: Sample,
+    among: Candidates,
+    sources: Sequence[tuple[int, ...]],
+    most: int,
+    may_meet: Callable[[Collection[int]], bool],
 ) -> list[Cross | Relative]:
     """Greedily: try the leader with a factor more or less, take whichever then leads, and deduct
-    what it explains. `sources` is as `Data.sources`."""
+    what it explains. `sources` is as `Data.sources`, and `may_meet` takes columns of X."""
     cells, terms = _Cells(sample.values), sample.terms
     dates = [factor for factor in among.factors if factor.period]
     factors = [factor for factor in among.factors if not factor.period][:_MOST_FACTORS_SCREENED]
@@ -60,11 +64,14 @@ def best(
     gains: dict[Candidate, float] = {}
     tried: set[Candidate] = set()
 
-    def joined(candidate: Candidate) -> set[int]:
+    def made_from(candidate: Candidate) -> set[int]:
         columns = (
             [f.column for f in candidate] if isinstance(candidate, tuple) else candidate.columns
         )
-        own = {source for column in columns for source in sources[column]}
+        return {source for column in columns for source in sources[column]}
+
+    def joined(candidate: Candidate) -> set[int]:
+        own = made_from(candidate)
         return joint | own if len(own) > 1 else joint
 
     def consider(candidates: Iterable[Candidate]) -> bool:
@@ -73,6 +80,7 @@ def best(
         for each in candidates:
             each = tuple(sorted(set(each))) if isinstance(each, tuple) else each
             is_allowed = each and len(joined(each)) <= MOST_JOINT_COLUMNS and cells.fit(each)
+            is_allowed = is_allowed and may_meet(made_from(each))
             if is_allowed and each not in tried and len(tried) < _MOST_TRIED:
                 tried.add(each)
                 gains[each] = _gain(*cells.of(each), terms, sample.bucket)[0]

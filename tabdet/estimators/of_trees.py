@@ -4,12 +4,24 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
+from tabdet.estimators.base import runtime_of
 from tabdet.estimators.explained import Explained
 from tabdet.readable.node_frame import node_frame
-from tabdet.readable.nodes import ReadableForest
+from tabdet.readable.nodes import ReadableForest, leaves_reached
 
 
 class OfTrees(Explained):
+    def apply(self, X: Any) -> np.ndarray:
+        """(rows, trees), int32: the `node` in `trees_to_frame()` of the leaf that a row reaches.
+
+        In a soft forest, a row takes the side of each split that gets most of it.
+        """
+        values = self._inputs(X, offset=0).values  # No leaf depends on the offset.
+        on_cpu = runtime_of(self)._replace(gpu=None)
+        return self._result.apply(leaves_reached, values, on_cpu).numpy()
+
     def trees_to_frame(self) -> Any:
         """A pandas frame with a row for each node, in the columns' own names and units.
 

@@ -19,6 +19,9 @@ def by_position(settings: AnySettings, schema: Schema, X: Any) -> AnySettings:
         listed = listed_positions(settings.categorical_features, table.names, table.shape[1])
         sources = schema.positions_in(X)
         lists["categorical_features"] = [at for at, own in enumerate(sources) if own in listed]
+    if not isinstance(sets := getattr(settings, "interaction_cst", None), str | None):
+        found = schema.find_groups(sets, "interaction_cst", X)
+        lists["interaction_cst"] = sorted(sorted(set(own)) for own in found)
     constrained = directions(getattr(settings, "monotonic_cst", None), schema)
     for name, (kind, noun) in _NEEDS.items():
         if (entries := getattr(settings, name)) in ("auto", None):

@@ -150,8 +150,9 @@ def _of_dates(setup: Setup, columns: list[int]) -> list[Derivation]:
     n_cycles = _CYCLES if setup.data.time is None else _CYCLES_FOR_FORECASTS
     is_cyclic = setup.recipe.family.takes_cycles
     calendars = [dates.calendar(at, sample[at], n_cycles, is_cyclic) for at in columns]
-    differences = [] if setup.is_additive else dates.differences(columns, sample)
-    return [*calendars, *differences]
+    if setup.is_additive:
+        return [*calendars]
+    return [*calendars, *dates.differences(columns, sample, setup.interactions.allows)]
 
 
 def _check_inherited(setup: Setup, inherited: Derived) -> None:

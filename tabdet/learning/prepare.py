@@ -18,6 +18,7 @@ from tabdet.files.file_rows import FileRows
 from tabdet.learning import column_settings, outcome_checks, validation, warm_start
 from tabdet.learning.family import Family
 from tabdet.learning.fitted import Fitted
+from tabdet.learning.interactions import Interactions
 from tabdet.objectives.problem import Data
 from tabdet.parallel import workers
 from tabdet.parallel.process_group import ProcessGroup
@@ -78,6 +79,10 @@ class Setup:
         )
 
     @property
+    def interactions(self) -> Interactions:
+        return Interactions(getattr(self.settings, "interaction_cst", None), self.data.n_columns)
+
+    @property
     def is_additive(self) -> bool:
         return self.recipe.is_additive or has_stumps(vars(self.settings))
 
@@ -125,7 +130,7 @@ class Setup:
         """A learner's settings, with positions that count the columns of X again."""
         values = values_of(resolved)
         offsets, names = self.encoding.offset_columns, self.encoding.schema.names
-        given = BY_POSITION if offsets.positions else ["categorical_features"]
+        given = BY_POSITION if offsets.positions else ["categorical_features", "interaction_cst"]
         values |= {name: getattr(self.recipe.settings, name) for name in given if name in values}
         for name in ("date_features", "text_features"):
             used = getattr(self.settings, name)
@@ -194,7 +199,8 @@ def _located(encoding: Encoding, X: Any, settings: Any) -> Any:
     offsets = encoding.offset_columns
     settings, X = offsets.narrow_settings(settings), offsets.remove(X)
     if (groups := getattr(settings, "grouped_features", None)) not in ("auto", None):
-        settings = replace(settings, grouped_features=encoding.schema.find_groups(groups, X))
+        groups = encoding.schema.find_groups(groups, "grouped_features", X)
+        settings = replace(settings, grouped_features=groups)
     return column_settings.by_position(settings, encoding.schema, X)
 
 

@@ -15,7 +15,8 @@ from tabdet.learning.fitted import Fitted
 from tabdet.readable.features import Feature, features_of, output_names
 from tabdet.soft.forest import SoftForest
 from tabdet.soft.gates import Gates
-from tabdet.trees import node_rules
+from tabdet.table.matrix import Values, dense
+from tabdet.trees import node_rules, reached_leaves
 from tabdet.trees.forest import Forest
 from tabdet.trees.growth_rules import N_BINS
 
@@ -113,6 +114,13 @@ class ReadableForest:
         if feature.is_ordered and not width and rule.left_levels:
             return rule._replace(threshold=rule.left_levels[-1])
         return rule._replace(threshold=feature.value(cut), width=feature.span(width))
+
+
+def leaves_reached(module: Forest | SoftForest, X: Values) -> Tensor:
+    """(rows, trees): where the nodes' rules send each row, whatever their widths."""
+    if isinstance(module, Forest):
+        return reached_leaves.of_forest(module, X)
+    return reached_leaves.with_cuts(module._source, _gates(module, module._source)[0], dense(X))
 
 
 def _by_levels(feature: Feature, goes_right: np.ndarray) -> Rule:

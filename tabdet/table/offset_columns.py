@@ -19,6 +19,7 @@ BY_POSITION = (
     "date_features",
     "text_features",
     "grouped_features",
+    "interaction_cst",
     "monotonic_cst",
     "time_column",
 )

@@ -201,15 +201,16 @@ class Schema:
         """Where each of the schema's columns is."""
         return list(self._locate(open_table(X), "the model", allow_extra=True))
 
-    def find_groups(self, groups: Any, X: Any) -> list[list[int]]:
+    def find_groups(self, groups: Any, argument: str, X: Any) -> list[list[int]]:
         """Lists of names or positions in X, as lists of this schema's positions."""
-        return [[self.position_of(each, "grouped_features", X) for each in own] for own in groups]
+        table = open_table(X)
+        places = {source: at for at, source in enumerate(self.positions_in(X))}
+        find = cache(lambda entry: find_position(entry, argument, table.names, table.shape[1]))
+        return [[places[find(entry)] for entry in own] for own in groups]
 
     def position_of(self, entry: Any, argument: str, X: Any) -> int:
         """A name or position in X, as a position in this schema."""
-        table = open_table(X)
-        source = find_position(entry, argument, table.names, table.shape[1])
-        return self.positions_in(X).index(source)
+        return self.find_groups([[entry]], argument, X)[0][0]
 
     def to_json(self) -> dict[str, Any]:
         return {each.name: getattr(self, each.name) for each in fields(self)}

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from tabdet.learning import long_tables
+from tabdet.learning.interactions import Interactions
 from tabdet.learning.learner import Stages
 from tabdet.objectives.problem import Data, Problem
 from tabdet.parallel import workers
@@ -158,7 +159,10 @@ class Trials(Generic[Boost]):
             for column, levels in enumerate(self._n_levels[: data.n_columns])
             if not levels and not self._directions[column] and column != data.time
         ]
+        interactions = Interactions(self._given.interaction_cst, data.n_columns)
+        free = interactions.with_partners(free)
         screening = defaults.BoostSettings(
+            interaction_cst=self._given.interaction_cst,
             random_state=self._given.random_state,
             n_estimators=max(4, 40 // self._n_outputs),
             learning_rate=0.3,
@@ -175,6 +179,7 @@ class Trials(Generic[Boost]):
             free = sorted(free, key=lambda column: -importances[column])
         sample = quantiles.sampled_columns(data.table, seed_of(screening))
         pairs = pairing.candidates(sample, free[: pairing.MOST_SCREENED_COLUMNS])
+        pairs = [pair for pair in pairs if interactions.allows(pair.columns)]
         if not pairs:
             return []
         forest = (yield from self._run(screening, pairs, 1)).result()

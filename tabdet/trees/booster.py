@@ -17,6 +17,7 @@ from tabdet.exact.compiler import use_kernels
 from tabdet.exact.sums import rounder
 from tabdet.learning import early_stopping
 from tabdet.learning.ensemble_learner import MAIN_STAGE, EnsembleLearner
+from tabdet.learning.interactions import Interactions
 from tabdet.learning.joint_scorer import JointScorer
 from tabdet.memory import empty
 from tabdet.objectives.problem import Problem
@@ -28,6 +29,7 @@ from tabdet.trees.fixed_point import FixedPoint
 from tabdet.trees.forest import Forest
 from tabdet.trees.grower import Grown, Task
 from tabdet.trees.growth_rules import Growth, Tree, from_state, in_bag, to_state
+from tabdet.trees.penalties import Penalties
 from tabdet.trees.settings import BoostSettings, l2_of
 from tabdet.trees.training_bins import TrainingBins
 
@@ -56,7 +58,8 @@ class Booster(EnsembleLearner):
         *,
         stage: str = MAIN_STAGE,
     ) -> None:
-        """`directions` (columns,) holds the monotone constraints."""
+        """`directions` (columns,) holds the monotone constraints, and `settings.interaction_cst`
+        has positions."""
         self._forest, self._objective, self.stage = forest, problem.objective, stage
         table, folds = problem.data.table, problem.data.folds
         self._n_rows, self._is_constrained = workers.count(len(table)), bool(directions.any())
@@ -65,6 +68,7 @@ class Booster(EnsembleLearner):
         # Weights have a mean of 1. Where a few rows hold nearly all, the penalty suits the others.
         typical_weight = typical_size(table.weight[None], table.weight, 1e-300).item()
         self._l2 = l2_of(settings) * min(1.0, 4 * typical_weight)
+        self._penalties = Penalties(problem, settings)
 
         def padded(values: Tensor) -> Tensor:
             extra = problem.y.shape[1] - len(values)
@@ -73,7 +77,8 @@ class Booster(EnsembleLearner):
         self._y, self._weight = problem.y.to(device), padded(table.weight)
         self._trains = [padded(fold.train) for fold in folds]
         keys = padded(table.keys) if settings.subsample != 1 else self._weight.new_zeros(0).long()
-        self._bins = TrainingBins(forest, problem.data, keys, directions, device)
+        interactions = Interactions(settings.interaction_cst, problem.data.n_columns)
+        self._bins = TrainingBins(forest, problem.data, keys, directions, interactions, device)
         shape = len(forest.start), len(self._weight)
         self._raw = empty((len(folds), *shape), "float64", device)
         self._raw.copy_(forest.start[:, None])
@@ -199,8 +204,9 @@ class Booster(EnsembleLearner):
         refits, tasks = self._objective.leaf_rule != "newton", []
         for member in members:
             version, trains = member % len(self._bins.versions), self._trains[member]
+            penalties = self._penalties.scaled(self._raw[member], self._y, self._weight)
             for output, own in enumerate(self._derivatives[member].unbind(1)):
-                growth = self._growth(member, output, next(scales))
+                growth = self._growth(member, output, next(scales), *penalties[output])
                 if refits:  # Until its leaves have their values, the tree must add nothing.
                     growth = growth._replace(learning_rate=0.0)
                 tasks.append(Task(version, own, trains, growth, self._raw[member, output], refits))
@@ -239,7 +245,8 @@ class Booster(EnsembleLearner):
             )  # the rows that grew it
         rows = leaves.Rows(reached, self._raw[member], self._y, weight, output, grown_at)
         directions = self._directions if self._is_constrained else None
-        return leaves.refit_and_add(tree, rows, self._objective, directions)
+        l1 = self._penalties.l1_of_quantiles
+        return leaves.refit_and_add(tree, rows, self._objective, directions, l1)
 
     def _raw_of(self, member: int, rows: Tensor) -> Tensor:
         raw = self._raw[member]
@@ -254,7 +261,10 @@ class Booster(EnsembleLearner):
             return max(rate, min(2 * rate, _HIGHEST_TWIN_RATE))
         return rate
 
-    def _growth(self, member: int, output: int, integers: FixedPoint) -> Growth:
+    def _growth(
+        self, member: int, output: int, integers: FixedPoint, l1: float, min_gain: float
+    ) -> Growth:
+        gradient_scale, hessian_scale = integers.gradient_scale, integers.hessian_scale
         settings, n_features = self.settings, len(self._bins.versions[0].n_bins)
         name = member, self._earlier_rounds[member] + len(self._rounds[member]), output
         return Growth(
@@ -266,13 +276,15 @@ class Booster(EnsembleLearner):
             max_depth=min(settings.max_depth or self._n_rows, self._n_rows),
             min_rows=min(int(settings.min_samples_leaf), self._n_rows),
             **integers._asdict(),
-            l2=min(self._l2 * integers.hessian_scale, 1e100),
+            l2=min(self._l2 * hessian_scale, 1e100),
+            l1=l1 * gradient_scale,
+            min_gain=min_gain * gradient_scale / hessian_scale * gradient_scale,
             learning_rate=self._rate(member),
             max_step=self._objective.max_step,
             largest_leaf=self._reach * 16,
             leaf_grid=rounder(self._reach, _LEAF_BITS),
             draws_thresholds=settings.splitter == "random",
-            is_constrained=self._is_constrained,
+            is_constrained=self._is_constrained or l1 > 0,
         )
 
 

@@ -29,7 +29,7 @@ from tabdet.trees.growth_rules import NARROW, NODE, WIDE, Growth, Tree
 
 MOST_ROWS = 2**31 - 1  # They are listed as int32.
 
-_FILES = "growth_state", "row_passes", "split_search", "wave_planning"
+_FILES = "growth_state", "drawn_columns", "row_passes", "split_search", "wave_planning"
 _ROW_THREADS, _HISTOGRAM_THREADS, _SEARCH_THREADS = 256, 1024, 128
 _SHARED_WORDS = 48 * 2**10 // 8  # what a block may have on every GPU
 _TRIES_PER_SPLIT = 4  # With few, the room to speculate runs out, and waves outnumber levels.
@@ -171,6 +171,7 @@ class _Table:
             "keys": rows.keys,
             "is_category": rows.is_category,
             "direction": rows.direction,
+            "column_lists": rows.column_lists if len(rows.column_lists) else 0,
             "first_bin": self._first_bin,
             "first_column": groups,
         }

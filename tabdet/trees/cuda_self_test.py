@@ -9,11 +9,13 @@ import torch
 from tabdet.cuda import elementwise, self_test
 from tabdet.exact import rng
 from tabdet.exact.sums import rounder
+from tabdet.learning.interactions import PAIRWISE, Interactions
 from tabdet.parallel import workers
 from tabdet.trees import fixed_point
 from tabdet.trees.cuda_grower import CudaGrower
+from tabdet.trees.drawn_columns import lists_of
 from tabdet.trees.grower import BinnedRows, Task, TorchGrower
-from tabdet.trees.growth_rules import WIDE, Growth
+from tabdet.trees.growth_rules import WIDE, Growth, step_unit
 
 _N_ROWS = 10_000  # enough for several blocks to share a node
 _N_BINS = 256, 40, 3, 100
@@ -60,8 +62,13 @@ def _outcome(device: torch.device, kind: type[CudaGrower | TorchGrower]) -> list
         plain,
         plain._replace(row_threshold=2**31, n_drawn_columns=3, draws_thresholds=True),
         plain._replace(cell_words=WIDE, count_shift=0, is_constrained=True),
+        plain._replace(is_constrained=True, l1=plain.gradient_scale * 20, n_drawn_columns=2),
+        plain._replace(min_gain=plain.gradient_scale / step_unit(plain) * 150),
     )
+    sources = [(column,) for column in range(len(n_bins))]
+    lists = (lists_of(Interactions(own, 4), sources) for own in ([[0, 1], [0, 2, 3]], PAIRWISE))
+    versions = [rows] * 3 + [rows._replace(column_lists=own.to(device)) for own in lists]
     raw = torch.zeros(len(growths), _N_ROWS, dtype=torch.float64, device=device)
     inputs = derivatives.to(device), (keys % 9 > 0).to(device)
-    kind([rows]).grow_all([Task(0, *inputs, *each) for each in zip(growths, raw, strict=True)])
+    kind(versions).grow_all([Task(at, *inputs, own, raw[at]) for at, own in enumerate(growths)])
     return raw.tolist() + fixed_point.exponent_counts(inputs[0]).tolist()

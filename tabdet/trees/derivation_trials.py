@@ -108,7 +108,7 @@ def _search(setup: Setup, score: float | None) -> Stages[Setup]:
     )
     sample, most = _to_screen(base), _MOST_CROSSES if wanted == "auto" else wanted
     with workers.joined(None):
-        found = screening.best(sample, ranked, setup.data.sources, most)
+        found = screening.best(sample, ranked, setup.data.sources, most, setup.interactions.allows)
     if not found:
         return setup
     # Relative numbers come first, so that a warm start can add them with the dates' columns.
@@ -216,7 +216,10 @@ def _run(setup: Setup, n_members: int | None, **changes: Any) -> Stages[Booster]
     problem, _ = supervised.build(setup.encoding.target, setup.data, setup.settings)
     problem = problem if n_members is None else problem.with_members(n_members)
     n_rows, seed = setup.origin["n_rows"], seed_of(setup.settings)
-    usual = defaults.resolve_limits(defaults.BoostSettings(random_state=seed), n_rows, True, 0)
+    # Free trees would take for themselves what constrained ones can only get from a cross.
+    interaction_cst = getattr(setup.settings, "interaction_cst", None)
+    usual = defaults.BoostSettings(random_state=seed, interaction_cst=interaction_cst)
+    usual = defaults.resolve_limits(usual, n_rows, True, 0)
     usual = autotune.shortened(defaults.with_plain_trees(usual, n_rows), len(problem.start))
     settings, device = replace(usual, **changes), setup.hardware.device
     forest = initial_forest(problem, setup.n_levels, settings)

@@ -92,6 +92,10 @@ class Features(ResizableModule):
         size = len(set(map(tuple, self.lookups[found, :2].tolist())))
         return (found + len(self.numbers)).view(len(found) // size if size else 1, size)
 
+    def made_from(self, by_column: Sequence[tuple[int, ...]]) -> list[tuple[int, ...]]:
+        """For each feature, the columns of X that it is made from, given those of each column."""
+        return [tuple(dict.fromkeys(by_column[a] + by_column[b])) for a, b in self.sources.tolist()]
+
     def of_columns(self, columns: Sequence[int]) -> Tensor:
         """The features that are these numbers."""
         return torch.searchsorted(self.numbers, self.numbers.new_tensor(columns))

@@ -131,10 +131,7 @@ class Forest(Model, ResizableModule):
     def _sources(self) -> list[tuple[int, ...]]:
         """For each feature, the columns of X that it is made from."""
         features = self.binner.features
-        made_from = self.derived.sources(int(features.n_columns))
-        return [
-            tuple(dict.fromkeys(made_from[a] + made_from[b])) for a, b in features.sources.tolist()
-        ]
+        return features.made_from(self.derived.sources(int(features.n_columns)))
 
     def _bins(self, X: Values) -> Tensor:
         return self.binner(self.derived(X))

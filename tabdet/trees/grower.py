@@ -10,6 +10,7 @@ from __future__ import annotations
 import heapq
 from collections import defaultdict
 from collections.abc import Sequence
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,20 +20,22 @@ from torch import Tensor
 from tabdet.exact.transfers import sent
 from tabdet.parallel import workers
 from tabdet.trees import growth_rules as rules
+from tabdet.trees.drawn_columns import NO_LISTS, allowed_below
 from tabdet.trees.growth_rules import N_BINS, NARROW, NODE, Growth, Tree
 from tabdet.trees.histograms import fill_histograms
 from tabdet.trees.splits import find_splits
 
 _WORDS_PER_WAVE = 2**22  # of histograms; their search needs some ten times as many
 _WORDS_PER_BATCH = 2**24  # of the rows and the histograms of trees that grow together
+_PENALTIES = "l2", "l1", "min_gain"
 # Trees that differ only in these fields of `Growth` can grow together.
 _OWN_FIELDS = (
     "row_source",
     "column_source",
     "gradient_scale",
     "hessian_scale",
-    "l2",
     "learning_rate",
+    *_PENALTIES,
 )
 
 
@@ -43,6 +46,7 @@ class BinnedRows(NamedTuple):
     n_bins: Tensor  # (columns,)
     is_category: Tensor  # (columns,)
     direction: Tensor  # (columns,), float64: 1 or -1 if a monotone constraint holds, else 0
+    column_lists: Tensor = NO_LISTS  # interaction constraints, as in `drawn_columns.py`
 
 
 class Task(NamedTuple):
@@ -68,6 +72,7 @@ class _Table(NamedTuple):
     n_bins: int  # in the longest column
     is_category: np.ndarray
     directions: list[float]
+    column_lists: np.ndarray
 
 
 class TorchGrower:
@@ -80,6 +85,7 @@ class TorchGrower:
                 max(3, int(rows.n_bins.max())),
                 rows.is_category.numpy(force=True),
                 rows.direction.tolist(),
+                rows.column_lists.numpy(force=True),
             )
             for rows in versions
         ]
@@ -109,6 +115,7 @@ class _Batch:
         self._table, self._tasks, self._device = table, tasks, tasks[0].raw.device
         self._nodes, self._tree_of = np.zeros(len(tasks), NODE), list(range(len(tasks)))
         self._sides = np.zeros((len(tasks), N_BINS), bool)  # whether a bin goes right
+        self._paths: list[tuple[int, ...]] = [()] * len(tasks)  # the columns split above a node
         self._histograms: dict[int, Tensor] = {}  # of the leaves that may yet be split
         # Each (trees, rows):
         self._cells = torch.stack([cells_of_rows(t.derivatives, t.growth) for t in tasks])
@@ -145,8 +152,9 @@ class _Batch:
         for left, parent in zip(range(first, len(nodes), 2), wave, strict=True):
             growth = self._tasks[self._tree_of[parent]].growth
             self._tree_of += [self._tree_of[parent]] * 2
-            direction = self._table.directions[nodes["column"][parent]]
-            rules.add_children(nodes, parent, left, direction, growth)
+            column = nodes["column"].item(parent)
+            self._paths += [(*self._paths[parent], column)] * 2
+            rules.add_children(nodes, parent, left, self._table.directions[column], growth)
             smaller, larger = sorted((left, left + 1), key=nodes["count"].item)
             count, depth = nodes["count"].item(larger), nodes["depth"].item(larger)
             if parent not in lasts and rules.can_split(count, depth, growth):
@@ -175,9 +183,14 @@ class _Batch:
         return workers.total(fill_histograms(bins, self._cells, slots, len(nodes), n_bins))
 
     def _search(self, indices: list[int], histograms: Tensor) -> None:
-        l2 = np.array([self._tasks[self._tree_of[node]].growth.l2 for node in indices])
+        growths = [self._tasks[self._tree_of[node]].growth for node in indices]
+        by_node = torch.from_numpy(np.array(list(map(attrgetter(*_PENALTIES), growths)), float))
+        penalties: dict[str, Any] = dict(zip(_PENALTIES, by_node.T, strict=True))
         nodes, table = self._nodes[indices], self._table
-        terms = table.is_category, table.rows.direction, self._tasks[0].growth, torch.from_numpy(l2)
+        allowed = np.ones((len(table.directions), len(indices)), bool)
+        for own, node in zip(allowed.T, indices, strict=True) if len(table.column_lists) else ():
+            own[:] = allowed_below(self._paths[node], table.column_lists, len(own))
+        terms = table.is_category, table.rows.direction, allowed, growths[0]._replace(**penalties)
         self._sides[indices] = find_splits(nodes, histograms, *terms)
         self._nodes[indices] = nodes
         self._histograms.update(zip(indices, histograms, strict=True))

@@ -81,7 +81,10 @@ class Growth(NamedTuple):
     largest_leaf: float
     leaf_grid: float  # as `snap` takes it
     draws_thresholds: bool
-    is_constrained: bool
+    is_constrained: bool  # by monotone bounds or by `l1`, which only `constrained_score` heeds
+    # Older checkpoints lack these.
+    l1: float = 0.0  # in integer units of the gradient
+    min_gain: float = 0.0  # in those of a score
 
 
 @formula
@@ -108,18 +111,10 @@ def in_bag(keys: Values, growth: Growth) -> Values:
 
 
 @formula
-def lot_of_column(key: Values, column: Values, n_columns: int) -> Values:
-    """Selection sampling: each column in turn is drawn if this is below the number still wanted."""
-    return ((draw(key, column) & 0xFFFFFFFF) * (n_columns - column)) >> 32
-
-
-@routine
-def draw_columns(key: int, growth: Growth, drawn: np.ndarray) -> None:
-    n_wanted = growth.n_drawn_columns
-    for column in range(len(drawn)):
-        needs_all = n_wanted == len(drawn) - column
-        drawn[column] = needs_all or lot_of_column(key, column, len(drawn)) < n_wanted
-        n_wanted -= int(drawn[column])
+def lot_of_column(key: Values, column: Values, n_left: Values) -> Values:
+    """Selection sampling: each column in turn is drawn if this is below the number still wanted.
+    `n_left` counts it and those to come."""
+    return ((draw(key, column) & 0xFFFFFFFF) * n_left) >> 32
 
 
 @formula
@@ -174,13 +169,20 @@ def split_score(left: Sums, whole: Sums, growth: Growth) -> Values:
 
 
 @formula
+def soft_threshold(x: Values, l1: Values) -> Values:
+    """Nearer to 0 by `l1`, but not beyond it."""
+    return x - clamp(x, 0 - l1, l1)
+
+
+@formula
 def bounded_step(
     sums: Sums, lowest: Values, highest: Values, growth: Growth
 ) -> tuple[Values, Values]:
-    """Newton's step within its bounds, and its score: G**2 / (H + l2) if neither bound applies."""
+    """Newton's step within its bounds, and its score, which is twice the fall of the penalised
+    loss. If neither bound applies, that is max(|G| - l1, 0)**2 / (H + l2)."""
     descent, curve = to_real(0 - sums[0]), maximum(to_real(sums[1]) + growth.l2, 1.0)
-    step = clamp(descent / curve, lowest, highest)
-    return step, (descent + descent - curve * step) * step
+    step = clamp(soft_threshold(descent, growth.l1) / curve, lowest, highest)
+    return step, (descent + descent - curve * step) * step - absolute(step) * (growth.l1 * 2.0)
 
 
 @formula
@@ -197,6 +199,7 @@ def constrained_score(
 
 @formula
 def score_to_beat(sums: Sums, lowest: Values, highest: Values, growth: Growth) -> Values:
+    """A split's gain counts from this. Its score must exceed this plus `min_gain`."""
     score = bounded_step(sums, lowest, highest, growth)[1]
     return score + absolute(score) * _NOISE
 

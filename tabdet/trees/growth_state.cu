@@ -74,6 +74,7 @@ struct Task {
   const Int* keys;
   const bool* is_category;
   const double* direction;
+  const Int* column_lists;  // or null
   const int* first_bin;  // (columns + 1), in a histogram
   const int* first_column;  // (groups + 1): a group's histogram fits in shared memory
   // The member's rows:
@@ -103,7 +104,7 @@ struct Task {
 FORMULA Units quantise(double gradient, double hessian, const Growth& growth);
 FORMULA bool in_bag(Int keys, const Growth& growth);
 FORMULA Int draw(Int source, Int keys);
-FORMULA Int lot_of_column(Int key, Int column, Int n_columns);
+FORMULA Int lot_of_column(Int key, Int column, Int n_left);
 FORMULA Sums unpack(Int first, Int second, Int last, const Growth& growth);
 FORMULA Sums minus(Sums whole, Sums part);
 FORMULA bool can_split(Int count, Int depth, const Growth& growth);

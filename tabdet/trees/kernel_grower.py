@@ -18,6 +18,7 @@ from tabdet.exact.compiler import formula, kernel, macro, routine
 from tabdet.parallel import barrier, threads, workers
 from tabdet.parallel.barrier import meet
 from tabdet.trees import growth_rules as rules
+from tabdet.trees.drawn_columns import draw_columns
 from tabdet.trees.grower import BinnedRows
 from tabdet.trees.growth_rules import NARROW, Growth, Sums, Tree, can_split, sums_of
 from tabdet.trees.histogram_kernels import (
@@ -271,9 +272,9 @@ def _search_own_columns(
         proposal, status = work.proposals[rank, new - newest.start], search.statuses[new]
         number = (new + 1) // 2
         lowest, highest = proposal["lowest"], proposal["highest"]
-        score = rules.score_to_beat(sums_of(proposal), lowest, highest, growth)
+        score = rules.score_to_beat(sums_of(proposal), lowest, highest, growth) + growth.min_gain
         if status["is_searched"] and can_split(proposal["count"], proposal["depth"], growth):
-            rules.draw_columns(proposal["key"], growth, drawn)
+            draw_columns(nodes, search.parents, new, data.column_lists, growth, drawn)
             is_parents = status["histogram"] != number and not status["is_complete"]
             histogram, smaller = work.histograms[status["histogram"]], work.histograms[number]
             _screen(data, work, histogram, smaller, is_parents, sums_of(proposal), growth, rank)

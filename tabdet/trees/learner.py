@@ -10,7 +10,7 @@ from tabdet.learning.prepare import Setup
 from tabdet.objectives import supervised
 from tabdet.objectives.problem import Problem
 from tabdet.table.target import CLASSIFICATION, RANKING, REGRESSION, SURVIVAL
-from tabdet.trees import footprint, many_classes
+from tabdet.trees import footprint, many_classes, node_rules
 from tabdet.trees import settings as defaults
 from tabdet.trees.autotune import Trials
 from tabdet.trees.booster import Booster
@@ -39,6 +39,7 @@ def build_learner(setup: Setup) -> Stages[Booster]:
         forest, settings = yield from trials.choose(setup.stops_early)
     else:
         _check_constraints_are_old(setup, problem, directions)
+        _check_paths(forest, setup)
         forest.binner.features = for_warm_start(forest.binner.features, problem, setup.has_new_rows)
     booster = Booster(forest, problem, settings, directions, device)
     setup.data.table.forget_keys()
@@ -52,6 +53,19 @@ def _check_constraints_are_old(setup: Setup, problem: Problem, directions: Tenso
         kept = read_directions(narrowed, setup.encoding.schema, problem)
         if ((directions != 0) & (directions != kept)).any():
             raise ValueError("warm_start cannot add to monotonic_cst: earlier trees ignored it.")
+
+
+def _check_paths(forest: Forest, setup: Setup) -> None:
+    if (interactions := setup.interactions).is_free:
+        return
+    names, offsets = setup.encoding.schema.names, setup.encoding.offset_columns
+    for columns in node_rules.columns_on_paths(forest, setup.data.sources):
+        if not interactions.allows(columns):
+            shown = [names[at] if names else offsets.position_in_x(at) for at in sorted(columns)]
+            raise ValueError(
+                "warm_start cannot add this interaction_cst: "
+                f"earlier trees let the columns {shown} interact."
+            )
 
 
 BOOST = Family(

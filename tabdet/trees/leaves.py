@@ -16,7 +16,14 @@ from tabdet.exact.scatters import add_at
 from tabdet.exact.transfers import sent
 from tabdet.objectives.base import Objective
 from tabdet.parallel import workers
-from tabdet.trees.growth_rules import Tree, leaf_value, states_of, step_unit, to_integer
+from tabdet.trees.growth_rules import (
+    Tree,
+    leaf_value,
+    soft_threshold,
+    states_of,
+    step_unit,
+    to_integer,
+)
 
 _SIGN = 2**23  # of a residual's key, which has the leading 24 bits of its float32
 _MOST_BACKTRACKS = 12
@@ -33,19 +40,25 @@ class Rows(NamedTuple):
 
 
 def refit_and_add(
-    tree: Tree, rows: Rows, objective: Objective, directions: list[float] | None
+    tree: Tree,
+    rows: Rows,
+    objective: Objective,
+    directions: list[float] | None,
+    l1_of_quantiles: float = 0.0,
 ) -> Tree:
     """The tree with the values of `objective.leaf_rule`, which are added to the raw scores."""
     nodes, growth = tree.nodes.copy(), tree.growth
     count, l2 = nodes["count"].clip(1), growth.l2 / growth.hessian_scale
     if objective.leaf_rule == "quantile":
-        steps = _quantiles(rows, len(nodes), objective.shape) * (count / (count + l2))
+        steps = _quantiles(rows, len(nodes), objective.shape, l1_of_quantiles)
+        steps = steps * (count / (count + l2))
     else:
         penalty = growth.l2
         if objective.leaf_rule == "reweighted":  # Or it would over-shrink outliers' leaves.
             mean_hessian = nodes["hessian"] / count / growth.hessian_scale
             penalty = penalty * np.minimum(1.0, mean_hessian / _FULL_PENALTY_FROM)
-        steps = -nodes["gradient"] / np.maximum(nodes["hessian"] + penalty, 1.0) * step_unit(growth)
+        descent = _shrunk(-nodes["gradient"], growth.l1)
+        steps = descent / np.maximum(nodes["hessian"] + penalty, 1.0) * step_unit(growth)
         steps = steps.clip(-growth.max_step, growth.max_step)
         if objective.leaf_rule == "backtracking":
             steps = _backtrack(steps, rows, objective, min(1.0, 2 * growth.learning_rate))
@@ -64,12 +77,20 @@ def without_effect(tree: Tree) -> Tree:
     return Tree(root, tree.right_sets[:0], tree.growth)
 
 
-def _quantiles(rows: Rows, n_nodes: int, level: float) -> np.ndarray:
+def _shrunk(totals: np.ndarray, l1: float) -> np.ndarray:
+    """float64, which holds these integers exactly."""
+    return soft_threshold(torch.from_numpy(totals).double(), l1).numpy() if l1 else totals + 0.0
+
+
+def _quantiles(rows: Rows, n_nodes: int, level: float, l1: float = 0.0) -> np.ndarray:
     """(nodes,): each leaf's weighted quantile of residuals; of several, the one nearest to 0.
+    An L1 penalty moves it towards 0, past rows whose weights add up to `l1`.
 
     It is found a byte at a time, from histograms of integer weights, which workers can add up.
     """
     leaf, weight = rows.leaf, _as_integers(rows.weight)
+    if l1:
+        l1 *= _unit_count(*_range_of(rows.weight)).item()
     residuals = (rows.y[rows.output] - rows.raw[rows.output]).clamp(-1e38, 1e38)
     keys = evaluate(_key, residuals.float().view(torch.int32), dtype=torch.int64)
     found, each = np.zeros(n_nodes, np.int64), np.arange(n_nodes)
@@ -81,6 +102,7 @@ def _quantiles(rows: Rows, n_nodes: int, level: float) -> np.ndarray:
         if shift == 16:
             wanted = np.rint(running[:, -1] * level).astype(np.int64)
             negative = running[:, (_SIGN >> 16) - 1]
+            wanted = negative + np.rint(_shrunk(wanted - negative, l1)).astype(np.int64)
             is_zero, wanted = wanted == negative, wanted + (wanted < negative)
         byte = (running >= wanted[:, None]).argmax(1)
         wanted, found = wanted - (running - histogram)[each, byte], found * 256 + byte
@@ -122,13 +144,21 @@ def _by_row(by_node: np.ndarray, leaf: Tensor) -> Tensor:
 
 def _as_integers(values: Tensor) -> Tensor:
     """Quantise to int64, coarsely enough that the sum over all workers is exact in float64."""
-    peak = workers.highest(values.abs()[:, None])
-    bits = sums.sum_bits(workers.count(len(values)))
-    return evaluate(_in_units, values, peak, bits, dtype=torch.int64)
+    return evaluate(_in_units, values, *_range_of(values), dtype=torch.int64)
+
+
+def _range_of(values: Tensor) -> tuple[Tensor, int]:
+    """The largest magnitude, and the bits that it may have."""
+    return workers.highest(values.abs()[:, None]), sums.sum_bits(workers.count(len(values)))
+
+
+def _unit_count(peak: Values, bits: Values) -> Values:
+    """The integer that stands for 1."""
+    return power_of_two(bits - sums.exponent_above(maximum(peak, 1e-200)))
 
 
 def _in_units(values: Values, peak: Values, bits: Values) -> Values:
-    return to_integer(values * power_of_two(bits - sums.exponent_above(maximum(peak, 1e-200))))
+    return to_integer(values * _unit_count(peak, bits))
 
 
 def _make_monotone(nodes: np.ndarray, steps: np.ndarray, directions: list[float]) -> np.ndarray:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Sequence
+
 import torch
 from torch import Tensor
 
@@ -30,3 +32,20 @@ def sides_by_rank(forest: Forest, splits: Tensor) -> Tensor:
     bins = bins[forest.feature[splits]]
     masks = forest.category_sets[forest.category_set[splits]]
     return ((masks.gather(1, bins >> 3) >> (bins & 7)) & 1).to(torch.uint8)
+
+
+def columns_on_paths(
+    forest: Forest, by_column: Sequence[tuple[int, ...]]
+) -> Iterator[frozenset[int]]:
+    """Each set of columns of X that a split and those above it use, once. `by_column` is as
+    `Data.sources`."""
+    sources = forest.binner.features.made_from(by_column)
+    above, seen = dict[int, frozenset[int]](), set[frozenset[int]]()
+    splits = zip(forest.left.tolist(), forest.feature.tolist(), strict=True)
+    for node, (left, feature) in enumerate(splits):  # Parents come before their children.
+        columns = above.pop(node, frozenset())
+        if left != node:
+            above[left] = above[left + 1] = columns = columns.union(sources[feature])
+            if columns not in seen:
+                seen.add(columns)
+                yield columns

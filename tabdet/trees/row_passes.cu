@@ -34,15 +34,8 @@ DEVICE void prepare_wave(const Task& task) {
   ACROSS_GRID(i, task.first_bin[task.n_columns] * task.growth.cell_words)
     for (Int k = 0; k < wave.n_built; k++) cells_of(task, task.built[k], 0)[i] = 0;
   ACROSS_GRID(i, 2 * (wave.stop_try - wave.first_try)) {
-    const Int number = wave.first_try + i / 2, key = task.nodes[child_of(number, i % 2)].key;
-    Split* splits = splits_of(task, number, i % 2);
-    Int n_wanted = task.growth.n_drawn_columns;
-    for (Int column = 0; column < task.n_columns; column++) {
-      const bool needs_all = n_wanted == task.n_columns - column;
-      const bool drawn = needs_all || lot_of_column(key, column, task.n_columns) < n_wanted;
-      splits[column].is_drawn = drawn;
-      n_wanted -= drawn;
-    }
+    const Int number = wave.first_try + i / 2;
+    draw_columns(task, child_of(number, i % 2), splits_of(task, number, i % 2));
   }
 }
 

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 from tabdet.exact.primitives import clamp
 from tabdet.learning import long_tables
+from tabdet.learning.interactions import INTERACTIONS
 from tabdet.learning.long_tables import fewer_members, length_of, root
 from tabdet.objectives.settings import (
     ClassificationLossSettings,
@@ -97,6 +98,24 @@ class BoostSettings(TreeSettings):
         CONSTRAINTS,
         "For each column, or in a dict by name: 1 if predictions may only rise with it, -1 if "
         "they may only fall, 0 if they are free.",
+    )
+    interaction_cst: Any = setting(
+        None,
+        INTERACTIONS,
+        "Sets of columns, by name or position. The splits from a root to a leaf all use one set, "
+        'and unlisted columns form another. "pairwise" allows any two, "no_interactions" one.',
+    )
+    l1_regularization: float = setting(
+        0.0,
+        number("[0, inf)"),
+        "Taken off the size of a leaf's sum of gradients, as LightGBM's lambda_l1. For squared "
+        "error it has the target's unit.",
+    )
+    min_split_gain: float = setting(
+        0.0,
+        number("[0, inf)"),
+        "The gain that a split must exceed, as LightGBM's min_gain_to_split. For squared error it "
+        "is a fall in the sum of squares, in the target's unit squared.",
     )
 
 

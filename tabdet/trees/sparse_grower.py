@@ -38,6 +38,7 @@ class SparseRows(NamedTuple):
     n_bins: Tensor
     is_category: Tensor
     direction: Tensor
+    column_lists: Tensor
 
 
 class SparseGrower:
@@ -62,6 +63,7 @@ class SparseGrower:
         cells = cells_of_rows(workers.concatenate(derivatives.T).T, growth).numpy()
         cells *= bagged[:, None]
         nodes, right_sets = np.zeros(2 * growth.max_leaves - 1, NODE), {}
+        self._parents = np.zeros(growth.max_leaves, np.int64)  # as `draw_columns` takes them
         words = cells.sum(0).tolist()
         whole = rules.unpack(words[0], words[1], words[-1], growth)
         rules.start_leaf(nodes, 0, whole, 0, growth.column_source)
@@ -72,7 +74,7 @@ class SparseGrower:
         while histograms:
             parent = max(histograms, key=lambda node: (nodes["gain"][node], -node))
             histogram, column = histograms.pop(parent), int(nodes["column"][parent])
-            right_set = np.zeros(N_BINS // 8, np.uint8)
+            self._parents[len(leaves)], right_set = parent, np.zeros(N_BINS // 8, np.uint8)
             kernels.split(nodes, parent, n_nodes, *self._terms(histogram, growth, 0), right_set)
             if self._columns.is_category[column]:
                 right_sets[parent] = right_set
@@ -172,7 +174,8 @@ class SparseGrower:
             drawn = np.empty(len(self._columns.usual), bool)
             for at, node in enumerate(new):
                 terms = self._terms(histograms[node], growth, rank)
-                scores[rank, at] = kernels.search(proposals[rank], at, *terms, drawn, rank, size)
+                place = nodes, self._parents, node, proposals[rank, at : at + 1]
+                scores[rank, at] = kernels.search(*place, *terms, drawn, rank, size)
 
         threads.run_together(run, size)
         for at, node in enumerate(new):

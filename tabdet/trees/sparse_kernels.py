@@ -9,6 +9,7 @@ import numpy as np
 from tabdet.exact.compiler import formula, kernel
 from tabdet.exact.simd import load_pair, store
 from tabdet.trees import growth_rules as rules
+from tabdet.trees.drawn_columns import draw_columns
 from tabdet.trees.growth_rules import N_BINS, NARROW, Growth
 from tabdet.trees.split_kernels import Scratch, fill_right_set, improve_split
 
@@ -36,6 +37,7 @@ class Columns(NamedTuple):
     n_bins: np.ndarray
     is_category: np.ndarray
     direction: np.ndarray
+    lists: np.ndarray  # as in `drawn_columns.py`
 
 
 class Histogram(NamedTuple):
@@ -139,7 +141,9 @@ def take_out(
 @kernel
 def search(
     nodes: np.ndarray,
+    parents: np.ndarray,
     index: int,
+    proposal: np.ndarray,
     histogram: Histogram,
     columns: Columns,
     growth: Growth,
@@ -148,11 +152,13 @@ def search(
     rank: int,
     n_threads: int,
 ) -> float:
-    node, width = nodes[index], growth.cell_words
+    """`proposal` (1,) is this thread's copy of the node, and gets the best split in its columns."""
+    node, width = proposal[0], growth.cell_words
     score = rules.score_to_beat(rules.sums_of(node), node["lowest"], node["highest"], growth)
+    score += growth.min_gain
     if not (len(histogram.live) and rules.can_split(node["count"], node["depth"], growth)):
         return score
-    rules.draw_columns(node["key"], growth, drawn)
+    draw_columns(nodes, parents, index, columns.lists, growth, drawn)
     for column in histogram.live[rank::n_threads]:
         if drawn[column] and _is_live(histogram, column, growth):
             own = histogram.words[histogram.first_word[column] :][: columns.n_bins[column] * width]

@@ -10,6 +10,7 @@ from tabdet.exact.primitives import Values
 from tabdet.exact.scatters import in_any_order, put_at
 from tabdet.exact.transfers import sent
 from tabdet.trees import growth_rules as rules
+from tabdet.trees.drawn_columns import draw_for_nodes
 from tabdet.trees.growth_rules import N_BINS, Growth, Sums
 
 
@@ -18,17 +19,18 @@ def find_splits(
     histograms: Tensor,
     by_category: np.ndarray,
     directions: Tensor,
+    allowed: np.ndarray,
     growth: Growth,
-    l2: Values,
 ) -> np.ndarray:
     """Record each node's best split, and return (nodes, N_BINS): whether a bin goes right.
 
-    `histograms` is (nodes, words, columns, bins), and `l2` (nodes,) replaces that of `growth`.
+    `histograms` is (nodes, words, columns, bins), and `allowed` (columns, nodes). In `growth`,
+    `l2`, `l1` and `min_gain` are tensors (nodes,).
     Ties go to the lowest column, then bin, then to missing values on the left.
     """
-    device, (n_nodes, _, n_columns, n_bins) = histograms.device, histograms.shape
+    device, (n_nodes, _, _, n_bins) = histograms.device, histograms.shape
     # From here on a line is one of a node's drawn columns.
-    drawn = _drawn_columns(nodes["key"].copy(), n_columns, growth.n_drawn_columns)
+    drawn = draw_for_nodes(nodes["key"].copy(), allowed, growth.n_drawn_columns)
     owners = np.arange(n_nodes).repeat(drawn.shape[1])
     owner, column = sent(torch.from_numpy(np.stack([owners, drawn.ravel()])), device)
     states = rules.states_of(nodes)
@@ -47,12 +49,13 @@ def find_splits(
         words = [own.take(choice >> 1) - own[:, 0].take(line) * missing_right for own in running]
         return rules.unpack(words[0], words[1], words[-1], growth)
 
-    penalty, lowest, highest = sent(torch.stack([l2, *states[1:]]), device)[:, owner]
+    by_node: list[Values] = [growth.l2, growth.l1, *states[1:]]
+    l2, l1, lowest, highest = sent(torch.stack(by_node), device)[:, owner]
     sums = left_of(choices, line), (whole[0].take(line), whole[1].take(line), whole[2].take(line))
-    own_growth = growth._replace(l2=penalty.take(line))
+    own_growth = growth._replace(l2=l2.take(line))
     if growth.is_constrained:
         limits = lowest.take(line), highest.take(line), directions.take(column).take(line)
-        found = rules.constrained_score(*sums, *limits, own_growth)
+        found = rules.constrained_score(*sums, *limits, own_growth._replace(l1=l1.take(line)))
     else:
         found = rules.split_score(*sums, own_growth)
     scores = found.new_full((2 * occupied.numel(),), -np.inf)
@@ -64,8 +67,8 @@ def find_splits(
     line = best // (2 * n_bins)
     singles = best, scores[best].view(torch.int64), cuts[line], *left_of(best, line)
     words = torch.cat([torch.stack(singles, 1), occupied[line], ranks[line]], 1).cpu()
-    beaten = rules.score_to_beat(*states, growth._replace(l2=l2))
-    gains = (words[:, 1].view(torch.float64) - beaten).numpy()
+    peaks, beaten = words[:, 1].view(torch.float64), rules.score_to_beat(*states, growth)
+    gains = torch.where(peaks > beaten + growth.min_gain, peaks - beaten, 0.0).numpy()
     return _record(nodes, gains, words.numpy(), drawn.ravel(), by_category, growth)
 
 
@@ -123,17 +126,6 @@ def _in_order_of_rank(
         ranks = put_at(ranks.clone(), categories, own)
     with in_any_order(cells):
         return torch.zeros_like(cells).scatter_add_(2, ranks.expand_as(cells), cells), ranks, cuts
-
-
-def _drawn_columns(keys: np.ndarray, n_columns: int, n_drawn: int) -> np.ndarray:
-    """(nodes, n_drawn), ascending."""
-    drawn = np.ones((n_columns, len(keys)), bool)
-    if n_drawn < n_columns:
-        wanted = np.full(len(keys), n_drawn)
-        lots = rules.lot_of_column(keys, np.arange(n_columns, dtype=np.int64)[:, None], n_columns)
-        for own, lot in zip(drawn, lots, strict=True):
-            wanted -= np.less(lot, wanted, out=own)
-    return drawn.T.nonzero()[1].reshape(len(keys), n_drawn)
 
 
 def _random_cuts(occupied: Tensor, keys: Tensor, columns: Tensor) -> Tensor:

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from tabdet.exact.compiler import use_kernels
 from tabdet.exact.scatters import put_at
+from tabdet.learning.interactions import Interactions
 from tabdet.memory import empty
 from tabdet.objectives.problem import Data
 from tabdet.parallel import workers
@@ -20,6 +21,7 @@ from tabdet.table.sparse_matrix import SparseMatrix, as_sparse
 from tabdet.trees import cuda_grower, cuda_self_test
 from tabdet.trees.bin_kernels import by_row, fill_bins
 from tabdet.trees.categories import training_statistics
+from tabdet.trees.drawn_columns import NO_LISTS, lists_of
 from tabdet.trees.forest import Forest
 from tabdet.trees.grower import BinnedRows, TorchGrower
 from tabdet.trees.grower_pool import GrowerPool
@@ -41,7 +43,13 @@ class TrainingBins:
     """The rows of evaluation sets follow the table's."""
 
     def __init__(
-        self, forest: Forest, data: Data, keys: Tensor, directions: Tensor, device: torch.device
+        self,
+        forest: Forest,
+        data: Data,
+        keys: Tensor,
+        directions: Tensor,
+        interactions: Interactions,
+        device: torch.device,
     ) -> None:
         """`directions` are by column, and `keys` as in `BinnedRows`."""
         binner, features = forest.binner, forest.binner.features
@@ -56,11 +64,15 @@ class TrainingBins:
         self._varying = features.of_columns(data.added.varying)
         self._own_bins = _varying_bins(forest, data)
         columns = binner.n_bins, features.is_category, directions[features.sources[:, 0]]
+        lists = NO_LISTS
+        if not interactions.is_free:  # Members' statistics differ, but not their columns.
+            sources = features.made_from(data.sources)
+            lists = lists_of(interactions, [sources[at] for at in features.used_by([0]).tolist()])
         self.versions: list[BinnedRows | SparseRows] = []
         for member in range(n_versions(forest, data)):
             used = features.used_by([member])
             bins = self._of(member, used, is_alone=n_versions(forest, data) == 1)
-            terms = keys, *(term[used].to(device) for term in columns)
+            terms = keys, *(term[used].to(device) for term in columns), lists.to(device)
             if isinstance(bins, SparseBins):
                 self.versions.append(SparseRows(bins, *terms))
             else:

@@ -27,7 +27,7 @@ DEVICE void adopt_split(const Task& task, Int number, bool is_right) {
   if (!task.tries[number].is_searched || !can_split(node.count, node.depth, task.growth)) return;
   const Split* splits = splits_of(task, number, is_right);
   const double to_beat = score_to_beat(sums_of(node), node.lowest, node.highest, task.growth);
-  double score = to_beat;
+  double score = to_beat + task.growth.min_gain;
   int column = -1;
   for (int other = 0; other < task.n_columns; other++)
     if (splits[other].is_drawn && splits[other].score > score)

@@ -31,6 +31,7 @@ class Layout(NamedTuple):
     keys: np.ndarray
     is_category: np.ndarray
     direction: np.ndarray
+    column_lists: np.ndarray
     n_words: np.ndarray  # (columns,): in the cells of all bins
     first_word: np.ndarray  # (columns + 1,): where a column starts in a histogram
 
@@ -64,11 +65,11 @@ def reads_by_row(n_rows: int, n_columns: int) -> bool:
 
 
 def lay_out(rows: BinnedRows, cell_words: int) -> Layout:
-    bins, by_column, keys, n_bins, is_category, direction = (each.numpy() for each in rows)
+    bins, by_column, keys, n_bins, is_category, direction, lists = (each.numpy() for each in rows)
     n_words, bins = cell_words * n_bins, bins if reads_by_row(*bins.shape) else bins[:0]
     # Pad each column to an odd number of cache lines, or their hot bins would share cache sets.
     first_word = np.cumsum([0, *(((n_words + 7) // 8 | 1) * 8)])
-    return Layout(bins, by_column, keys, is_category, direction, n_words, first_word)
+    return Layout(bins, by_column, keys, is_category, direction, lists, n_words, first_word)
 
 
 def allocate(data: Layout, n_threads: int, max_leaves: int) -> Workspace:

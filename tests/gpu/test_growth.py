@@ -19,7 +19,7 @@ from tabdet.trees.grower import BinnedRows, Task, TorchGrower
 from tabdet.trees.grower_pool import GrowerPool
 from tests import cases, simulated_cuda
 from tests.pretend_gpu import pretend_gpu
-from tests.trees.test_growth import assert_same_tree, problem
+from tests.trees.test_growth import INTERACTIONS, PENALTIES, assert_same_tree, problem
 
 pytestmark = pytest.mark.slow
 
@@ -52,6 +52,8 @@ SHAPES = st.fixed_dictionaries(
         "max_depth": st.sampled_from([2, 99]),
         "min_rows": st.sampled_from([1, 20]),
         "constrained": st.booleans(),
+        "interactions": INTERACTIONS,
+        "penalties": PENALTIES,
         "wide": st.booleans(),
         "draws_thresholds": st.booleans(),
         "max_leaves": st.sampled_from([2, 3, 12, 40]),

@@ -11,18 +11,46 @@ from hypothesis import strategies as st
 
 from tabdet.exact import rng
 from tabdet.exact.sums import rounder
+from tabdet.learning.interactions import Interactions
 from tabdet.parallel import threads
 from tabdet.trees import fixed_point, workspace
 from tabdet.trees import growth_rules as rules
+from tabdet.trees.drawn_columns import NO_LISTS, draw_for_nodes, lists_of
 from tabdet.trees.grower import BinnedRows, Task, TorchGrower
 from tabdet.trees.grower_pool import GrowerPool
 from tabdet.trees.histograms import fill_histograms
 from tests import cases
 
+INTERACTIONS = st.sampled_from([None, None, "pairwise", "no_interactions", "overlapping"])
+PENALTIES = st.sampled_from([(0, 0), (0, 0), (1.5, 0), (0, 4.0), (0.5, 2.0)])
+
+
+def column_lists(kind, n_columns, random):
+    """Every third column is made from others too, which may bar it altogether."""
+    if kind is None:
+        return NO_LISTS
+    if kind == "overlapping":
+        kind = [np.flatnonzero(random.random(n_columns) < 0.5).tolist() for _ in range(5)]
+    sources = [
+        tuple({at, *random.integers(n_columns, size=(at % 3 == 2) * (1 + at % 2)).tolist()})
+        for at in range(n_columns)
+    ]
+    return lists_of(Interactions(kind, n_columns), sources)
+
 
 def problem(
-    seed, n_rows, n_columns, n_bins, categories=False, constrained=False, wide=False, **terms
+    seed,
+    n_rows,
+    n_columns,
+    n_bins,
+    categories=False,
+    constrained=False,
+    wide=False,
+    interactions=None,
+    penalties=(0, 0),
+    **terms,
 ):
+    """`penalties` are the L1 and the least gain, in the derivatives' units."""
     random = np.random.default_rng(seed)
     bins = random.integers(
         random.integers(2, size=n_columns), n_bins, (n_rows, n_columns), np.uint8
@@ -41,6 +69,7 @@ def problem(
         torch.tensor(sizes),
         is_category := torch.tensor(random.random(n_columns) < categories),
         torch.tensor(random.integers(-1, 2, n_columns) * float(constrained)) * ~is_category,
+        column_lists(interactions, n_columns, random),
     )
     integers = fixed_point.choose(derivatives, n_rows, 1.0)
     if wide:
@@ -61,7 +90,9 @@ def problem(
             "largest_leaf": 256.0,
             "leaf_grid": rounder(16.0, 44),
             "draws_thresholds": False,
-            "is_constrained": constrained,
+            "is_constrained": constrained or penalties[0] > 0,
+            "l1": penalties[0] * integers.gradient_scale,
+            "min_gain": penalties[1] * integers.gradient_scale**2 / integers.hessian_scale,
         }
         | terms
     )
@@ -153,6 +184,8 @@ def test_category_split_is_the_best_subset(grower, seed):
     max_depth=st.sampled_from([2, 99]),
     min_rows=st.sampled_from([1, 20]),
     constrained=st.booleans(),
+    interactions=INTERACTIONS,
+    penalties=PENALTIES,
     wide=st.booleans(),
     draws_thresholds=st.booleans(),
     share=st.sampled_from([0.5, 1.0]),
@@ -207,9 +240,8 @@ def test_histograms_add_up_the_rows_of_each_slot():
 
 
 def test_columns_are_drawn_evenly():
-    growth, drawn = problem(0, 9, 5, 3, n_drawn_columns=2)[2], np.empty((2000, 5), bool)
-    for node, row in enumerate(drawn):
-        rules.draw_columns(rng.mix(node), growth, row)
+    keys = rng.mix(torch.arange(2000)).numpy()
+    drawn = np.eye(5)[draw_for_nodes(keys, np.ones((5, 2000), bool), 2)].max(1)
     assert (drawn.sum(1) == 2).all() and abs(drawn.mean(0) - 0.4).max() < 0.04
 
 
