@@ -73,6 +73,32 @@ def add_leaf_values(
                     scores[i] += nodes.value[_walk(bins, first + i, nodes, root)]
 
 
+@kernel
+def fill_leaves(
+    scratch: Scratch,
+    bins: np.ndarray,
+    nodes: Nodes,
+    leaves: np.ndarray,
+    first_row: int,
+    start: int,
+    stop: int,
+) -> None:
+    """`leaves` (trees, rows) counts from each root. `bins` has the rows from `first_row` on."""
+    for first in range(start, stop, _BLOCK):
+        n_rows = min(_BLOCK, stop - first)
+        for tree in range(len(leaves)):
+            own, (root, end) = leaves[tree][first_row + first :], span_of(nodes, tree)
+            if n_rows < _MIN_PARTITION_ROWS or end - root > _MAX_PARTITION_NODES:
+                for i in range(n_rows):
+                    own[i] = _walk(bins, first + i, nodes, root) - root
+                continue
+            _partition(bins, first, n_rows, nodes, root, end, scratch)
+            for node in range(end - root):  # The last node to have a place is its leaf.
+                scratch.values[scratch.place_of[node]] = node
+            for i in range(n_rows):
+                own[i] = scratch.values[scratch.places[i]]
+
+
 @formula
 def span_of(nodes: Nodes, tree: int) -> tuple[int, int]:
     end = nodes.root[tree + 1] if tree + 1 < len(nodes.root) else len(nodes.left)

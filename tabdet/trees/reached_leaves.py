@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,32 +16,21 @@ from tabdet.table import matrix
 from tabdet.table.matrix import Values
 from tabdet.trees import used_bins
 from tabdet.trees.forest import Forest
-from tabdet.trees.predict_kernels import Nodes, child_for
+from tabdet.trees.predict_kernels import Nodes, Scratch, child_for, fill_leaves
 
-_STEPS_PER_THREAD = 2**14
+_STEPS_PER_THREAD = 2**16
 
 
 def of_forest(forest: Forest, X: Values) -> Tensor:
-    """(rows, trees), int32.
-
-    It is a prediction in which each tree is a member of its own, and a leaf's value its number.
-    """
-    X, binner, n_trees = forest.derived(X), forest.binner, len(forest.root)
-    numbers = torch.arange(len(forest.left)) - forest.root[forest._trees_of_nodes()]
-    nodes = forest._nodes()._replace(
-        member=np.arange(n_trees, dtype=np.int32),
-        output=np.zeros(n_trees, np.int32),
-        value=numbers.double().numpy(),
-    )
+    """(rows, trees), int32."""
+    X, binner, nodes = forest.derived(X), forest.binner, forest._nodes()
     if used_bins.pays(binner, len(forest.left), len(X)):
         binner, nodes = used_bins.coarsened(binner, nodes)
-    leaves = torch.empty(n_trees, len(X), dtype=torch.int32)
-    for rows in matrix.spans(len(X), len(binner.edges) // matrix.BINS_IN_A_FLOAT + n_trees):
-        bins = binner(X[rows])
-        totals = np.zeros((n_trees, 1, bins.shape[1]))
-        forest._add_by_kernel(bins, None, totals, nodes)
-        leaves[:, rows] = torch.from_numpy(totals[:, 0])
-    return leaves.T
+    leaves = np.empty((len(forest.root), len(X)), np.int32)
+    for rows in matrix.spans(len(X), len(binner.edges) // matrix.BINS_IN_A_FLOAT):
+        bins = binner(X[rows]).numpy()
+        _in_threads(partial(_fill, bins, nodes, leaves, rows.start), bins.shape[1], len(leaves))
+    return torch.from_numpy(leaves).T
 
 
 def with_cuts(forest: Forest, cuts: Tensor, X: Tensor) -> Tensor:
@@ -50,8 +41,16 @@ def with_cuts(forest: Forest, cuts: Tensor, X: Tensor) -> Tensor:
         values = binner.features.all_of(X[rows]).T.contiguous()
         arrays = values.numpy(), binner(X[rows]).numpy(), forest._nodes(), cuts.numpy()
         run = partial(_walk_kernel, *arrays, leaves, rows.start)
-        threads.over_ranges(run, values.shape[1], max(64, _STEPS_PER_THREAD // len(leaves)))
+        _in_threads(run, values.shape[1], len(leaves))
     return torch.from_numpy(leaves).T
+
+
+def _in_threads(run: Callable[[int, int], None], n_rows: int, n_trees: int) -> None:
+    threads.over_ranges(run, n_rows, max(64, _STEPS_PER_THREAD // max(1, n_trees)))
+
+
+def _fill(*arguments: Any) -> None:
+    fill_leaves(Scratch.new(), *arguments)
 
 
 @kernel

@@ -23,7 +23,7 @@ def test_sets_are_read_by_the_names_in_the_file(run, tmp_path):
     )
     assert run("fit -c c.yaml").fingerprint == first.fingerprint != run(FIT).fingerprint
     run(f"{FIT} --model.interaction_cst '[[age, 0], [size]]'")
-    (tmp_path / "c.yaml").write_text(run("inspect m.tabdet --config").out)
+    (tmp_path / "c.yaml").write_text(run("inspect m.tabdet --print_config").out)
     run("fit -c c.yaml --output again.tabdet")
     assert tabdet.load("again.tabdet").interaction_cst == [["age", "0"], ["size"]]
     assert "holds 'sise'" in run(f"{FIT} --model.interaction_cst no,sise", fails=True).err
