@@ -84,20 +84,21 @@ def draw_columns(
     The number drawn is a share of all columns, not of the allowed ones: a node that has few keeps
     them all, and so is not left with one that it cannot split.
     """
-    is_free, n_left = len(lists) == 0, len(drawn)
-    if not is_free:
-        if index > 0 and not _is_pairwise(lists, len(drawn)):
-            _allow_by_sets(nodes, parents, index, lists, drawn)
-        else:
-            _allow_pairwise(nodes, parents, index, lists, drawn)
-        n_left = 0
+    if len(lists) == 0:
         for column in range(len(drawn)):
-            n_left += int(drawn[column])
-    key, n_wanted = int(nodes[index]["key"]), growth.n_drawn_columns
+            drawn[column] = True
+    elif index > 0 and not _is_pairwise(lists, len(drawn)):
+        _allow_by_sets(nodes, parents, index, lists, drawn)
+    else:
+        _allow_pairwise(nodes, parents, index, lists, drawn)
+    key, n_wanted, n_left = int(nodes[index]["key"]), growth.n_drawn_columns, 0
     for column in range(len(drawn)):
-        if is_free or drawn[column]:
-            drawn[column] = n_wanted >= n_left or lot_of_column(key, column, n_left) < n_wanted
-            n_wanted, n_left = n_wanted - int(drawn[column]), n_left - 1
+        n_left += int(drawn[column])
+    for column in range(len(drawn) if n_wanted < n_left else 0):
+        is_allowed = drawn[column]  # A branch on the lot would be mispredicted half the time.
+        is_drawn = is_allowed & (lot_of_column(key, column, n_left) < n_wanted)
+        drawn[column] = is_drawn
+        n_wanted, n_left = n_wanted - int(is_drawn), n_left - int(is_allowed)
 
 
 @formula
