@@ -70,7 +70,7 @@ def draw_for_nodes(keys: np.ndarray, allowed: np.ndarray, n_drawn: int) -> np.nd
     return drawn.T.nonzero()[1][places]
 
 
-@routine
+@formula
 def draw_columns(
     nodes: np.ndarray,
     parents: np.ndarray,
