@@ -108,7 +108,9 @@ def test_survival_curves():
     model = cases.fit("boost-survival")
     lines = plots.survival_curves(model, X[:3]).lines
     times = lines[0].get_xdata()
-    assert np.array_equal([each.get_ydata() for each in lines], model.predict_survival(X[:3], times))
+    assert np.array_equal(
+        [each.get_ydata() for each in lines], model.predict_survival(X[:3], times)
+    )
     by_flag = {each.get_label(): each for each in plots.survival_curves(model, X, X["flag"]).lines}
     expected = model.predict_survival(X[X["flag"]], times).mean(0)
     assert list(by_flag) == ["False", "True"] and np.allclose(by_flag["True"].get_ydata(), expected)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
+from tabdet.learning.interactions import INTERACTIONS
 from tabdet.learning.long_tables import fewer_members
 from tabdet.objectives.settings import ClassificationLossSettings, RegressionLossSettings
 from tabdet.settings import Rule, Settings, one_of, setting, with_auto
@@ -32,6 +33,11 @@ class BlendSettings(Settings):
         None,
         boosting.CONSTRAINTS,
         "As for boosting. Candidates of the other families are then left out.",
+    )
+    interaction_cst: Any = setting(
+        None,
+        INTERACTIONS,
+        "The sets of columns that may interact, as for boosting. The other families are left out.",
     )
 
 

@@ -1,4 +1,4 @@
-"""The `--data.*` options on the command line."""
+"""Options that several commands share, and the reading of those that name columns."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection
 from dataclasses import fields
 from typing import Any
 
-from tabdet.files.options import DataOptions, entries
+from tabdet.files.options import DataOptions, as_list, entries
 from tabdet.learning.interactions import NO_INTERACTIONS, PAIRWISE
 
 LAYOUT = ("delimiter", "encoding", "header", "skip")
@@ -62,3 +62,16 @@ def as_interactions(value: Any, as_columns: Callable[[Any], Any]) -> Any:
             is_nested = all(isinstance(own, list) for own in entries(each))
             sets += entries(each) if is_nested else [each]
     return [entries(as_columns([str(word) for word in entries(own)])) for own in sets]
+
+
+def add_times(parser: Any) -> None:
+    text = "For a survival model: the times to give the chance of outlasting, as a,b."
+    parser.add_argument("--times", type=as_typed, help=text)
+
+
+def times_of(parser: Any, config: Any) -> dict[str, float]:
+    """By how they were written."""
+    try:
+        return {text: float(text) for text in as_list(config.times)}
+    except ValueError:
+        return parser.error("--times must be numbers, in the unit of the training times")

@@ -17,18 +17,18 @@ from tabdet.cli.options import (
     CELL_FORMAT,
     LAYOUT,
     add_data_options,
+    add_times,
     as_gathered,
     as_typed,
-    add_times,
     times_of,
 )
 from tabdet.cli.parsing import Parser, described
 from tabdet.estimators import placement
-from tabdet.estimators.base import listed_numbers, fitted_of, runtime_of
+from tabdet.estimators.base import fitted_of, listed_numbers, runtime_of
 from tabdet.files import columns, tables
 from tabdet.files.columns import Arrays, Reader, Readers
 from tabdet.files.notices import say
-from tabdet.files.options import DataOptions, as_list, entries
+from tabdet.files.options import DataOptions, entries
 from tabdet.files.source import opened
 from tabdet.files.table_file import TableFile
 from tabdet.learning.baseline import Baseline

@@ -17,7 +17,7 @@ from lightning.fabric.utilities.exceptions import MisconfigurationException
 import tabdet
 from tabdet.cli import families, reports, writing
 from tabdet.cli.lightning_cli import TrainingCLI
-from tabdet.cli.options import COLUMN_LISTS, COLUMN_SETTINGS
+from tabdet.cli.options import COLUMN_LISTS, COLUMN_SETTINGS, as_interactions
 from tabdet.estimators.base import fitted_of, run_with
 from tabdet.files import tables
 from tabdet.files.file_rows import FileRows
@@ -166,7 +166,7 @@ def _prepare(cli: TrainingCLI) -> tuple[TrainingTable, Any, Callable[..., str]]:
         data = replace(data, task=LOSSES[settings["loss"]].task)
     if data.task == RANKING and not as_list(data.groups):
         cli.parser.error("For ranking, pass --data.groups, the column with each row's query")
-    of_columns = *COLUMN_SETTINGS, *COLUMN_LISTS
+    of_columns = *COLUMN_SETTINGS, *COLUMN_LISTS, "interaction_cst"
     _check_settings(cli.family, {k: v for k, v in settings.items() if k not in of_columns})
     lists = {}
     for name in COLUMN_LISTS:  # The parser gathers even these words into a list.
@@ -182,6 +182,9 @@ def _prepare(cli: TrainingCLI) -> tuple[TrainingTable, Any, Callable[..., str]]:
     settings |= table.listed
     for name in set(COLUMN_SETTINGS) & set(settings):
         settings[name] = _as_columns(settings[name], list(table.readers["X"]))
+    if "interaction_cst" in settings:
+        as_columns = partial(_as_columns, names=list(table.readers["X"]))
+        settings["interaction_cst"] = as_interactions(settings["interaction_cst"], as_columns)
     model = families.build(cli.family, table.task, settings).set_params(**running)
     run_with(model, trainer_options, command_line=_record(cli, table))
     return table, model, partial(reports.training_table, table, data.task == "auto")

@@ -179,7 +179,9 @@ class TableEstimator(BaseEstimator):
         check_is_fitted(self)
         model_files.save(self, path)
 
-    def to_onnx(self, path: str | PathLike[str], coverage: float = 0.9, *, times: Any = None) -> None:
+    def to_onnx(
+        self, path: str | PathLike[str], coverage: float = 0.9, *, times: Any = None
+    ) -> None:
         """Write one ONNX file that gives this model's very answers, without torch or tabdet.
 
         It takes an input for each column, and gives `prediction`; `probabilities` for a classifier;

@@ -5,12 +5,10 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from tabdet.estimators.base import TableEstimator, runtime_of
 from tabdet.learning.fitted import Inputs
-from tabdet.settings import number
 from tabdet.table.rows import read_weights
 from tabdet.table.table import Rows, Table
 from tabdet.table.target import Target

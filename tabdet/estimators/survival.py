@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tabdet.estimators.base import listed_numbers, documented
+from tabdet.estimators.base import documented, listed_numbers
 from tabdet.estimators.boost import BoostOfScores
 from tabdet.learning.baseline import Baseline
 from tabdet.table.table import Rows

@@ -36,7 +36,9 @@ def write(fitted: Fitted, path: str | PathLike[str], coverage: float, times: Ten
     with torch.no_grad(), threads.limited_to(1):  # for many small operations
         model = _traced(fitted, signature, coverage)
     model.producer_name, model.producer_version = "tabdet", __version__
-    helper.set_model_props(model, {"fingerprint": fingerprint} | _metadata(fitted, signature, coverage))
+    helper.set_model_props(
+        model, {"fingerprint": fingerprint} | _metadata(fitted, signature, coverage)
+    )
     if model.ByteSize() > _MOST_BYTES:
         raise ValueError("This model cannot be exported, as an ONNX file holds at most 2 GB.")
     content = model.SerializeToString()

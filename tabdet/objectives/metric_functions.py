@@ -80,7 +80,9 @@ def groups_of(function: Any) -> str | None:
     return "needed" if parameter.default is parameter.empty else "optional"
 
 
-def of_all_rows(name: str, call: OfAllRows, sign: int, groups: str | None, sorts: bool = True) -> Metric:
+def of_all_rows(
+    name: str, call: OfAllRows, sign: int, groups: str | None, sorts: bool = True
+) -> Metric:
     """Every worker calls it with the rows of all. If it `sorts` them, by any groups and by key,
     even its ordinary float sums depend neither on the input order nor on the workers."""
 

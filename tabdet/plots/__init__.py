@@ -8,7 +8,22 @@ try:
 except ImportError as error:
     raise ImportError("tabdet.plots needs matplotlib: pip install matplotlib") from error
 
-from tabdet.plots._charts import calibration, importances, intervals, learning_curves, masks, survival_curves
+from tabdet.plots._charts import (
+    calibration,
+    importances,
+    intervals,
+    learning_curves,
+    masks,
+    survival_curves,
+)
 from tabdet.plots._tree import tree
 
-__all__ = ["calibration", "importances", "intervals", "learning_curves", "masks", "survival_curves", "tree"]
+__all__ = [
+    "calibration",
+    "importances",
+    "intervals",
+    "learning_curves",
+    "masks",
+    "survival_curves",
+    "tree",
+]

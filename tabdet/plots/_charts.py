@@ -150,7 +150,9 @@ def survival_curves(
     given = np.asarray(labels) if has_labels else np.arange(len(curves))
     if given.shape != curves.shape[:1]:
         raise ValueError(f"labels must have a value for each of the {len(curves)} rows.")
-    names, codes = np.unique(given.astype(str) if given.dtype == object else given, return_inverse=True)
+    names, codes = np.unique(
+        given.astype(str) if given.dtype == object else given, return_inverse=True
+    )
     ax, is_few = _axes(ax, 6, 3.8), len(names) <= len(COLOURS)
     for code, name in enumerate(names):
         style: Any = {"color": COLOURS[code]} if is_few else {"color": BLUE, "alpha": 0.25}

@@ -17,7 +17,7 @@ from tabdet.objectives.problem import Data, Problem
 from tabdet.parallel import workers
 from tabdet.settings import seed_of
 from tabdet.table import quantiles
-from tabdet.trees import many_classes, trial_sample
+from tabdet.trees import many_classes, ranking_defaults, trial_sample
 from tabdet.trees import pairs as pairing
 from tabdet.trees import settings as defaults
 from tabdet.trees.booster import Booster
@@ -104,7 +104,8 @@ class Trials(Generic[Boost]):
         haste = max(haste, _HASTE_WITH_DERIVED_COLUMNS * has_derived)
         chosen = defaults.with_rate(chosen, best.distance, self._n_rows, self._n_outputs, haste)
         n_members = self._whole.data.n_members
-        return defaults.for_all_rows(given, chosen, best.distance, self._all_rows, n_members)
+        chosen = defaults.for_all_rows(given, chosen, best.distance, self._all_rows, n_members)
+        return ranking_defaults.after_trials(given, chosen, self._whole)
 
     def _least_gain(self, name: str, value: Any, best: _Outcome) -> float | None:
         if self._has_many_classes:
@@ -120,8 +121,10 @@ class Trials(Generic[Boost]):
             n_members = many_classes.trial_members(self._n_rows)
         else:
             least_rounds = _ROUNDS_IF_SEPARABLE * self._is_separable
-            settings = shortened(plain, self._n_outputs, least_rounds, stretch)
-            n_members = defaults.trial_members(self._n_rows)
+            settings = shortened(plain, self._whole, least_rounds, stretch)
+            n_members = ranking_defaults.trial_members(
+                defaults.trial_members(self._n_rows), self._whole
+            )
         pairs = yield from self._best_pairs(int(settings.n_pairs))
         booster = yield from self._run(settings, pairs, n_members)
         n_rounds = sum(member.n_best for member in booster.members)
@@ -201,12 +204,14 @@ def _separates_classes(trial: Booster) -> bool:
 
 
 def shortened(
-    settings: Boost, n_outputs: int, least_rounds: int = 0, stretch: float = 1.0
+    settings: Boost, problem: Problem, least_rounds: int = 0, stretch: float = 1.0
 ) -> Boost:
     """For a trial."""
+    n_outputs = len(problem.start)
     rate, n_rounds = (0.2, 200) if n_outputs == 1 else (0.3, max(30, 300 // n_outputs))
     n_rounds = min(int(max(n_rounds, least_rounds) * stretch), int(settings.n_estimators))
-    return replace(settings, learning_rate=rate, n_estimators=n_rounds, patience=10)
+    settings = replace(settings, learning_rate=rate, n_estimators=n_rounds, patience=10)
+    return ranking_defaults.for_trial(settings, problem)
 
 
 def mean_score(trial: Booster) -> float:

@@ -220,7 +220,7 @@ def _run(setup: Setup, n_members: int | None, **changes: Any) -> Stages[Booster]
     interaction_cst = getattr(setup.settings, "interaction_cst", None)
     usual = defaults.BoostSettings(random_state=seed, interaction_cst=interaction_cst)
     usual = defaults.resolve_limits(usual, n_rows, True, 0)
-    usual = autotune.shortened(defaults.with_plain_trees(usual, n_rows), len(problem.start))
+    usual = autotune.shortened(defaults.with_plain_trees(usual, n_rows), problem)
     settings, device = replace(usual, **changes), setup.hardware.device
     forest = initial_forest(problem, setup.n_levels, settings)
     free = torch.zeros(len(setup.n_levels), dtype=torch.float64)

@@ -10,7 +10,7 @@ from tabdet.learning.prepare import Setup
 from tabdet.objectives import supervised
 from tabdet.objectives.problem import Problem
 from tabdet.table.target import CLASSIFICATION, RANKING, REGRESSION, SURVIVAL
-from tabdet.trees import footprint, many_classes, node_rules
+from tabdet.trees import footprint, many_classes, node_rules, ranking_defaults
 from tabdet.trees import settings as defaults
 from tabdet.trees.autotune import Trials
 from tabdet.trees.booster import Booster
@@ -26,6 +26,7 @@ def build_learner(setup: Setup) -> Stages[Booster]:
     done = [0] if forest is None else forest.n_rounds
     n_rows = setup.origin["n_rows"]
     settings = many_classes.resolve(settings, problem, n_rows, setup.n_levels)
+    settings = ranking_defaults.resolve(settings, problem)
     settings = defaults.resolve_limits(settings, n_rows, setup.stops_early, max(done))
     if settings.n_estimators <= min(done):
         raise ValueError(

@@ -43,6 +43,7 @@ class Case(NamedTuple):
     settings: dict[str, Any]
     classes: int | tuple[int, ...] | None = None  # how many, for each task
     has_text: bool = False
+    has_gaps: bool = False  # in two targets
 
 
 def pseudo_random(n_rows: int, n_columns: int, seed: int = 0) -> np.ndarray:
@@ -100,6 +101,11 @@ def log_cosh(raw: Tensor, y: Tensor) -> Tensor:
 
 _ONE, _TWO = TREES | {"n_members": 1}, TREES | {"n_members": 2}
 _QUANTILE = {"loss": "quantile", "quantile": 0.8, "monotonic_cst": [1, 0, 0, -1, 0]}
+_CONSTRAINED = {
+    "interaction_cst": [[0, 1, 2], [2, 3]],
+    "l1_regularization": 0.5,
+    "min_split_gain": 0.05,
+}
 _TRIALS = {"n_members": 1, "stopping_metric": "auc", "n_estimators": 3, "verbose": 0}
 _BALANCED = {"class_weight": "balanced", "stopping_metric": "balanced_accuracy"}
 _FORECAST = {"time_column": 3, "offset_column": 1, "loss": "poisson"}
@@ -126,6 +132,10 @@ MODELS = {
     "boost-own-loss": Case("BoostRegressor", _ONE | {"loss": log_cosh}),
     "boost-forecast": Case("BoostRegressor", _TWO | _FORECAST | {"max_subset_levels": 2}),
     "boost-text": Case("BoostRegressor", _TWO | _TEXT | {"n_crosses": 2}, has_text=True),
+    "boost-constrained": Case("BoostRegressor", _TWO | ALL_FEATURES | _CONSTRAINED, has_gaps=True),
+    "boost-labels": Case(
+        "BoostClassifier", _TWO | {"metrics": ["auc"], "patience": 1}, (2, 3), has_gaps=True
+    ),
     "boost-ranker": Case("BoostRanker", _TWO | {"max_subset_levels": 2, "ndcg_depth": 3}),
     "boost-survival": Case("BoostSurvival", _TWO | {"stopping_metric": "concordance"}),
     "tabnet-regressor": Case("TabNetRegressor", NETWORK | {"mask_type": "sparsemax"}),
@@ -143,7 +153,7 @@ MODELS = {
 
 def case(name: str, n_rows: int = 400, **changes: Any) -> tuple[Any, Frame, np.ndarray, np.ndarray]:
     """An unfitted estimator, X, y and weights."""
-    kind, settings, _, has_text = MODELS[name]
+    kind, settings, _, has_text, _ = MODELS[name]
     if "pretrainer" in settings:
         settings = settings | {"pretrainer": tabdet.TabNetPretrainer(**settings["pretrainer"])}
     X, y, weight = table(n_rows, has_text)
@@ -154,12 +164,17 @@ def case(name: str, n_rows: int = 400, **changes: Any) -> tuple[Any, Frame, np.n
 
 
 def target_for(name: str, signal: np.ndarray) -> np.ndarray:
-    kind, _, classes, _ = MODELS[name]
+    kind, _, classes, _, has_gaps = MODELS[name]
     if kind == "BoostRanker":
         return np.floor(abs(signal) * 4) / 2
     if kind == "BoostSurvival":  # with tied times
         return np.column_stack([np.floor(abs(4 - signal) * 20), np.floor(signal * 999) % 3 > 0])
-    return signal if classes is None else labels(signal, classes)
+    y = signal if classes is None else labels(signal, classes)
+    if not has_gaps:
+        return y
+    y = np.column_stack([y, y * y]) if classes is None else y.astype(object)
+    y[np.floor(signal * 999)[:, None] % 5 == [0, 1]] = np.nan if classes is None else None
+    return y
 
 
 def queries(name: str, X: Any) -> dict[str, np.ndarray]:

@@ -21,7 +21,7 @@ from tabdet.trees.grower import TorchGrower
 from tabdet.trees.grower_pool import GrowerPool
 from tabdet.trees.sparse_bins import SparseBins
 from tests import cases
-from tests.trees.test_growth import assert_same_tree, grow, problem
+from tests.trees.test_growth import INTERACTIONS, PENALTIES, assert_same_tree, grow, problem
 
 
 def table(n_rows=400, n_columns=12, seed=0):
@@ -169,6 +169,8 @@ def test_bins_equal_those_of_the_dense_form(seed, n_rows, max_bins):
     max_depth=st.sampled_from([2, 99]),
     min_rows=st.sampled_from([1, 20]),
     constrained=st.booleans(),
+    interactions=INTERACTIONS,
+    penalties=PENALTIES,
     wide=st.booleans(),
     draws_thresholds=st.booleans(),
     share=st.sampled_from([0.5, 1.0]),

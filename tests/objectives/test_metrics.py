@@ -310,7 +310,9 @@ def by_position(y_true, y_pred):
 
 
 def test_a_function_of_tensors_gets_the_rows_in_their_order():
-    metric, table = chosen(lambda y, p, w: (y - p).abs() @ p.new_tensor(GROUPS), "regression", AMOUNT)
+    metric, table = chosen(
+        lambda y, p, w: (y - p).abs() @ p.new_tensor(GROUPS), "regression", AMOUNT
+    )
     expected = abs(AMOUNT - GUESS) @ GROUPS
     assert metric.on(Truth.of(table))(torch.tensor(GUESS)[None]) == pytest.approx(expected)
 
