@@ -25,7 +25,6 @@ except ImportError as error:
     raise ImportError('tabdet.dask needs Dask: pip install "dask[distributed]"') from error
 
 from tabdet.estimators.base import TableEstimator, run_with
-from tabdet.estimators.boost import BoostClassifier, BoostRegressor
 from tabdet.files.file_rows import FileRows, is_path, unread
 from tabdet.parallel.addresses import is_loopback
 from tabdet.parallel.process_group import ProcessGroup, WorkerError
@@ -40,7 +39,7 @@ _fits: dict[str, Any] = {}  # a worker's running fits by name, with their store 
 
 def fit(
     client: distributed.Client,
-    estimator: BoostClassifier | BoostRegressor,
+    estimator: TableEstimator,
     X: Any,
     y: Any,
     *,
@@ -55,7 +54,7 @@ def fit(
     partitions. Or X is a path that all workers can open, of which each reads a share, and the
     others name its columns. The model is the one that a single process would give.
     """
-    if not isinstance(estimator, BoostClassifier | BoostRegressor):
+    if not isinstance(estimator, TableEstimator) or not estimator._family.shards_rows:
         raise ValueError(
             f"tabdet.dask.fit trains boosted trees, not a {type(estimator).__name__}. "
             "A network needs the whole table on each worker: see n_workers."

@@ -8,9 +8,9 @@ from functools import partial
 
 from sklearn.exceptions import ConvergenceWarning
 
-from tabdet.learning import class_calibration
+from tabdet.learning import baseline, class_calibration
 from tabdet.learning.ensemble_learner import EnsembleLearner
-from tabdet.learning.finalize import Warn, baseline_of, finalize
+from tabdet.learning.finalize import Warn, finalize
 from tabdet.learning.fitted import Fitted
 from tabdet.learning.learner import Chain, Stages
 from tabdet.learning.prepare import Setup
@@ -43,7 +43,7 @@ class Fit(Chain[Fitted]):
         learner = self.main.stopped_copy()
         fitted = finalize(self.derived, learner, warn)
         if self.setup.recipe.task == SURVIVAL:
-            return replace(fitted, baseline=baseline_of(learner, fitted.module))
+            return replace(fitted, baseline=baseline.from_fit(learner, fitted.module))
         if fitted.encoding.target is not None and fitted.target.has_classes:
             return class_calibration.on_held_out_rows(self.derived, learner, fitted)
         return replace(fitted, uncertainty=(yield from spread.learn(learner, fitted)))

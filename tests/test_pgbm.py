@@ -1,6 +1,7 @@
 """PGBM's scripts, with a changed import."""
 
 import pickle
+import warnings
 
 import numpy as np
 import pytest
@@ -153,3 +154,14 @@ def test_a_script_for_the_plain_class(tmp_path, monkeypatch):
 def test_searches(model):
     search = GridSearchCV(clone(model), {"n_estimators": np.array([1, 10])}, cv=2).fit(X, Y)
     assert search.best_estimator_.learner_.best_iteration == 10
+
+
+def test_min_split_gain_is_a_fall_in_the_sum_of_squares():
+    def has_splits(gain):
+        model = PGBMRegressor(**SMALL, min_split_gain=gain).fit(X, Y, eval_set=(NEW_X, NEW_Y))
+        return model.predict(X).std() > 1e-9
+
+    upper = X[:, 0] > 0.5
+    best = (Y[upper].mean() - Y[~upper].mean()) ** 2 * upper.sum() * (~upper).mean()
+    with warnings.catch_warnings(action="ignore"):
+        assert has_splits(best * 0.9) and not has_splits(best * 1.1)

@@ -241,6 +241,8 @@ class PGBM:
             self.best_score = scores.new_tensor(model.validation_scores_[name])
 
     def _moments(self, X: np.ndarray) -> list[Tensor]:
+        if fitted_of(self._model).uncertainty is None:
+            raise ValueError("A distribution needs a fit on at least 30 rows, or with an eval_set.")
         return list(map(torch.from_numpy, self._model.predict(X, return_std=True)))
 
     def _keys(self, X: np.ndarray) -> Tensor:
@@ -263,21 +265,19 @@ def _settings(own: dict[str, Any]) -> dict[str, Any]:
     require("distribution", own["distribution"], _DISTRIBUTION)
     require("derivatives", own["derivatives"], one_of("exact", "approx"))
     require("max_bin", own["max_bin"], integer(2))
-    settings = {ours: own[theirs] for theirs, ours in _RENAMED.items()} | {
+    return {ours: own[theirs] for theirs, ours in _RENAMED.items()} | {
         "loss": "squared_error",
         "stopping_metric": "rmse",
         "patience": None,
         "min_samples_leaf": max(2, math.ceil(own["min_data_in_leaf"])),
         "max_bins": min(own["max_bin"], MAX_BINS),
+        "min_split_gain": own["min_split_gain"],
         "splitter": "best",
         "n_pairs": 0,
         "n_crosses": 0,
         "verbose": int(own["verbose"] > 1),
         "device": _device(own),
     }
-    if own["min_split_gain"] > 0:
-        settings["min_split_gain"] = own["min_split_gain"]
-    return settings
 
 
 def _device(own: dict[str, Any]) -> str:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 from typing import Any
 
+from sklearn import config_context, get_config
 from sklearn.base import clone, is_classifier, is_regressor
 from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
@@ -79,12 +80,15 @@ def fit_keywords(estimator: Any, rows: Rows) -> dict[str, str]:
 def fit_fold(estimator: Any, keywords: dict[str, str], rows: Rows) -> Any:
     model = clone(estimator)
     extras = {keyword: getattr(rows, name) for name, keyword in keywords.items()}
+    # Keywords with a step's name work only without metadata routing.
+    is_routed = get_config()["enable_metadata_routing"] and not any("__" in k for k in extras)
+    fit = config_context(enable_metadata_routing=is_routed)(model.fit)
     if not is_own(model):
-        model.fit(rows.X, rows.y, **extras)
+        fit(rows.X, rows.y, **extras)
         return model
     final = final_step(model)
     verbose, final.verbose = final.verbose, 0  # One bar counts the folds instead.
-    model.fit(rows.X, rows.y, **extras)
+    fit(rows.X, rows.y, **extras)
     final.verbose = verbose
     return model
 

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Callable, Mapping
 from statistics import fmean
 from typing import Any
 
 import numpy as np
-from sklearn.metrics import get_scorer, log_loss, make_scorer
+from sklearn.metrics import average_precision_score, get_scorer, log_loss, make_scorer
 
+from tabdet.estimators.fold_fits import is_own
 from tabdet.estimators.fold_views import column_view, fold_views, matrix_view, scoring_labels
 from tabdet.estimators.supervised import known_cells
+from tabdet.objectives.metric_functions import groups_of
 from tabdet.scorers import last_step, log_likelihood, neg_crps
 from tabdet.table.columns import take_rows
 from tabdet.table.table import Rows
@@ -84,7 +85,7 @@ def _averages(scorer: Any) -> bool:
 
 def _score(scorer: Callable[..., float], model: Any, rows: Rows) -> float:
     extras = {} if rows.sample_weight is None else {"sample_weight": rows.sample_weight}
-    if rows.groups is not None and "groups" in inspect.signature(scorer).parameters:
+    if rows.groups is not None and groups_of(scorer):
         extras["groups"] = rows.groups
     return scorer(model, rows.X, rows.y, **extras)
 
@@ -129,6 +130,9 @@ def _scorers(
         log_loss, response_method="predict_proba", greater_is_better=False, labels=classes
     )
     own = {"neg_log_loss": complete}
+    if classes is not None and len(classes) > 2 and is_own(final):  # Logits would order rows worse.
+        precision = make_scorer(average_precision_score, response_method="predict_proba")
+        own["average_precision"] = precision
     if classes is None:
         own = {"neg_crps": neg_crps, "log_likelihood": log_likelihood}
     own |= [_OWN_SCORES[task]] if task in _OWN_SCORES else []

@@ -7,15 +7,20 @@ import warnings
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from tabdet.exact.elementary import exp, log
 from tabdet.exact.sums import rounder, snap
-from tabdet.objectives.risk_sets import RiskSets, running_total
+from tabdet.learning import held_out
+from tabdet.learning.ensemble_learner import EnsembleLearner
+from tabdet.objectives.risk_sets import RiskSets
 from tabdet.parallel import workers
+from tabdet.parallel.row_sums import total_over_rows
 from tabdet.resizable import ResizableModule
 
 MOST_STEPS, _FEW_STEPS = 4096, 20
+_ENOUGH_EVENTS, _PRIOR_EVENTS = 10_000, 10.0
+_MOST_EXPECTED = 10.0  # events, of one row that outlasts all hope
 _NO_HAZARD = -1e300  # as a logarithm
 # On this grid two hazards are equal, or so far apart that no rounding can make a curve rise.
 _GRID = rounder(1.0, 30)
@@ -42,16 +47,28 @@ class Baseline(ResizableModule):
         """From rows on all workers. `y` is (2, rows). Equal risks give Kaplan and Meier's curve."""
         sets, result = RiskSets(y, y.device), cls()
         totals = sets.totals(risks, weight)
-        events, at_risk = totals.events[1:], np.maximum(totals.at_risk[1:], 1e-100)
-        # Tied events leave the set one by one, so the later ones meet a smaller set (Efron's rule).
-        leaving = torch.from_numpy(totals.hazard_of_events[1:] / at_risk).clamp(1e-6, 1 - 1e-15)
-        hazards = running_total(events / at_risk * (-log(1.0 - leaving) / leaving).numpy())
-        n_steps = min(len(hazards), MOST_STEPS)
-        kept = np.arange(n_steps) * (len(hazards) - 1) // max(1, n_steps - 1)
+        _, events, _, of_events, of_others = (each[1:] for each in totals.by_set)
+        # Tied events leave the set bit by bit, so the later ones meet a smaller set.
+        at_risk = of_events + of_others
+        leaving = torch.from_numpy(of_events / at_risk).clamp(1e-6, 1 - 1e-15)
+        steps = events / at_risk * (-log(1.0 - leaving) / leaving).numpy()
+        hazards = np.add.accumulate(steps)  # strictly in order, so it rounds alike everywhere
+        kept = _steps_to_keep(np.add.accumulate(events))
         result.times, result.follow_up = sets.times[kept], workers.highest(y[0, :, None])[0]
         logs = log(torch.from_numpy(hazards[kept]).clamp(min=1e-300)) - totals.shift
         result.log_hazards = torch.from_numpy(np.maximum.accumulate(snap(logs, _GRID).numpy()))
         return result
+
+    def match_level(self, y: Tensor, risks: Tensor, weight: Tensor) -> None:
+        """Scale the hazards, so that other rows have as many events as are expected of them."""
+        times, events = y[0].clamp(max=self.follow_up.item()), y[1] * (y[0] <= self.follow_up)
+        until, before = (exp(risks + self._log_hazards_at(times, own)) for own in (True, False))
+        # An event came at some point within its step. This is the mean of the hazard until then.
+        step = (until - before).clamp(1e-6, 700.0)
+        expected = torch.where(events > 0, before + (1.0 - step / (exp(step) - 1.0)), until)
+        terms = torch.stack([events, expected.clamp(max=_MOST_EXPECTED)], 1)
+        observed, expected = total_over_rows(terms, weight) + _PRIOR_EVENTS
+        self.log_hazards = self.log_hazards + snap(log(observed / expected), _GRID)
 
     def at(self, times: Tensor | None) -> Baseline:
         """For export: the hazards at these times in any order, by default a few of its own."""
@@ -71,7 +88,7 @@ class Baseline(ResizableModule):
         times = torch.cat([self.times, self.times.new_tensor([torch.inf])])
         return times[torch.searchsorted(self.log_hazards, needed)]
 
-    def _log_hazards_at(self, times: Tensor) -> Tensor:
+    def _log_hazards_at(self, times: Tensor, inclusive: bool = True) -> Tensor:
         if (times > self.follow_up).any():
             warnings.warn(
                 f"No training row lasted beyond {self.follow_up.item():g}, so the curves stay "
@@ -79,4 +96,30 @@ class Baseline(ResizableModule):
                 stacklevel=6,
             )
         steps = torch.cat([self.log_hazards.new_tensor([_NO_HAZARD]), self.log_hazards])
-        return steps[torch.searchsorted(self.times, times, right=True)]
+        return steps[torch.searchsorted(self.times, times.contiguous(), right=inclusive)]
+
+
+def _steps_to_keep(events: np.ndarray) -> np.ndarray:
+    """Half are even in their number, and half in `events`, a running total, so no jump moves."""
+    if len(events) <= MOST_STEPS:
+        return np.arange(len(events))
+    shares = np.arange(MOST_STEPS // 2) / (MOST_STEPS // 2 - 1)
+    by_number = (shares * (len(events) - 1)).astype(int)
+    return np.union1d(by_number, np.searchsorted(events, shares * events[-1]))
+
+
+def from_fit(learner: EnsembleLearner, model: nn.Module) -> Baseline:
+    """Training rows that lasted long have too low a risk, which would make all curves too steep.
+    So held-out rows give the baseline if they are enough, and else correct its level."""
+    problem, data, table = learner.problem, learner.problem.data, learner.problem.data.table
+    if not held_out.has_rows(learner) or data.refits:  # A forecast's members are other models.
+        return Baseline.learn(table.target.T, problem.predictions_by(model)[:, 0], table.weight)
+    own, risks = held_out.table_of(data), held_out.by_row(learner, problem.predictions)[0][:, 0]
+    rows = ~risks.isnan()
+    y, risks, weight = own.target[rows].T, risks[rows], own.weight[rows]
+    n_events, n_all = (workers.count(int(each.sum())) for each in (y[1], table.target[:, 1]))
+    if own is table and n_events >= min(0.9 * n_all, _ENOUGH_EVENTS):
+        return Baseline.learn(y, risks, weight)
+    result = Baseline.learn(table.target.T, problem.predictions_by(model)[:, 0], table.weight)
+    result.match_level(y, risks, weight)
+    return result

@@ -7,7 +7,6 @@ from collections.abc import Callable
 from torch import Tensor, nn
 
 from tabdet.exact.elementary import log
-from tabdet.learning.baseline import Baseline
 from tabdet.learning.early_stopping import final_scores
 from tabdet.learning.ensemble_learner import EnsembleLearner
 from tabdet.learning.fitted import Fitted
@@ -48,11 +47,6 @@ def finalize(setup: Setup, learner: EnsembleLearner, warn: Warn) -> Fitted:
         final_scores(problem, learner.members[: data.n_members]),
         origin,
     )
-
-
-def baseline_of(learner: EnsembleLearner, model: nn.Module) -> Baseline:
-    table, risks = learner.problem.data.table, learner.problem.predictions_by(model)
-    return Baseline.learn(table.target.T, risks[:, 0], table.weight)
 
 
 def _fall_back_to_constant(learner: EnsembleLearner, may_change: bool, warn: Warn) -> None:

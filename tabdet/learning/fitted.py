@@ -30,7 +30,7 @@ from tabdet.table.matrix import Matrix, Values, as_values, dense
 from tabdet.table.ranges import n_beyond
 from tabdet.table.rows import read_offset
 from tabdet.table.table import Encoding, Rows, Table
-from tabdet.table.target import Target
+from tabdet.table.target import RANKING, SURVIVAL, Target
 
 _WELL_BEYOND = 0.03  # of the span of the training dates
 _NO_ROWS_HELD_OUT = (
@@ -203,6 +203,10 @@ class Fitted:
         is_varied = bool(torch.gt(*gaps.ends(table.target)).all())
         names, truth = losses.entry(self.settings.get("loss"), self.target).metrics, Truth.of(table)
         usual = metrics.usual(self.target, names, SimpleNamespace(**self.settings))
+        if self.target.task in (RANKING, SURVIVAL) and not table.target[:, -1].any():
+            lacking = "relevant row" if self.target.task == RANKING else "event"
+            warnings.warn(f"These rows hold no {lacking}, so their score is NaN.", stacklevel=4)
+            return {each.name: np.nan for each in usual}
         return {m.name: m.on(truth)(predictions.T) for m in usual if m.name != "auc" or is_varied}
 
     def set_thresholds(self, coverage: float) -> Tensor:

@@ -1,6 +1,10 @@
-"""Refusing rows from which no ranking or survival model could be learnt, or stopped."""
+"""Which rows can teach or stop a ranking or survival model, and whether there are enough."""
 
 from __future__ import annotations
+
+import warnings
+
+from torch import Tensor
 
 from tabdet.objectives.problem import Data
 from tabdet.objectives.queries import Queries
@@ -8,6 +12,9 @@ from tabdet.parallel import workers
 from tabdet.table import copies
 from tabdet.table.table import Table
 from tabdet.table.target import RANKING, SURVIVAL
+
+_TELLING = {RANKING: "queries whose rows differ in relevance", SURVIVAL: "events"}
+_FEWEST_TO_VALIDATE = 3
 
 
 def check_tables(data: Data, task: str | None) -> None:
@@ -26,21 +33,43 @@ def check_tables(data: Data, task: str | None) -> None:
 
 
 def check_folds(data: Data, task: str | None) -> None:
-    groups = data.table.groups
-    if task != RANKING or groups is None:
+    table, telling = data.table, telling_rows(data.table, task)
+    if telling is None or data.folds[0].valid is None:
         return
-    masks = (mask for fold in data.folds for mask in fold if mask is not None)
-    if any(copies.n_shared(groups, mask, ~mask) for mask in masks):
+    folds = [(train, valid) for train, valid in data.folds if valid is not None]
+    masks = (mask for fold in folds for mask in fold)
+    if task == RANKING and any(copies.n_shared(table.units, mask, ~mask) for mask in masks):
         raise ValueError("For ranking, inner_cv must keep each query whole, as GroupKFold does.")
+    units, noun = table.units if task == RANKING else table.originals, _TELLING[str(task)]
+    counts = [[copies.n_distinct(units[telling & mask]) for mask in fold] for fold in folds]
+    n_trained, n_held_out = map(min, zip(*counts, strict=True))
+    if not n_trained or not n_held_out:
+        raise ValueError(
+            f"There are too few {noun}: a member has none among its "
+            f"{'validation' if n_trained else 'training'} rows. Pass an eval_set, or "
+            "validation_fraction=None and a small n_estimators."
+        )
+    if n_held_out < _FEWEST_TO_VALIDATE:
+        warnings.warn(
+            f"There are few {noun}: a member validates on {n_held_out}. Its stop is largely "
+            "chance, and validation_scores_ are too hopeful.",
+            stacklevel=1,
+        )
+
+
+def telling_rows(table: Table, task: str | None) -> Tensor | None:
+    """A mask of the events, or of the queries with rows to order. Other tasks have none."""
+    if task == RANKING:
+        queries, relevance = Queries(table.units), table.target[:, 0]
+        return queries.highest_by_row(relevance) > -queries.highest_by_row(-relevance)
+    return table.target[:, 1] > 0 if task == SURVIVAL else None
 
 
 def _check_target(table: Table, task: str | None, name: str) -> None:
-    if task == SURVIVAL and not workers.count(int(table.target[:, 1].sum())):
+    if (telling := telling_rows(table, task)) is None or workers.count(int(telling.sum())):
+        return
+    if task == SURVIVAL:
         raise ValueError(f"There is no event in {name}: every row is censored.")
-    if task == RANKING:
-        queries = Queries(table.units)
-        relevance = queries.arranged(table.target[:, 0])
-        if not workers.count(int((relevance != relevance[queries.starts[queries.query]]).sum())):
-            is_lone = not workers.count(int((queries.sizes > 1).sum()))
-            cause = "Every query has one row" if is_lone else "Each query's rows have one relevance"
-            raise ValueError(f"{cause}, so there is nothing to rank in {name}.")
+    is_lone = copies.n_distinct(table.units) == workers.count(len(table))
+    cause = "Every query has one row" if is_lone else "Each query's rows have one relevance"
+    raise ValueError(f"{cause}, so there is nothing to rank in {name}.")

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from tabdet.exact import rng
+from tabdet.learning import outcome_checks
 from tabdet.objectives.problem import Data
 from tabdet.objectives.queries import Queries
 from tabdet.parallel import workers
@@ -25,7 +26,7 @@ from tabdet.table.ranges import Ranges, n_beyond
 from tabdet.table.rows import read_times
 from tabdet.table.schema import Schema
 from tabdet.table.table import Encoding, Rows, Table, content
-from tabdet.table.target import CLASSIFICATION, RANKING, SURVIVAL
+from tabdet.table.target import RANKING, SURVIVAL
 
 _ROWS_TO_COMPARE, _CELLS_TO_COMPARE = 2000, 2**22
 _FEWEST_VALUES_TO_COMPARE = 10
@@ -47,14 +48,16 @@ def split(
     table, n_rows = data.table, workers.count(len(data.table))
     splits_rows = not data.eval_sets and settings.validation_fraction is not None
     time = _time_position(getattr(settings, "time_column", None), encoding, table, rows)
-    ranks = _ranks(encoding)
+    task, ranks = encoding.target.task if encoding.target else None, _ranks(encoding)
+    telling = outcome_checks.telling_rows(table, task)
     if settings.inner_cv is not None:
         if not splits_rows or time is not None:
             raise ValueError(
                 "inner_cv cannot go with an eval_set, a time_column or validation_fraction=None."
             )
         n_members = None if settings.n_members == "auto" else int(settings.n_members)
-        chosen = folds.by_splitter(settings.inner_cv, table, rows, n_members)
+        labelled = replace(table, target=table.target[:, 1:]) if task == SURVIVAL else table
+        chosen = folds.by_splitter(settings.inner_cv, labelled, rows, n_members)
         train, valid = chosen[-1]
         if valid is not None:
             _warn_of_copies(_originals(table, ranks), train, valid, "inner_cv's validation rows")
@@ -69,11 +72,13 @@ def split(
         times = table.values[:, time].double()
         if ranks:
             times = Queries(table.units).highest_by_row(times)  # So each query stays whole.
-        chosen = folds.by_time(table, times, n_members, share, after)
+        chosen = folds.by_time(table, times, n_members, share, after, telling)
     else:
         tasks = [] if encoding.target is None else encoding.target.each_task
-        stratify = len(tasks) == 1 and tasks[0].task in (CLASSIFICATION, SURVIVAL)
-        chosen = folds.by_keys(table, seed_of(settings), n_members, share, stratify)
+        stratify = len(tasks) == 1 and tasks[0].is_classification
+        if telling is not None and table.groups is not None:
+            telling = Queries(table.groups).highest_by_row(telling.double())
+        chosen = folds.by_keys(table, seed_of(settings), n_members, share, stratify, telling)
         _check_copies(table, chosen[0], ranks)
     if chosen[0].valid is None:
         settings = replace(settings, validation_fraction=None)

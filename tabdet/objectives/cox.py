@@ -11,11 +11,11 @@ from tabdet.exact.compiler import formula, kernel, use_kernels
 from tabdet.exact.elementary import log
 from tabdet.exact.primitives import Values, maximum
 from tabdet.objectives.base import Arrays, Derivatives, Objective
-from tabdet.objectives.risk_sets import RiskSets, running_total
+from tabdet.objectives.risk_sets import BySet, RiskSets
 
 
 class Cox(Objective):
-    """Events at one time share one risk set (Breslow's rule), so the rows' order cannot matter.
+    """Events at one time leave their risk set in equal parts (Efron's rule), so in no order.
 
     The loss is measured from that of equal hazards, so it does not grow with the number of rows.
     """
@@ -36,22 +36,20 @@ class Cox(Objective):
     def losses(self, raw: Tensor, y: Tensor, weight: Tensor) -> Tensor:
         sets = self._on(raw.device)
         totals = sets.totals(raw[0], weight)
-        means = totals.at_risk / np.maximum(totals.weight_at_risk, 1e-300)
-        logs = torch.from_numpy(_logs(means)).to(raw.device)
-        return (logs[sets.last_set] - (raw[0] - totals.shift)) * (weight * y[1])
+        logs = torch.zeros(len(sets.times) + 1, dtype=torch.float64)
+        _mean_logs(totals.by_set, logs.numpy())
+        return (logs.to(raw.device)[sets.cells >> 1] - (raw[0] - totals.shift)) * (weight * y[1])
 
     def fill_derivatives(self, raw: Tensor, y: Tensor, weight: Tensor, out: Tensor) -> None:
         sets = self._on(raw.device)
         totals = sets.totals(raw[0], weight)
-        at_risk = np.maximum(totals.at_risk, 1e-100)
-        steps = totals.events / at_risk
-        first, second = (torch.from_numpy(running_total(own)) for own in (steps, steps / at_risk))
+        sums = torch.empty(2, 2 * len(sets.times) + 2, dtype=torch.float64)
+        _running_sums(totals.by_set, sums.numpy())
         if use_kernels(raw.device):
-            tensors = totals.hazards, weight, y[1], sets.last_set, first, second, *out[:, 0]
+            tensors = totals.hazards, weight, y[1], sets.cells, *sums, *out[:, 0]
             _derivatives_kernel(tuple(each.numpy() for each in tensors))
         else:
-            first, second = (own.to(raw.device)[sets.last_set] for own in (first, second))
-            inputs = totals.hazards, weight, y[1], first, second
+            inputs = totals.hazards, weight, y[1], *sums.to(raw.device)[:, sets.cells]
             elementwise.fill(_derivatives, out[:, 0].unbind(), *inputs)
 
     def _on(self, device: torch.device) -> RiskSets:
@@ -70,22 +68,36 @@ def _derivatives(
 
 @kernel
 def _derivatives_kernel(arrays: Arrays) -> None:
-    hazards, weight, events, last_set, first, second, gradient, hessian = arrays
+    hazards, weight, events, cells, first, second, gradient, hessian = arrays
     for row in range(len(hazards)):
-        at = np.uint64(last_set[row])
+        at = np.uint64(cells[row])
         gradient[row], hessian[row] = _derivatives(
             hazards[row], weight[row], events[row], first[at], second[at]
         )
 
 
-def _logs(values: np.ndarray) -> np.ndarray:
-    if not use_kernels(torch.device("cpu")):
-        return log(torch.from_numpy(values).clamp(min=1e-300)).numpy()
-    _logs_kernel(values)
-    return values
+@kernel
+def _running_sums(sets: BySet, out: np.ndarray) -> None:
+    """(2, cells): over the events that a row has been at risk for, the sums of 1 / the hazard at
+    risk and of its square. It goes in order of time, on the CPU whatever the device."""
+    first = second = 0.0
+    for k in range(len(sets.n_events)):
+        out[0, 2 * k + 1], out[1, 2 * k + 1] = first, second
+        for left in range(sets.n_events[k], 0, -1):
+            share, weight = left / sets.n_events[k], sets.events[k] / sets.n_events[k]
+            inverse = 1.0 / (sets.hazard_of_others[k] + sets.hazard_of_events[k] * share)
+            first, second = first + weight * inverse, second + weight * inverse * inverse
+            out[0, 2 * k + 1] += weight * inverse * share
+            out[1, 2 * k + 1] += weight * (inverse * share) * (inverse * share)
+        out[0, 2 * k], out[1, 2 * k] = first, second
 
 
 @kernel
-def _logs_kernel(values: np.ndarray) -> None:
-    for at in range(len(values)):
-        values[at] = log(maximum(values[at], 1e-300))
+def _mean_logs(sets: BySet, out: np.ndarray) -> None:
+    """(sets,): over a time's events, the mean logarithm of the mean hazard at risk."""
+    for k in range(len(sets.n_events)):
+        for left in range(sets.n_events[k], 0, -1):
+            share = left / sets.n_events[k]
+            hazard = sets.hazard_of_others[k] + sets.hazard_of_events[k] * share
+            weight = maximum(sets.others[k] + sets.events[k] * share, hazard)
+            out[k] += log(hazard / weight) / sets.n_events[k]

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from math import isfinite
+from math import isfinite, nan
 
 import torch
 from torch import Tensor
 
 from tabdet.exact import rng
-from tabdet.objectives.truth import Metric, Truth
+from tabdet.objectives.truth import Metric, Score, Truth
 from tabdet.parallel import workers
 from tabdet.table.table import Table
 from tabdet.table.target import SURVIVAL, Target
@@ -18,7 +18,7 @@ _TIE = 1e-9  # of the largest score: a smaller difference may be rounding
 _MARGIN = 1e-9  # keeps predictions off the ends of a range, where logarithms fail
 
 
-def find_sign(metric: Metric, target: Target, table: Table) -> int:
+def find_sign(metric: Metric, target: Target, table: Table, may_fail: bool = False) -> int:
     """1 or -1 if the wrong predictions that it tells from the right one agree, and else 0."""
     truth = Truth.of(table, _rows(target, table))
     score, y = metric.on(truth), truth.y
@@ -26,10 +26,17 @@ def find_sign(metric: Metric, target: Target, table: Table) -> int:
         predictions = _probabilities(y, target, (truth.keys() & 1).bool())
     else:
         predictions = _risks(y) if target.task == SURVIVAL else _values(y)
-    right, *wrong = scores = [score(each) for each in predictions]
+    right, *wrong = scores = [_tried(score, each) if may_fail else score(each) for each in predictions]
     tie = _TIE * max((abs(each) for each in scores if isfinite(each)), default=0.0)
     signs = {1 if each > right else -1 for each in wrong if abs(each - right) > tie}
     return signs.pop() if len(signs) == 1 else 0
+
+
+def _tried(score: Score, predictions: Tensor) -> float:
+    try:
+        return score(predictions)
+    except Exception:  # A function need not cope with such extreme predictions, or these rows.
+        return nan
 
 
 def _rows(target: Target, table: Table) -> Tensor:

@@ -45,9 +45,10 @@ def takes_tensors(function: Any) -> bool:
         signature.bind_partial(0, 0, 0, **dict.fromkeys({"groups"} & set(signature.parameters)))
     except TypeError:
         return False
-    third = list(signature.parameters.values())[:3][-1]
-    # In (y_true, y_pred, alpha=0.9), the third argument is an option.
-    return not isinstance(third.default, Real | str) or bool(re.match("w|.*weight", third.name))
+    first = list(signature.parameters.values())[:3]
+    # In scikit-learn's form (y_true, y_pred, alpha=0.9), the third argument is an option.
+    is_option = first[0].name == "y_true" and isinstance(first[-1].default, Real | str)
+    return not is_option or bool(re.match("s?w|.*weight", first[-1].name))
 
 
 def from_tensors(function: Any, target: Target) -> Metric:
@@ -67,8 +68,7 @@ def from_tensors(function: Any, target: Target) -> Metric:
             raise
 
     # It may look up more about the rows of an eval_set by their positions, so they keep them.
-    groups = groups_of(function)
-    return of_all_rows(name_of(function), call, stated_sign(function), groups, groups is not None)
+    return of_all_rows(name_of(function), call, stated_sign(function), groups_of(function), False)
 
 
 def groups_of(function: Any) -> str | None:
@@ -77,18 +77,21 @@ def groups_of(function: Any) -> str | None:
     parameter = signature.parameters.get("groups") if signature else None
     if parameter is None or (isinstance(function, partial) and "groups" in function.keywords):
         return None
-    return "needed" if parameter.default is parameter.empty else "optional"
+    if parameter.default is parameter.empty:
+        return "needed"
+    return "optional" if parameter.default is None else None  # It has groups of its own.
 
 
 def of_all_rows(
     name: str, call: OfAllRows, sign: int, groups: str | None, sorts: bool = True
 ) -> Metric:
-    """Every worker calls it with the rows of all. If it `sorts` them, by any groups and by key,
-    even its ordinary float sums depend neither on the input order nor on the workers."""
+    """Every worker calls it with the rows of all. If it `sorts` them by key, as it does within
+    groups, even its float sums depend neither on the input order nor on the workers."""
 
     def on(truth: Truth) -> Score:
         order, extras = torch.arange(workers.count(len(truth.weight))), {}
-        order = workers.concatenate(truth.keys()).argsort(stable=True) if sorts else order
+        if sorts or (groups and truth.groups is not None):
+            order = workers.concatenate(truth.keys()).argsort(stable=True)
         order = order.to(truth.y.device)
         if groups and truth.groups is not None:
             hashes, by_group = workers.concatenate(truth.groups)[order].sort(stable=True)

@@ -8,7 +8,7 @@ from __future__ import annotations
 import warnings
 from collections.abc import Callable, Sequence
 from functools import partial
-from math import fsum, nan
+from math import fsum, isnan, nan
 from typing import Any, NamedTuple
 
 from torch import Tensor
@@ -116,7 +116,11 @@ def _has_two_classes(target: Target) -> bool:
 def _deciding(choice: Any, target: Target, settings: Any, table: Table) -> Metric:
     metric = _metric(choice, "stopping_metric", target, settings)
     if not metric.sign:
-        metric = metric._replace(sign=find_sign(metric, target, table))
+        is_of_tensors = sklearn_metrics.read(choice, "stopping_metric") is None
+        sign = find_sign(metric, target, table, may_fail=is_of_tensors)
+        # Under a loss of the user's own, y need not be the right prediction.
+        is_unsure = target.is_regression and callable(settings.loss) and sign == _HIGHER
+        metric = metric._replace(sign=0 if is_unsure and is_of_tensors else sign)
     elif sklearn_metrics.is_home_made(choice) and find_sign(metric, target, table) == _LOWER:
         warnings.warn(
             f"The scorer {metric.name!r} in stopping_metric gives wrong predictions a higher score "
@@ -126,8 +130,8 @@ def _deciding(choice: Any, target: Target, settings: Any, table: Table) -> Metri
     if not metric.sign:
         warnings.warn(
             f"Cannot tell whether stopping_metric {metric.name!r} is better when higher or lower, "
-            "as it does not set right predictions apart from wrong ones, so lower is taken to be "
-            "better. Give the function the attribute higher_is_better = True or False.",
+            "so lower is taken to be better. Give the function the attribute "
+            "higher_is_better = True or False.",
             stacklevel=1,
         )
         return metric._replace(sign=_LOWER)
@@ -170,7 +174,7 @@ def _named(name: str, argument: str, fitting: dict[str, _Entry], settings: Any) 
 
 def _mean_of(metrics: list[Metric], sizes: list[int]) -> Metric:
     """A metric for each column of y, which has that many predictions. Each is scored on the rows
-    where it is known, and one without any is left out."""
+    where it is known, and one whose rows give no score is left out."""
 
     def on(truth: Truth) -> Score:
         known = {at: truth.known_in(at) for at in range(len(metrics))}
@@ -180,6 +184,7 @@ def _mean_of(metrics: list[Metric], sizes: list[int]) -> Metric:
         def mean(predicted: Tensor) -> float:
             parts = predicted.split(sizes)
             found = [score(parts[at][:, rows]) for at, score, rows in scores]
+            found = [each for each in found if not isnan(each)]
             return fsum(found) / len(found) if found else nan
 
         return mean

@@ -20,15 +20,22 @@ from tabdet.parallel import workers
 _ROUNDER_BITS = to_bits(ROUNDER)
 
 
+class BySet(NamedTuple):
+    """Each is (sets,). A set's rows have their event at its time, or are the others."""
+
+    n_events: np.ndarray
+    events: np.ndarray  # their weight
+    others: np.ndarray
+    hazard_of_events: np.ndarray
+    hazard_of_others: np.ndarray
+
+
 class Totals(NamedTuple):
-    """Arrays are by set. Hazards are weighted, and relative to that of the raw score `shift`."""
+    """Hazards are weighted, and relative to that of the raw score `shift`."""
 
     shift: float
     hazards: Tensor  # (rows,)
-    at_risk: np.ndarray  # the hazards of the rows in the set
-    weight_at_risk: np.ndarray
-    events: np.ndarray  # the weight of the rows that have their event at that time
-    hazard_of_events: np.ndarray
+    by_set: BySet
 
 
 class RiskSets:
@@ -39,8 +46,7 @@ class RiskSets:
         own = np.unique(y[0].numpy()[y[1].numpy() > 0])
         self.times = torch.from_numpy(np.unique(np.concatenate(workers.gather(own))))
         last_set = torch.searchsorted(self.times, y[0].contiguous(), right=True)
-        self.last_set = last_set.to(device)  # (rows,)
-        self._cells = (last_set * 2 + y[1].long()).to(device)
+        self.cells = (last_set * 2 + y[1].long()).to(device)  # (rows,): odd for events
         self._bits = min(50, 62 - sums.headroom(workers.count(len(last_set))))
 
     def totals(self, raw: Tensor, weight: Tensor) -> Totals:
@@ -55,25 +61,19 @@ class RiskSets:
         # The last sets hold only rows of low hazard, which one integer would round away.
         coarse, fine = (power_of_two(self._bits - n) for n in (sums.exponent_above(heaviest), 0))
         scales = 1 / coarse / fine, coarse, fine
-        hazards, units = torch.empty_like(raw), self._cells.new_zeros(len(self.times) * 2 + 2, 4)
+        hazards, units = torch.empty_like(raw), self.cells.new_zeros(len(self.times) * 2 + 2, 5)
         if on_kernels:
-            arrays = tuple(each.numpy() for each in (raw, weight, self._cells, hazards, units))
+            arrays = tuple(each.numpy() for each in (raw, weight, self.cells, hazards, units))
             _totals_kernel(arrays, shift, *scales)
         else:
-            terms = units.new_empty(4, len(raw))
+            terms = units.new_empty(5, len(raw))
             elementwise.fill(_terms, (hazards, *terms), raw, weight, shift, *scales)
-            add_at(units, self._cells, terms.T)
-        found = workers.total(units).numpy(force=True).reshape(-1, 2, 4)
-        at_risk = (found[:, 0] + found[:, 1])[::-1].cumsum(0)[::-1]
-        of_set, of_events = (
-            (own[::2] + own[1::2] / fine) / coarse for own in (at_risk.T, found[:, 1].T)
-        )
-        return Totals(shift, hazards, of_set[0], of_set[1], of_events[1], of_events[0])
-
-
-def running_total(terms: np.ndarray) -> np.ndarray:
-    """NumPy adds these strictly in order, so they round alike everywhere."""
-    return np.add.accumulate(terms)
+            add_at(units, self.cells, terms.T)
+        found = workers.total(units).numpy(force=True).reshape(-1, 2, 5)
+        events = found[:, 1]
+        words = np.stack([events.T, ((found[:, 0] + events)[::-1].cumsum(0)[::-1] - events).T], 1)
+        of_hazards, of_weights = np.ascontiguousarray((words[:4:2] + words[1::2] / fine) / coarse)
+        return Totals(shift, hazards, BySet(events[:, 4].copy(), *of_weights, *of_hazards))
 
 
 @formula
@@ -89,11 +89,18 @@ def _hazard(raw: Values, weight: Values, shift: float, least: float) -> Values:
     return maximum(exp(minimum(raw - shift, 0.0)) * weight, indicator(weight > 0.0) * least)
 
 
+@formula
+def _words(hazard: Values, weight: Values, coarse: float, fine: float) -> tuple[Values, ...]:
+    """The last counts the row."""
+    first, second = _two_words(hazard, coarse, fine), _two_words(weight, coarse, fine)
+    return first[0], first[1], second[0], second[1], to_bits(indicator(weight > 0.0)) >> 61
+
+
 def _terms(
     raw: Values, weight: Values, shift: float, least: float, coarse: float, fine: float
 ) -> tuple[Values, ...]:
     hazard = _hazard(raw, weight, shift, least)
-    return hazard, *_two_words(hazard, coarse, fine), *_two_words(weight, coarse, fine)
+    return hazard, *_words(hazard, weight, coarse, fine)
 
 
 @kernel
@@ -112,6 +119,6 @@ def _totals_kernel(arrays: Arrays, shift: float, least: float, coarse: float, fi
         hazards[row] = _hazard(raw[row], weight[row], shift, least)
     for row in range(len(raw)):
         cell = np.uint64(cells[row])
-        words = _two_words(hazards[row], coarse, fine) + _two_words(weight[row], coarse, fine)
-        for at in range(4):
+        words = _words(hazards[row], weight[row], coarse, fine)
+        for at in range(5):
             units[cell, at] += words[at]

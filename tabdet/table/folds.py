@@ -31,19 +31,27 @@ def whole(table: Table, n_members: int) -> list[Fold]:
     return [Fold(torch.ones(len(table), dtype=torch.bool), None)] * n_members
 
 
-def by_keys(table: Table, seed: int, n_members: int, share: float, stratify: bool) -> list[Fold]:
+def by_keys(
+    table: Table,
+    seed: int,
+    n_members: int,
+    share: float,
+    stratify: bool,
+    telling: Tensor | None = None,
+) -> list[Fold]:
     """Members hold out consecutive slices of the shuffled rows, keeping `Table.units` whole.
 
     If the slices add up to more than all rows, they start evenly spaced, and overlap.
-    With `stratify` each class, or value of the target's last column, is sliced by itself, and
-    always keeps a training row.
+    With `stratify` each class is sliced by itself, and always keeps a training row. So are the
+    units in the mask `telling`, of which each member holds out at least one.
     """
     units = table.units
-    by_class = stratify and table.groups is None
+    strata = table.target[:, 0] if stratify and table.groups is None else telling
     shuffled = rng.draw_each(rng.stream(seed, "folds"), units)
-    rows = torch.stack([shuffled, table.target[:, -1].long()], 1) if by_class else shuffled[:, None]
+    rows = shuffled[:, None] if strata is None else torch.stack([shuffled, strata.long()], 1)
     firsts = np.arange(n_members) * min(share, 1 / n_members)
-    held_out = workers.among_equal_hashes(shuffled, rows, partial(_in_slices, firsts, share))
+    in_slices = partial(_in_slices, firsts, share, int(strata is telling))
+    held_out = workers.among_equal_hashes(shuffled, rows, in_slices)
     folds = [Fold(own == 0, own > 0) for own in held_out.T.contiguous()]
     n_held_out = min(workers.count(int((~fold.train).sum())) for fold in folds)
     if table.groups is not None and n_held_out == 0:
@@ -55,12 +63,20 @@ def by_keys(table: Table, seed: int, n_members: int, share: float, stratify: boo
     return whole(table, n_members) if too_few else folds
 
 
-def by_time(table: Table, times: Tensor, n_members: int, share: float, after: float) -> list[Fold]:
+def by_time(
+    table: Table, times: Tensor, n_members: int, share: float, after: float, telling: Tensor | None
+) -> list[Fold]:
     """`n_members` folds that hold out the latest rows, then as many that train on all rows. Rows
-    with equal times stay together, and only those later than `after` can be held out."""
+    with equal times stay together, and only those later than `after` can be held out.
+
+    `share` is of the rows in the mask `telling`, if there is one.
+    """
     if workers.count(len(table)) < _FEWEST_ROWS_TO_SPLIT:
         return whole(table, n_members)
     ordered = quantiles.sorted_sample(table, times)
+    if telling is not None:
+        own = quantiles.sorted_sample(table, times, telling)
+        ordered = own if own[0] < own[-1] else ordered
     distinct, n_before = np.unique(ordered, return_index=True)
     if len(distinct) == 1:
         raise ValueError("time_column has a single value, so no rows are later than others.")
@@ -111,7 +127,7 @@ def split_kept_rows(
     return list(splitter.split(X, y, groups))
 
 
-def _in_slices(firsts: np.ndarray, share: float, rows: Tensor) -> Tensor:
+def _in_slices(firsts: np.ndarray, share: float, least: int, rows: Tensor) -> Tensor:
     """(rows, members), uint8. `rows` are one worker's range of units, with any classes beside.
 
     A member's slice of a class's distinct units starts at its share `firsts`, and may wrap around.
@@ -129,7 +145,7 @@ def _in_slices(firsts: np.ndarray, share: float, rows: Tensor) -> Tensor:
         size, n_before = sum(sizes), sum(sizes[: workers.rank()])
         for valid, first in zip(result, firsts.tolist(), strict=True):
             start, stop = (int(size * at + 0.5) for at in (first, first + share))
-            stop = start + min(max(stop - start, 0 if by_class else 1), size - 1)
+            stop = start + min(max(stop - start, least), size - 1)
             for turn in (n_before, n_before + size):
                 low, high = max(0, start - turn), min(len(distinct), stop - turn)
                 if low < high:

@@ -40,9 +40,9 @@ def n_distinct(sample: np.ndarray | SparseColumns) -> list[int]:
     return [len(np.unique(sorted_present(column))) for column in sample]
 
 
-def sorted_sample(table: Table, values: Tensor) -> np.ndarray:
+def sorted_sample(table: Table, values: Tensor, among: Tensor | None = None) -> np.ndarray:
     """A sorted sample of per-row `values`, the same on every worker."""
-    rows = table.sample(rng.stream(0, "quantiles"), SAMPLE_ROWS)
+    rows = table.sample(rng.stream(0, "quantiles"), SAMPLE_ROWS, among)
     return sorted_present(workers.concatenate(values[rows]).numpy())
 
 

@@ -339,7 +339,7 @@ def test_verify_names_what_differs(run, monkeypatch, tmp_path):
         (f"{FIT} --data.path nothing.csv", "no file nothing.csv"),
         (f"{FIT} --data.weight churn", "two purposes"),
         (f"{FIT} --data.decimal x", "--data.decimal must be"),
-        (f"{FIT} --data.target churn,flag", "use TabNet"),
+        (f"{FIT} --data.task survival --data.target flag", "y must have two columns"),
         (f"{FIT} --model.n_d 3", "Boost has no setting 'n_d'"),
         (f"{FIT} --model.learning_rate -1", "--model.learning_rate must be a number"),
         (f"{FIT} --model.quantile 0.9", "not for classification"),

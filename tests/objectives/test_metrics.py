@@ -309,12 +309,34 @@ def by_position(y_true, y_pred):
     return abs(y_true - y_pred) @ np.arange(len(y_true))
 
 
-def test_a_function_of_tensors_gets_the_rows_in_their_order():
-    metric, table = chosen(
-        lambda y, p, w: (y - p).abs() @ p.new_tensor(GROUPS), "regression", AMOUNT
-    )
-    expected = abs(AMOUNT - GUESS) @ GROUPS
-    assert metric.on(Truth.of(table))(torch.tensor(GUESS)[None]) == pytest.approx(expected)
+def test_functions_of_the_first_release_are_still_minimised():
+    def rate_loss(raw, y):
+        return raw.exp() * y - raw
+
+    def needs_all_its_rows(y, prediction, weight):
+        return {N - 1: 1.0}[len(y)]
+
+    with pytest.warns(UserWarning, match="Cannot tell"):
+        of_rates = chosen(
+            lambda y, p, w: rate_loss(p, y).mean(), "regression", AMOUNT, loss=rate_loss
+        )
+    with pytest.warns(UserWarning, match="Cannot tell"):
+        assert chosen(needs_all_its_rows, "regression", AMOUNT)[0].sign == of_rates[0].sign == 1
+    assert chosen(stock.r2_score, "regression", AMOUNT, loss=rate_loss)[0].sign == -1
+    expected = pytest.approx(abs(AMOUNT - GUESS) @ GROUPS)
+    for function in (
+        lambda y, p, _=0: (y - p).abs() @ p.new_tensor(GROUPS),
+        lambda y, p, w, groups=GROUPS: (y - p).abs() @ p.new_tensor(groups),
+    ):
+        assert scored(function, "regression", AMOUNT, GUESS, groups=GROUPS) == expected
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_column_that_gives_no_score_is_left_out():
+    gaps = np.column_stack([np.zeros(N, bool), np.arange(N) > 0])
+    both = [np.column_stack([each, each]) for each in (AMOUNT, GUESS)]
+    found = scored(stock.r2_score, "regression", *both, gaps=gaps, weight=None)
+    assert found == pytest.approx(stock.r2_score(AMOUNT, GUESS))
 
 
 @pytest.mark.slow

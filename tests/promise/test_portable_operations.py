@@ -23,7 +23,7 @@ PORTABLE = set(
     bitwise_left_shift isnan new_ones floor_divide all flip slice_backward select_backward new_full
     """.split()  # noqa: SIM905
 )
-PORTABLE |= {"constant_pad_nd", "index_fill", "masked_fill", "scatter", "take"}
+PORTABLE |= {"constant_pad_nd", "index_fill", "masked_fill", "nan_to_num", "scatter", "take"}
 SUMS = {"sum", "cumsum", "mm", "bmm", "index_add", "scatter_add"}
 
 

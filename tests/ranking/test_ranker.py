@@ -101,6 +101,16 @@ def test_an_item_of_many_levels_is_ranked_by_its_statistic(no_warnings):
     assert np.corrcoef(scores, worth[item])[0, 1] > 0.85
 
 
+def test_every_member_gets_its_share_of_a_few_clicked_queries(no_warnings):
+    y = (QUERY < 15) & (X[:, 1] > 0.5)
+    model = ranker(n_members=5).fit(X, y, groups=QUERY)
+    assert model.n_iter_.min() > 0 and model.feature_importances_.argmax() == 1
+    with pytest.raises(ValueError, match="too few queries whose rows differ"):
+        ranker().fit(X, y & (QUERY == 0), groups=QUERY)
+    with pytest.warns(UserWarning, match="no relevant row"):
+        assert np.isnan(model.score(X, Y * 0, groups=QUERY))
+
+
 def test_copies_of_whole_queries_are_reported():
     twice = np.vstack([X, X]), np.tile(Y, 2)
     with pytest.warns(UserWarning, match="have a copy among the training rows"):
@@ -135,6 +145,8 @@ def test_a_search_routes_the_queries():
     search = GridSearchCV(ranker(), {"n_estimators": [1, 9]}, cv=GroupKFold(2))
     with sklearn.config_context(enable_metadata_routing=True):
         assert search.fit(X, Y, groups=QUERY).best_params_ == {"n_estimators": 9}
+        model = make_pipeline("passthrough", ranker(n_estimators=2))
+        assert tabdet.cross_validate(model, X, Y, groups=QUERY, cv=2).scores["ndcg"].min() > 0.8
 
 
 @pytest.mark.parametrize(

@@ -27,8 +27,12 @@ def evaluate(y, risks, weight):
 
 
 def losses(y, risks, weight):
-    at_risk = (y[0] >= y[0, :, None]) * weight
+    """By Efron's rule: of d tied events, the l-th meets (d - l) / d of each one's hazard."""
+    is_tied = (y[0] == y[0, :, None]) * np.outer(y[1], y[1])  # (event, row)
+    gone = np.tril(is_tied, -1).sum(1, keepdims=True) / is_tied.sum(1, keepdims=True).clip(1)
+    at_risk = ((y[0] >= y[0, :, None]) - is_tied * gone) * weight
     logs = special.logsumexp(risks[None], 1, at_risk / at_risk.sum(1, keepdims=True))
+    logs = is_tied @ logs / is_tied.sum(1).clip(1)
     return (logs - risks) * weight * y[1]
 
 
@@ -93,10 +97,11 @@ def test_concordance_without_censoring_is_somers_d():
 
 @pytest.mark.parametrize(("n_times", "tolerance"), [(6, 1e-8), (200, 1e-8), (10**6, 0.005)])
 def test_equal_risks_give_kaplan_and_meiers_curve(n_times, tolerance):
-    y, _, _ = rows(4, 9000, n_times)
-    risks, at = torch.full((9000,), 7.0, dtype=torch.float64), np.unique(y[0])
+    y, _, _ = rows(4, 12000, n_times)
+    y[0, :3000] = n_times // 3  # a jump, which must stay where it is
+    risks, at = torch.full((12000,), 7.0, dtype=torch.float64), np.unique(y[0])
     baseline = Baseline.learn(torch.tensor(y), risks, risks / 7)
-    at = at[:: 1 + len(at) // 500]
+    at = np.append(at[:: 1 + len(at) // 500], n_times // 3)
     expected = stats.ecdf(stats.CensoredData.right_censored(y[0], y[1] == 0)).sf.evaluate(at)
     found = baseline(risks[:1, None], torch.tensor(at))[0]
     np.testing.assert_allclose(found, expected, atol=tolerance)

@@ -97,6 +97,49 @@ def test_few_events_and_few_times_train_sensibly():
         assert found == pytest.approx(happened, rel=0.25)
 
 
+@pytest.mark.filterwarnings("ignore:No member validates")
+@pytest.mark.parametrize("has_eval_set", [False, True])
+def test_overfitted_risks_do_not_steepen_the_curves(has_eval_set):
+    """The columns are noise, so the mean curve on new rows should be that of no trees at all."""
+    noise, more = np.random.default_rng(2).normal(size=(1500, 5)), {}
+    if has_eval_set:
+        more["eval_set"] = noise[500:], Y[500:]
+    model = survival(patience=None, n_members=5, n_estimators=25, min_samples_leaf=3)
+    found = model.fit(noise[:500], Y[:500], **more).predict_survival(noise[500:], 0.5).mean()
+    assert found == pytest.approx(np.exp(-np.exp(RISK) * 0.5).mean(), abs=0.035)
+
+
+def test_heavy_ties_still_give_the_size_of_an_effect():
+    time = np.ceil(np.random.default_rng(3).exponential(4 * np.exp(-X[:, 0])))
+    model = survival(n_estimators=100).fit(X, np.column_stack([time.clip(max=3), time <= 3]))
+    assert 0.8 < np.polyfit(X[:, 0], model.predict(X), 1)[0] < 1.1
+
+
+def test_a_forecast_validates_on_a_share_of_the_events(no_warnings):
+    """The latest rows have had no time for one."""
+    signed_up = np.arange(len(X))
+    end = np.where(signed_up > 1100, 1e-6, 9)
+    y = np.column_stack([TIME.clip(max=end), EVENT & (end > TIME)])
+    model = survival(time_column=3).fit(np.column_stack([X, signed_up]), y)
+    assert model.score(np.column_stack([NEW_X, signed_up]), NEW_Y) > 0.72
+
+
+@pytest.mark.parametrize("groups", [None, np.arange(1500) // 3])
+def test_too_few_events_to_validate(groups):
+    def with_events(n):
+        return np.column_stack([TIME, np.arange(len(X)) % (len(X) // n) == 0])
+
+    with pytest.warns(UserWarning, match="few events: a member validates on 1"):
+        survival(n_members=6, n_estimators=1).fit(X, with_events(3), groups=groups)
+    with pytest.raises(ValueError, match="too few events"):
+        survival().fit(X, with_events(1), groups=groups)
+
+
+def test_rows_without_an_event_have_no_score(model):
+    with pytest.warns(UserWarning, match="no event"):
+        assert np.isnan(model.score(X, Y * [1, 0]))
+
+
 def test_an_offset_shifts_the_hazard():
     model = survival().fit(X[:, 1:], Y, offset=X[:, 0])
     assert np.corrcoef(model.predict(NEW_X[:, 1:], offset=NEW_X[:, 0]), RISK)[0, 1] > 0.98

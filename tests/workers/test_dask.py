@@ -47,6 +47,16 @@ def test_any_partitions_give_one_model(name, n_workers, client):
     assert fitted is model and checks.identify(model) == checks.recorded()[name]
 
 
+@pytest.mark.parametrize("name", ["boost-ranker", "boost-survival"])
+def test_queries_and_risk_sets_span_partitions(name, client):
+    model, X, y, weight = cases.case(name)
+    targets, queries = dict(zip("ab", y.reshape(400, -1).T, strict=False)), cases.queries(name, X)
+    table = scattered(client, X.assign(**targets, w=weight, **queries), 3, seed=0)
+    more = {"sample_weight": table["w"]} | {each: table[each] for each in queries}
+    tabdet.dask.fit(client, model, table[list(X)], table[list(targets)], **more)
+    assert checks.identify(model) == checks.recorded()[name]
+
+
 def test_each_worker_reads_a_share_of_files(client, tmp_path, monkeypatch):
     model, X, y, weight = cases.case("boost-multiclass")
     monkeypatch.chdir(tmp_path)
