@@ -26,7 +26,9 @@ def find_sign(metric: Metric, target: Target, table: Table, may_fail: bool = Fal
         predictions = _probabilities(y, target, (truth.keys() & 1).bool())
     else:
         predictions = _risks(y) if target.task == SURVIVAL else _values(y)
-    right, *wrong = scores = [_tried(score, each) if may_fail else score(each) for each in predictions]
+    right, *wrong = scores = [
+        _tried(score, each) if may_fail else score(each) for each in predictions
+    ]
     tie = _TIE * max((abs(each) for each in scores if isfinite(each)), default=0.0)
     signs = {1 if each > right else -1 for each in wrong if abs(each - right) > tie}
     return signs.pop() if len(signs) == 1 else 0
