@@ -16,10 +16,10 @@ from torch import Tensor, nn
 
 from tabdet.exact import rng
 from tabdet.learning import held_out, platt
-from tabdet.learning.early_stopping import final_scores
 from tabdet.learning.ensemble_learner import EnsembleLearner
 from tabdet.learning.fitted import Fitted, Inputs, Runtime
 from tabdet.learning.member_noise import Pairs
+from tabdet.learning.member_scores import final_scores
 from tabdet.learning.platt import Scaling, Scored
 from tabdet.learning.prediction_sets import PredictionSets
 from tabdet.learning.prepare import Setup

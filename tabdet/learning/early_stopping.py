@@ -6,7 +6,7 @@ import copy
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
-from math import fsum, inf, isnan
+from math import inf, isnan
 from typing import Any, NamedTuple
 
 import torch
@@ -25,7 +25,6 @@ from tabdet.parallel.row_sums import scalar_total_over_rows, total_over_rows
 from tabdet.table.table import Table
 
 WATCHED_TRAINING_ROWS = 2000
-_NOT_LOGGED = "mae", "log_loss"  # They would add little to the loss and the other metrics.
 
 
 class Watched(NamedTuple):
@@ -328,36 +327,3 @@ def copied(members: Sequence[EarlyStopper]) -> list[EarlyStopper]:
         if isinstance(twin, Twin):
             twin._leader = copies[twin._leader]
     return list(copies.values())
-
-
-def mean_scores(members: Sequence[EarlyStopper]) -> dict[str, float]:
-    return _means([member.scores for member in members if member.scores])
-
-
-def final_scores(problem: Problem, members: Sequence[EarlyStopper]) -> dict[str, float]:
-    """The members' mean loss and metrics on the deciding rows, each at the state that it keeps."""
-    name, found = problem.data.stop_set, []
-    if name is None:
-        return {}
-    for member in [member for member in members if member.best_scores]:
-        names = ["loss", *(metric.name for metric in problem.reported)]
-        recorded = {each: member.best_scores[f"{name}_{each}"] for each in names}
-        found.append(recorded | member.metrics_of(member.best_raw, name, problem.usual))
-    return _means(found)
-
-
-def logged_scores(problem: Problem, members: Sequence[EarlyStopper]) -> dict[str, float]:
-    """For loggers: the members' latest mean metrics on each validation set. They decide nothing."""
-    recorded = [metric.name for metric in problem.reported]
-    wanted = [m for m in problem.usual if m.name not in (*_NOT_LOGGED, *recorded)]
-    members = [member for member in members if member.raw]
-    scores: dict[str, float] = {}
-    for name in [name for member in members[:1] for name in member.raw if name != "train"]:
-        means = _means([member.metrics_of(member.raw[name], name, wanted) for member in members])
-        scores |= {f"{name}_{metric}": mean for metric, mean in means.items()}
-    return scores
-
-
-def _means(scores: Sequence[dict[str, float]]) -> dict[str, float]:
-    names = scores[0] if scores else {}
-    return {name: fsum(own[name] for own in scores) / len(scores) for name in names}

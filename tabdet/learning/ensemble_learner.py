@@ -11,6 +11,7 @@ from torch import Tensor
 
 from tabdet.learning import early_stopping
 from tabdet.learning.early_stopping import EarlyStopper
+from tabdet.learning.member_scores import mean_scores
 from tabdet.objectives.problem import Problem
 
 MAIN_STAGE = "training"
@@ -90,7 +91,7 @@ class EnsembleLearner(ABC):
 
     def _record(self) -> None:
         """Add the members' mean scores to the history."""
-        for name, score in early_stopping.mean_scores(self.members).items():
+        for name, score in mean_scores(self.members).items():
             self.history.setdefault(name, []).append(score)
         if self.should_stop is not None and self.should_stop(self):
             self.is_stopped = True

@@ -7,9 +7,9 @@ from collections.abc import Callable
 from torch import Tensor, nn
 
 from tabdet.exact.elementary import log
-from tabdet.learning.early_stopping import final_scores
 from tabdet.learning.ensemble_learner import EnsembleLearner
 from tabdet.learning.fitted import Fitted
+from tabdet.learning.member_scores import final_scores
 from tabdet.learning.prepare import Setup
 from tabdet.objectives.base import where_known
 from tabdet.parallel.row_sums import total_over_rows

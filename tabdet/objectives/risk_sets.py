@@ -70,7 +70,7 @@ class RiskSets:
             elementwise.fill(_terms, (hazards, *terms), raw, weight, shift, *scales)
             add_at(units, self.cells, terms.T)
         found = workers.total(units).numpy(force=True).reshape(-1, 2, 5)
-        events = found[:, 1]
+        events = found[:, 1]  # (sets, words); `words` is (words, events or others, sets)
         words = np.stack([events.T, ((found[:, 0] + events)[::-1].cumsum(0)[::-1] - events).T], 1)
         of_hazards, of_weights = np.ascontiguousarray((words[:4:2] + words[1::2] / fine) / coarse)
         return Totals(shift, hazards, BySet(events[:, 4].copy(), *of_weights, *of_hazards))
@@ -91,7 +91,7 @@ def _hazard(raw: Values, weight: Values, shift: float, least: float) -> Values:
 
 @formula
 def _words(hazard: Values, weight: Values, coarse: float, fine: float) -> tuple[Values, ...]:
-    """The last counts the row."""
+    """The last counts the row: the leading three bits of 1.0 are 001."""
     first, second = _two_words(hazard, coarse, fine), _two_words(weight, coarse, fine)
     return first[0], first[1], second[0], second[1], to_bits(indicator(weight > 0.0)) >> 61
 

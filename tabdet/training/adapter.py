@@ -21,11 +21,11 @@ from torch import nn
 
 from tabdet import internals, model_files
 from tabdet.exact.compiler import use_kernels
-from tabdet.learning.early_stopping import logged_scores
 from tabdet.learning.ensemble_learner import MAIN_STAGE, EnsembleLearner
 from tabdet.learning.family import Family
 from tabdet.learning.fitted import Fitted
 from tabdet.learning.gradient_descent import GradientLearner
+from tabdet.learning.member_scores import logged_scores
 from tabdet.learning.prepare import Hardware, Recipe, prepare
 from tabdet.parallel import threads
 from tabdet.settings import Plain, one_of, require, values_of

@@ -168,10 +168,13 @@ def test_decision_function_of_one_column(n_classes):
 
 def test_folds_that_need_a_view_have_a_decision_function():
     y, offset = Y[:, 0] + Y[:, 1], RANDOM.normal(size=(600, 3))
-    result = tabdet.cross_validate(make(), X, y, cv=2, offset=offset, scoring="average_precision")
+    of_logits = metrics.get_scorer("average_precision")  # By name, it gets probabilities.
+    scoring = {"decision_function": of_logits, "predict_proba": "average_precision"}
+    result = tabdet.cross_validate(make(), X, y, cv=2, offset=offset, scoring=scoring)
     test = result.splits[0][1]
-    raw = result.models[0].decision_function(X[test], offset=offset[test])
-    assert result.scores["average_precision"][0] == metrics.average_precision_score(y[test], raw)
+    for method, scores in result.scores.items():
+        found = getattr(result.models[0], method)(X[test], offset=offset[test])
+        assert scores[0] == metrics.average_precision_score(y[test], found)
     # The fold has seen classes 0 and 2 alone.
     splits = [(np.flatnonzero(y[:400] != 1), np.arange(400, 600))]
     result = tabdet.cross_validate(make(), X, y, cv=splits, scoring="top_k_accuracy")
