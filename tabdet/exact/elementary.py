@@ -18,6 +18,18 @@ _LOG2_E = 1.4426950408889634
 _LN2_HIGH = 2977044471 / 2**32
 _LN2_LOW = 1.9082149292705877e-10
 _SQRT_HALF_BITS = to_bits(SQRT_HALF)
+_ROUNDER_BITS = to_bits(ROUNDER)
+
+
+@formula
+def to_integer(x: Values) -> Values:
+    """The nearest int64, for |x| < 2**51. Unlike a cast, it has vector instructions everywhere."""
+    return to_bits(x + ROUNDER) - _ROUNDER_BITS
+
+
+@formula
+def to_real(integer: Values) -> Values:
+    return from_bits(integer + _ROUNDER_BITS) - ROUNDER
 
 
 @formula

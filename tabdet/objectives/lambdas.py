@@ -44,7 +44,7 @@ class Lambdas:
         """`relevance` and `weight` are (rows,), as this worker holds them."""
         gains = ndcg.shares_of_ideal(queries, queries.arranged(relevance), depth)
         heaviest = queries.highest(weight := queries.arranged(weight))
-        discounts = ndcg.discounts(max(1, min(depth, queries.longest)), weight.device)
+        discounts = ndcg.discounts(queries, depth, weight.device)
         if_tied = (_over_all_orders(queries, gains) * weight).float()
         weights = weight / heaviest[queries.query] * 0.5
         self._queries = queries

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from tabdet.exact import rng
+from tabdet.objectives import gaps
 from tabdet.objectives.truth import Metric, Score, Truth
-from tabdet.parallel import workers
 from tabdet.table.table import Table
 from tabdet.table.target import SURVIVAL, Target
 
@@ -45,16 +45,9 @@ def _rows(target: Target, table: Table) -> Tensor:
     source = rng.stream(0, "direction")
     rows = [(table.sample if table.groups is None else table.sample_groups)(source, _ROWS)]
     if target.has_classes or target.task == SURVIVAL:  # A rare class or event must be among them.
-        y = table.target.T
-        for column, ends in zip(y, torch.cat(_ends(y), 1), strict=True):
+        for column, ends in zip(table.target.T, gaps.ends(table.target).T, strict=True):
             rows += [table.sample(source, _ROWS_AT_AN_END, column == end) for end in ends]
     return torch.cat(rows).unique()
-
-
-def _ends(y: Tensor) -> tuple[Tensor, Tensor]:
-    """The least and the greatest known value, both (columns, 1)."""
-    low, high = (workers.highest(own.nan_to_num(-torch.inf).T)[:, None] for own in (-y, y))
-    return -low, high
 
 
 def _probabilities(y: Tensor, target: Target, is_in_half: Tensor) -> list[Tensor]:
@@ -70,7 +63,7 @@ def _probabilities(y: Tensor, target: Target, is_in_half: Tensor) -> list[Tensor
 
 def _values(y: Tensor) -> list[Tensor]:
     """Right, in reverse order, too low and too high. All lie within the range of y."""
-    low, high = _ends(y)
+    high, low = gaps.ends(y.T)[:, :, None]
     room = torch.where(high > low, 0.0, torch.where(high == 0, 1.0, high.abs() * 0.5))
     low, high = low - room, high + room
     margin = (high - low) * _MARGIN
@@ -81,5 +74,5 @@ def _values(y: Tensor) -> list[Tensor]:
 def _risks(y: Tensor) -> list[Tensor]:
     """Early events highest and censored rows lowest, and the reverse."""
     times, events = y
-    risks = torch.where(events > 0, 1.0 - times / (_ends(y)[1][0] + 1e-300), -1.0)[None]
+    risks = torch.where(events > 0, 1.0 - times / (gaps.ends(y.T)[0, 0] + 1e-300), -1.0)[None]
     return [risks, -risks]

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from torch import Tensor
 
-from tabdet.objectives import class_metrics, ndcg, regression_metrics, sklearn_metrics
+from tabdet.objectives import class_metrics, gaps, ndcg, regression_metrics, sklearn_metrics
 from tabdet.objectives.concordance import concordance
 from tabdet.objectives.metric_direction import find_sign
 from tabdet.objectives.metric_functions import from_tensors
@@ -195,4 +195,8 @@ def _mean_of(metrics: list[Metric], sizes: list[int]) -> Metric:
 def _allowing_gaps(metric: Metric, n_targets: int) -> Metric:
     """For real targets, which a metric takes all at once if no cell is missing."""
     by_column = _mean_of([metric] * n_targets, [1] * n_targets)
-    return metric._replace(on=lambda truth: (by_column if truth.has_gaps() else metric).on(truth))
+
+    def on(truth: Truth) -> Score:
+        return (by_column if gaps.are_in(truth.y.T) else metric).on(truth)
+
+    return metric._replace(on=on)

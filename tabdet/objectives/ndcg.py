@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from tabdet.exact.compiler import formula, kernel, use_kernels
-from tabdet.exact.elementary import ROUNDER, exp, log, power_of_two
-from tabdet.exact.primitives import Values, to_bits, to_float
+from tabdet.exact.elementary import exp, log, power_of_two, to_integer
+from tabdet.exact.primitives import Values, to_float
 from tabdet.exact.scatters import add_at
 from tabdet.objectives.base import Arrays
 from tabdet.objectives.queries import Queries, select_top, starts_runs
@@ -22,17 +22,17 @@ DEFAULT_DEPTH = 10
 LN_2 = 0.6931471805599453
 UNITS = 2.0**38  # in 1. Shares of at most 1 add up as integers, even over 30 million rows.
 ROWS_PER_THREAD = 2**13
-_ROUNDER_BITS = to_bits(ROUNDER)
 
 
 @formula
 def in_units(share: Values) -> Values:
-    return to_bits(share * UNITS + ROUNDER) - _ROUNDER_BITS
+    return to_integer(share * UNITS)
 
 
-def discounts(depth: int, device: torch.device) -> Tensor:
-    """(depth,): 1 / log2(2 + place)."""
-    logs = log(torch.arange(2, 2 + depth, dtype=torch.float64))
+def discounts(queries: Queries, depth: int, device: torch.device) -> Tensor:
+    """1 / log2(2 + place), for the first `depth` places that a query has, and at least one."""
+    n_places = max(1, min(depth, queries.longest))
+    logs = log(torch.arange(2, 2 + n_places, dtype=torch.float64))
     return (logs.new_tensor(LN_2) / logs).to(device)
 
 
@@ -42,7 +42,7 @@ def shares_of_ideal(queries: Queries, relevance: Tensor, depth: int) -> Tensor:
     gains = power_of_two(whole) * exp((relevance - to_float(whole)) * LN_2) - 1.0
     ordered, places = gains[queries.ranked(gains)], queries.places()
     highest = ordered[queries.starts[queries.query]].clamp(min=1e-300)
-    factors = discounts(max(1, min(depth, queries.longest)), gains.device)
+    factors = discounts(queries, depth, gains.device)
     terms = ordered / highest * factors[places.clamp(max=len(factors) - 1)] * (places < depth)
     ideal = to_float(queries.totals(in_units(terms))) * (1 / UNITS)
     return gains / highest / ideal.clamp(min=1.0)[queries.query]
@@ -56,7 +56,7 @@ class Ndcg:
         """`relevance` and `weight` are (rows,), as this worker holds them."""
         self._queries, weight = queries, queries.arranged(weight)
         self._gains = in_units(shares_of_ideal(queries, queries.arranged(relevance), depth))
-        self._discounts = discounts(max(1, min(depth, queries.longest)), weight.device)
+        self._discounts = discounts(queries, depth, weight.device)
         heaviest = queries.highest(weight)
         shares = to_float(queries.totals(in_units(weight / heaviest[queries.query])))
         means = shares / to_float(queries.sizes) * (1 / UNITS) * heaviest

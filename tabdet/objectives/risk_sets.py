@@ -11,13 +11,12 @@ from torch import Tensor
 from tabdet.cuda import elementwise
 from tabdet.exact import sums
 from tabdet.exact.compiler import formula, kernel, use_kernels
-from tabdet.exact.elementary import ROUNDER, exp, power_of_two
-from tabdet.exact.primitives import Values, indicator, maximum, minimum, to_bits
+from tabdet.exact.elementary import ROUNDER, exp, power_of_two, to_integer
+from tabdet.exact.primitives import Values, indicator, maximum, minimum
 from tabdet.exact.scatters import add_at
+from tabdet.exact.sums import snap
 from tabdet.objectives.base import Arrays
 from tabdet.parallel import workers
-
-_ROUNDER_BITS = to_bits(ROUNDER)
 
 
 class BySet(NamedTuple):
@@ -78,9 +77,8 @@ class RiskSets:
 
 @formula
 def _two_words(x: Values, coarse: float, fine: float) -> tuple[Values, Values]:
-    rounded = x * coarse + ROUNDER
-    rest = (x * coarse - (rounded - ROUNDER)) * fine + ROUNDER
-    return to_bits(rounded) - _ROUNDER_BITS, to_bits(rest) - _ROUNDER_BITS
+    scaled = x * coarse
+    return to_integer(scaled), to_integer((scaled - snap(scaled, ROUNDER)) * fine)
 
 
 @formula
@@ -91,9 +89,9 @@ def _hazard(raw: Values, weight: Values, shift: float, least: float) -> Values:
 
 @formula
 def _words(hazard: Values, weight: Values, coarse: float, fine: float) -> tuple[Values, ...]:
-    """The last counts the row: the leading three bits of 1.0 are 001."""
+    """The last counts the row."""
     first, second = _two_words(hazard, coarse, fine), _two_words(weight, coarse, fine)
-    return first[0], first[1], second[0], second[1], to_bits(indicator(weight > 0.0)) >> 61
+    return first[0], first[1], second[0], second[1], to_integer(indicator(weight > 0.0))
 
 
 def _terms(

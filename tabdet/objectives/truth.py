@@ -8,7 +8,6 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from tabdet.parallel import workers
 from tabdet.table.table import Table
 
 Score = Callable[[Tensor], float]  # of predictions (targets or classes, rows)
@@ -36,10 +35,6 @@ class Truth(NamedTuple):
         y, weight = table.target.T[:, rows].to(device), table.weight[rows].to(device)
         groups = None if table.groups is None else table.groups[rows].to(device)
         return cls(y, weight, groups, lambda: table.keys[rows])
-
-    def has_gaps(self) -> bool:
-        """On any worker."""
-        return bool(workers.count(int(self.y.isnan().any())))
 
     def known_in(self, column: int) -> tuple[Truth, Tensor | slice]:
         """That column alone, on the rows where it is not missing, and which rows those are."""

@@ -16,8 +16,8 @@ import torch
 from torch import Tensor
 
 from tabdet.exact.compiler import formula, routine
-from tabdet.exact.elementary import ROUNDER
-from tabdet.exact.primitives import Values, absolute, clamp, from_bits, maximum, to_bits, where
+from tabdet.exact.elementary import to_integer, to_real
+from tabdet.exact.primitives import Values, absolute, clamp, maximum, where
 from tabdet.exact.rng import draw, is_chosen
 from tabdet.exact.sums import snap
 
@@ -26,7 +26,6 @@ NARROW, WIDE = 2, 3  # words in a cell
 
 Sums = tuple[Values, Values, Values]  # of gradients, of Hessians and of rows
 
-_ROUNDER_BITS = to_bits(ROUNDER)
 # Rounding alone can make a split of identical rows look better than their parent by this much.
 _NOISE = 1 / 2**40
 _CATEGORY_PRIOR_ROWS = 10.0
@@ -85,17 +84,6 @@ class Growth(NamedTuple):
     # Older checkpoints lack these.
     l1: float = 0.0  # in integer units of the gradient
     min_gain: float = 0.0  # in those of a score
-
-
-@formula
-def to_integer(x: Values) -> Values:
-    """The nearest int64, for |x| < 2**51. Unlike a cast, it has vector instructions everywhere."""
-    return to_bits(x + ROUNDER) - _ROUNDER_BITS
-
-
-@formula
-def to_real(integer: Values) -> Values:
-    return from_bits(integer + _ROUNDER_BITS) - ROUNDER
 
 
 @formula

@@ -10,20 +10,13 @@ from torch import Tensor
 
 from tabdet.cuda.elementwise import evaluate
 from tabdet.exact import sums
-from tabdet.exact.elementary import power_of_two
+from tabdet.exact.elementary import power_of_two, to_integer
 from tabdet.exact.primitives import Values, maximum, where
 from tabdet.exact.scatters import add_at
 from tabdet.exact.transfers import sent
 from tabdet.objectives.base import Objective
 from tabdet.parallel import workers
-from tabdet.trees.growth_rules import (
-    Tree,
-    leaf_value,
-    soft_threshold,
-    states_of,
-    step_unit,
-    to_integer,
-)
+from tabdet.trees.growth_rules import Tree, leaf_value, soft_threshold, states_of, step_unit
 
 _SIGN = 2**23  # of a residual's key, which has the leading 24 bits of its float32
 _MOST_BACKTRACKS = 12

@@ -11,9 +11,10 @@ from typing import Any
 import numpy as np
 
 from tabdet.exact.compiler import formula, routine
+from tabdet.exact.elementary import to_real
 from tabdet.exact.primitives import maximum, where
 from tabdet.exact.simd import any_true, element, load_four, load_pairs
-from tabdet.trees.growth_rules import N_BINS, Growth, Sums, score_of_sides, to_real
+from tabdet.trees.growth_rules import N_BINS, Growth, Sums, score_of_sides
 
 LANES = 4
 FEWEST_BINS = 24  # With fewer, a column is quickly searched.
