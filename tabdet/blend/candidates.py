@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from tabdet.blend.model import BLENDABLE
 from tabdet.learning.family import Family
 from tabdet.learning.prepare import Recipe, has_stumps
-from tabdet.objectives.custom import couples_rows
+from tabdet.objectives.signatures import couples_rows
 from tabdet.settings import check, values_of
 from tabdet.tabnet.learner import PRETRAINING, TABNET
 from tabdet.tabnet.settings import PretrainSettings

@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 
 from tabdet.files.columns import NOUNS
+from tabdet.files.options import task_option
 from tabdet.files.tables import TrainingTable
 from tabdet.learning.fitted import Fitted
 from tabdet.table import levels
 from tabdet.table.cells import show
 from tabdet.table.columns import Columns
-from tabdet.table.target import CLASSIFICATION, OF_NUMBERS
+from tabdet.table.target import OF_NUMBERS
 
 _ROLES = {"y": "target", "weight": "weights", "offset": "offset", "groups": "groups"}
 
@@ -77,7 +78,7 @@ def training_table(table: TrainingTable, is_inferred: bool, text: Collection[int
 
 
 def _task(table: TrainingTable, is_inferred: bool) -> str:
-    kind = table.task if table.task in OF_NUMBERS else CLASSIFICATION
+    kind = task_option(table.task)
     lines = [f"Task: {kind}" + (" (inferred; --data.task overrides it)" if is_inferred else "")]
     y = Columns(table.rows.y, "y")
     for position, name in enumerate(table.readers["y"]):

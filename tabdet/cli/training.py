@@ -21,7 +21,7 @@ from tabdet.cli.options import COLUMN_LISTS, COLUMN_SETTINGS, as_interactions
 from tabdet.estimators.base import fitted_of, run_with
 from tabdet.files import tables
 from tabdet.files.file_rows import FileRows
-from tabdet.files.options import as_list, entries
+from tabdet.files.options import as_list, entries, task_option
 from tabdet.files.source import opened
 from tabdet.files.table_file import folded
 from tabdet.files.tables import TrainingTable
@@ -274,7 +274,7 @@ def _record(cli: TrainingCLI, table: TrainingTable) -> dict[str, Any]:
     kept = [name for name in cli.trainer_options if name not in _PLACES]
     config["trainer"] = {name: config["trainer"][name] for name in kept}
     if table.task is not None:
-        config["data"]["task"] = table.task if table.task in OF_NUMBERS else CLASSIFICATION
+        config["data"]["task"] = task_option(table.task)
     return {
         "command": cli.command,
         "config": config,

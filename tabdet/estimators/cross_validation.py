@@ -21,6 +21,7 @@ from tabdet.settings import require
 from tabdet.table.columns import take_rows
 from tabdet.table.findings import expecting_unseen
 from tabdet.table.labels import most_probable
+from tabdet.table.outcomes import NO_QUERIES
 from tabdet.table.rows import read_groups, read_offset, read_weights
 from tabdet.table.table import Rows
 from tabdet.table.target import CLASSIFICATION, MULTITASK, RANKING, SURVIVAL, Target
@@ -130,7 +131,7 @@ def cross_validate(
     keywords = fold_fits.fit_keywords(estimator, rows)
     stratify = task != MULTITASK and target.task in (CLASSIFICATION, SURVIVAL)
     if task == RANKING and groups is None:
-        raise ValueError("Ranking needs groups, which names each row's query.")
+        raise ValueError(NO_QUERIES)
     has_time = is_own and final.time_column is not None
     times = partial(times_seen_by, estimator, X, y, keep) if has_time else None
     if not is_own and isinstance(cv, Integral):

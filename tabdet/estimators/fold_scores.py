@@ -12,7 +12,7 @@ from sklearn.metrics import average_precision_score, get_scorer, log_loss, make_
 from tabdet.estimators.fold_fits import is_own
 from tabdet.estimators.fold_views import column_view, fold_views, matrix_view, scoring_labels
 from tabdet.estimators.supervised import known_cells
-from tabdet.objectives.metric_functions import groups_of
+from tabdet.objectives.signatures import groups_of
 from tabdet.scorers import last_step, log_likelihood, neg_crps
 from tabdet.table.columns import take_rows
 from tabdet.table.table import Rows
@@ -90,17 +90,17 @@ def _score(scorer: Callable[..., float], model: Any, rows: Rows) -> float:
     return scorer(model, rows.X, rows.y, **extras)
 
 
-def _concordance(model: Any, X: Any, y: Any, **extras: Any) -> float:
+def _own_score(model: Any, X: Any, y: Any, **extras: Any) -> float:
     last, X = last_step(model, X)
     return last.score(X, y, **extras)
 
 
 def _ndcg(model: Any, X: Any, y: Any, groups: Any, **extras: Any) -> float:
-    last, X = last_step(model, X)
-    return last.score(X, y, groups=groups, **extras)
+    """Naming `groups` is how a scorer asks for them."""
+    return _own_score(model, X, y, groups=groups, **extras)
 
 
-_OWN_SCORES = {RANKING: ("ndcg", _ndcg), SURVIVAL: ("concordance", _concordance)}
+_OWN_SCORES = {RANKING: ("ndcg", _ndcg), SURVIVAL: ("concordance", _own_score)}
 
 
 def _scorers(

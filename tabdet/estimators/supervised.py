@@ -36,12 +36,9 @@ class Supervised(TableEstimator):
         mask of those rows."""
         weight = read_weights(sample_weight, n_rows)
         weight = np.ones(n_rows) if weight is None else weight
-        keep, n_wanted = weight > 0, self._target.n_columns
+        keep = weight > 0
         target, encoded = Target.infer(y, self._target.task, n_rows, keep, scores=True)
-        if target.n_columns != n_wanted:
-            raise ValueError(
-                f"y has {target.n_columns} target(s), but the training data had {n_wanted}."
-            )
+        self._target.check_width(target.n_columns)
         return target, encoded, weight[keep], keep
 
 

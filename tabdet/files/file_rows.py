@@ -10,12 +10,11 @@ from typing import Any
 
 from tabdet.files import tables, tiles
 from tabdet.files.columns import ByName, Reader
-from tabdet.files.options import DataOptions
+from tabdet.files.options import DataOptions, task_option
 from tabdet.files.source import opened, parts_of
 from tabdet.files.table_file import TableFile
 from tabdet.table.schema import Schema, listed_positions
 from tabdet.table.table import Rows
-from tabdet.table.target import CLASSIFICATION, OF_NUMBERS
 
 _OPTIONS = {"y": "target", "sample_weight": "weight", "offset": "offset", "groups": "groups"}
 # The reader's messages name the command line's options.
@@ -56,7 +55,7 @@ class FileRows:
         """
         if self.already_read is not None:
             return self.already_read, None
-        options = replace(self.options, task=task if task in OF_NUMBERS else CLASSIFICATION)
+        options = replace(self.options, task=task_option(task))
         if task is None and options.target is not None:
             options = replace(options, target=None, ignore=options.target)
         elif task is not None and options.target is None:

@@ -93,3 +93,8 @@ def as_list(value: Any, whole: Collection[str] = ()) -> list[str]:
         parts = [each.strip().strip("'\"") for each in inner.split(",") if each.strip()]
         found += [text] if text in whole else parts
     return found
+
+
+def task_option(task: str | None) -> str:
+    """What `--data.task` calls a target's task. It has one word for one label and for several."""
+    return task if task in OF_NUMBERS else CLASSIFICATION

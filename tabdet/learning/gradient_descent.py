@@ -16,8 +16,8 @@ from tabdet.learning.ensemble_learner import EnsembleLearner
 from tabdet.learning.gradient_settings import GradientSettings, UpdateFactors
 from tabdet.learning.optimizer import Optimization
 from tabdet.objectives.base import Objective
-from tabdet.objectives.custom import couples_rows
 from tabdet.objectives.problem import Problem
+from tabdet.objectives.signatures import couples_rows
 from tabdet.settings import seed_of
 
 

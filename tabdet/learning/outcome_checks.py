@@ -10,6 +10,7 @@ from tabdet.objectives.problem import Data
 from tabdet.objectives.queries import Queries
 from tabdet.parallel import workers
 from tabdet.table import copies
+from tabdet.table.outcomes import NO_QUERIES
 from tabdet.table.table import Table
 from tabdet.table.target import RANKING, SURVIVAL
 
@@ -20,7 +21,7 @@ _FEWEST_TO_VALIDATE = 3
 def check_tables(data: Data, task: str | None) -> None:
     if task == RANKING:
         if data.table.groups is None:
-            raise ValueError("Ranking needs groups, which names each row's query.")
+            raise ValueError(NO_QUERIES)
         for name, table in data.eval_sets.items():
             if table.groups is None:
                 raise ValueError(

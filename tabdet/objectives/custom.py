@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -21,14 +20,6 @@ from tabdet.objectives.classification import BinaryLogLoss
 from tabdet.objectives.regression import typical_residual
 from tabdet.parallel import workers
 from tabdet.parallel.row_sums import mean_over_rows, total_over_rows
-
-
-def couples_rows(function: Any) -> bool:
-    """Whether a loss takes `groups`."""
-    try:
-        return "groups" in inspect.signature(getattr(function, "forward", function)).parameters
-    except (TypeError, ValueError):  # a loss's name, or a built-in function
-        return False
 
 
 @dataclass(frozen=True, eq=False)

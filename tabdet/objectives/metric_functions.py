@@ -2,29 +2,21 @@
 
 from __future__ import annotations
 
-import inspect
 import re
 from collections.abc import Callable
-from functools import partial
 from numbers import Real
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from tabdet.objectives.signatures import groups_of, signature_of
 from tabdet.objectives.truth import Metric, Score, Truth
 from tabdet.parallel import workers
 from tabdet.table.target import Target
 
 # Of y (rows, columns), predictions (rows, targets or classes), weights, and any `groups` by name.
 OfAllRows = Callable[..., Any]
-
-
-def signature_of(function: Any) -> inspect.Signature | None:
-    try:
-        return inspect.signature(getattr(function, "forward", function))
-    except (TypeError, ValueError):  # a built-in function
-        return None
 
 
 def name_of(function: Any) -> str:
@@ -69,17 +61,6 @@ def from_tensors(function: Any, target: Target) -> Metric:
 
     # It may look up more about the rows of an eval_set by their positions, so they keep them.
     return of_all_rows(name_of(function), call, stated_sign(function), groups_of(function), False)
-
-
-def groups_of(function: Any) -> str | None:
-    """Whether groups are "needed", "optional", or else not taken."""
-    signature = signature_of(function)
-    parameter = signature.parameters.get("groups") if signature else None
-    if parameter is None or (isinstance(function, partial) and "groups" in function.keywords):
-        return None
-    if parameter.default is parameter.empty:
-        return "needed"
-    return "optional" if parameter.default is None else None  # It has groups of its own.
 
 
 def of_all_rows(

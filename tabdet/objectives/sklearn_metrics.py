@@ -14,7 +14,8 @@ from tabdet.exact.elementary import log
 from tabdet.exact.primitives import maximum
 from tabdet.internals import scorer_parts
 from tabdet.objectives import metric_functions
-from tabdet.objectives.metric_functions import name_of, signature_of, stated_sign
+from tabdet.objectives.metric_functions import name_of, stated_sign
+from tabdet.objectives.signatures import signature_of
 from tabdet.objectives.truth import Metric
 from tabdet.table.target import RANKING, Target
 

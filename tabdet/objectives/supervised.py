@@ -11,10 +11,11 @@ from torch import Tensor
 from tabdet.objectives import gaps, links, losses, metrics, tasks
 from tabdet.objectives.base import Objective
 from tabdet.objectives.classification import log_loss
-from tabdet.objectives.custom import CustomLoss, couples_rows
+from tabdet.objectives.custom import CustomLoss
 from tabdet.objectives.losses import Built, Loss
 from tabdet.objectives.problem import Data, Problem
 from tabdet.objectives.scale import Scale
+from tabdet.objectives.signatures import couples_rows
 from tabdet.parallel import workers
 from tabdet.table.target import RANKING, Target
 

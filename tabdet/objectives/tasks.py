@@ -12,9 +12,10 @@ from tabdet.exact.elementary import exp, log
 from tabdet.objectives.base import Objective
 from tabdet.objectives.classification import LEAST_SHARE, BinaryLogLoss, log_loss, log_priors
 from tabdet.objectives.composite import Composite, Part
-from tabdet.objectives.custom import CustomLoss, couples_rows
+from tabdet.objectives.custom import CustomLoss
 from tabdet.objectives.problem import Data, Problem
 from tabdet.objectives.scale import Scale
+from tabdet.objectives.signatures import couples_rows
 from tabdet.parallel.row_sums import mean_over_rows
 from tabdet.table.cells import canonical_text, show
 from tabdet.table.table import Table

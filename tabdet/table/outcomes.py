@@ -11,6 +11,7 @@ from tabdet.table.column import Column
 from tabdet.table.columns import Frame
 
 _HIGHEST_RELEVANCE = 31
+NO_QUERIES = "Ranking needs groups, which names each row's query."
 SURVIVAL_FORMS = (
     "y must have two columns, the time and whether the event happened then, or be a structured "
     "array with these two fields"

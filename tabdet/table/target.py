@@ -111,6 +111,12 @@ class Target:
         """Encode the y of an evaluation set or of a warm start."""
         return self._encode_columns(_read(y, self.task, n_rows, keep)[0])
 
+    def check_width(self, n_columns: int) -> None:
+        if n_columns != self.n_columns:
+            raise ValueError(
+                f"y has {n_columns} target(s), but the training data had {self.n_columns}."
+            )
+
     def probabilities(self, by_class: np.ndarray) -> Any:
         """(rows, all tasks' classes), in the form of `predict_proba`."""
         if self.is_multilabel:
@@ -150,10 +156,7 @@ class Target:
     def _encode_columns(self, columns: list[Column]) -> np.ndarray:
         if self.task in _OUTCOMES:
             return _OUTCOMES[self.task](columns)
-        if len(columns) != self.n_columns:
-            raise ValueError(
-                f"y has {len(columns)} target(s), but the training data had {self.n_columns}."
-            )
+        self.check_width(len(columns))
         if self.is_classification:
             return self._indices(columns[0])
         if not self.tasks:
