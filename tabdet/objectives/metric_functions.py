@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import warnings
 from collections.abc import Callable
 from numbers import Real
 from typing import Any
@@ -37,13 +38,27 @@ def takes_tensors(function: Any) -> bool:
         signature.bind_partial(0, 0, 0, **dict.fromkeys({"groups"} & set(signature.parameters)))
     except TypeError:
         return False
-    first = list(signature.parameters.values())[:3]
-    # In scikit-learn's form (y_true, y_pred, alpha=0.9), the third argument is an option.
-    is_option = first[0].name == "y_true" and isinstance(first[-1].default, Real | str)
-    return not is_option or bool(re.match("s?w|.*weight", first[-1].name))
+    # scikit-learn's form is (y_true, y_pred, alpha=0.9).
+    return next(iter(signature.parameters)) != "y_true" or not _option_for_weights(function)
+
+
+def _option_for_weights(function: Any) -> str | None:
+    """The name of its third argument, if that looks like an option and not like weights."""
+    signature = signature_of(function)
+    for third in list(signature.parameters.values())[2:3] if signature else ():
+        if isinstance(third.default, Real | str) and not re.match("_|s?w|.*weight", third.name):
+            return third.name
+    return None
 
 
 def from_tensors(function: Any, target: Target) -> Metric:
+    if option := _option_for_weights(function):  # Release 0.1 passed them, so it still gets them.
+        warnings.warn(
+            f"The metric {name_of(function)!r} gets the rows' weights as its third argument, "
+            f"{option!r}. If that is an option, put a * before it; else name it weight.",
+            stacklevel=1,
+        )
+
     def call(y: Tensor, predicted: Tensor, weight: Tensor, **groups: Tensor) -> Any:
         if target.is_classification:
             y = y[:, 0].long()

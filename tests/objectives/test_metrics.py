@@ -309,6 +309,18 @@ def by_position(y_true, y_pred):
     return abs(y_true - y_pred) @ np.arange(len(y_true))
 
 
+def test_an_option_in_the_place_of_the_weights_is_reported():
+    def unclear(y, prediction, delta=2.0):
+        return (abs(y - prediction) > delta).sum()
+
+    def clear(y, prediction, *, delta=2.0):
+        return unclear(y, prediction, delta)
+
+    with pytest.warns(UserWarning, match="weights as its third argument, 'delta'"):
+        chosen(unclear, "regression", AMOUNT)
+    assert scored(clear, "regression", AMOUNT, GUESS) == unclear(AMOUNT, GUESS)
+
+
 def test_functions_of_the_first_release_are_still_minimised():
     def rate_loss(raw, y):
         return raw.exp() * y - raw
