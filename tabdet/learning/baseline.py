@@ -13,13 +13,16 @@ from tabdet.exact.elementary import exp, log
 from tabdet.exact.sums import rounder, snap
 from tabdet.learning import held_out
 from tabdet.learning.ensemble_learner import EnsembleLearner
+from tabdet.objectives.problem import Data
 from tabdet.objectives.risk_sets import RiskSets
 from tabdet.parallel import workers
-from tabdet.parallel.row_sums import total_over_rows
+from tabdet.parallel.row_sums import scalar_total_over_rows, total_over_rows
 from tabdet.resizable import ResizableModule
+from tabdet.table import copies
 
 MOST_STEPS, _FEW_STEPS = 4096, 20
-_ENOUGH_EVENTS, _PRIOR_EVENTS = 10_000, 10.0
+_PRIOR_UNITS = 10.0  # rows or groups with events, which are taken to have just those expected
+_MOST_RATIO = 2.0  # of held-out events to those expected. Beyond it, more than a level is wrong.
 _MOST_EXPECTED = 10.0  # events, of one row that outlasts all hope
 _NO_HAZARD = -1e300  # as a logarithm
 # On this grid two hazards are equal, or so far apart that no rounding can make a curve rise.
@@ -59,16 +62,15 @@ class Baseline(ResizableModule):
         result.log_hazards = torch.from_numpy(np.maximum.accumulate(snap(logs, _GRID).numpy()))
         return result
 
-    def match_level(self, y: Tensor, risks: Tensor, weight: Tensor) -> None:
-        """Scale the hazards, so that other rows have as many events as are expected of them."""
+    def count_events(self, y: Tensor, risks: Tensor, weight: Tensor) -> list[float]:
+        """The weight of other rows' events, and the weight that is expected."""
         times, events = y[0].clamp(max=self.follow_up.item()), y[1] * (y[0] <= self.follow_up)
         until, before = (exp(risks + self._log_hazards_at(times, own)) for own in (True, False))
         # An event came at some point within its step. This is the mean of the hazard until then.
         step = (until - before).clamp(1e-6, 700.0)
         expected = torch.where(events > 0, before + (1.0 - step / (exp(step) - 1.0)), until)
         terms = torch.stack([events, expected.clamp(max=_MOST_EXPECTED)], 1)
-        observed, expected = total_over_rows(terms, weight) + _PRIOR_EVENTS
-        self.log_hazards = self.log_hazards + snap(log(observed / expected), _GRID)
+        return total_over_rows(terms, weight).tolist()
 
     def at(self, times: Tensor | None) -> Baseline:
         """For export: the hazards at these times in any order, by default a few of its own."""
@@ -109,17 +111,35 @@ def _steps_to_keep(events: np.ndarray) -> np.ndarray:
 
 
 def from_fit(learner: EnsembleLearner, model: nn.Module) -> Baseline:
-    """Training rows that lasted long have too low a risk, which would make all curves too steep.
-    So held-out rows give the baseline if they are enough, and else correct its level."""
+    """Training rows that lasted long have too low a risk, which would make all curves fall too
+    fast. So held-out rows correct the level. They cannot give the shape too: their risks are those
+    of single members, and their times may end sooner."""
     problem, data, table = learner.problem, learner.problem.data, learner.problem.data.table
+    result = Baseline.learn(table.target.T, problem.predictions_by(model)[:, 0], table.weight)
     if not held_out.has_rows(learner) or data.refits:  # A forecast's members are other models.
-        return Baseline.learn(table.target.T, problem.predictions_by(model)[:, 0], table.weight)
+        return result
     own, risks = held_out.table_of(data), held_out.by_row(learner, problem.predictions)[0][:, 0]
     rows = ~risks.isnan()
-    y, risks, weight = own.target[rows].T, risks[rows], own.weight[rows]
-    n_events, n_all = (workers.count(int(each.sum())) for each in (y[1], table.target[:, 1]))
-    if own is table and n_events >= min(0.9 * n_all, _ENOUGH_EVENTS):
-        return Baseline.learn(y, risks, weight)
-    result = Baseline.learn(table.target.T, problem.predictions_by(model)[:, 0], table.weight)
-    result.match_level(y, risks, weight)
+    y, weight = own.target[rows].T, own.weight[rows]
+    observed, expected = result.count_events(y, risks[rows], weight)
+    # A held-out group has an effect of its own, so all its events are one piece of evidence.
+    n_units = copies.n_distinct(own.units[rows][y[1] > 0])
+    prior = scalar_total_over_rows(y[1] * weight) / n_units * _PRIOR_UNITS
+    ratio = (observed + prior) / (expected + prior)
+    if 1 / _MOST_RATIO <= ratio <= _MOST_RATIO:
+        result.log_hazards += snap(log(risks.new_tensor(ratio)), _GRID)
+    else:
+        _warn_of_level(data, ratio > 1)
     return result
+
+
+def _warn_of_level(data: Data, has_more: bool) -> None:
+    rows, advice = "The validation rows", "The trees may overfit: let them stop early."
+    if data.eval_sets:
+        rows = f"The rows of eval_set {data.stop_set!r}"
+        advice += " Check that both sets have one unit of time, and are sampled and weighted alike."
+    warnings.warn(
+        f"{rows} have far {'more' if has_more else 'fewer'} events than the model expects, so its "
+        f"curves go by the training rows alone, and may be wrong. {advice}",
+        stacklevel=1,
+    )

@@ -1,4 +1,4 @@
-"""Which rows can teach or stop a ranking or survival model, and whether there are enough."""
+"""Whether a ranking or survival model can learn from these rows, and which of them teach it."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import warnings
 
 from torch import Tensor
 
+from tabdet.objectives import gaps
 from tabdet.objectives.problem import Data
 from tabdet.objectives.queries import Queries
 from tabdet.parallel import workers
@@ -16,6 +17,7 @@ from tabdet.table.target import RANKING, SURVIVAL
 
 _TELLING = {RANKING: "queries whose rows differ in relevance", SURVIVAL: "events"}
 _FEWEST_TO_VALIDATE = 3
+_WIDEST_OFFSETS = 40.0  # The sums over the rows at risk resolve hazards down to about exp(-60).
 
 
 def check_tables(data: Data, task: str | None) -> None:
@@ -28,6 +30,8 @@ def check_tables(data: Data, task: str | None) -> None:
                     f"eval_set {name!r} does not name its queries. For ranking it is "
                     "(X, y, weight, offset, groups), where the weight and the offset may be None."
                 )
+    if task == SURVIVAL:
+        _check_offsets(data.tables)
     _check_target(data.table, task, "y")
     if data.eval_sets:
         _check_target(data.tables[-1], task, f"the y of eval_set {data.stop_set!r}")
@@ -64,6 +68,16 @@ def telling_rows(table: Table, task: str | None) -> Tensor | None:
         queries, relevance = Queries(table.units), table.target[:, 0]
         return queries.highest_by_row(relevance) > -queries.highest_by_row(-relevance)
     return table.target[:, 1] > 0 if task == SURVIVAL else None
+
+
+def _check_offsets(tables: list[Table]) -> None:
+    for offset in (table.offset for table in tables if table.offset is not None):
+        highest, lowest = gaps.ends(offset)[:, 0].tolist()
+        if highest - lowest > _WIDEST_OFFSETS:
+            raise ValueError(
+                f"For survival an offset is the logarithm of a relative hazard, so offsets may "
+                f"differ by at most {_WIDEST_OFFSETS:g}. These go from {lowest:g} to {highest:g}."
+            )
 
 
 def _check_target(table: Table, task: str | None, name: str) -> None:

@@ -43,8 +43,13 @@ class Binner(ResizableModule):
         max_bins: int,
         time: int | None = None,
         of_text: Sequence[int] = (),
+        of_events: np.ndarray | None = None,
     ) -> None:
-        """`sample` is (columns, rows). `time` orders the rows, and `of_text` are read from text."""
+        """`sample` is (columns, rows). `time` orders the rows, and `of_text` are read from text.
+
+        With `of_events`, the values of `time` in rows that have an event, its bins share those
+        out. The latest rows have had little time for one, and all forecasts fall in their bin.
+        """
         numbers, (columns, deriving) = self.features.numbers.numpy(), self.features.narrowed()
         derived = torch.from_numpy(np.array([sample[at] for at in columns.tolist()]))
         derived = deriving.without_gradient(derived.T).T if len(columns) else derived
@@ -55,9 +60,10 @@ class Binner(ResizableModule):
         n_bins = n_bins.clip(max=max_bins)
         edges = np.full((len(n_bins), 2 ** (max_bins - 1).bit_length() - 1), np.inf)
 
-        def cut(feature: int) -> None:
-            at = feature - len(numbers)
-            column = sample[numbers[feature]] if at < 0 else derived[at].numpy()
+        def cut(feature: int, column: np.ndarray | None = None) -> None:
+            if column is None:
+                at = feature - len(numbers)
+                column = sample[numbers[feature]] if at < 0 else derived[at].numpy()
             ordered = quantiles.sorted_present(column)
             ends = quantiles.bin_ends(ordered, n_bins[feature])
             edges[feature, : len(ends)] = _between(ordered[ends], ordered[ends + 1])
@@ -67,6 +73,10 @@ class Binner(ResizableModule):
             _cut_sparse(sample, numbers, n_bins, edges)
             left = left[len(numbers) :]
         threads.each(cut, left, _CPU)
+        if of_events is not None:
+            feature = numbers.tolist().index(time)
+            edges[feature] = np.inf
+            cut(feature, of_events)
         self.edges = torch.from_numpy(edges)
 
     @property

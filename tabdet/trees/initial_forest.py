@@ -14,6 +14,7 @@ from tabdet.objectives.problem import Problem
 from tabdet.settings import seed_of
 from tabdet.table import quantiles
 from tabdet.table.schema import Schema
+from tabdet.table.target import SURVIVAL
 from tabdet.trees import categories
 from tabdet.trees.binning import Binner
 from tabdet.trees.features import Features, Pair
@@ -46,7 +47,10 @@ def initial_forest(
     sample = quantiles.sampled_columns(table, seed_of(settings))
     first, n_of_text = problem.data.n_columns, problem.data.added.n_of_text
     of_text = range(first, first + n_of_text)
-    forest.binner.learn(sample, int(settings.max_bins), problem.data.time, of_text)
+    time, of_events = problem.data.time, None
+    if time is not None and problem.target is not None and problem.target.task == SURVIVAL:
+        of_events = quantiles.sorted_sample(table, table.values[:, time], table.target[:, 1] > 0)
+    forest.binner.learn(sample, int(settings.max_bins), time, of_text, of_events)
     forest.start = problem.start.clone()
     forest.center, forest.unit = (part.clone() for part in problem.scale)
     return forest

@@ -2,6 +2,8 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+from scipy import sparse
+from sklearn.model_selection import TimeSeriesSplit
 
 import tabdet
 from tests import cases
@@ -19,6 +21,7 @@ def patients(seed=0, n_rows=1500):
 X, Y, _ = patients()
 NEW_X, NEW_Y, RISK = patients(1)
 TIME, EVENT = Y[:, 0], Y[:, 1] > 0
+AT_ONE_HALF = np.exp(-np.exp(RISK) * 0.5).mean()  # the true mean curve
 
 
 def survival(**settings):
@@ -106,7 +109,43 @@ def test_overfitted_risks_do_not_steepen_the_curves(has_eval_set):
         more["eval_set"] = noise[500:], Y[500:]
     model = survival(patience=None, n_members=5, n_estimators=25, min_samples_leaf=3)
     found = model.fit(noise[:500], Y[:500], **more).predict_survival(noise[500:], 0.5).mean()
-    assert found == pytest.approx(np.exp(-np.exp(RISK) * 0.5).mean(), abs=0.035)
+    assert found == pytest.approx(AT_ONE_HALF, abs=0.035)
+
+
+@pytest.mark.parametrize(("unit", "word"), [(1 / 30, "more"), (7, "fewer")])
+def test_an_eval_set_in_another_unit_does_not_move_the_curves(unit, word):
+    model = survival(patience=None, validation_fraction=None, n_estimators=20)
+    expected = model.fit(X, Y).predict_survival(NEW_X, 0.5)
+    with pytest.warns(UserWarning, match=f"eval_set 'valid' have far {word} events"):
+        model.fit(X, Y, eval_set=(NEW_X, NEW_Y * [unit, 1]))
+    assert np.array_equal(model.predict_survival(NEW_X, 0.5), expected)
+
+
+def test_curves_of_badly_overfitted_risks_bring_a_warning():
+    model = survival(patience=None, learning_rate=0.5, min_samples_leaf=2, n_estimators=40)
+    with pytest.warns(UserWarning, match="validation rows have far fewer events"):
+        model.fit(X[:300], Y[:300])
+
+
+def test_curves_last_as_long_as_the_training_rows(no_warnings):
+    """The held-out rows are many, and joined too late to have long times."""
+    X, _, risk = patients(4, 60_000)
+    time, end = np.random.default_rng(5).exponential(np.exp(-risk)), np.linspace(6, 0, len(X))
+    y = np.column_stack([np.minimum(time, end), time <= end])
+    settings = {"inner_cv": TimeSeriesSplit(2), "n_members": 1, "validation_fraction": "auto"}
+    model = survival(n_estimators=40, learning_rate=0.5, **settings).fit(X, y)
+    found = model.predict_survival([[-1.5, -1, 0]], 4).item()
+    assert found == pytest.approx(np.exp(-4 * np.exp(-1.5)), abs=0.06)
+
+
+def test_a_few_held_out_sites_do_not_move_the_curves_of_known_ones():
+    site = np.arange(len(X)) % 4
+    risk = X[:, 0] + np.array([-1.5, -0.5, 0.5, 1.5])[site]
+    y = np.column_stack([np.random.default_rng(6).exponential(np.exp(-risk)), np.ones(len(X))])
+    frame = pd.DataFrame({"x": X[:, 0], "site": site.astype(str)})
+    model = survival(n_members=4, validation_fraction=0.25).fit(frame, y, groups=site)
+    found = model.predict_survival(frame, 1).mean()
+    assert found == pytest.approx(np.exp(-np.exp(risk)).mean(), abs=0.04)
 
 
 def test_heavy_ties_still_give_the_size_of_an_effect():
@@ -122,6 +161,17 @@ def test_a_forecast_validates_on_a_share_of_the_events(no_warnings):
     y = np.column_stack([TIME.clip(max=end), EVENT & (end > TIME)])
     model = survival(time_column=3).fit(np.column_stack([X, signed_up]), y)
     assert model.score(np.column_stack([NEW_X, signed_up]), NEW_Y) > 0.72
+
+
+@pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
+def test_a_forecasts_last_period_has_its_share_of_the_events(container):
+    signed_up = np.linspace(0, 3, len(X))
+    time = np.random.default_rng(7).exponential(np.exp(-RISK))
+    y = np.column_stack([time.clip(max=3 - signed_up), time < 3 - signed_up])
+    model = survival(time_column=3, n_estimators=2)
+    edges = model.fit(container(np.column_stack([NEW_X, signed_up])), y).module_.binner.edges[3]
+    last = edges[edges.isfinite()].max().item()
+    assert y[signed_up > last, 1].sum() == pytest.approx(y[:, 1].sum() / 25, abs=2)
 
 
 @pytest.mark.parametrize("groups", [None, np.arange(1500) // 3])
@@ -145,6 +195,15 @@ def test_an_offset_shifts_the_hazard():
     assert np.corrcoef(model.predict(NEW_X[:, 1:], offset=NEW_X[:, 0]), RISK)[0, 1] > 0.98
     plain, doubled = (model.predict_survival(X[:, 1:], 1, offset=o) for o in (0, np.log(2)))
     np.testing.assert_allclose(doubled, plain**2)
+
+
+def test_offsets_too_far_apart_to_add_up_are_refused():
+    y, offset = np.vstack([[1e-9, 1], Y[1:]]), np.append(35, X[1:, 0])  # That row leaves first.
+    model = survival().fit(X[:, 1:], y, offset=offset)
+    found = model.predict_survival(NEW_X[:, 1:], 0.5, offset=NEW_X[:, 0]).mean()
+    assert found == pytest.approx(AT_ONE_HALF, abs=0.03)
+    with pytest.raises(ValueError, match=r"may differ by at most 40\. These go from .* to 105"):
+        survival().fit(X[:, 1:], y, offset=offset * 3)
 
 
 def test_cross_validation_stratifies_by_event():
