@@ -134,7 +134,7 @@ def from_fit(learner: EnsembleLearner, model: nn.Module) -> Baseline:
 
 
 def _warn_of_level(data: Data, has_more: bool) -> None:
-    rows, advice = "The validation rows", "The trees may overfit: let them stop early."
+    rows, advice = "The validation rows", "The trees may have too few rows, or stop too late."
     if data.eval_sets:
         rows = f"The rows of eval_set {data.stop_set!r}"
         advice += " Check that both sets have one unit of time, and are sampled and weighted alike."

@@ -102,6 +102,26 @@ def test_plain_torch_kernels(name, group, monkeypatch):
     assert {model.fingerprint_ for model in group(3, make)} == {RECORDED[name]["fingerprint"]}
 
 
+@pytest.mark.parametrize("is_forecast", [False, True])
+def test_survival_with_a_worker_that_has_no_event(is_forecast, group):
+    random = np.random.default_rng(0)
+    X, site = random.normal(size=(600, 3)), random.integers(12, size=600)
+    y = np.column_stack([random.exponential(np.exp(-X[:, 0])), random.random(600) < 0.7])
+
+    def make(own):
+        model = cases.quick("Boost", "Survival", time_column=2 if is_forecast else None)
+        return model, X[own], y[own], {"groups": site[own], "offset": X[own, 1]}
+
+    def share(rank):
+        *parts, more = make(y[:, 1] * (1 + np.arange(600) % 2) == rank)
+        return *parts, more | {"sharded": True}
+
+    model, *rows, more = make(slice(None))
+    assert {each.fingerprint_ for each in group(3, share)} == {
+        model.fit(*rows, **more).fingerprint_
+    }
+
+
 def worst_miss(y, prediction, weight):
     return (y - prediction).abs().max()
 
