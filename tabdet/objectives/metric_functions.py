@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import warnings
 from collections.abc import Callable
+from inspect import Signature
 from numbers import Real
 from typing import Any
 
@@ -39,20 +40,21 @@ def takes_tensors(function: Any) -> bool:
     except TypeError:
         return False
     # scikit-learn's form is (y_true, y_pred, alpha=0.9).
-    return next(iter(signature.parameters)) != "y_true" or not _option_for_weights(function)
+    return next(iter(signature.parameters)) != "y_true" or not _option_for_weights(signature)
 
 
-def _option_for_weights(function: Any) -> str | None:
-    """The name of its third argument, if that looks like an option and not like weights."""
-    signature = signature_of(function)
-    for third in list(signature.parameters.values())[2:3] if signature else ():
-        if isinstance(third.default, Real | str) and not re.match("_|s?w|.*weight", third.name):
-            return third.name
-    return None
+def _option_for_weights(signature: Signature | None) -> str | None:
+    """The name of the third argument, if that looks like an option and not like weights."""
+    if signature is None or len(signature.parameters) < 3:
+        return None
+    third = list(signature.parameters.values())[2]
+    is_option = isinstance(third.default, Real | str) and not re.match("_|s?w|.*weight", third.name)
+    return third.name if is_option else None
 
 
 def from_tensors(function: Any, target: Target) -> Metric:
-    if option := _option_for_weights(function):  # Release 0.1 passed them, so it still gets them.
+    # Release 0.1 passed the weights, so the function still gets them.
+    if option := _option_for_weights(signature_of(function)):
         warnings.warn(
             f"The metric {name_of(function)!r} gets the rows' weights as its third argument, "
             f"{option!r}. If that is an option, put a * before it; else name it weight.",

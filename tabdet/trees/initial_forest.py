@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from tabdet.derived.statistics import distinct_trains
-from tabdet.learning import column_settings
+from tabdet.learning import column_settings, outcome_checks
 from tabdet.objectives.problem import Problem
 from tabdet.settings import seed_of
 from tabdet.table import quantiles
@@ -49,7 +49,8 @@ def initial_forest(
     of_text = range(first, first + n_of_text)
     time, of_events = problem.data.time, None
     if time is not None and problem.target is not None and problem.target.task == SURVIVAL:
-        of_events = quantiles.sorted_sample(table, table.values[:, time], table.target[:, 1] > 0)
+        events = outcome_checks.telling_rows(table, SURVIVAL)
+        of_events = quantiles.sorted_sample(table, table.values[:, time], events)
     forest.binner.learn(sample, int(settings.max_bins), time, of_text, of_events)
     forest.start = problem.start.clone()
     forest.center, forest.unit = (part.clone() for part in problem.scale)
