@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 # Tests and benchmarks start many interpreters, and each would compile torch's source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo quick test gpu web lint benchmark
+.PHONY: demo quick test gpu web lint docs benchmark
 
 demo: $(VENV)/installed
 	$(BIN)/python examples/demo.py
@@ -29,11 +29,14 @@ lint: $(VENV)/installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
+docs: $(VENV)/installed
+	$(BIN)/sphinx-build --quiet --fail-on-warning --fresh-env -c docs -d build/doctrees . build/site
+
 benchmark: $(VENV)/installed
 	$(BIN)/python -m pip install --quiet --editable ".[benchmarks]"
 	$(BIN)/python benchmarks/speed.py
 
 $(VENV)/installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --quiet --no-compile torch==2.13.0 --editable ".[dev]"
+	$(BIN)/python -m pip install --quiet --no-compile torch==2.13.0 --editable ".[dev,docs]"
 	touch $@

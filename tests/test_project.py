@@ -12,7 +12,7 @@ from tests.processes import ROOT, run_python
 
 PAGES = [
     page
-    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
     if "```python" in page.read_text("utf-8")
 ]
 LAYERS = [
@@ -43,7 +43,7 @@ MODULES = {
 }
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.relative_to(ROOT).as_posix())
 @pytest.mark.slow
 def test_code_in_the_manual_runs(page, tmp_path, monkeypatch, one_thread):
     monkeypatch.chdir(tmp_path)
