@@ -8,12 +8,13 @@ import zipfile
 
 import pytest
 
+from tests.manual import blocks_of, run_page
 from tests.processes import ROOT, run_python
 
 PAGES = [
     page
     for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
-    if "```python" in page.read_text("utf-8")
+    if blocks_of(page, "python") and page.stem != "tutorial"  # That has a test of its own.
 ]
 LAYERS = [
     ["__main__"],
@@ -47,10 +48,7 @@ MODULES = {
 @pytest.mark.slow
 def test_code_in_the_manual_runs(page, tmp_path, monkeypatch, one_thread):
     monkeypatch.chdir(tmp_path)
-    names = {}
-    for block in re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL):
-        exec(compile(block, page.name, "exec"), names)
-    assert "tabdet" in names
+    assert "tabdet" in run_page(page)
 
 
 def imports_of(source):
