@@ -16,7 +16,7 @@ import pytest
 from IPython.core.inputtransformer2 import TransformerManager
 
 import tabdet
-from tabdet.cli.main import main
+from tabdet.cli.main import COMMANDS, main
 from tests.processes import ROOT, run_python
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("one_thread")]
@@ -42,6 +42,12 @@ def last_numbers(output):
 def test_every_example_is_run():
     tests = "".join(path.read_text("utf-8") for path in ROOT.glob("tests/**/test_*.py"))
     assert all(f'"{path.name}"' in tests for path in ROOT.glob("examples/*.py"))
+
+
+def test_every_example_is_listed():
+    links = re.findall(r"\(\.\./(examples/.*?)\)", (ROOT / "docs/examples.md").read_text("utf-8"))
+    files = [*ROOT.glob("examples/*.py"), *ROOT.glob("examples/configs/*")]
+    assert {ROOT / link for link in links} == set(files)
 
 
 def test_demo(example):
@@ -110,12 +116,23 @@ def test_commands_in_the_manual(example, tmp_path):
     example("make_tables.py")
     shutil.copytree(ROOT / "examples/configs", tmp_path / "examples/configs")
     pages = (ROOT / "README.md").read_text("utf-8") + (ROOT / "docs/cli.md").read_text("utf-8")
-    shell = "".join(re.findall(r"```sh\n(.*?)```", pages, re.DOTALL))
+    shell = "".join(re.findall(r"```sh\n(.*?)```", pages, re.DOTALL)).replace("\\\n", "")
     lines = dict.fromkeys(re.findall(r"^tabdet ((?!verify)[^#>\n]*)$", shell, re.MULTILINE))
     assert len(lines) >= 7
     for line in lines:
         is_long = re.search("^pretrain|TabNet|finetune", line)
         assert main(shlex.split(line + " --trainer.max_epochs 2" * bool(is_long))) == 0, line
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_the_manual_has_every_option(command, capsys):
+    with pytest.raises(SystemExit):
+        main([command, "--help"])
+    page = (ROOT / "docs/cli.md").read_text("utf-8")
+    listed, documented = (
+        set(re.findall(r"--[\w.]*\w", text)) for text in (capsys.readouterr().out, page)
+    )
+    assert f"\n## {command}\n" in page and listed <= documented
 
 
 @pytest.fixture
@@ -136,14 +153,18 @@ def install(tmp_path, monkeypatch):
     return run
 
 
-def test_notebooks_install_a_path_or_a_url_and_never_a_name(install, tmp_path, monkeypatch):
-    pip, url = ["pip", "install", "--quiet"], "git+https://example.org/tabdet.git"
-    assert install("tabdet") == [[*pip, (tmp_path / "tabdet").as_uri()]]
-    assert install(url) == [[*pip, url]]
+def test_notebooks_install_a_path_or_a_url_and_never_from_pypi(install, tmp_path, monkeypatch):
+    def from_url(url):
+        """With `NAME @ URL`, pip takes the package from the URL alone."""
+        return [["pip", "install", "--quiet", f"tabdet[onnx,plots] @ {url}"]]
+
+    url = "git+https://example.org/tabdet.git"
+    assert install("tabdet") == from_url((tmp_path / "tabdet").as_uri())
+    assert install(url) == from_url(url)
     (upload := tmp_path / "tabdet (1).zip").touch()
     colab = mock.Mock(**{"files.upload.return_value": {upload.name: b""}})
     monkeypatch.setitem(sys.modules, "google.colab", colab)
-    assert install("") == [[*pip, upload.as_uri()]]
+    assert install("") == from_url(upload.as_uri())
     shutil.rmtree("tabdet")
     with pytest.raises(FileNotFoundError, match="tabdet"):
         install("tabdet")
