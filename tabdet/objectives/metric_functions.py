@@ -19,6 +19,8 @@ from tabdet.table.target import Target
 
 # Of y (rows, columns), predictions (rows, targets or classes), weights, and any `groups` by name.
 OfAllRows = Callable[..., Any]
+# What a third argument is called if it is meant for the weights, or is there to drop them.
+_NAME_OF_WEIGHTS = re.compile(r"_*(|unused|ignored?|(s|sample_?|row_?)?w(|t|gt|eight)s?)", re.I)
 
 
 def name_of(function: Any) -> str:
@@ -39,8 +41,12 @@ def takes_tensors(function: Any) -> bool:
         signature.bind_partial(0, 0, 0, **dict.fromkeys({"groups"} & set(signature.parameters)))
     except TypeError:
         return False
-    # scikit-learn's form is (y_true, y_pred, alpha=0.9).
-    return next(iter(signature.parameters)) != "y_true" or not _option_for_weights(signature)
+    if next(iter(signature.parameters)) != "y_true":
+        return True
+    # scikit-learn's form is (y_true, y_pred, alpha=0.9). A name such as miss_weight could be
+    # either, and gets the weights with a warning.
+    option = _option_for_weights(signature)
+    return option is None or "weight" in option
 
 
 def _option_for_weights(signature: Signature | None) -> str | None:
@@ -48,7 +54,7 @@ def _option_for_weights(signature: Signature | None) -> str | None:
     if signature is None or len(signature.parameters) < 3:
         return None
     third = list(signature.parameters.values())[2]
-    is_option = isinstance(third.default, Real | str) and not re.match("_|s?w|.*weight", third.name)
+    is_option = isinstance(third.default, Real | str) and not _NAME_OF_WEIGHTS.fullmatch(third.name)
     return third.name if is_option else None
 
 

@@ -321,6 +321,28 @@ def test_an_option_in_the_place_of_the_weights_is_reported():
     assert scored(clear, "regression", AMOUNT, GUESS) == unclear(AMOUNT, GUESS)
 
 
+def with_third_argument(first, third):
+    """Its score is 1 if that keeps its default, and 0 if it gets the weights."""
+    return eval(f"lambda {first}, y_pred, {third}=1.0: float(type({third}) is float)")
+
+
+@pytest.mark.filterwarnings("ignore:Cannot tell")
+@pytest.mark.parametrize("name", ["window", "switch", "_alpha"])
+def test_a_name_that_only_starts_like_the_weights_is_an_option(name):
+    with pytest.warns(UserWarning, match=f"weights as its third argument, '{name}'"):
+        assert scored(with_third_argument("y", name), "regression", AMOUNT, GUESS) == 0
+    assert scored(with_third_argument("y_true", name), "regression", AMOUNT, GUESS) == 1
+
+
+@pytest.mark.filterwarnings("error:The metric", "ignore:Cannot tell")
+@pytest.mark.parametrize("first", ["y", "y_true"])
+def test_names_of_the_weights_get_them(first):
+    for name in ("_", "_unused", "w", "_w", "sw", "wts", "weights", "sample_weight"):
+        assert scored(with_third_argument(first, name), "regression", AMOUNT, GUESS) == 0
+    with pytest.warns(UserWarning, match="third argument, 'miss_weight'"):  # It could be either.
+        assert scored(with_third_argument(first, "miss_weight"), "regression", AMOUNT, GUESS) == 0
+
+
 def test_functions_of_the_first_release_are_still_minimised():
     def rate_loss(raw, y):
         return raw.exp() * y - raw
