@@ -12,7 +12,7 @@ from contextlib import contextmanager, suppress
 from datetime import timedelta
 from importlib import import_module
 from itertools import compress
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import torch.distributed as dist
@@ -145,14 +145,20 @@ def checks_at_epoch_end(early_stopping: Any) -> bool | None:
     return early_stopping._check_on_train_epoch_end
 
 
-def scorer_parts(scorer: Any) -> tuple[Any, dict[str, Any], tuple[str, ...], int] | None:
-    """Of what `make_scorer` returns: the function, its keywords, the estimator's methods whose
-    result it may take, and the factor on its score. None for anything else."""
+class ScorerParts(NamedTuple):
+    function: Any
+    options: dict[str, Any]  # its keyword arguments
+    methods: tuple[str, ...]  # of an estimator, whose result it may take
+    factor: int  # on its result
+
+
+def scorer_parts(scorer: Any) -> ScorerParts | None:
+    """Of what `make_scorer` returns. None for anything else."""
     if not hasattr(scorer, "_score_func"):
         return None
     methods = scorer._response_method
     methods = (methods,) if isinstance(methods, str) else tuple(methods)
-    return scorer._score_func, scorer._kwargs, methods, scorer._sign
+    return ScorerParts(scorer._score_func, scorer._kwargs, methods, scorer._sign)
 
 
 class WithoutCudaGenerators:

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from tabdet.exact import rng
 from tabdet.objectives import gaps
-from tabdet.objectives.truth import Metric, Score, Truth
+from tabdet.objectives.truth import HIGHER, LOWER, UNKNOWN, Metric, Score, Truth
 from tabdet.table.table import Table
 from tabdet.table.target import SURVIVAL, Target
 
@@ -19,7 +19,7 @@ _MARGIN = 1e-9  # keeps predictions off the ends of a range, where logarithms fa
 
 
 def find_sign(metric: Metric, target: Target, table: Table, may_fail: bool = False) -> int:
-    """1 or -1 if the wrong predictions that it tells from the right one agree, and else 0."""
+    """UNKNOWN unless the wrong predictions that score differently from the right one all agree."""
     truth = Truth.of(table, _rows(target, table))
     score, y = metric.on(truth), truth.y
     if target.has_classes:
@@ -30,8 +30,8 @@ def find_sign(metric: Metric, target: Target, table: Table, may_fail: bool = Fal
         _tried(score, each) if may_fail else score(each) for each in predictions
     ]
     tie = _TIE * max((abs(each) for each in scores if isfinite(each)), default=0.0)
-    signs = {1 if each > right else -1 for each in wrong if abs(each - right) > tie}
-    return signs.pop() if len(signs) == 1 else 0
+    signs = {LOWER if each > right else HIGHER for each in wrong if abs(each - right) > tie}
+    return signs.pop() if len(signs) == 1 else UNKNOWN
 
 
 def _tried(score: Score, predictions: Tensor) -> float:

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from tabdet.objectives.signatures import groups_of, signature_of
-from tabdet.objectives.truth import Metric, Score, Truth
+from tabdet.objectives.truth import HIGHER, LOWER, UNKNOWN, Metric, Score, Truth
 from tabdet.parallel import workers
 from tabdet.table.target import Target
 
@@ -30,7 +30,7 @@ def name_of(function: Any) -> str:
 
 def stated_sign(function: Any) -> int:
     stated = getattr(function, "higher_is_better", None)
-    return 0 if stated is None else -1 if stated else 1
+    return UNKNOWN if stated is None else HIGHER if stated else LOWER
 
 
 def takes_tensors(function: Any) -> bool:
@@ -83,11 +83,13 @@ def from_tensors(function: Any, target: Target) -> Metric:
             raise
 
     # It may look up more about the rows of an eval_set by their positions, so they keep them.
-    return of_all_rows(name_of(function), call, stated_sign(function), groups_of(function), False)
+    return of_all_rows(
+        name_of(function), call, stated_sign(function), groups_of(function), sorts=False
+    )
 
 
 def of_all_rows(
-    name: str, call: OfAllRows, sign: int, groups: str | None, sorts: bool = True
+    name: str, call: OfAllRows, sign: int, groups: str | None, *, sorts: bool = True
 ) -> Metric:
     """Every worker calls it with the rows of all. If it `sorts` them by key, as it does within
     groups, even its float sums depend neither on the input order nor on the workers."""

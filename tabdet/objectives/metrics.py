@@ -17,13 +17,11 @@ from tabdet.objectives import class_metrics, gaps, ndcg, regression_metrics, skl
 from tabdet.objectives.concordance import concordance
 from tabdet.objectives.metric_direction import find_sign
 from tabdet.objectives.metric_functions import from_tensors
-from tabdet.objectives.truth import Metric, Score, Truth
+from tabdet.objectives.truth import HIGHER, LOWER, UNKNOWN, Metric, Score, Truth
 from tabdet.parallel import workers
 from tabdet.settings import Rule
 from tabdet.table.table import Table
 from tabdet.table.target import CLASSIFICATION, RANKING, REGRESSION, SURVIVAL, Target
-
-_LOWER, _HIGHER = 1, -1  # is better
 
 
 class _Entry(NamedTuple):
@@ -43,29 +41,29 @@ def _plain(score: Callable[..., float], sign: int, *settings: str) -> _Entry:
 
 _METRICS = {
     REGRESSION: {
-        "rmse": _plain(regression_metrics.rmse, _LOWER),
-        "mse": _plain(regression_metrics.mse, _LOWER),
-        "mae": _plain(regression_metrics.mae, _LOWER),
-        "rmsle": _plain(regression_metrics.rmsle, _LOWER),
-        "pinball": _plain(regression_metrics.pinball, _LOWER, "quantile"),
-        "poisson_deviance": _plain(partial(regression_metrics.deviance, power=1), _LOWER),
-        "gamma_deviance": _plain(partial(regression_metrics.deviance, power=2), _LOWER),
-        "tweedie_deviance": _plain(regression_metrics.deviance, _LOWER, "tweedie_power"),
+        "rmse": _plain(regression_metrics.rmse, LOWER),
+        "mse": _plain(regression_metrics.mse, LOWER),
+        "mae": _plain(regression_metrics.mae, LOWER),
+        "rmsle": _plain(regression_metrics.rmsle, LOWER),
+        "pinball": _plain(regression_metrics.pinball, LOWER, "quantile"),
+        "poisson_deviance": _plain(partial(regression_metrics.deviance, power=1), LOWER),
+        "gamma_deviance": _plain(partial(regression_metrics.deviance, power=2), LOWER),
+        "tweedie_deviance": _plain(regression_metrics.deviance, LOWER, "tweedie_power"),
     },
     CLASSIFICATION: {
-        "log_loss": _plain(class_metrics.log_loss, _LOWER),
-        "brier": _plain(class_metrics.brier, _LOWER),
-        "accuracy": _plain(class_metrics.accuracy, _HIGHER),
-        "balanced_accuracy": _plain(class_metrics.balanced_accuracy, _HIGHER),
-        "f1": _plain(class_metrics.f1, _HIGHER),
-        "auc": _plain(class_metrics.auc, _HIGHER),
-        "average_precision": _plain(class_metrics.average_precision, _HIGHER),
+        "log_loss": _plain(class_metrics.log_loss, LOWER),
+        "brier": _plain(class_metrics.brier, LOWER),
+        "accuracy": _plain(class_metrics.accuracy, HIGHER),
+        "balanced_accuracy": _plain(class_metrics.balanced_accuracy, HIGHER),
+        "f1": _plain(class_metrics.f1, HIGHER),
+        "auc": _plain(class_metrics.auc, HIGHER),
+        "average_precision": _plain(class_metrics.average_precision, HIGHER),
     },
-    RANKING: {"ndcg": _Entry(ndcg.Ndcg.of, _HIGHER, ("ndcg_depth",))},
-    SURVIVAL: {"concordance": _plain(concordance, _HIGHER)},
+    RANKING: {"ndcg": _Entry(ndcg.Ndcg.of, HIGHER, ("ndcg_depth",))},
+    SURVIVAL: {"concordance": _plain(concordance, HIGHER)},
 }
 _NAMES = [name for own in _METRICS.values() for name in own]
-# scikit-learn's names for these, which so keep the promise. Its scorers are better when higher.
+# scikit-learn's names for the same metrics, which then get exact sums too. "neg_" negates one.
 _ALIASES = {
     "neg_root_mean_squared_error": "rmse",
     "neg_mean_squared_error": "mse",
@@ -115,26 +113,26 @@ def _has_two_classes(target: Target) -> bool:
 
 def _deciding(choice: Any, target: Target, settings: Any, table: Table) -> Metric:
     metric = _metric(choice, "stopping_metric", target, settings)
-    if not metric.sign:
+    if metric.sign == UNKNOWN:
         is_of_tensors = sklearn_metrics.read(choice, "stopping_metric") is None
         sign = find_sign(metric, target, table, may_fail=is_of_tensors)
         # Under a loss of the user's own, y need not be the right prediction.
-        is_unsure = target.is_regression and callable(settings.loss) and sign == _HIGHER
-        metric = metric._replace(sign=0 if is_unsure and is_of_tensors else sign)
-    elif sklearn_metrics.is_home_made(choice) and find_sign(metric, target, table) == _LOWER:
+        is_unsure = target.is_regression and callable(settings.loss) and sign == HIGHER
+        metric = metric._replace(sign=UNKNOWN if is_unsure and is_of_tensors else sign)
+    elif sklearn_metrics.is_home_made(choice) and find_sign(metric, target, table) == LOWER:
         warnings.warn(
             f"The scorer {metric.name!r} in stopping_metric gives wrong predictions a higher score "
             "than right ones, so the fit will stop at its worst. Check its greater_is_better.",
             stacklevel=1,
         )
-    if not metric.sign:
+    if metric.sign == UNKNOWN:
         warnings.warn(
             f"Cannot tell whether stopping_metric {metric.name!r} is better when higher or lower, "
             "so lower is taken to be better. Give the function the attribute "
             "higher_is_better = True or False.",
             stacklevel=1,
         )
-        return metric._replace(sign=_LOWER)
+        return metric._replace(sign=LOWER)
     return metric
 
 

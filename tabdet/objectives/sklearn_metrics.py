@@ -12,11 +12,10 @@ from torch import Tensor
 
 from tabdet.exact.elementary import log
 from tabdet.exact.primitives import maximum
-from tabdet.internals import scorer_parts
-from tabdet.objectives import metric_functions
-from tabdet.objectives.metric_functions import name_of, stated_sign
-from tabdet.objectives.signatures import signature_of
-from tabdet.objectives.truth import Metric
+from tabdet.internals import ScorerParts, scorer_parts
+from tabdet.objectives.metric_functions import name_of, of_all_rows, stated_sign, takes_tensors
+from tabdet.objectives.signatures import groups_of, signature_of
+from tabdet.objectives.truth import HIGHER, Metric
 from tabdet.table.target import RANKING, Target
 
 LABELS, PROBABILITIES, DECISIONS = "predict", "predict_proba", "decision_function"
@@ -80,10 +79,10 @@ def is_home_made(choice: Any) -> bool:
 def read(choice: Any, argument: str) -> Scorer | None:
     """None for a function of tensors."""
     if parts := names()[choice] if isinstance(choice, str) else scorer_parts(choice):
-        function, options = _unwrapped(parts[0], parts[1])
+        function, options = _unwrapped(parts.function, parts.options)
         name = choice if isinstance(choice, str) else _stock_name(parts)
-        name = name or "neg_" * (parts[3] < 0) + name_of(function)
-        return Scorer(name, function, options, parts[2], parts[3], -1)
+        name = name or "neg_" * (parts.factor < 0) + name_of(function)
+        return Scorer(name, function, options, parts.methods, parts.factor, HIGHER)
     function, options = _unwrapped(choice, {})
     first, second, *_ = *_parameters(function), None, None
     if first == "estimator":
@@ -92,7 +91,7 @@ def read(choice: Any, argument: str) -> Scorer | None:
             "predictions. Use a function of those, or what make_scorer returns."
         )
     is_stock = str(getattr(function, "__module__", "")).startswith("sklearn.")
-    if not is_stock and metric_functions.takes_tensors(choice):
+    if not is_stock and takes_tensors(choice):
         return None
     taken = PROBABILITIES if function in _OF_PROBABILITIES else _INPUTS.get(second or "")
     name, sign = getattr(choice, "__name__", None) and name_of(choice), stated_sign(choice)
@@ -103,7 +102,7 @@ def as_metric(scorer: Scorer, argument: str, target: Target) -> Metric:
     """A target with `tasks` is passed as a matrix of 0 and 1."""
     arguments, taken = scorer.arguments, _input_for(scorer, argument, target)
     options = _options(scorer, target, taken)
-    groups = None if "groups" in options else metric_functions.groups_of(scorer.function)
+    groups = None if "groups" in options else groups_of(scorer.function)
     by_query = target.task == RANKING and scorer.function in _OF_LISTS
     function = partial(scorer.function, **options)
     function = partial(_over_queries, function) if by_query else function
@@ -122,18 +121,15 @@ def as_metric(scorer: Scorer, argument: str, target: Target) -> Metric:
             ) from error
         return -result if scorer.factor < 0 else result
 
-    return metric_functions.of_all_rows(
-        scorer.name, call, scorer.sign, "needed" if by_query else groups
-    )
+    return of_all_rows(scorer.name, call, scorer.sign, "needed" if by_query else groups)
 
 
-def _stock_name(parts: Any) -> str | None:
-    function, options, *rest = parts
-    plain = function, repr(sorted(options.items())), rest  # An option may be an array.
-    for name, (own, own_options, *own_rest) in names().items():
-        if (own, repr(sorted(own_options.items())), own_rest) == plain:
-            return name
-    return None
+def _stock_name(parts: ScorerParts) -> str | None:
+    def comparable(own: ScorerParts) -> tuple[Any, ...]:  # An option may be an array.
+        return own.function, repr(sorted(own.options.items())), own.methods, own.factor
+
+    wanted = comparable(parts)
+    return next((name for name, own in names().items() if comparable(own) == wanted), None)
 
 
 def _parameters(function: Any) -> dict[str, inspect.Parameter]:
@@ -155,8 +151,9 @@ def _input_for(scorer: Scorer, argument: str, target: Target) -> str:
             f"{scorer.name!r} in {argument} does not say whether it takes labels or probabilities. "
             "Name its second argument y_pred or y_proba, or wrap it in scikit-learn's make_scorer."
         )
-    # Predictions are probabilities, so those serve a function that takes decisions too.
-    return LABELS if scorer.inputs[0] == LABELS else max(scorer.inputs, key=PROBABILITIES.__eq__)
+    # Predictions are probabilities, so a function that takes those or decisions gets them.
+    preferred = scorer.inputs[0]
+    return PROBABILITIES if preferred != LABELS and PROBABILITIES in scorer.inputs else preferred
 
 
 def _options(scorer: Scorer, target: Target, taken: str) -> dict[str, Any]:

@@ -11,12 +11,13 @@ from torch import Tensor
 from tabdet.table.table import Table
 
 Score = Callable[[Tensor], float]  # of predictions (targets or classes, rows)
+LOWER, HIGHER, UNKNOWN = 1, -1, 0  # which scores are better: a `Metric.sign`
 
 
 class Metric(NamedTuple):
     name: str
     on: Callable[[Truth], Score]  # It does what needs no predictions, once for all rounds.
-    sign: int  # 1 if lower is better, -1 if higher is, and 0 if that is not known
+    sign: int  # LOWER, HIGHER or UNKNOWN. A score times its sign is to be minimised.
     takes_groups: bool = False
 
 
