@@ -18,7 +18,7 @@ from tabdet.exact import sums
 from tabdet.exact.compiler import kernel, routine, use_kernels
 from tabdet.objectives.problem import Data
 from tabdet.parallel import threads, workers
-from tabdet.table import quantiles
+from tabdet.table import quantiles, runs
 from tabdet.table.matrix import Values
 
 _MISSING = -torch.inf  # No cell of a table holds it, and unlike NaN it equals itself.
@@ -169,14 +169,8 @@ class Relative(Derivation):
 
 def distinct(values: Tensor, reach: int = 0) -> Tensor:
     """Ascending, over all workers, and with the whole numbers within `reach` of each."""
-    found = np.concatenate(workers.gather(_unique(values.numpy())))
-    return torch.from_numpy(_unique((found[:, None] + np.arange(-reach, reach + 1)).ravel()))
-
-
-def _unique(values: np.ndarray) -> np.ndarray:
-    """For integers, NumPy's own goes through a hash table, which is many times slower."""
-    ordered = np.sort(values)
-    return ordered[np.append(True, ordered[1:] != ordered[:-1])[: len(ordered)]]
+    found = np.concatenate(workers.gather(runs.distinct(values.numpy())))
+    return torch.from_numpy(runs.distinct((found[:, None] + np.arange(-reach, reach + 1)).ravel()))
 
 
 def _find(ascending: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:

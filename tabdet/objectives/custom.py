@@ -20,6 +20,7 @@ from tabdet.objectives.classification import BinaryLogLoss
 from tabdet.objectives.regression import typical_residual
 from tabdet.parallel import workers
 from tabdet.parallel.row_sums import mean_over_rows, total_over_rows
+from tabdet.table import runs
 
 
 @dataclass(frozen=True, eq=False)
@@ -174,9 +175,7 @@ class CustomLoss(Objective):
         """The weighted losses, then the weighted derivatives if the function supplies them."""
         y, weight, extras = y.T[order], weight[order], {}
         if self.groups is not None:
-            groups = self.groups.to(order.device)[order]
-            starts = torch.cat([groups[:1] * 0, (groups[1:] != groups[:-1]).long()])
-            extras["groups"] = starts.cumsum(0)
+            extras["groups"] = runs.numbers(self.groups.to(order.device)[order])
         y = y[:, 0].long() if self.classifies else y[:, 0] if self.is_flat else y
         result = self.function(scores[:, 0] if self.is_flat else scores, y, **extras)
         parts = list(result) if isinstance(result, tuple) else [result]

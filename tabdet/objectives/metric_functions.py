@@ -15,6 +15,7 @@ from torch import Tensor
 from tabdet.objectives.signatures import groups_of, signature_of
 from tabdet.objectives.truth import HIGHER, LOWER, UNKNOWN, Metric, Score, Truth
 from tabdet.parallel import workers
+from tabdet.table import runs
 from tabdet.table.target import Target
 
 # Of y (rows, columns), predictions (rows, targets or classes), weights, and any `groups` by name.
@@ -102,7 +103,7 @@ def of_all_rows(
         if groups and truth.groups is not None:
             hashes, by_group = workers.concatenate(truth.groups)[order].sort(stable=True)
             order = order[by_group]
-            extras["groups"] = (hashes != torch.cat([hashes[:1], hashes[:-1]])).cumsum(0)
+            extras["groups"] = runs.numbers(hashes)
         elif groups == "needed":
             raise ValueError(
                 f"The metric {name!r} takes groups, so it needs groups= for the training rows. "

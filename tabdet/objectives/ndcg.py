@@ -13,10 +13,11 @@ from tabdet.exact.elementary import exp, log, power_of_two, to_integer
 from tabdet.exact.primitives import Values, to_float
 from tabdet.exact.scatters import add_at
 from tabdet.objectives.base import Arrays
-from tabdet.objectives.queries import Queries, select_top, starts_runs
+from tabdet.objectives.queries import Queries, select_top
 from tabdet.objectives.truth import Truth
 from tabdet.parallel import threads
 from tabdet.parallel.row_sums import scalar_total_over_rows
+from tabdet.table import runs
 
 DEFAULT_DEPTH = 10
 LN_2 = 0.6931471805599453
@@ -89,7 +90,7 @@ class Ndcg:
         queries, depth = self._queries, len(self._discounts)
         order, places = queries.ranked(scores), queries.places()
         ordered = scores[order]
-        ties = (starts_runs(ordered) | (places == 0)).cumsum(0) - 1
+        ties = (runs.starts_in_tensor(ordered) | (places == 0)).cumsum(0) - 1
         totals, counts = (
             add_at(torch.zeros_like(ties), ties, terms)[ties]
             for terms in (self._gains[order], torch.ones_like(ties))

@@ -10,6 +10,7 @@ from tabdet.exact import rng
 from tabdet.exact.compiler import routine
 from tabdet.exact.scatters import add_at, put_at
 from tabdet.parallel import workers
+from tabdet.table import runs
 
 
 class Queries:
@@ -26,7 +27,7 @@ class Queries:
         if keys is not None:
             order = self.routes.to_owners(keys).argsort(stable=True)
         self.order = order[groups[order].argsort(stable=True)]  # among the rows that arrive
-        is_first = starts_runs(groups[self.order])
+        is_first = runs.starts_in_tensor(groups[self.order])
         self.query = is_first.cumsum(0) - 1
         self.starts = torch.cat([is_first.nonzero()[:, 0], order.new_full((1,), len(order))])
         self.sizes = self.starts.diff()
@@ -67,11 +68,6 @@ class Queries:
     def _by_row(self, by_query: Tensor) -> Tensor:
         x = by_query[self.query]
         return self.routes.from_owners(put_at(torch.empty_like(x), self.order, x))
-
-
-def starts_runs(x: Tensor) -> Tensor:
-    """Where x differs from the entry before."""
-    return torch.cat([x[:1] == x[:1], x[1:] != x[:-1]])
 
 
 @routine

@@ -18,6 +18,7 @@ from torch import Tensor
 
 from tabdet.exact import rng
 from tabdet.parallel import workers
+from tabdet.table import runs
 from tabdet.table.keys import Content, Parts, row_hashes
 
 HARMLESS_SHARE = 0.02  # of validation rows that have a copy in training
@@ -198,9 +199,8 @@ def _describe_kinds(rows: Tensor) -> Tensor:
     """From each row's cell, target, hash and key to the columns of `_Kinds`."""
     order = np.lexsort(rows.numpy().T[::-1])
     cells, targets, hashes, _ = rows.numpy()[order].T
-    opens_cell, opens_kind = np.ones((2, len(order)), bool)
-    opens_cell[1:] = cells[1:] != cells[:-1]
-    opens_kind[1:] = opens_cell[1:] | (targets[1:] != targets[:-1])
+    opens_cell = runs.starts(cells)
+    opens_kind = opens_cell | runs.starts(targets)
     kind, cell = opens_kind.cumsum() - 1, opens_cell.cumsum() - 1
     first = np.flatnonzero(opens_kind)[kind]
     counts = np.bincount(kind)[kind], np.bincount(cell[opens_kind])[cell]

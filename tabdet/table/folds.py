@@ -12,7 +12,7 @@ from torch import Tensor
 
 from tabdet.exact import rng
 from tabdet.parallel import workers
-from tabdet.table import quantiles
+from tabdet.table import quantiles, runs
 from tabdet.table.columns import take_rows
 from tabdet.table.matrix import dense
 from tabdet.table.sparse_matrix import SparseMatrix, gathered
@@ -137,7 +137,7 @@ def _in_slices(firsts: np.ndarray, share: float, least: int, rows: Tensor) -> Te
     places = {
         k: np.flatnonzero(rows.numpy()[:, 1] == k) if by_class else slice(None) for k in strata
     }
-    ordered = {k: _distinct(units[own]) for k, own in places.items()}
+    ordered = {k: runs.distinct(units[own]) for k, own in places.items()}
     by_worker = workers.gather({k: len(own) for k, own in ordered.items()})
     result = np.zeros((len(firsts), len(units)), np.uint8)
     for k, place in places.items():
@@ -151,13 +151,6 @@ def _in_slices(firsts: np.ndarray, share: float, least: int, rows: Tensor) -> Te
                 if low < high:
                     valid[place] |= (distinct[low] <= own) & (own <= distinct[high - 1])
     return torch.from_numpy(result).T
-
-
-def _distinct(units: np.ndarray) -> np.ndarray:
-    """`np.unique` hashes integers, which takes many times as long."""
-    ordered, is_new = np.sort(units), np.ones(len(units), bool)
-    is_new[1:] = ordered[1:] != ordered[:-1]
-    return ordered[is_new]
 
 
 def _mask(positions: np.ndarray, n_rows: int) -> Tensor:

@@ -16,6 +16,7 @@ from torch import Tensor
 from tabdet.exact.compiler import kernel
 from tabdet.memory import require_memory
 from tabdet.parallel import workers
+from tabdet.table import runs
 from tabdet.table.matrix import Matrix, Rows, Values
 
 # A smaller or fuller table is quicker to work on in its dense form.
@@ -105,8 +106,7 @@ class SparseColumns(Sequence[np.ndarray]):
         ordered[starts[1:] - 1] = 0.0
         for start, stop in pairwise(starts.tolist()):
             ordered[start:stop].sort()
-        is_new = np.ones(len(ordered), bool)
-        is_new[1:] = ordered[1:] != ordered[:-1]
+        is_new = runs.starts(ordered)
         is_new[starts[:-1]] = True
         firsts = np.flatnonzero(is_new).astype(starts.dtype)
         values, counts = ordered[firsts], np.diff(firsts, append=starts[-1])
