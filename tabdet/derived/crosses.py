@@ -92,8 +92,7 @@ class Cross(Derivation):
         self.levels = nn.utils.rnn.pad_sequence(levels, True, torch.inf)
         cells = distinct(by_row := self._cells_of(by_factor), reach)
         at, seen, kept = _find(cells, by_row)[0], [], []
-        for member, trains in enumerate(statistics.distinct_trains(data)):
-            bucket = torch.where(trains, statistics.buckets(data, member), -1)
+        for member, bucket in enumerate(statistics.training_buckets(data)):
             whole, held_out, weight = statistics.of_levels(
                 at, len(cells), terms[member], bucket, reach=reach
             )

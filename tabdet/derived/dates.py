@@ -30,7 +30,6 @@ _CYCLIC = HOUR, WEEKDAY, DAY_OF_YEAR
 _FARTHEST = 2.0**53
 _MOST_DATES_TO_SUBTRACT = 4
 _ROWS_PER_THREAD = 2**13
-_cos_pi = formula(cos_pi)
 
 
 class Calendar(Derivation):
@@ -120,7 +119,7 @@ def _calendar_kernel(
             out[row, at] = found[part]
             if form != PLAIN:
                 turns = found[part] * (1 / _PERIODS[part]) - 0.25 * (form == SINE)
-                out[row, at] = _cos_pi(min(abs(turns), 1.0 - turns) * 2.0)
+                out[row, at] = cos_pi(min(abs(turns), 1.0 - turns) * 2.0)
 
 
 def calendar(column: int, seconds: np.ndarray, n_cycles: float, is_cyclic: bool) -> Calendar:

@@ -7,7 +7,7 @@ the statistic of the other buckets. Its validation rows get that of all buckets,
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -62,6 +62,12 @@ def distinct_trains(data: Data) -> list[Tensor]:
     """Each fold's training rows, or just those of the first if all folds share them."""
     trains = [fold.train for fold in data.folds]
     return trains[:1] if all(own is trains[0] for own in trains) else trains
+
+
+def training_buckets(data: Data) -> Iterator[Tensor]:
+    """For each of `distinct_trains`, its `buckets`, with -1 for the rows that do not train."""
+    for member, trains in enumerate(distinct_trains(data)):
+        yield torch.where(trains, buckets(data, member), -1)
 
 
 def of_final_members(by_fold: list[Tensor], data: Data) -> list[Tensor]:

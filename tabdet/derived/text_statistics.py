@@ -59,8 +59,7 @@ class TextStatistics(TextDerivation):
         bags, outputs = self._bags_of(tokens), range(self.values.shape[1])
         vocabulary = vocabulary_of(bags, tokens.text_of_row)
         places, seen, kept = bag_kernels.places_of(vocabulary), [], []
-        for member, trains in enumerate(statistics.distinct_trains(data)):
-            bucket = torch.where(trains, statistics.buckets(data, member), -1).numpy()
+        for bucket in map(Tensor.numpy, statistics.training_buckets(data)):
             groups = bucket % (N_BUCKETS + 1)  # -1 becomes the last: the values of all buckets
             columns, whole = [], []
             for output in outputs:

@@ -91,6 +91,7 @@ def sqrt(x: Values) -> Values:
     return root + (x - root * root) * (y * 0.5)
 
 
+@formula
 def cos_pi(u: Values) -> Values:
     """cos(pi * u) for u in [0, 1], within 2**-51."""
     x = (0.5 - u) * 3.141592653589793

@@ -59,7 +59,9 @@ def resolve(settings: Any, target: Target, table: Table) -> Any:
     if not target.is_regression:
         return settings
     if settings.loss == "huber" and settings.huber_delta == "auto":
-        deviations = quantiles.median_and_deviation(table, _without_offset(table), 0)[1].tolist()
+        deviations = quantiles.median_and_deviation(table, table.target_without_offset(), 0)[
+            1
+        ].tolist()
         delta = fsum(deviations) / len(deviations) or 1.0
     return with_auto(settings, huber_delta=delta)
 
@@ -132,12 +134,8 @@ def _default(target: Target) -> str:
     return _DEFAULTS.get(target.task, "log_loss")
 
 
-def _without_offset(table: Table) -> Tensor:
-    return table.target if table.offset is None else table.target - table.offset
-
-
 def _standard_scale(table: Table, kept: Scale | None, is_robust: bool) -> Scale:
-    y = _without_offset(table)
+    y = table.target_without_offset()
     center, unit = kept or gaps.by_target(Scale.of, y, table.weight)
     if is_robust and kept is None:  # Outliers must not set a robust loss's scale.
         median, deviation = quantiles.median_and_deviation(table, y, 0)

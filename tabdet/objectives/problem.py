@@ -146,8 +146,8 @@ class Problem:
 
     def reach(self) -> float:
         """How far from the start a scaled raw score may need to go."""
-        table, far = self.data.table, 0.0
+        far = 0.0
         if self.link == "identity" and self.target and self.target.is_regression:
-            y = table.target if table.offset is None else table.target - table.offset
+            y = self.data.table.target_without_offset()
             far = (self.scale.standardise(gaps.ends(y)) - self.start).abs().amax().item()
         return clamp(far, _LEAST_REACH, _MOST_REACH)

@@ -57,12 +57,10 @@ def shown_rows(schema: Schema, X: Any) -> tuple[np.ndarray, np.ndarray]:
 
 def _categories(column: Column, known: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
     """Unseen values follow the levels. A missing one is -1, as shap cannot put a tick at NaN."""
-    texts, codes = column.factorize()
+    texts, index = column.factorize_rows()
     places = levels.find(texts, levels.places_of(known))
     unseen = sorted(np.flatnonzero(np.isnan(places)).tolist(), key=texts.__getitem__)
     places[unseen] = len(known) + np.arange(len(unseen))
-    index = np.full(len(column.present), len(texts))
-    index[column.present] = codes
     printed = cells.object_array([*map(_printable, texts), "missing"])
     return np.append(places, -1)[index], printed[index]
 

@@ -72,6 +72,13 @@ class Column:
         index = {text: code for code, text in enumerate(dict.fromkeys(texts))}
         return list(index), np.fromiter(map(index.__getitem__, texts), np.intp, len(texts))
 
+    def factorize_rows(self) -> tuple[list[str], np.ndarray]:
+        """As `factorize`, with an index for every row: that of a missing one follows the texts."""
+        texts, codes = self.factorize()
+        index = np.full(len(self.present), len(texts))
+        index[self.present] = codes
+        return texts, index
+
     def spread(self, per_value: np.ndarray) -> np.ndarray:
         """Expand an array aligned with `values` to all rows, with NaN where missing."""
         if not self.n_missing:

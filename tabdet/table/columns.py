@@ -97,6 +97,10 @@ class Columns:
             values, present = values[keep[present]], present[keep]
         return replace(checked_column(self.label(position), values, present, declared), order=order)
 
+    def read_all(self, keep: np.ndarray | None = None) -> list[Column]:
+        n_columns = 1 if len(self.shape) == 1 else self.shape[1]
+        return [self.read(position, keep) for position in range(n_columns)]
+
     def rows(self, positions: Sequence[int]) -> Sequence[Sequence[Any]]:
         """These columns' cells, unchecked. Some may be `python_rows.UNREAD`, and need `read`."""
         data = self._dense()

@@ -83,7 +83,7 @@ def read_offset(offset: Any, n_rows: int, keep: np.ndarray | None = None) -> np.
         raise ValueError(
             f"offset must have a row for each of {n_rows} rows, not shape {table.shape}."
         )
-    columns = [table.read(i, keep) for i in range(table.shape[1] if len(table.shape) == 2 else 1)]
+    columns = table.read_all(keep)
     if any(column.n_missing or column.kinds - {"number"} for column in columns):
         raise ValueError("offset must be numbers, with none missing.")
     return np.column_stack([column.numbers() for column in columns])

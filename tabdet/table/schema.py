@@ -175,10 +175,7 @@ class Schema:
         """One of the schema's columns as it is written, whatever its levels."""
         table = open_table(X)
         column = table.read(self._locate(table, "the model", True)[position], keep)
-        distinct, codes = column.factorize()
-        index = np.full(len(column.present), len(distinct))
-        index[column.present] = codes
-        return Texts(distinct, index)
+        return Texts(*column.factorize_rows())
 
     def inherited_by(self, X: Any, categorical_features: Any) -> Schema:
         """The schema for a further fit on X. One learnt from an array takes a frame's names."""

@@ -17,7 +17,7 @@ from tabdet.exact.compiler import kernel
 from tabdet.memory import require_memory
 from tabdet.parallel import workers
 from tabdet.table import runs
-from tabdet.table.matrix import Matrix, Rows, Values
+from tabdet.table.matrix import Matrix, Rows, Values, dense
 
 # A smaller or fuller table is quicker to work on in its dense form.
 _FEWEST_CELLS, _CELLS_PER_ENTRY = 2**20, 8
@@ -150,7 +150,7 @@ def as_dense(data: Any, argument: str) -> np.ndarray:
 def as_sparse(values: Values) -> SparseMatrix:
     if isinstance(values, SparseMatrix):
         return values
-    return SparseMatrix.of((values.dense() if isinstance(values, Matrix) else values).numpy())
+    return SparseMatrix.of(dense(values).numpy())
 
 
 def gathered(rows: Values) -> Values:

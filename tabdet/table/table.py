@@ -74,6 +74,9 @@ class Table:
         """(rows,), int64: equal for copies, whatever their groups."""
         return self._originals()
 
+    def target_without_offset(self) -> Tensor:
+        return self.target if self.offset is None else self.target - self.offset
+
     def forget_keys(self) -> None:
         """Free the memory of `keys` and `originals`. The next use computes them again."""
         for each in (self._keys, self._originals):

@@ -195,7 +195,7 @@ def _read(
             DataConversionWarning,
             stacklevel=3,
         )
-    columns = [table.read(position, keep) for position in range(1 if flat else shape[1])]
+    columns = table.read_all(keep)
     if task in _OUTCOMES or len(columns) == 1:
         for column in columns:
             _refuse_rows(column.n_missing, f"missing value(s) (NaN or null) in {column.label}")
