@@ -59,7 +59,7 @@ def by_row(
 ) -> np.ndarray:
     """(rows, k, 3): the sum, greatest and least of `values[group, token]` over each row's tokens.
 
-    `values` is (groups, vocabulary + 1, k). The greatest is at least 0, and the least at most.
+    `values` is (groups, vocabulary + 1, k). The greatest is at least 0, and the least at most 0.
     """
     result = np.empty((len(texts), values.shape[2], 3))
     arrays = bags, places, texts, groups, np.ascontiguousarray(values, np.float32), result

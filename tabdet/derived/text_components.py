@@ -20,7 +20,7 @@ from tabdet.parallel import workers
 from tabdet.table.rows import text_hashes
 from tabdet.table.schema import Texts
 
-_FOR_SHORT_TEXTS, _FOR_PROSE = 16, 6  # components. Statistics tell more of prose.
+_FOR_SHORT_TEXTS, _FOR_PROSE = 16, 6  # components. Prose relies on `TextStatistics`.
 _MOST_TOKENS = 4096
 _FEWEST_TEXTS = 5  # with a token
 _MOST_TEXTS, _MOST_CHARACTERS_IN_ALL = 10_000, 500_000  # of the sample

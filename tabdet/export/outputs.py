@@ -39,7 +39,7 @@ def names(fitted: Fitted) -> list[str]:
 def answers(fitted: Fitted, rows: Inputs, coverage: float) -> list[Any]:
     """In the order of `names`, for traced rows or real ones. Several tasks' probabilities are a
     list, unless they are 0/1 labels. A label is its index in `labels`."""
-    # That warning reads the rows' values.
+    # The warning about forecasts is turned off, as it would read the rows' values.
     fitted, target, on = replace(fitted, warned_of={"forecasts"}), fitted.target, Runtime(None, 1)
     if target.has_classes:
         sizes = [task.n_outputs for task in target.each_task]

@@ -83,9 +83,7 @@ def _distinct(hashes: Tensor) -> Tensor:
 
 def _values(step: TextComponents | TextStatistics, slots: Tensor) -> Tensor:
     """(tokens + 1, any), with zeros for tokens outside the vocabulary, and in the last row."""
-    vocabulary, zeros = (
-        step.vocabulary.numpy().astype(np.int64),
-        torch.zeros(1, step.values.shape[1]),
-    )
+    vocabulary = step.vocabulary.numpy().astype(np.int64)
+    zeros = torch.zeros(1, step.values.shape[1])
     places = looked_up(slots, vocabulary, torch.arange(len(vocabulary)), len(vocabulary))
     return torch.cat([torch.cat([step.values, zeros])[places].double(), zeros])

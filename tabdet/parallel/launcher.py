@@ -65,7 +65,7 @@ def running(jobs: Sequence[Job]) -> Iterator[Watch]:
                     raise answer or WorkerError(_death(rank, worker))
         finally:
             deadline.cancel()
-        del jobs
+        del jobs  # They may hold copies of the rows.
         try:
             yield lambda: next((_death(*each) for each in workers.items() if each[1].poll()), None)
         except WorkerError as lost:
@@ -76,7 +76,7 @@ def running(jobs: Sequence[Job]) -> Iterator[Watch]:
     finally:
         for worker in workers.values():
             worker.kill()
-            with suppress(OSError), worker:
+            with suppress(OSError), worker:  # This closes its pipes, and waits for its end.
                 pass
 
 

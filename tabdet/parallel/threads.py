@@ -79,7 +79,9 @@ def torch_on_one() -> Iterator[None]:
         torch.set_num_threads(before)
 
 
-def run_together(task: Callable[[int], Any], size: int, abort: Callable[[], Any] = int) -> None:
+def run_together(
+    task: Callable[[int], Any], size: int, abort: Callable[[], Any] = lambda: None
+) -> None:
     """Call `task(0)` to `task(size - 1)` at the same time, sharing out the thread budget.
 
     If one fails or is interrupted, `abort` tells the others to return.

@@ -92,10 +92,8 @@ class Routes:
             owners = (((hashes >> 40) + 2**23) * group.size >> 24).int()
             self._order, ones = owners.argsort(stable=True), [1] * group.size
             counts = owners.cpu().bincount(minlength=group.size)
-            self._sent, self._received = (
-                counts.tolist(),
-                group.exchange(counts, ones, ones).tolist(),
-            )
+            self._sent = counts.tolist()
+            self._received = group.exchange(counts, ones, ones).tolist()
 
     def to_owners(self, rows: Tensor) -> Tensor:
         """From a row for each of the caller's hashes, to the rows of all hashes that it owns."""

@@ -78,7 +78,7 @@ class Columns:
 
     def read(self, position: int = 0, keep: np.ndarray | None = None) -> Column:
         """One column of the rows in `keep`. Infinity and cells with no meaning are refused."""
-        declared, order = False, ()  # type: bool, tuple[str, ...]
+        declared, order = False, tuple[str, ...]()
         data = self._dense() if self._sparse is None else self._sparse[:, position].numpy()
         if isinstance(data, Frame) and self.names:
             data = data.arrays[self.names[position]]
@@ -124,8 +124,8 @@ class Columns:
             blocks = (np.isinf(data[at : at + step]) for at in range(start, stop, step))
             return next(([int(own.any(0).argmax())] for own in blocks if own.any()), [])
 
-        for position in chain(*threads.over_ranges(first_infinite, len(data), 4 * step)):
-            raise infinity(self.label(position))
+        if found := list(chain(*threads.over_ranges(first_infinite, len(data), 4 * step))):
+            raise infinity(self.label(found[0]))
         return data
 
     def compact(

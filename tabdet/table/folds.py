@@ -46,11 +46,12 @@ def by_keys(
     units in the mask `telling`, of which each member holds out at least one.
     """
     units = table.units
-    strata = table.target[:, 0] if stratify and table.groups is None else telling
+    by_class = stratify and table.groups is None
+    strata, least = (table.target[:, 0], 0) if by_class else (telling, 1)
     shuffled = rng.draw_each(rng.stream(seed, "folds"), units)
     rows = shuffled[:, None] if strata is None else torch.stack([shuffled, strata.long()], 1)
     firsts = np.arange(n_members) * min(share, 1 / n_members)
-    in_slices = partial(_in_slices, firsts, share, int(strata is telling))
+    in_slices = partial(_in_slices, firsts, share, least)
     held_out = workers.among_equal_hashes(shuffled, rows, in_slices)
     folds = [Fold(own == 0, own > 0) for own in held_out.T.contiguous()]
     n_held_out = min(workers.count(int((~fold.train).sum())) for fold in folds)
@@ -131,6 +132,7 @@ def _in_slices(firsts: np.ndarray, share: float, least: int, rows: Tensor) -> Te
     """(rows, members), uint8. `rows` are one worker's range of units, with any classes beside.
 
     A member's slice of a class's distinct units starts at its share `firsts`, and may wrap around.
+    It has at least `least` units, if that leaves one to train on.
     """
     units, by_class = rows.numpy()[:, 0], rows.shape[1] > 1
     strata = np.unique(rows.numpy()[:, 1]).tolist() if by_class else [0]

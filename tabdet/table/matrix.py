@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 ALL = slice(None)
-Rows = slice | np.ndarray  # consecutive rows, indices or a mask
+RowIndex = slice | np.ndarray  # consecutive rows, indices or a mask
 BINS_IN_A_FLOAT = 8  # by their bytes
 _CELLS_PER_CHUNK = 2**22
 _WIDE_ROW = 512
@@ -36,8 +36,8 @@ class Matrix(ABC):
         rows, columns = index if isinstance(index, tuple) else (index, ALL)
         rows = rows.numpy() if isinstance(rows, Tensor) else rows
         if isinstance(columns, slice):
-            own = self if columns.indices(self.shape[1]) == (0, self.shape[1], 1) else None
-            own = self.only(range(self.shape[1])[columns]) if own is None else own
+            every = range(self.shape[1])
+            own = self if every[columns] == every else self.only(every[columns])
             return own if isinstance(rows, slice) and rows == ALL else own._take(rows)
         if np.ndim(columns) == 0:
             return torch.from_numpy(self._column(int(columns), rows))
@@ -62,10 +62,10 @@ class Matrix(ABC):
     def dense(self) -> Tensor: ...
 
     @abstractmethod
-    def _column(self, at: int, rows: Rows) -> np.ndarray: ...
+    def _column(self, at: int, rows: RowIndex) -> np.ndarray: ...
 
     @abstractmethod
-    def _take(self, rows: Rows) -> Values: ...
+    def _take(self, rows: RowIndex) -> Values: ...
 
 
 Values = Tensor | Matrix

@@ -139,7 +139,7 @@ class OffsetColumns:
             if len(entries) != self.n_columns:
                 raise ValueError(f"{setting} needs an entry for each of {self.n_columns} columns.")
             for at in [at for at in self.positions if entries[at]]:
-                self.narrow(setting, at)
+                self.narrow(setting, at)  # This raises, as it is an offset column.
             return [entries[at] for at in self._inputs]
         if value in (*self.positions, *(self.names or ())):
             raise ValueError(f"{setting} names {value!r}, which is the offset_column.")

@@ -74,7 +74,7 @@ class Schema:
                 f"X has {n_columns:,} columns, and at most {MAX_COLUMNS:,} are supported."
             )
         if table.names is not None:
-            find_names(table.names, table.names)
+            _refuse_duplicates(table.names)
         listed = listed_positions(categorical_features, table.names, n_columns)
         declared = set(listed)
         read: Callable[[int], Column] = partial(table.read, keep=keep)
@@ -85,16 +85,14 @@ class Schema:
         else:
             read = cache(read)
             found = [_NUMBERS] * n_columns if matrix is None else _kinds_in_matrix(matrix)
-        for position in np.flatnonzero(np.logical_not(is_ready)).tolist() * (matrix is None):
-            column = read(position)
-            found[position] = column.kinds
-            declared |= {position} if column.declared else set()
+        if matrix is None:
+            for position in np.flatnonzero(np.logical_not(is_ready)).tolist():
+                column = read(position)
+                found[position] = column.kinds
+                if column.declared:
+                    declared.add(position)
 
-        everywhere = workers.gather((table.names, found, declared))
-        if any(names != table.names or len(f) != n_columns for names, f, _ in everywhere):
-            raise ValueError("All workers must hold the same columns of X, in the same order.")
-        declared = declared.union(*(positions for _, _, positions in everywhere))
-        found = [frozenset().union(*(f[j] for _, f, _ in everywhere)) for j in range(n_columns)]
+        found, declared = _over_all_workers(table.names, found, declared)
         kinds = [_merge_kinds(found[j], j in declared) for j in range(n_columns)]
         blank = tuple(j for j in range(n_columns) if not found[j])
         levels: list[tuple[str, ...]] = [()] * n_columns
@@ -182,7 +180,7 @@ class Schema:
         table = open_table(X)
         names = self.names
         if names is None and table.names is not None and table.shape[1] == len(self.kinds):
-            find_names(table.names, table.names)
+            _refuse_duplicates(table.names)
             names = table.names
         declared = listed_positions(categorical_features, table.names, table.shape[1])
         for position, source in enumerate(self._locate(table, "the earlier fit", True)):
@@ -300,6 +298,17 @@ def _n_kept(table: Columns, keep: np.ndarray | None) -> int:
     return table.shape[0] if keep is None else int(np.count_nonzero(keep))
 
 
+def _over_all_workers(
+    names: tuple[str, ...] | None, found: list[frozenset[str]], declared: set[int]
+) -> tuple[list[frozenset[str]], set[int]]:
+    """The kinds of value that any worker has found in each column, and the declared categories."""
+    all_names, all_found, all_declared = zip(*workers.gather((names, found, declared)), strict=True)
+    if any(own != names for own in all_names) or any(len(own) != len(found) for own in all_found):
+        raise ValueError("All workers must hold the same columns of X, in the same order.")
+    by_column = zip(*all_found, strict=True)
+    return [frozenset().union(*own) for own in by_column], declared.union(*all_declared)
+
+
 def _merge_kinds(found: frozenset[str], declared: bool) -> str:
     if not found:
         return "number"
@@ -321,6 +330,10 @@ def _agreed_order(column: Column) -> tuple[str, ...]:
     if len(orders) > 1:
         raise ValueError(f"The workers have different ordered categories in {column.label}.")
     return orders.pop() or ()
+
+
+def _refuse_duplicates(names: Sequence[str]) -> None:
+    find_names(names, names)
 
 
 def find_names(needed: Sequence[str], names: Sequence[str]) -> list[int]:

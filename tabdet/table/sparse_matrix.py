@@ -17,7 +17,7 @@ from tabdet.exact.compiler import kernel
 from tabdet.memory import require_memory
 from tabdet.parallel import workers
 from tabdet.table import runs
-from tabdet.table.matrix import Matrix, Rows, Values, dense
+from tabdet.table.matrix import Matrix, RowIndex, Values, dense
 
 # A smaller or fuller table is quicker to work on in its dense form.
 _FEWEST_CELLS, _CELLS_PER_ENTRY = 2**20, 8
@@ -73,13 +73,13 @@ class SparseMatrix(Matrix):
     def dense(self) -> Tensor:
         return torch.from_numpy(as_dense(self.csr, "X"))
 
-    def _column(self, at: int, rows: Rows) -> np.ndarray:
+    def _column(self, at: int, rows: RowIndex) -> np.ndarray:
         csc, column = self.csc, np.zeros(len(self), self.csr.dtype)
         own = slice(*csc.indptr[at : at + 2])
         column[csc.indices[own]] = csc.data[own]
         return column[rows]
 
-    def _take(self, rows: Rows) -> SparseMatrix:
+    def _take(self, rows: RowIndex) -> SparseMatrix:
         return SparseMatrix(self.csr[rows])
 
 

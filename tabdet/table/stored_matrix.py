@@ -20,7 +20,7 @@ from torch import Tensor
 
 from tabdet import progress
 from tabdet.memory import mapped
-from tabdet.table.matrix import ALL, Matrix, Rows, spans
+from tabdet.table.matrix import ALL, Matrix, RowIndex, spans
 
 _ROWS_PER_READ = 2**20  # Larger arrays would be fresh memory each time, which is slow to fill.
 
@@ -85,7 +85,7 @@ class StoredColumn:
     def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
         return np.asarray(self[ALL], dtype)
 
-    def __getitem__(self, rows: Rows) -> np.ndarray:
+    def __getitem__(self, rows: RowIndex) -> np.ndarray:
         if not isinstance(rows, slice):
             return self._pick(np.flatnonzero(rows) if rows.dtype == bool else rows)
         start, stop, _ = rows.indices(len(self))
@@ -153,10 +153,10 @@ class StoredMatrix(Matrix):
             file.flush()
             return torch.from_numpy(mapped(file, self.dtype).reshape(self.shape))
 
-    def _column(self, at: int, rows: Rows) -> np.ndarray:
+    def _column(self, at: int, rows: RowIndex) -> np.ndarray:
         return self.columns[at][rows].astype(self.dtype, copy=False)
 
-    def _take(self, rows: Rows) -> Tensor:
+    def _take(self, rows: RowIndex) -> Tensor:
         is_a_pass = not isinstance(rows, slice)
         columns = progress.counted(self.columns, "Sampling rows") if is_a_pass else self.columns
         by_column = np.array([column[rows] for column in columns], self.dtype)

@@ -80,7 +80,8 @@ class Table:
     def forget_keys(self) -> None:
         """Free the memory of `keys` and `originals`. The next use computes them again."""
         for each in (self._keys, self._originals):
-            getattr(each, "cache_clear", int)()
+            if hasattr(each, "cache_clear"):
+                each.cache_clear()
 
     def digest(self, among: Tensor | None = None) -> str:
         """A 64-bit hash of the rows that does not depend on their order."""

@@ -111,10 +111,10 @@ _BALANCED = {"class_weight": "balanced", "stopping_metric": "balanced_accuracy"}
 _FORECAST = {"time_column": 3, "offset_column": 1, "loss": "poisson"}
 _FINE_TUNED = {"n_members": 2, "pretrainer": NETWORK}
 _TEXT = {"text_features": [5, 6]}
-_NETWORK = {"model": "TabNet", "n_d": 5, "n_a": 4, "max_epochs": 3, "learning_rate": 0.1}
-_TREES = {"model": "Boost", "n_estimators": 2, "max_leaf_nodes": 4, "learning_rate": 0.2} | UNTRIED
+_BLENDED_NETWORK = {"model": "TabNet", "n_d": 5, "n_a": 4, "max_epochs": 3, "learning_rate": 0.1}
+_BLENDED_TREES = {"model": "Boost", "n_estimators": 2, "max_leaf_nodes": 4, "learning_rate": 0.2}
 _BLEND = {
-    "estimators": [_TREES, _NETWORK],
+    "estimators": [_BLENDED_TREES | UNTRIED, _BLENDED_NETWORK],
     "n_members": 2,
     "validation_fraction": 0.7,
     "verbose": 0,

@@ -68,7 +68,10 @@ def _steps(device: str, scale: float, with_tests: bool) -> Iterator[tuple[str, C
     if with_tests:
         yield "tests", _tests
     for work in WORKS:
-        yield "TabNet" if work.width else "boosting", partial(_race, work.scaled(scale), device)
+        yield (
+            "TabNet" if work.is_network else "boosting",
+            partial(_race, work.scaled(scale), device),
+        )
 
 
 def _outcome(step: Callable[[], str]) -> tuple[bool, str]:
@@ -142,8 +145,8 @@ def _tests() -> str:
 
 def _race(work: Workload, device: str) -> str:
     """One fit each, at equal settings. A peer's trouble is told, but is not tabdet's failure."""
-    ours: Any = workloads.our_network if work.width else workloads.our_forest
-    peers: Any = workloads.peer_networks if work.width else workloads.peer_forests
+    ours: Any = workloads.our_network if work.is_network else workloads.our_forest
+    peers: Any = workloads.peer_networks if work.is_network else workloads.peer_forests
     table = work.generate(work.rows, 2)
 
     def timed(fit: Fit) -> tuple[Any, float]:
@@ -156,7 +159,7 @@ def _race(work: Workload, device: str) -> str:
     (model, seconds), (on_cpu, cpu_seconds) = timed(ours(work, device)), timed(ours(work))
     text = f"{work}: GPU {seconds:.2f} s; {threads.available()} CPU thread(s) {cpu_seconds:.2f} s"
     text += f" ({cpu_seconds / seconds:.2f}x); "
-    name = "pytorch-tabnet" if work.width else "XGBoost"
+    name = "pytorch-tabnet" if work.is_network else "XGBoost"
     torch.cuda.empty_cache()  # XGBoost cannot use what torch has cached.
     try:
         if (fit := peers(work, device).get(name)) is None:

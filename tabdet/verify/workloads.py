@@ -27,12 +27,16 @@ class Workload(NamedTuple):
 
     def __str__(self) -> str:
         task = f", {self.n_classes} classes" if self.n_classes else ""
-        extras = ", weights" * self.weighted + f", width {self.width}" * bool(self.width)
+        extras = ", weights" * self.weighted + f", width {self.width}" * self.is_network
         return f"{self.rows:,} x {self.columns}{task}{extras}"
 
     @property
     def kind(self) -> str:
         return "Classifier" if self.n_classes else "Regressor"
+
+    @property
+    def is_network(self) -> bool:
+        return self.width > 0
 
     def scaled(self, factor: float) -> Workload:
         return self._replace(rows=max(2000, int(self.rows * factor)))
