@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from itertools import compress, count
 from typing import Any, NamedTuple, NoReturn
 
@@ -105,12 +105,11 @@ class TextCodes:
 
 
 def _needs_survey(file: TableFile, at: int, kind: str) -> bool:
-    is_text = not file.kinds or file.kinds[at] == "category"
-    return is_text if kind == "category" else not _is_typed(file, at, kind)
+    return file.holds_text(at) if kind == "category" else not _is_typed(file, at, kind)
 
 
 def _is_typed(file: TableFile, at: int, kind: str) -> bool:
-    kinds = {file.kinds[at] if file.kinds else "text", kind}
+    kinds = {file.stored_kind(at), kind}
     return kinds == {"datetime"} or kinds <= {"number", "flag"}
 
 
@@ -118,7 +117,7 @@ def _select(file: TableFile, reader: Reader) -> str:
     at, kind = reader.position, reader.kind
     if kind == "blank":
         return "'nan'::DOUBLE"
-    if kind != "kept" and file.kinds and file.kinds[at] == "nested":
+    if kind != "kept" and file.stored_kind(at) == "nested":
         raise ValueError(f"{file.names[at]!r} of {file.label} holds lists: see --data.ignore.")
     if kind == "duration" and file.names[at] in file.notes.units:
         return f"coalesce(c{at}::BIGINT, {-(2**63)})"  # NumPy's NaT
@@ -151,7 +150,7 @@ def as_cells(file: TableFile, reader: Reader, found: TextCodes, unseen: Counter[
             _refuse(file, reader)
         return object_array(list(map(times.get, texts)))
     # In Parquet, "NA" is a word, spaces count, and so does an empty string that the model knows.
-    is_stored = file.kinds and file.kinds[reader.position] == "category"
+    is_stored = file.stored_kind(reader.position) == "category"
     is_empty_a_gap = not reader.takes_empty or (reader.levels and "" not in reader.levels)
     gaps, tidy = ({""} if is_empty_a_gap else set(), str) if is_stored else (form.missing, composed)
     cells = {text: tidy(text) for text in texts if text is not None and text not in gaps}
@@ -174,12 +173,13 @@ def twins(keys: dict[str, str]) -> list[str]:
 
 
 def _levels_of(texts: list[str], reader: Reader, form: CellFormat) -> dict[str, str]:
-    """The texts that are levels, hashed ones too: as numbers, in composed form, or best exactly."""
+    """The texts that are levels, hashed ones too: as numbers, in composed form, or exactly."""
     named = {composed(level): level for level in levels.named(reader.levels)}
     # A level such as 007 shows that the column held text, in which 07 is not 7.
     holds_codes = reader.kind != "text" and all(as_number(own) in (None, own) for own in named)
     found, places = dict[str, str](), dict.fromkeys(reader.levels, 0)
-    for guess in [*[form.as_code] * holds_codes, composed, lambda t: named.get(composed(t)), str]:
+    guesses: list[Callable[[str], str | None]] = [composed, lambda t: named.get(composed(t)), str]
+    for guess in [form.as_code, *guesses] if holds_codes else guesses:  # A later match wins.
         tried = {text: own for text in texts if (own := guess(text)) is not None}
         found |= compress(tried.items(), levels.find(list(tried.values()), places) == 0)
     return found

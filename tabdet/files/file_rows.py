@@ -121,7 +121,7 @@ def inputs_for(schema: Schema, path: Any) -> Any:
 
 def _as_in_a_frame(file: TableFile, reader: Reader) -> Reader:
     """Unseen values are left to the schema, and Parquet's text stays exactly as it is."""
-    is_stored_text = file.kinds and file.kinds[reader.position] == "category"
+    is_stored_text = file.stored_kind(reader.position) == "category"
     return reader._replace(levels=() if is_stored_text else reader.levels, is_open=True)
 
 

@@ -3,12 +3,19 @@
 from __future__ import annotations
 
 import re
+from typing import NamedTuple
 
 from tabdet.files.cell_format import DATES, MARKS, NAMED_MONTHS, CellFormat
 from tabdet.files.notices import say
 from tabdet.files.table_file import TableFile
 
 _LIST = re.compile(r"([1-9]\d*)(?:,([1-9]\d*))?")
+
+
+class _Fitting(NamedTuple):
+    forms: list[CellFormat]  # the first of each side that fits a column's cells
+    example: str  # a cell that shows the spelling, if any does
+    in_doubt: bool
 
 
 def settle(file: TableFile, kinds: dict[int, str]) -> None:
@@ -20,14 +27,13 @@ def settle(file: TableFile, kinds: dict[int, str]) -> None:
     found = {
         at: _fitting(file, at, days if kind == "datetime" else numbers, kind)
         for at, kind in kinds.items()
-        if at not in file.formats and (not file.kinds or file.kinds[at] == "category")
+        if at not in file.formats and file.holds_text(at)
     }
-    # Columns that fit one side only speak for the others. Then training does, or else custom.
-    shown = {forms[0].side for forms, _, in_doubt in found.values() if len(forms) + in_doubt == 1}
-    style = (file.record or {}).get("style", {})
-    met = style.get("spellings", [])
-    usual = met * (style.get("delimiter") == file.delimiter)
-    usual += ["."] * (file.delimiter != ";" and not any(each[0] == "," for each in met))
+    # A column in doubt follows those that fit one side only, or else the usual spellings.
+    shown = {
+        own.forms[0].side for own in found.values() if len(own.forms) == 1 and not own.in_doubt
+    }
+    usual = _usual_spellings(file)
     for at, (forms, example, in_doubt) in found.items():
         left = [each for each in forms if each.side in shown or not in_doubt]
         left = left or [f for f in forms if any(own.startswith(f.spelling) for own in usual)]
@@ -46,16 +52,22 @@ def settle(file: TableFile, kinds: dict[int, str]) -> None:
             )
 
 
+def _usual_spellings(file: TableFile) -> list[str]:
+    """Those of training, if it had this delimiter, and a point unless commas are likely."""
+    style = (file.record or {}).get("style", {})
+    trained = style.get("spellings", [])
+    usual = list(trained) if style.get("delimiter") == file.delimiter else []
+    suggests_commas = file.delimiter == ";" or any(each[0] == "," for each in trained)
+    return usual if suggests_commas else [*usual, "."]
+
+
 def _respelt(file: TableFile, at: int) -> str:
     form = file.formats[at]
     numbers = (text for text in file.cells[at] if form.look(text) == "number")
     return next((text for text in numbers if form.value(text) not in (None, text)), "")
 
 
-def _fitting(
-    file: TableFile, at: int, candidates: list[CellFormat], kind: str
-) -> tuple[list[CellFormat], str, bool]:
-    """The first format of each side that fits, an example, and whether it is in doubt."""
+def _fitting(file: TableFile, at: int, candidates: list[CellFormat], kind: str) -> _Fitting:
     form, sides = file.cell_format, dict[str, CellFormat]()
     look = "datetime" if kind == "datetime" else "number"  # Stray words are errors later.
     texts = [text for text in file.cells[at] if not text.lstrip("+-").isdigit()]
@@ -66,14 +78,14 @@ def _fitting(
             sides[form.side] = form
     if not (forms := list(sides.values())):  # The one that fits most leaves the odd cell an error.
         forms = [max(candidates, key=lambda f: sum(bool(f.value(t, kind)) for t in texts[:1000]))]
-        return forms, next((text for text in texts if forms[0].value(text, kind)), ""), False
+        return _Fitting(forms, next((t for t in texts if forms[0].value(t, kind)), ""), False)
     for text in texts * (len(forms) > 1):
         if len({form.value(text, kind) for form in forms}) > 1:
-            return forms, text, True
+            return _Fitting(forms, text, True)
     # 1,2 may list two choices. Between semicolons, only pairs that all rise are suspect.
     pairs = [*map(_LIST.fullmatch, file.cells[at])] if forms[0].spelling == "," else [None]
     rise = (p and (file.delimiter != ";" or int(p[1]) < float(p[2] or "inf")) for p in pairs)
-    return forms, "".join(texts[:1]), file.record is None and all(rise)
+    return _Fitting(forms, "".join(texts[:1]), file.record is None and all(rise))
 
 
 def _is_odd(file: TableFile, at: int) -> bool:

@@ -37,7 +37,8 @@ class TableFile:
     ) -> None:
         self.label, self.sql, self.streams = source.label, source.sql, source.streams
         self.parts, self.notes = source.parts, source.notes
-        self.names, self.kinds = list(source.kinds), list(source.kinds.values())
+        self.names, self._kinds = list(source.kinds), list(source.kinds.values())
+        self.is_parquet = bool(self._kinds)
         self.has_header, self.delimiter, self.record = True, "", record
         self.cell_format, self._expected = CellFormat(options), set(map(folded, expected))
         self.unused: set[int] = set()  # Columns without a name or value, as after a last comma.
@@ -45,7 +46,7 @@ class TableFile:
         self.formats: dict[int, CellFormat] = {}  # of those whose spelling is settled
         # A saved data frame index is no input: it would leak the order of the rows.
         left_out: set[int] = set()
-        if not self.kinds:
+        if not self.is_parquet:
             first = self._load(TextFile(source, options, self._has_names), options.header)
             left_out = {*self.unused, *[0] * (not first[0])} if self.has_header else set()
         left_out |= {at for at, name in enumerate(self.names) if _PANDAS_INDEX.fullmatch(name)}
@@ -53,8 +54,8 @@ class TableFile:
 
     def as_record(self) -> dict[str, Any]:
         """What a model keeps, to read later files alike."""
-        met = sorted({each.spelling for each in self.formats.values()} - {""})
-        style = {"delimiter": self.delimiter, "spellings": met}
+        spellings = sorted({each.spelling for each in self.formats.values()} - {""})
+        style = {"delimiter": self.delimiter, "spellings": spellings}
         return {"columns": self.names, "has_header": self.has_header, "style": style}
 
     def survey(self, positions: Iterable[int]) -> None:
@@ -74,12 +75,20 @@ class TableFile:
         return n_rows
 
     def kind_of(self, at: int) -> str:
-        return self.kinds[at] if self.kinds else self.cell_format.kind_of(self.cells[at])
+        return self.stored_kind(at) or self.cell_format.kind_of(self.cells[at])
+
+    def stored_kind(self, at: int) -> str | None:
+        """The kind of a Parquet column's type. Its text is "category"; a text file's is None."""
+        return self._kinds[at] if self.is_parquet else None
+
+    def holds_text(self, at: int) -> bool:
+        return self.stored_kind(at) in (None, "category")
 
     def format_of(self, at: int) -> CellFormat:
         """The options do not apply to Parquet's typed columns."""
-        is_typed = self.kinds and self.kinds[at] != "category"
-        return CellFormat(DataOptions()) if is_typed else self.formats.get(at, self.cell_format)
+        if self.holds_text(at):
+            return self.formats.get(at, self.cell_format)
+        return CellFormat(DataOptions())
 
     def find(self, name: str, purpose: str) -> int:
         """A column's position. Tries the exact name, then any letter case, then a position."""
@@ -94,7 +103,7 @@ class TableFile:
             return int(name) % n_columns
         close = difflib.get_close_matches(name, self.names, 1, 0.8)
         hint = f"Is it {close[0]!r}?" if close else f"It has {show(self.names, 30)}."
-        hint += " See --data.header true and --data.skip." * (not close and not self.kinds)
+        hint += " See --data.header true and --data.skip." * (not close and not self.is_parquet)
         raise ValueError(f"{self.label} has no column {name!r}, which {purpose} needs. {hint}")
 
     def find_all(self, names: object, purpose: str) -> list[int]:

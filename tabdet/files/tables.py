@@ -61,7 +61,7 @@ class Layout(NamedTuple):
         taken = used + file.find_all(options.ignore, "--data.ignore")
         if not (features := [at for at in file.possible_inputs if at not in taken]):
             raise ValueError(f"{file.label} has no column to learn from, only {show(file.names)}.")
-        file.survey([] if file.kinds else used + features)
+        file.survey([] if file.is_parquet else used + features)
         return cls(file, options, extras, targets, features)
 
 
@@ -109,7 +109,7 @@ def read_rows(
             texts = {name: own[is_kept] for name, own in again["y"].items()}
         readers["y"] = labels
         for name, at, kind in zip(labels, targets, kinds, strict=True):
-            found = _labels(texts[name], kind, file.format_of(at), options.task, bool(file.kinds))
+            found = _labels(texts[name], kind, file.format_of(at), options.task, file.is_parquet)
             arrays["y"][name], label_texts[name] = found
     by_position = {reader.position: name for name, reader in inputs.items()}
     names = {name: [by_position[at] for at in own] or None for name, own in listed.items()}
@@ -184,16 +184,16 @@ def extra_readers(file: TableFile, options: DataOptions, roles: tuple[str, ...])
         positions = file.find_all(getattr(options, role), f"--data.{role}")
         if len(positions) > 1 and role != "offset":
             raise ValueError(f"--data.{role} takes one column, not {len(positions)}.")
-        kinds = [_kind_of_groups(file, at) if role == "groups" else "number" for at in positions]
         readers[role] = {
-            file.names[own[0]]: Reader(*own) for own in zip(positions, kinds, strict=True)
+            file.names[at]: Reader(at, _kind_of_groups(file, at) if role == "groups" else "number")
+            for at in positions
         }
     return readers
 
 
 def _kind_of_groups(file: TableFile, at: int) -> str:
-    is_typed = file.kinds and file.kinds[at] in ("category", "datetime")
-    return file.kinds[at] if is_typed else "code"
+    stored = file.stored_kind(at)
+    return stored if stored in ("category", "datetime") else "code"
 
 
 def as_rows(arrays: Arrays) -> Rows:
@@ -214,11 +214,11 @@ def new_readers(file: TableFile, features: list[int], listed: dict[str, Any]) ->
         name, kind, cells = file.names[at], file.kind_of(at), file.cells.get(at, ())
         file.find(name, "the model")  # Raises if the name is used twice.
         is_code = kind == "number" and "".join(cells).isdigit() and any(map(_CODE.match, cells))
-        if is_code and finds_codes and at not in [*declared, *texts]:
-            say(f"reading {name!r} as codes, not numbers. See --model.categorical_features [].")
-            declared.append(at)
         was_categorical = name in file.notes.categoricals and kind in ("number", "flag")
-        declared += [at] * (was_categorical and finds_codes and at not in [*declared, *texts])
+        if (is_code or was_categorical) and finds_codes and at not in [*declared, *texts]:
+            declared.append(at)
+            if is_code:
+                say(f"reading {name!r} as codes, not numbers. See --model.categorical_features [].")
         kind = "duration" if name in file.notes.units else kind
         if at in declared:
             is_plain = not is_code and len(set(map(file.cell_format.look, cells))) < 2

@@ -42,7 +42,7 @@ class Tiles:
     def __init__(self, file: TableFile, share: Share) -> None:
         own = share_of(file.n_rows, *share)
         self._file, self.first_row, self.n_rows = file, own.start, own.stop - own.start
-        bands = _parquet_bands(file, own) if file.parts else _text_bands(file, own)
+        bands = _parquet_bands(file, own) if file.is_parquet else _text_bands(file, own)
         self._bands = list(bands) or [_Band("FROM cells LIMIT 0", 0)]
 
     def read(self, readers: Readers) -> Arrays:
