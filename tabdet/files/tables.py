@@ -2,30 +2,27 @@
 
 from __future__ import annotations
 
-import json
 import re
-import warnings
 from collections import Counter
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tabdet.files import columns, tiles
-from tabdet.files.cell_format import CellFormat
 from tabdet.files.columns import Arrays, ByName, Reader, Readers
 from tabdet.files.notices import say
 from tabdet.files.options import DataOptions, as_list
 from tabdet.files.source import Source
-from tabdet.files.table_file import TableFile, folded, numbered
+from tabdet.files.table_file import TableFile, numbered
+from tabdet.files.targets import read_labels, task_of
 from tabdet.table import levels
 from tabdet.table.cells import show
 from tabdet.table.coded import Coded
 from tabdet.table.columns import Frame
 from tabdet.table.schema import Schema
 from tabdet.table.table import Rows
-from tabdet.table.target import CLASSIFICATION, MULTITASK, OF_NUMBERS, REGRESSION, SURVIVAL
+from tabdet.table.target import OF_NUMBERS, SURVIVAL
 
-_MOST_CLASSES_TO_INFER = 20
 _FLAGS = "0", "1"
 _CODE = re.compile(r"0\d\d|9\d{15}|\d{17}")  # A float would drop its first or last digits.
 
@@ -101,7 +98,7 @@ def read_rows(
     is_large = share is not None and (share != tiles.WHOLE or tiles.is_large(file, len(inputs)))
     large = tiles.Tiles(file, share) if share and is_large else None
     arrays, is_kept = labelled(file, readers, options, large)
-    task, label_texts = _task(options.task, arrays["y"]), {}
+    task, label_texts = task_of(options.task, arrays["y"]), {}
     if task not in (None, *OF_NUMBERS):  # Classes keep their own text, even if they are numbers.
         texts = arrays["y"]
         if readers["y"] is not labels:
@@ -109,8 +106,9 @@ def read_rows(
             texts = {name: own[is_kept] for name, own in again["y"].items()}
         readers["y"] = labels
         for name, at, kind in zip(labels, targets, kinds, strict=True):
-            found = _labels(texts[name], kind, file.format_of(at), options.task, file.is_parquet)
-            arrays["y"][name], label_texts[name] = found
+            arrays["y"][name], label_texts[name] = read_labels(
+                texts[name], kind, file.format_of(at), options.task, file.is_parquet
+            )
     by_position = {reader.position: name for name, reader in inputs.items()}
     names = {name: [by_position[at] for at in own] or None for name, own in listed.items()}
     return TrainingTable(as_rows(arrays), task, names, label_texts, file, readers, is_kept)
@@ -270,35 +268,3 @@ def _gaps(cells: Any) -> np.ndarray:
     if isinstance(cells, Coded):
         return _gaps(cells.cells)[cells.codes]
     return np.equal(cells, np.array(None)) if cells.dtype == object else np.isnan(cells)
-
-
-def _task(choice: str, targets: dict[str, np.ndarray]) -> str | None:
-    if choice == "auto" and targets and all(own.dtype != object for own in targets.values()):
-        distinct = (np.unique(own[own == own]) for own in targets.values())
-        are_classes = all(len(v) <= _MOST_CLASSES_TO_INFER and not (v % 1).any() for v in distinct)
-        choice = CLASSIFICATION if are_classes else REGRESSION
-    kind = choice if choice in OF_NUMBERS else CLASSIFICATION if len(targets) == 1 else MULTITASK
-    return kind if targets else None
-
-
-def _labels(texts: Any, kind: str, form: CellFormat, task: str, is_typed: bool) -> tuple[Any, Any]:
-    """Labels as Python would hold them, and each class as written, by its canonical text."""
-    if isinstance(texts, Coded):
-        texts = texts.compacted()
-        labels, label_texts = _labels(texts.cells, kind, form, task, is_typed)
-        return Coded(labels, texts.codes), label_texts
-    distinct = sorted(set(texts) - {None})
-    numbers = [text for text in distinct if form.look(text) == "number"]
-    if task == "auto" and len(numbers) > _MOST_CLASSES_TO_INFER:
-        raise ValueError(f"A target is text with many numbers ({show(numbers)}). Pass --data.task.")
-    codes = {text: form.as_code(text) or "" for text in distinct}
-    is_text = kind not in ("number", "flag") or not all(codes.values())
-    if twins := columns.twins({text: folded(text) for text in distinct} if is_text else codes):
-        result = "different classes" if is_text else "one class"
-        warnings.warn(f"The labels {show(twins)} are read as {result}.", stacklevel=1)
-    if is_text:
-        return texts, {text: text for text in distinct}
-    number = float if is_typed and any(text.endswith(".0") for text in distinct) else json.loads
-    values = {text: c == "1" if kind == "flag" else number(c) for text, c in codes.items()}
-    label_texts = {code: text for text, code in reversed(codes.items())}
-    return np.array(list(map(values.get, texts)), object), label_texts
