@@ -47,7 +47,8 @@ def fit(arguments: Sequence[str], command: str = "fit") -> None:
         cli.parser.error("Pass --output, the model file to write")
     _check_output(cli)
     table, model, describe = _prepare(cli)
-    if not (waits := _may_choose_text(table, model)) and _is_first_worker(cli):
+    describes_later = _may_choose_text(table, model)
+    if not describes_later and _is_first_worker(cli):
         print(describe(), flush=True)
     eval_set = None
     if data.valid_path is not None:
@@ -64,7 +65,7 @@ def fit(arguments: Sequence[str], command: str = "fit") -> None:
         model.fit(**rows, eval_set=eval_set)
     if not _is_first_worker(cli):
         return
-    if waits:
+    if describes_later:
         print(describe(reports.text_columns(fitted_of(model))))
     model.set_params(callbacks=None, logger=None, verbose=1).save(output)
     if hasattr(model, "leaderboard_"):
@@ -141,26 +142,11 @@ def _check_output(cli: TrainingCLI) -> None:
 
 def _prepare(cli: TrainingCLI) -> tuple[TrainingTable, Any, Callable[..., str]]:
     """Settings are checked before the data is read. The function describes what was read."""
-    data, settings = cli.data, dict(cli.settings)
+    data = cli.data
     for name in ["path"] + ["target"] * (cli.family is not families.Pretrainer):
         if not as_list(getattr(data, name)):
             cli.parser.error(f"Pass --data.{name}")
-    if settings.get("pretrainer") is not None:
-        path = str(settings["pretrainer"])
-        settings["pretrainer"] = tabdet.load(path)
-        if not isinstance(settings["pretrainer"], tabdet.TabNetPretrainer):
-            raise ValueError(f"{path} is a trained model, not an encoder from `tabdet pretrain`.")
-    weights = settings.get("class_weight")
-    if isinstance(weights, dict) and any(isinstance(label, bool) for label in weights):
-        warnings.warn(
-            "In --model.class_weight, a bare yes or no is read as true or false: "
-            "quote it if it is a word.",
-            stacklevel=1,
-        )
-    if settings.get("metrics") is not None:
-        settings["metrics"] = as_list(settings["metrics"])
-    if isinstance(settings.get("estimators"), str):
-        settings["estimators"] = as_list(settings["estimators"])
+    settings = _as_in_python(cli.settings)
     running, trainer_options = _split_trainer_options(cli.trainer_options)
     if data.task == "auto" and str(settings.get("loss")) in LOSSES:
         data = replace(data, task=LOSSES[settings["loss"]].task)
@@ -188,6 +174,28 @@ def _prepare(cli: TrainingCLI) -> tuple[TrainingTable, Any, Callable[..., str]]:
     model = families.build(cli.family, table.task, settings).set_params(**running)
     run_with(model, trainer_options, command_line=_record(cli, table))
     return table, model, partial(reports.training_table, table, data.task == "auto")
+
+
+def _as_in_python(given: dict[str, Any]) -> dict[str, Any]:
+    """The settings, with the pretrainer in place of its path, and lists in place of `a,b`."""
+    settings = dict(given)
+    if settings.get("pretrainer") is not None:
+        path = str(settings["pretrainer"])
+        settings["pretrainer"] = tabdet.load(path)
+        if not isinstance(settings["pretrainer"], tabdet.TabNetPretrainer):
+            raise ValueError(f"{path} is a trained model, not an encoder from `tabdet pretrain`.")
+    weights = settings.get("class_weight")
+    if isinstance(weights, dict) and any(isinstance(label, bool) for label in weights):
+        warnings.warn(
+            "In --model.class_weight, a bare yes or no is read as true or false: "
+            "quote it if it is a word.",
+            stacklevel=1,
+        )
+    if settings.get("metrics") is not None:
+        settings["metrics"] = as_list(settings["metrics"])
+    if isinstance(settings.get("estimators"), str):
+        settings["estimators"] = as_list(settings["estimators"])
+    return settings
 
 
 def _may_choose_text(table: TrainingTable, model: Any) -> bool:
