@@ -40,9 +40,7 @@ from tabdet.table import labels
 from tabdet.table.findings import expecting_unseen
 from tabdet.table.target import RANKING
 
-_INHERITED = (
-    "Unless given, the options for cell formats and the columns' roles are those of training."
-)
+_INHERITED = "Unless given, the cell formats, target, offset and groups are those of training."
 
 
 class _Job(NamedTuple):
