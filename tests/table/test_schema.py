@@ -15,6 +15,7 @@ from numpy.testing import assert_array_equal
 from scipy import sparse
 
 from tabdet.parallel import workers
+from tabdet.parallel.rendezvous import Rendezvous
 from tabdet.table.rows import read_weights
 from tabdet.table.schema import Schema
 from tabdet.table.target import Target
@@ -244,3 +245,17 @@ def test_workers_with_different_rows_agree(monkeypatch):
     assert_array_equal(np.concatenate(values), expected)
     assert [target.classes.tolist() for target in targets] == [[1, 2, 3]] * 3
     assert np.concatenate(indices).ravel().tolist() == [2, 2, 0, 1]
+
+
+@pytest.mark.parametrize("other", [{"b": [1.0]}, np.ones((1, 2))], ids=["names", "width"])
+def test_workers_must_hold_the_same_columns(other, tmp_path):
+    tables = {"a": [1.0]} if isinstance(other, dict) else np.ones((1, 1)), other
+    rendezvous = Rendezvous(2, str(tmp_path / "store"))
+
+    def on_worker(rank):
+        refused = pytest.raises(ValueError, match="must hold the same columns")
+        with rendezvous.joined(rank) as group, workers.joined(group), refused:
+            Schema.infer(tables[rank])
+
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(on_worker, range(2)))
