@@ -2,30 +2,27 @@
 
 from __future__ import annotations
 
-import json
 import re
-import warnings
 from collections import Counter
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tabdet.files import columns, tiles
-from tabdet.files.cell_format import CellFormat
 from tabdet.files.columns import Arrays, ByName, Reader, Readers
 from tabdet.files.notices import say
 from tabdet.files.options import DataOptions, as_list
 from tabdet.files.source import Source
-from tabdet.files.table_file import TableFile, folded, numbered
+from tabdet.files.table_file import TableFile, numbered
+from tabdet.files.targets import read_labels, task_of
 from tabdet.table import levels
 from tabdet.table.cells import show
 from tabdet.table.coded import Coded
 from tabdet.table.columns import Frame
 from tabdet.table.schema import Schema
 from tabdet.table.table import Rows
-from tabdet.table.target import CLASSIFICATION, MULTITASK, OF_NUMBERS, REGRESSION, SURVIVAL
+from tabdet.table.target import OF_NUMBERS, SURVIVAL
 
-_MOST_CLASSES_TO_INFER = 20
 _FLAGS = "0", "1"
 _CODE = re.compile(r"0\d\d|9\d{15}|\d{17}")  # A float would drop its first or last digits.
 
@@ -61,7 +58,7 @@ class Layout(NamedTuple):
         taken = used + file.find_all(options.ignore, "--data.ignore")
         if not (features := [at for at in file.possible_inputs if at not in taken]):
             raise ValueError(f"{file.label} has no column to learn from, only {show(file.names)}.")
-        file.survey([] if file.kinds else used + features)
+        file.survey([] if file.is_parquet else used + features)
         return cls(file, options, extras, targets, features)
 
 
@@ -101,7 +98,7 @@ def read_rows(
     is_large = share is not None and (share != tiles.WHOLE or tiles.is_large(file, len(inputs)))
     large = tiles.Tiles(file, share) if share and is_large else None
     arrays, is_kept = labelled(file, readers, options, large)
-    task, label_texts = _task(options.task, arrays["y"]), {}
+    task, label_texts = task_of(options.task, arrays["y"]), {}
     if task not in (None, *OF_NUMBERS):  # Classes keep their own text, even if they are numbers.
         texts = arrays["y"]
         if readers["y"] is not labels:
@@ -109,8 +106,9 @@ def read_rows(
             texts = {name: own[is_kept] for name, own in again["y"].items()}
         readers["y"] = labels
         for name, at, kind in zip(labels, targets, kinds, strict=True):
-            found = _labels(texts[name], kind, file.format_of(at), options.task, bool(file.kinds))
-            arrays["y"][name], label_texts[name] = found
+            arrays["y"][name], label_texts[name] = read_labels(
+                texts[name], kind, file.format_of(at), options.task, file.is_parquet
+            )
     by_position = {reader.position: name for name, reader in inputs.items()}
     names = {name: [by_position[at] for at in own] or None for name, own in listed.items()}
     return TrainingTable(as_rows(arrays), task, names, label_texts, file, readers, is_kept)
@@ -184,16 +182,16 @@ def extra_readers(file: TableFile, options: DataOptions, roles: tuple[str, ...])
         positions = file.find_all(getattr(options, role), f"--data.{role}")
         if len(positions) > 1 and role != "offset":
             raise ValueError(f"--data.{role} takes one column, not {len(positions)}.")
-        kinds = [_kind_of_groups(file, at) if role == "groups" else "number" for at in positions]
         readers[role] = {
-            file.names[own[0]]: Reader(*own) for own in zip(positions, kinds, strict=True)
+            file.names[at]: Reader(at, _kind_of_groups(file, at) if role == "groups" else "number")
+            for at in positions
         }
     return readers
 
 
 def _kind_of_groups(file: TableFile, at: int) -> str:
-    is_typed = file.kinds and file.kinds[at] in ("category", "datetime")
-    return file.kinds[at] if is_typed else "code"
+    stored = file.stored_kind(at)
+    return stored if stored in ("category", "datetime") else "code"
 
 
 def as_rows(arrays: Arrays) -> Rows:
@@ -214,11 +212,11 @@ def new_readers(file: TableFile, features: list[int], listed: dict[str, Any]) ->
         name, kind, cells = file.names[at], file.kind_of(at), file.cells.get(at, ())
         file.find(name, "the model")  # Raises if the name is used twice.
         is_code = kind == "number" and "".join(cells).isdigit() and any(map(_CODE.match, cells))
-        if is_code and finds_codes and at not in [*declared, *texts]:
-            say(f"reading {name!r} as codes, not numbers. See --model.categorical_features [].")
-            declared.append(at)
         was_categorical = name in file.notes.categoricals and kind in ("number", "flag")
-        declared += [at] * (was_categorical and finds_codes and at not in [*declared, *texts])
+        if (is_code or was_categorical) and finds_codes and at not in [*declared, *texts]:
+            declared.append(at)
+            if is_code:
+                say(f"reading {name!r} as codes, not numbers. See --model.categorical_features [].")
         kind = "duration" if name in file.notes.units else kind
         if at in declared:
             is_plain = not is_code and len(set(map(file.cell_format.look, cells))) < 2
@@ -270,35 +268,3 @@ def _gaps(cells: Any) -> np.ndarray:
     if isinstance(cells, Coded):
         return _gaps(cells.cells)[cells.codes]
     return np.equal(cells, np.array(None)) if cells.dtype == object else np.isnan(cells)
-
-
-def _task(choice: str, targets: dict[str, np.ndarray]) -> str | None:
-    if choice == "auto" and targets and all(own.dtype != object for own in targets.values()):
-        distinct = (np.unique(own[own == own]) for own in targets.values())
-        are_classes = all(len(v) <= _MOST_CLASSES_TO_INFER and not (v % 1).any() for v in distinct)
-        choice = CLASSIFICATION if are_classes else REGRESSION
-    kind = choice if choice in OF_NUMBERS else CLASSIFICATION if len(targets) == 1 else MULTITASK
-    return kind if targets else None
-
-
-def _labels(texts: Any, kind: str, form: CellFormat, task: str, is_typed: bool) -> tuple[Any, Any]:
-    """Labels as Python would hold them, and each class as written, by its canonical text."""
-    if isinstance(texts, Coded):
-        texts = texts.compacted()
-        labels, label_texts = _labels(texts.cells, kind, form, task, is_typed)
-        return Coded(labels, texts.codes), label_texts
-    distinct = sorted(set(texts) - {None})
-    numbers = [text for text in distinct if form.look(text) == "number"]
-    if task == "auto" and len(numbers) > _MOST_CLASSES_TO_INFER:
-        raise ValueError(f"A target is text with many numbers ({show(numbers)}). Pass --data.task.")
-    codes = {text: form.as_code(text) or "" for text in distinct}
-    is_text = kind not in ("number", "flag") or not all(codes.values())
-    if twins := columns.twins({text: folded(text) for text in distinct} if is_text else codes):
-        result = "different classes" if is_text else "one class"
-        warnings.warn(f"The labels {show(twins)} are read as {result}.", stacklevel=1)
-    if is_text:
-        return texts, {text: text for text in distinct}
-    number = float if is_typed and any(text.endswith(".0") for text in distinct) else json.loads
-    values = {text: c == "1" if kind == "flag" else number(c) for text, c in codes.items()}
-    label_texts = {code: text for text, code in reversed(codes.items())}
-    return np.array(list(map(values.get, texts)), object), label_texts

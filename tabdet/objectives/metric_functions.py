@@ -13,12 +13,15 @@ import torch
 from torch import Tensor
 
 from tabdet.objectives.signatures import groups_of, signature_of
-from tabdet.objectives.truth import Metric, Score, Truth
+from tabdet.objectives.truth import HIGHER, LOWER, UNKNOWN, Metric, Score, Truth
 from tabdet.parallel import workers
+from tabdet.table import runs
 from tabdet.table.target import Target
 
 # Of y (rows, columns), predictions (rows, targets or classes), weights, and any `groups` by name.
 OfAllRows = Callable[..., Any]
+# What a third argument is called if it is meant for the weights, or is there to drop them.
+_NAME_OF_WEIGHTS = re.compile(r"_*(|unused|ignored?|(s|sample_?|row_?)?w(|t|gt|eight)s?)", re.I)
 
 
 def name_of(function: Any) -> str:
@@ -28,7 +31,7 @@ def name_of(function: Any) -> str:
 
 def stated_sign(function: Any) -> int:
     stated = getattr(function, "higher_is_better", None)
-    return 0 if stated is None else -1 if stated else 1
+    return UNKNOWN if stated is None else HIGHER if stated else LOWER
 
 
 def takes_tensors(function: Any) -> bool:
@@ -39,8 +42,12 @@ def takes_tensors(function: Any) -> bool:
         signature.bind_partial(0, 0, 0, **dict.fromkeys({"groups"} & set(signature.parameters)))
     except TypeError:
         return False
-    # scikit-learn's form is (y_true, y_pred, alpha=0.9).
-    return next(iter(signature.parameters)) != "y_true" or not _option_for_weights(signature)
+    if next(iter(signature.parameters)) != "y_true":
+        return True
+    # scikit-learn's form is (y_true, y_pred, alpha=0.9). A name such as miss_weight could be
+    # either, and gets the weights with a warning.
+    option = _option_for_weights(signature)
+    return option is None or "weight" in option
 
 
 def _option_for_weights(signature: Signature | None) -> str | None:
@@ -48,7 +55,7 @@ def _option_for_weights(signature: Signature | None) -> str | None:
     if signature is None or len(signature.parameters) < 3:
         return None
     third = list(signature.parameters.values())[2]
-    is_option = isinstance(third.default, Real | str) and not re.match("_|s?w|.*weight", third.name)
+    is_option = isinstance(third.default, Real | str) and not _NAME_OF_WEIGHTS.fullmatch(third.name)
     return third.name if is_option else None
 
 
@@ -77,11 +84,13 @@ def from_tensors(function: Any, target: Target) -> Metric:
             raise
 
     # It may look up more about the rows of an eval_set by their positions, so they keep them.
-    return of_all_rows(name_of(function), call, stated_sign(function), groups_of(function), False)
+    return of_all_rows(
+        name_of(function), call, stated_sign(function), groups_of(function), sorts=False
+    )
 
 
 def of_all_rows(
-    name: str, call: OfAllRows, sign: int, groups: str | None, sorts: bool = True
+    name: str, call: OfAllRows, sign: int, groups: str | None, *, sorts: bool = True
 ) -> Metric:
     """Every worker calls it with the rows of all. If it `sorts` them by key, as it does within
     groups, even its float sums depend neither on the input order nor on the workers."""
@@ -94,7 +103,7 @@ def of_all_rows(
         if groups and truth.groups is not None:
             hashes, by_group = workers.concatenate(truth.groups)[order].sort(stable=True)
             order = order[by_group]
-            extras["groups"] = (hashes != torch.cat([hashes[:1], hashes[:-1]])).cumsum(0)
+            extras["groups"] = runs.numbers(hashes)
         elif groups == "needed":
             raise ValueError(
                 f"The metric {name!r} takes groups, so it needs groups= for the training rows. "

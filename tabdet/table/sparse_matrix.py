@@ -16,7 +16,8 @@ from torch import Tensor
 from tabdet.exact.compiler import kernel
 from tabdet.memory import require_memory
 from tabdet.parallel import workers
-from tabdet.table.matrix import Matrix, Rows, Values
+from tabdet.table import runs
+from tabdet.table.matrix import Matrix, RowIndex, Values, dense
 
 # A smaller or fuller table is quicker to work on in its dense form.
 _FEWEST_CELLS, _CELLS_PER_ENTRY = 2**20, 8
@@ -72,13 +73,13 @@ class SparseMatrix(Matrix):
     def dense(self) -> Tensor:
         return torch.from_numpy(as_dense(self.csr, "X"))
 
-    def _column(self, at: int, rows: Rows) -> np.ndarray:
+    def _column(self, at: int, rows: RowIndex) -> np.ndarray:
         csc, column = self.csc, np.zeros(len(self), self.csr.dtype)
         own = slice(*csc.indptr[at : at + 2])
         column[csc.indices[own]] = csc.data[own]
         return column[rows]
 
-    def _take(self, rows: Rows) -> SparseMatrix:
+    def _take(self, rows: RowIndex) -> SparseMatrix:
         return SparseMatrix(self.csr[rows])
 
 
@@ -105,8 +106,7 @@ class SparseColumns(Sequence[np.ndarray]):
         ordered[starts[1:] - 1] = 0.0
         for start, stop in pairwise(starts.tolist()):
             ordered[start:stop].sort()
-        is_new = np.ones(len(ordered), bool)
-        is_new[1:] = ordered[1:] != ordered[:-1]
+        is_new = runs.starts(ordered)
         is_new[starts[:-1]] = True
         firsts = np.flatnonzero(is_new).astype(starts.dtype)
         values, counts = ordered[firsts], np.diff(firsts, append=starts[-1])
@@ -150,7 +150,7 @@ def as_dense(data: Any, argument: str) -> np.ndarray:
 def as_sparse(values: Values) -> SparseMatrix:
     if isinstance(values, SparseMatrix):
         return values
-    return SparseMatrix.of((values.dense() if isinstance(values, Matrix) else values).numpy())
+    return SparseMatrix.of(dense(values).numpy())
 
 
 def gathered(rows: Values) -> Values:

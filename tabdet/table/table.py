@@ -74,10 +74,14 @@ class Table:
         """(rows,), int64: equal for copies, whatever their groups."""
         return self._originals()
 
+    def target_without_offset(self) -> Tensor:
+        return self.target if self.offset is None else self.target - self.offset
+
     def forget_keys(self) -> None:
         """Free the memory of `keys` and `originals`. The next use computes them again."""
         for each in (self._keys, self._originals):
-            getattr(each, "cache_clear", int)()
+            if hasattr(each, "cache_clear"):
+                each.cache_clear()
 
     def digest(self, among: Tensor | None = None) -> str:
         """A 64-bit hash of the rows that does not depend on their order."""
