@@ -8,6 +8,7 @@ from typing import Any
 from tabdet.settings import AnySettings
 from tabdet.table.columns import open_table
 from tabdet.table.schema import Schema, listed_positions
+from tabdet.table.table import Encoding
 
 _NEEDS = {"date_features": ("datetime", "dates"), "text_features": ("category", "text")}
 
@@ -15,6 +16,8 @@ _NEEDS = {"date_features": ("datetime", "dates"), "text_features": ("category", 
 def by_position(settings: AnySettings, schema: Schema, X: Any) -> AnySettings:
     """With lists of columns as ascending positions in the schema."""
     table, lists = open_table(X), dict[str, Any]()
+    if (groups := getattr(settings, "grouped_features", None)) not in ("auto", None):
+        lists["grouped_features"] = schema.find_groups(groups, "grouped_features", X)
     if settings.categorical_features is not None:
         listed = listed_positions(settings.categorical_features, table.names, table.shape[1])
         sources = schema.positions_in(X)
@@ -34,6 +37,12 @@ def by_position(settings: AnySettings, schema: Schema, X: Any) -> AnySettings:
                 raise ValueError(f"{name} lists {entry!r}, so monotonic_cst could not hold for it.")
         lists[name] = sorted(at for at in positions if at not in schema.blank)
     return replace(settings, **lists)
+
+
+def name_in_x(encoding: Encoding, column: int) -> str | int:
+    """One of the model's inputs as the user knows it: by its name, or else its position in X."""
+    names = encoding.schema.names
+    return names[column] if names else encoding.offset_columns.position_in_x(column)
 
 
 def directions(monotonic_cst: Any, schema: Schema) -> list[int]:

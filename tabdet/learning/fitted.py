@@ -20,6 +20,7 @@ from tabdet.exact.devices import check_device
 from tabdet.exact.fingerprint import digest
 from tabdet.files.file_rows import inputs_for, is_path
 from tabdet.learning.baseline import Baseline
+from tabdet.learning.column_settings import name_in_x
 from tabdet.learning.prediction_sets import PredictionSets
 from tabdet.learning.uncertainty import Uncertainty
 from tabdet.objectives import gaps, links, losses, metrics
@@ -235,11 +236,11 @@ class Fitted:
         # With few training rows, even a date from the same period may lie beyond them all.
         margin = max(_WELL_BEYOND, 10 / self.origin["n_rows"])
         for column in self.origin.get("random_dates", ()):
-            span, names = self.origin["ranges"][column], self.encoding.schema.names
+            span = self.origin["ranges"][column]
             if span and 10 * n_beyond(values[:, column].numpy(), span, margin) > len(values):
                 self.warned_of.add("forecasts")
                 warnings.warn(
-                    f"The dates in column {names[column] if names else column!r} are well beyond "
+                    f"The dates in column {name_in_x(self.encoding, column)!r} are well beyond "
                     "the training range, but this model was validated on rows drawn at random. Its "
                     "intervals may be too narrow for a forecast: fit it with time_column.",
                     stacklevel=5,

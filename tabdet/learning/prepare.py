@@ -128,13 +128,12 @@ class Setup:
 
     def as_reported(self, resolved: Any) -> dict[str, Any]:
         """A learner's settings, with positions that count the columns of X again."""
-        values = values_of(resolved)
-        offsets, names = self.encoding.offset_columns, self.encoding.schema.names
+        values, offsets = values_of(resolved), self.encoding.offset_columns
         given = BY_POSITION if offsets.positions else ["categorical_features", "interaction_cst"]
         values |= {name: getattr(self.recipe.settings, name) for name in given if name in values}
         for name in ("date_features", "text_features"):
             used = getattr(self.settings, name)
-            values[name] = [names[at] if names else offsets.position_in_x(at) for at in used]
+            values[name] = [column_settings.name_in_x(self.encoding, at) for at in used]
         return values
 
 
@@ -198,9 +197,6 @@ def _has_functions(value: Any) -> bool:
 def _located(encoding: Encoding, X: Any, settings: Any) -> Any:
     offsets = encoding.offset_columns
     settings, X = offsets.narrow_settings(settings), offsets.remove(X)
-    if (groups := getattr(settings, "grouped_features", None)) not in ("auto", None):
-        groups = encoding.schema.find_groups(groups, "grouped_features", X)
-        settings = replace(settings, grouped_features=groups)
     return column_settings.by_position(settings, encoding.schema, X)
 
 

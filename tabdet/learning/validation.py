@@ -14,6 +14,7 @@ from torch import Tensor
 
 from tabdet.exact import rng
 from tabdet.learning import outcome_checks
+from tabdet.learning.column_settings import name_in_x
 from tabdet.objectives.problem import Data
 from tabdet.objectives.queries import Queries
 from tabdet.parallel import workers
@@ -89,7 +90,7 @@ def check_eval_sets(data: Data, encoding: Encoding) -> None:
     if not data.eval_sets:
         return
     schema, target = encoding.schema, encoding.target
-    labels = [f"column {_name(schema, at)!r}" for at in range(len(schema.kinds))]
+    labels = [f"column {name_in_x(encoding, at)!r}" for at in range(len(schema.kinds))]
     numbers = [at for at, kind in enumerate(schema.kinds) if kind == "number"]
     has_numbers = target is not None and target.is_regression
     size = min(_ROWS_TO_COMPARE, _CELLS_TO_COMPARE // len(labels))
@@ -130,10 +131,6 @@ def dates_validated_at_random(data: Data, schema: Schema) -> list[int]:
         if 2 * workers.count(int((valid > latest).sum())) < workers.count(len(valid)):
             found.append(column)
     return found
-
-
-def _name(schema: Schema, column: int) -> str | int:
-    return schema.names[column] if schema.names else column
 
 
 def _time_position(setting: Any, encoding: Encoding, table: Table, rows: Rows) -> int | None:

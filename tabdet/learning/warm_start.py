@@ -6,6 +6,7 @@ import warnings
 from dataclasses import replace
 from typing import Any
 
+from tabdet.learning.column_settings import name_in_x
 from tabdet.learning.fitted import Fitted
 from tabdet.objectives.problem import Data
 from tabdet.parallel import workers
@@ -66,7 +67,7 @@ def _warn_of_wider_ranges(earlier: Fitted, table: Table) -> None:
     share = max(_SHARE_BEYOND, min(0.25, _ROWS_BEYOND / earlier.origin["n_rows"]))
     most, schema = share * workers.count(len(table)), earlier.encoding.schema
     wider = [
-        schema.names[at] if schema.names else str(at)
+        str(name_in_x(earlier.encoding, at))
         for at, (span, new) in enumerate(zip(ranges, ranges_of(table, schema, ranges), strict=True))
         if span
         and new != list(span)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from torch import Tensor
 
+from tabdet.learning.column_settings import name_in_x
 from tabdet.learning.family import Family
 from tabdet.learning.learner import Stages
 from tabdet.learning.prepare import Setup
@@ -59,10 +60,9 @@ def _check_constraints_are_old(setup: Setup, problem: Problem, directions: Tenso
 def _check_paths(forest: Forest, setup: Setup) -> None:
     if (interactions := setup.interactions).is_free:
         return
-    names, offsets = setup.encoding.schema.names, setup.encoding.offset_columns
     for columns in node_rules.columns_on_paths(forest, setup.data.sources):
         if not interactions.allows(columns):
-            shown = [names[at] if names else offsets.position_in_x(at) for at in sorted(columns)]
+            shown = [name_in_x(setup.encoding, at) for at in sorted(columns)]
             raise ValueError(
                 "warm_start cannot add this interaction_cst: "
                 f"earlier trees let the columns {shown} interact."

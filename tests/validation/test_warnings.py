@@ -53,6 +53,15 @@ def test_a_warm_start_on_a_wider_range(family, no_warnings):
         model.fit(frame.assign(c=frame.c + 4), Y)
 
 
+def test_positions_in_warnings_count_the_offset_column():
+    moved = X + np.array([0, 0, 50, 0])
+    model = cases.quick("Boost", offset_column=0)
+    with pytest.warns(UserWarning, match="not on the scale of the training rows, in column 2,"):
+        model.fit(X[:600], Y[:600], eval_set=(moved[600:], Y[600:]))
+    with pytest.warns(UserWarning, match="column.* '2' are beyond the range of the first fit"):
+        more_training(model.fit(X, Y)).fit(moved, Y)
+
+
 @pytest.mark.parametrize("family", ["Boost", "SoftForest"])
 def test_rows_of_the_first_fit_never_see_their_own_targets(family):
     level, noise = RNG.integers(1000, size=3000), RNG.normal(size=3000)
