@@ -15,7 +15,13 @@ import torch
 
 from tabdet.derived.base import Derivation
 from tabdet.files.file_rows import FileRows
-from tabdet.learning import column_settings, outcome_checks, validation, warm_start
+from tabdet.learning import (
+    column_settings,
+    outcome_checks,
+    validation,
+    validation_warnings,
+    warm_start,
+)
 from tabdet.learning.family import Family
 from tabdet.learning.fitted import Fitted
 from tabdet.learning.interactions import Interactions
@@ -170,7 +176,7 @@ def prepare(recipe: Recipe, rows: Rows, eval_sets: dict[str, Rows], hardware: Ha
     seen = None if earlier is None else earlier.origin.get("ranges")
     settings, data = validation.split(settings, family.resolve_folds, encoding, data, rows, seen)
     outcome_checks.check_folds(data, recipe.task)
-    validation.check_eval_sets(data, encoding)
+    validation_warnings.check_eval_sets(data, encoding)
     origin = _origin(recipe, data, encoding)
     setup = Setup(recipe, hardware, settings, encoding, data, origin, locate)
     if earlier is not None:
