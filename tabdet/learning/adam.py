@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -10,7 +10,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tabdet.exact import sums
 from tabdet.exact.compiler import formula, kernel, use_kernels
 from tabdet.exact.elementary import inverse_sqrt
 from tabdet.exact.primitives import Values, absolute, where
@@ -198,30 +197,6 @@ def _settled(*values: Values) -> tuple[Values, Values, Values]:
     weight = before + (stepped - before - before * decay_factor * decay) * rate_factor
     weight, average = _settle(weight, average, anchor, pull, averaging)
     return weight, weight, average
-
-
-def clip(gradient: Tensor, max_norm: float) -> None:
-    """Clip a gradient's L2 norm to `max_norm`, in place."""
-    squared_norm = sums.total(gradient * gradient, 0).item()
-    if squared_norm > max_norm * max_norm:
-        gradient.mul_(max_norm * inverse_sqrt(squared_norm))
-
-
-def clip_each(gradients: Sequence[Tensor], max_norm: float) -> None:
-    """`clip`, but on a GPU for many at once, and without waiting for their norms."""
-    # The grid of a sum depends on its length, so padding must not change the bits that it keeps.
-    for own in joint_updates.together(gradients, lambda each: sums.sum_bits(len(each))):
-        if own[0].is_cpu:
-            clip(own[0], max_norm)
-            continue
-        longest = max(map(len, own))
-        zeros = own[0].new_zeros(len(own), longest - min(map(len, own)))
-        pieces = [p for g, z in zip(own, zeros, strict=True) for p in (g, z[: longest - len(g)])]
-        padded = torch.cat(pieces).view(len(own), longest)
-        squared_norms = sums.total(padded * padded, 1)[:, None]
-        is_large = squared_norms > max_norm * max_norm
-        factors = torch.where(is_large, max_norm * inverse_sqrt(squared_norms), 1.0)
-        joint_updates.write_back((padded * factors).flatten(), pieces)
 
 
 @kernel

@@ -14,7 +14,8 @@ from torch import Tensor, nn
 from torch.optim.lr_scheduler import LambdaLR, ReduceLROnPlateau
 
 from tabdet.exact.elementary import cos_pi
-from tabdet.learning.adam import AveragedAdam, Averaging, clip_each
+from tabdet.learning.adam import AveragedAdam, Averaging
+from tabdet.learning.clipping import clip_each
 from tabdet.learning.gradient_settings import GradientSettings, UpdateFactors
 
 

@@ -10,7 +10,8 @@ import torch
 import tabdet
 from tabdet.cuda import driver
 from tabdet.learning import joint_updates
-from tabdet.learning.adam import AveragedAdam, Averaging, clip_each
+from tabdet.learning.adam import AveragedAdam, Averaging
+from tabdet.learning.clipping import clip_each
 from tabdet.learning.gradient_descent import GradientLearner
 from tabdet.learning.gradient_settings import UpdateFactors
 from tabdet.tabnet import graph_pass, reference

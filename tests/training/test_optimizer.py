@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 import torch
 
-from tabdet.learning.adam import AveragedAdam, Averaging, clip
+from tabdet.learning.adam import AveragedAdam, Averaging
+from tabdet.learning.clipping import clip
 from tabdet.learning.gradient_settings import UpdateFactors
 
 ONES = torch.ones(50, dtype=torch.float64)
