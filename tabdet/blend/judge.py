@@ -42,7 +42,9 @@ class Judge:
             self._pairs.append([each[has_two].T.contiguous().to(device) for each in both])
         if has_two.sum() >= _FEWEST_PAIRS:
             paired = replace(problem, data=replace(data, folds=[Fold(~has_two, has_two)]))
-            (self._of_pairs,) = early_stopping.for_members(paired, [1], None, device, True)
+            (self._of_pairs,) = early_stopping.for_members(
+                paired, [1], None, device, only_stop_set=True
+            )
 
     def raw_of(self, member: int, shares: Shares) -> Tensor:
         """(outputs, the member's validation rows), scaled."""

@@ -33,7 +33,7 @@ class Trained(NamedTuple):
     @classmethod
     def of(cls, learner: EnsembleLearner, fitted: Fitted, entry: dict[str, Any]) -> Self:
         problem, data = learner.problem, learner.problem.data
-        members = learner.members[: data.n_members] if data.stop_set else []
+        members = learner.validating if data.stop_set else []
         held_out = [problem.unscaled(member.best_raw) for member in members]
         if held_out and data.members_share_validation:  # Then the finished model can be judged.
             held_out = [sums.mean_in_order(held_out)] * len(held_out)

@@ -92,7 +92,7 @@ def _with_scalings(fitted: Fitted, learner: EnsembleLearner, scalings: list[Scal
     _rescale(module, scalings)
     if (module.unit == 1).all():
         return fitted
-    problem, members = learner.problem, learner.members[: learner.problem.data.n_members]
+    problem, members = learner.problem, learner.validating
     for member in members:
         raw, rows = member.best_raw.cpu(), member.watched[problem.data.stop_set or ""].rows.cpu()
         offset = 0.0 if problem.offset is None else problem.offset[:, rows]

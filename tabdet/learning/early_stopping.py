@@ -62,7 +62,8 @@ class EarlyStopper:
         plateau: Plateau | None = None,
     ) -> None:
         self.watched, self._problem, self._limit = watched, problem, limit
-        self._patience = patience if patience and problem.data.stop_set else inf
+        self._stop_set = problem.data.stop_set or ""  # the name of the deciding rows
+        self._patience = patience if patience and self._stop_set else inf
         self._plateau = plateau if self._patience < inf else None
         self._loss_to_beat, self._plateau_end = inf, inf
         self.n_done = self.n_best = 0
@@ -110,8 +111,8 @@ class EarlyStopper:
 
     def recall_best(self, raw_of: Callable[[Tensor], Tensor]) -> None:
         """After `restore`, compute the raw scores of the best state again."""
-        if self.best_scores and (name := self._problem.data.stop_set):
-            self.best_raw = raw_of(self.watched[name].rows).contiguous()
+        if self.best_scores and self._stop_set:
+            self.best_raw = raw_of(self.watched[self._stop_set].rows).contiguous()
 
     def recall_last(self, raw_of: Callable[[Tensor], Tensor]) -> None:
         """Likewise for the latest state, which is still logged after a member has stopped."""
@@ -136,10 +137,10 @@ class EarlyStopper:
         for name, watched in self.watched.items():
             raw, total = scored[name] if scored else (raw_of(watched.rows).contiguous(), None)
             self.raw[name], both = raw, self._score(name, raw, self.scores, total)
-            if name == self._problem.data.stop_set:
+            if name == self._stop_set:
                 deciding, loss = both
         if isnan(deciding):
-            raise FloatingPointError(f"stopping_metric is NaN on {self._problem.data.stop_set!r}.")
+            raise FloatingPointError(f"stopping_metric is NaN on {self._stop_set!r}.")
         self.n_done += 1
         self._has_improved |= deciding < self.best_score < inf
         # F1 stays at 0 until a rare class is first predicted. Until then, the loss shows progress.
@@ -153,14 +154,13 @@ class EarlyStopper:
             self._keep_best_of_each_task(self._by_task)
         elif is_better or self._patience == inf or self.best_score == inf:
             self.n_best, self.best_score, self.best_scores = self.n_done, deciding, {**self.scores}
-            self.best_raw = self.raw.get(self._problem.data.stop_set or "", self.best_raw)
+            self.best_raw = self.raw.get(self._stop_set, self.best_raw)
             if scored:  # A view would keep all members' scores alive.
                 self.best_raw = self.best_raw.clone(memory_format=torch.contiguous_format)
         return self.n_best == self.n_done
 
     def _keep_best_of_each_task(self, before: TaskStops) -> None:
-        name = self._problem.data.stop_set or ""
-        own, raw = self.watched[name], self.raw[name].contiguous()
+        own, raw = self.watched[self._stop_set], self.raw[self._stop_set].contiguous()
         losses = torch.stack(own.objective.losses_by_task(raw, own.y, own.weight), 1)
         self._by_task = before.after(self.n_done, total_over_rows(losses).tolist())
         is_best = torch.tensor(self._by_task.by_score()) == self.n_done
@@ -176,16 +176,15 @@ class EarlyStopper:
 
     def score_of(self, raw: Tensor) -> float:
         """The deciding score, where lower is better, of raw scores for the deciding rows."""
-        assert self._problem.data.stop_set is not None
-        return self._score(self._problem.data.stop_set, raw, {})[0]
+        return self._score(self._stop_set, raw, {})[0]
 
     def score_of_start(self) -> float:
         """That of the best constant."""
-        return self.score_of(self._start_on(self._problem.data.stop_set or ""))
+        return self.score_of(self._start_on(self._stop_set))
 
     def losses_of(self, raw: Tensor) -> Tensor:
         """(rows,): each deciding row's weighted loss."""
-        own = self.watched[self._problem.data.stop_set or ""]
+        own = self.watched[self._stop_set]
         return own.objective.losses(raw, own.y, own.weight)
 
     def loses_to_start(self) -> bool:
@@ -211,14 +210,13 @@ class EarlyStopper:
     def return_to_start(self) -> None:
         """Keep the best constant instead."""
         self.n_best, self.is_constant = 0, True
-        if self.watched and (name := self._problem.data.stop_set):
-            self.rescore(self._start_on(name))
+        if self.watched and self._stop_set:
+            self.rescore(self._start_on(self._stop_set))
 
     def rescore(self, raw: Tensor) -> None:
         """After a change to the kept state, which now has these scores on the deciding rows."""
-        assert self._problem.data.stop_set is not None
         self.best_raw, self.best_scores = raw, {**self.best_scores}
-        self.best_score = self._score(self._problem.data.stop_set, raw, self.best_scores)[0]
+        self.best_score = self._score(self._stop_set, raw, self.best_scores)[0]
 
     def metrics_of(self, raw: Tensor, name: str, metrics: Sequence[Metric]) -> dict[str, float]:
         """For raw scores of the watched rows that have this name."""
@@ -285,6 +283,7 @@ def for_members(
     limits: Sequence[int],
     patience: Any,
     device: torch.device,
+    *,
     only_stop_set: bool = False,
     twins_catch_up: bool = False,
     plateau: Plateau | None = None,

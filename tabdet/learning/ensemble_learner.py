@@ -57,6 +57,11 @@ class EnsembleLearner(ABC):
         return {}
 
     @property
+    def validating(self) -> list[EarlyStopper]:
+        """The members without a forecast's twins, which train on all rows."""
+        return self.members[: self.problem.data.n_members]
+
+    @property
     def active(self) -> list[int]:
         return [index for index, member in enumerate(self.members) if member.is_active]
 

@@ -44,7 +44,7 @@ def finalize(setup: Setup, learner: EnsembleLearner, warn: Warn) -> Fitted:
         learner.n_iter(model),
         importances,
         None,
-        final_scores(problem, learner.members[: data.n_members]),
+        final_scores(problem, learner.validating),
         origin,
     )
 
@@ -52,7 +52,7 @@ def finalize(setup: Setup, learner: EnsembleLearner, warn: Warn) -> Fitted:
 def _fall_back_to_constant(learner: EnsembleLearner, may_change: bool, warn: Warn) -> None:
     """Members that validate worse than the best constant become it, if they `may_change`."""
     members, data = learner.members, learner.problem.data
-    losers = [i for i, member in enumerate(members[: data.n_members]) if member.loses_to_start()]
+    losers = [i for i, member in enumerate(learner.validating) if member.loses_to_start()]
     if losers and data.refits and members[0].misses_level():
         may_change = False  # The target's level has moved, and the twins have learnt the new one.
     for index in losers if may_change else ():
@@ -70,7 +70,7 @@ def _fall_back_to_constant(learner: EnsembleLearner, may_change: bool, warn: War
 def _warn_if_cut_short(learner: EnsembleLearner, warn: Warn) -> None:
     data, limit = learner.problem.data, learner.limit_setting
     losses = learner.history.get(f"{data.stop_set}_loss", [])
-    if len(losses) < 2 or not any(each.is_cut_short for each in learner.members[: data.n_members]):
+    if len(losses) < 2 or not any(each.is_cut_short for each in learner.validating):
         return
     before = min(losses[: len(losses) * 9 // 10])
     if before - min(losses) > _STILL_IMPROVING * abs(before):

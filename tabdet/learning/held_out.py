@@ -14,8 +14,7 @@ from tabdet.table.table import Table
 
 
 def has_rows(learner: EnsembleLearner) -> bool:
-    data = learner.problem.data
-    return bool(data.stop_set) and all(m.best_scores for m in learner.members[: data.n_members])
+    return bool(learner.problem.data.stop_set) and all(m.best_scores for m in learner.validating)
 
 
 def table_of(data: Data) -> Table:
@@ -27,7 +26,7 @@ def by_row(learner: EnsembleLearner, convert: Callable[[Tensor], Tensor]) -> tup
     """Two tensors (rows of that table, any): from a member that held the row out, and from a
     second one. They are NaN where there is none. `convert` takes scaled raw scores."""
     data = learner.problem.data
-    best = [member.best_raw for member in learner.members[: data.n_members]]
+    best = [member.best_raw for member in learner.validating]
     if data.members_share_validation:  # No member saw these rows, so they judge the members' mean.
         best = [sums.mean_in_order(best)]
     return first_and_second(data, [convert(raw).T.cpu() for raw in best])

@@ -109,14 +109,13 @@ class _NetworkLearner(GradientLearner):
     def __init__(self, trainable: TrainableNetwork, incumbents: Sequence[Tensor]) -> None:
         super().__init__(trainable, incumbents)
         self._network, self._low_loss, data = trainable, -inf, self.problem.data
-        self._validating = self.members[: data.n_members]
         if data.stop_set and (share := getattr(self.settings, "relax_below", None)):
-            constant = fsum(member.loss_of_start(data.stop_set) for member in self._validating)
+            constant = fsum(member.loss_of_start(data.stop_set) for member in self.validating)
             if constant > 0:  # A user's loss may be negative.
                 self._low_loss = share * constant
 
     def step(self) -> None:
-        if fsum(member.lowest_loss for member in self._validating) < self._low_loss:
+        if fsum(member.lowest_loss for member in self.validating) < self._low_loss:
             self._network.dropout = 0.0
             self._optimization.set_decay(self.settings.weight_decay * 0.1)
         super().step()

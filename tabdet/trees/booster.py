@@ -89,16 +89,14 @@ class Booster(EnsembleLearner):
         self._bins.add_trees(forest, 0, self._raw)
         self._earlier_rounds = forest.n_rounds or [0] * len(folds)
         limits = [int(settings.n_estimators) - n_rounds for n_rounds in self._earlier_rounds]
-        only_stop_set = stage != MAIN_STAGE  # Other stages keep no history for the user.
-        plateau = many_classes.plateau(problem, settings)
         members = early_stopping.for_members(
             problem,
             limits,
             settings.patience,
             device,
-            only_stop_set,
+            only_stop_set=stage != MAIN_STAGE,  # Other stages keep no history for the user.
             twins_catch_up=True,
-            plateau=plateau,
+            plateau=many_classes.plateau(problem, settings),
         )
         for stopper in members:
             stopper.stop_tasks_apart()
