@@ -30,7 +30,7 @@ from tabdet.settings import seed_of
 from tabdet.table.table import Table
 from tabdet.table.target import Target
 
-_MOST_ROWS, _MOST_CELLS = 10_000, 2_000_000
+MOST_ROWS, MOST_SCORES = 10_000, 2_000_000  # in the sample of held-out rows
 _N_FOLDS = 8
 
 
@@ -40,44 +40,49 @@ def on_held_out_rows(setup: Setup, learner: EnsembleLearner, fitted: Fitted) -> 
     if not held_out.has_rows(learner):
         return fitted
     table, (first, second) = held_out.table_of(data), held_out.by_row(learner, problem.unscaled)
-    size = min(_MOST_ROWS, _MOST_CELLS // target.n_outputs)
+    size = min(MOST_ROWS, MOST_SCORES // target.n_outputs)
     source = rng.stream(seed_of(setup.settings), "sets")
     rows, labels = gaps.sample(table, source, size, ~first[:, 0].isnan())
     offset = torch.zeros_like(first) if table.offset is None else table.offset
-    parts = [each[rows] for each in (first - offset, second - offset, offset)]
-    first, second, *others = map(workers.concatenate, (*parts, labels, table.weight[rows]))
-    scalings, true = [], []
+    own = (first - offset)[rows], (second - offset)[rows], offset[rows], labels, table.weight[rows]
+    first, second, all_offsets, all_labels, weight = map(workers.concatenate, own)
+    firsts, seconds = (
+        _by_task(target, raw, all_offsets, all_labels, weight) for raw in (first, second)
+    )
     losses, class_weights = losses_and_class_weights(learner.settings, len(target.each_task))
-    repeats_training = setup.origin["eval_sets"][-1:] == [setup.origin["data"]]
-    agains = _by_task(target, second, *others)
-    for at, task in enumerate(_by_task(target, first, *others)):
-        if not len(task.weight):
-            scalings.append(Scaling.by(1.0, task))
-            true.append(task.weight)
-            continue
-        # The probabilities are to follow any class_weight, while sets cover rows as they come.
-        weight = task.weight * _class_weights(class_weights[at], setup, at)[task.labels[0].long()]
-        task, again = task._replace(weight=weight), agains[at]._replace(weight=weight)
-        has_two = ~again.raw[0].isnan()
-        pairs = Pairs(task.take(has_two), again.take(has_two), data.n_members)
-        scaling = Scaling.by(1.0, task)
-        if not repeats_training:
-            # Shifts would undo a user's own loss, or follow the mix of classes in an eval_set or
-            # in the latest rows.
-            is_free = not callable(losses[at]) and not data.members_share_validation
-            may_shift = len(task.raw) > 1 and is_free
-            shrunk = task._replace(raw=task.raw * (1 / pairs.factor_ratio()))
-            scaling = platt.choose(shrunk, may_shift)
-        scalings.append(scaling)
-        true.append(pairs.denoised(task.of_true_class(scaling), scaling))
-    fitted = _with_scalings(fitted, learner, scalings)
-    of_true_classes = _by_row(true, others[1])
+    tasks = zip(firsts, seconds, losses, class_weights, strict=True)
+    found = [_calibrate_task(setup, at, *task) for at, task in enumerate(tasks)]
+    fitted = _with_scalings(fitted, learner, [scaling for scaling, _ in found])
+    of_true_classes = _by_row([true for _, true in found], all_labels)
     if not data.eval_sets:  # With one, these are the finished model's already.
         inputs = Inputs(data.inputs[rows], None if table.offset is None else offset[rows])
         finished = workers.concatenate(_of_true_classes(fitted, inputs, labels))
         of_true_classes = torch.cat([of_true_classes, finished], 1)
     with workers.joined(None):  # Every worker has gathered all of these rows.
-        return replace(fitted, sets=PredictionSets().learn(of_true_classes, others[-1]))
+        return replace(fitted, sets=PredictionSets().learn(of_true_classes, weight))
+
+
+def _calibrate_task(
+    setup: Setup, at: int, first: Scored, second: Scored, loss: Any, class_weight: Any
+) -> tuple[Scaling, Tensor]:
+    """The scaling of task number `at`, and under it each row's probability of its true class.
+    `first` and `second` are as from `held_out.by_row`."""
+    data, scaling = setup.data, Scaling.by(1.0, first)
+    if not len(first.weight):
+        return scaling, first.weight
+    # The probabilities are to follow any class_weight, while sets cover rows as they come.
+    weight = first.weight * _class_weights(class_weight, setup, at)[first.labels[0].long()]
+    first, second = first._replace(weight=weight), second._replace(weight=weight)
+    has_two = ~second.raw[0].isnan()
+    pairs = Pairs(first.take(has_two), second.take(has_two), data.n_members)
+    repeats_training = setup.origin["eval_sets"][-1:] == [setup.origin["data"]]
+    if not repeats_training:
+        # Shifts would undo a user's own loss, or follow the mix of classes in an eval_set or
+        # in the latest rows.
+        may_shift = len(first.raw) > 1 and not callable(loss) and not data.members_share_validation
+        shrunk = first._replace(raw=first.raw * (1 / pairs.factor_ratio()))
+        scaling = platt.choose(shrunk, may_shift)
+    return scaling, pairs.denoised(first.of_true_class(scaling), scaling)
 
 
 def _class_weights(choice: Any, setup: Setup, at: int) -> Tensor:

@@ -5,6 +5,7 @@ The factors are measured. Sizes are in bytes.
 
 from __future__ import annotations
 
+from tabdet.learning.class_calibration import MOST_ROWS, MOST_SCORES
 from tabdet.learning.early_stopping import WATCHED_TRAINING_ROWS
 from tabdet.learning.prepare import Setup
 from tabdet.objectives.problem import Data
@@ -13,7 +14,6 @@ from tabdet.table.target import Target
 _FOR_A_ROW = 8
 _FOR_A_ROW_AND_MEMBER = 16  # its places among the member's rows, and in this epoch
 _TO_SORT_A_ROW = 44
-_CALIBRATING_ROWS, _CALIBRATING_SCORES = 10_000, 2_000_000
 
 
 def while_training(setup: Setup, n_scores: int) -> int:
@@ -53,7 +53,7 @@ def at_the_end(data: Data, target: Target | None) -> int:
     if not target.has_classes:
         return 24 * n_rows * n_outputs
     n_held_out = n_rows if data.eval_sets else min(n_rows, data.n_members * _n_valid(data))
-    n_sampled = min(min(n_held_out, _CALIBRATING_ROWS) * n_outputs, _CALIBRATING_SCORES)
+    n_sampled = min(min(n_held_out, MOST_ROWS) * n_outputs, MOST_SCORES)
     return 40 * n_rows * n_outputs + 80 * n_sampled
 
 
