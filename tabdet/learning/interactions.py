@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
+from functools import cached_property
 from itertools import chain
 from typing import Any
 
@@ -41,7 +42,12 @@ class Interactions:
             sets = [] if self.is_pairwise else list(interaction_cst or ())
             sets.append(sorted(set(range(n_columns)).difference(chain.from_iterable(sets))))
         self.is_free = n_columns <= (2 if self.is_pairwise else max(map(len, sets)))
-        self._by_column = sparse.csr_array(_incidence(sets, n_columns).T)  # (columns, sets)
+        self._sets, self._n_columns = sets, n_columns
+
+    @cached_property
+    def _by_column(self) -> sparse.csr_array:
+        """(columns, sets)."""
+        return sparse.csr_array(_incidence(self._sets, self._n_columns).T)
 
     def allows(self, columns: Collection[int]) -> bool:
         if self.is_free or self.is_pairwise:
@@ -59,7 +65,7 @@ class Interactions:
 
     def sets_holding(self, groups: Sequence[Sequence[int]]) -> sparse.csr_array:
         """(groups, sets): whether a set has all columns of a group. It is not for "pairwise"."""
-        n_held = _incidence(groups, self._by_column.shape[0]) @ self._by_column
+        n_held = _incidence(groups, self._n_columns) @ self._by_column
         n_held.data = n_held.data == np.repeat([*map(len, groups)], np.diff(n_held.indptr))
         n_held.eliminate_zeros()
         return n_held.sorted_indices()

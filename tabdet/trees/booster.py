@@ -210,12 +210,14 @@ class Booster(EnsembleLearner):
             version, trains = member % len(self._bins.versions), self._trains[member]
             penalties = self._penalties.scaled(self._raw[member], self._y, self._weight)
             for output, own in enumerate(self._derivatives[member].unbind(1)):
-                growth = self._growth(member, output, next(scales), *penalties[output])
+                integers = next(scales)
+                if not is_open[member][output]:
+                    continue
+                growth = self._growth(member, output, integers, *penalties[output])
                 if refits:  # Until its leaves have their values, the tree must add nothing.
                     growth = growth._replace(learning_rate=0.0)
-                if is_open[member][output]:
-                    rows, raw = self._with_target(trains, output), self._raw[member, output]
-                    tasks.append(Task(version, own, rows, growth, raw, refits))
+                rows, raw = self._with_target(trains, output), self._raw[member, output]
+                tasks.append(Task(version, own, rows, growth, raw, refits))
         return tasks
 
     def _fill_derivatives(self, members: list[int]) -> Iterator[FixedPoint]:
