@@ -59,7 +59,7 @@ def is_mostly_drawn(bag: np.ndarray, start: int, stop: int) -> bool:
     """Whether it is quicker to pass over all of these rows than to list those in the bag."""
     n_drawn = 0
     for word in range(start // WORD, stop // WORD):
-        n_drawn += _count_ones(bag[word])
+        n_drawn += count_ones(bag[word])
     return 4 * n_drawn > 3 * (stop - start)
 
 
@@ -99,7 +99,7 @@ def list_rows(
     count = np.uint64(0)
     for first in range(np.uint64(start), np.uint64(stop), np.uint64(WORD)):
         mask = _rows_at(places, first, place) & among[first // np.uint64(WORD)]
-        at, count = count, count + np.uint64(_count_ones(mask))
+        at, count = count, count + np.uint64(count_ones(mask))
         while True:  # Four at a time, unconditionally: a branch for each row would be mispredicted.
             for i in range(np.uint64(4)):
                 rows[at + i] = first + trailing_zeros(mask)
@@ -121,7 +121,7 @@ def _splat(context: Any, builder: Any, array_type: Any, value: Any) -> Any:
 
 
 @intrinsic
-def _count_ones(typing: Any, mask: Any) -> Any:
+def count_ones(typing: Any, mask: Any) -> Any:
     return types.int64(types.uint64), lambda context, builder, _, values: builder.ctpop(values[0])
 
 

@@ -23,6 +23,7 @@ from tabdet.exact import sums
 from tabdet.exact.compiler import kernel, routine
 from tabdet.parallel import threads
 from tabdet.trees.forest import Forest
+from tabdet.trees.partition import count_ones
 from tabdet.trees.predict_kernels import Nodes, child_for, span_of
 
 _BLOCK = 4096
@@ -217,7 +218,7 @@ def _leaf_shapley(
                 is_known = subset & needed == needed
                 worth *= path.pattern[term] if is_known else path.shares[term]
         path.subsets[subset] = worth
-        by_size[_count_bits(subset)] += worth
+        by_size[count_ones(subset)] += worth
 
     for term in range(n_terms):
         if path.terms[term, 0] >= n_paired:
@@ -236,7 +237,7 @@ def _leaf_shapley(
         for known in range(n_players - n_paired + 1):
             mixed[size] += product[known] * path.weights[size + known]
     for subset in range((1 << n_paired) - 1):
-        weight = mixed[_count_bits(subset)]
+        weight = mixed[count_ones(subset)]
         for player in range(n_paired):
             results[player] += (path.subsets[subset | 1 << player] - path.subsets[subset]) * weight
 
@@ -254,12 +255,3 @@ def _multiply_out(
             for power in range(degree, 0, -1):
                 product[power] = product[power] * share + product[power - 1] * agrees
             product[0] *= share
-
-
-@routine
-def _count_bits(subset: int) -> int:
-    n_bits = 0
-    while subset:
-        subset &= subset - 1
-        n_bits += 1
-    return n_bits

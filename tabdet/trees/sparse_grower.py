@@ -138,14 +138,13 @@ class SparseGrower:
         child = Histogram(totals, first_word, np.empty_like(parent.live), parent.words)
         shares = self._shares(_n_threads(len(rows) * self._entries_per_row))
 
-        def over_shares(run: Any) -> None:
-            terms = child, parent, self._columns, rows, cells, growth.cell_words
+        def over_shares(run: Any, *terms: Any) -> None:
             threads.run_together(lambda rank: run(*terms, shares[rank]), len(shares))
 
-        over_shares(kernels.add_totals)
+        over_shares(kernels.add_totals, child, rows, cells, growth.cell_words)
         n_live, n_words = kernels.lay_out(child, parent, self._columns, growth)
         child = child._replace(live=child.live[:n_live].copy(), words=np.zeros(n_words, np.int64))
-        over_shares(kernels.take_out)
+        over_shares(kernels.take_out, child, parent, self._columns, rows, cells, growth.cell_words)
         return child
 
     def _shares(self, size: int) -> list[Share]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -90,7 +90,7 @@ def fill_root(
 
 @kernel
 def add_totals(
-    child: Histogram, _: Histogram, __: Columns, rows: Any, cells: Any, width: int, own: Share
+    child: Histogram, rows: np.ndarray, cells: np.ndarray, width: int, own: Share
 ) -> None:
     for row in rows:
         for i in range(np.uint64(own.starts[row]), np.uint64(own.stops[row])):
