@@ -38,15 +38,15 @@ def resampled(
     return torch.where(chance < round(rate * blanking * 2**31), torch.nan, cells)
 
 
-class Blend(NamedTuple):
-    """Mixup for a batch: each row is blended with a partner, and keeps at least half its weight."""
+class Mixup(NamedTuple):
+    """In a batch, each row is blended with a partner, and keeps at least half its weight."""
 
     partners: Tensor
     shares: Tensor  # of the partners; 0 for a row that is not mixed
     noise: Tensor
 
     @classmethod
-    def draw(cls, noise: Tensor, donors: _Donors, rate: float) -> Blend:
+    def draw(cls, noise: Tensor, donors: _Donors, rate: float) -> Mixup:
         words = mix(noise ^ _MIXING)
         # Half of a draw from Beta(1/2, 1/2).
         shares = (evaluate(cos_pi, rng.uniform(_MIXING, words)) + 1.0) * 0.25

@@ -19,7 +19,7 @@ from tabdet.learning.prepare import Hardware
 from tabdet.objectives.base import Objective
 from tabdet.parallel.row_sums import scalar_total_over_rows, total_over_rows
 from tabdet.settings import seed_of
-from tabdet.tabnet.augmentation import Blend, resampled
+from tabdet.tabnet.augmentation import Mixup, resampled
 from tabdet.tabnet.graph_pass import Graphs
 from tabdet.tabnet.kernel_pass import free_spare_arrays
 from tabdet.tabnet.network import TabNet
@@ -127,9 +127,9 @@ class TrainableNetwork:
         if not self._regularisation.mixing:
             return [X]
         donors = partial(self.data.batches.random_rows, members)
-        blend = Blend.draw(noise, donors, self._regularisation.mixing)
-        X = blend.inputs(X, self._X.of(members, blend.partners), self._is_category, self._groups)
-        return [X, blend.partners, blend.shares]
+        mixup = Mixup.draw(noise, donors, self._regularisation.mixing)
+        X = mixup.inputs(X, self._X.of(members, mixup.partners), self._is_category, self._groups)
+        return [X, mixup.partners, mixup.shares]
 
     def _gradient(
         self, results: Tensor, rows: Tensor, mixing: Sequence[Tensor], sparsity: float

@@ -48,7 +48,12 @@ class OneBar(ProgressBar):
         """An early stop is a finish too. The last line gives the time of the whole fit."""
         self._bar.set_postfix(self._scores, refresh=False)
         self._bar.total, self._bar.start_t = self._bar.n, self._started
-        self.on_exception()
+        self.close()
+
+    def close(self) -> None:
+        if self._bar is not None:
+            self._bar.close()
+            self._bar = None
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._follows_batches = self._bar is None  # tabdet's modules call `show` themselves.
@@ -68,9 +73,7 @@ class OneBar(ProgressBar):
             self.finish()
 
     def on_exception(self, *args: Any) -> None:
-        if self._bar is not None:
-            self._bar.close()
-            self._bar = None
+        self.close()
 
 
 @contextmanager
@@ -81,7 +84,7 @@ def showing_passes(is_shown: bool) -> Iterator[None]:
         with progress.shown_by(bar.show if is_shown else None):
             yield
     finally:
-        bar.on_exception()
+        bar.close()
 
 
 def announcing_compilation() -> AbstractContextManager[Any]:

@@ -26,6 +26,7 @@ from tabdet.trees.forest import Forest
 from tabdet.trees.initial_forest import initial_forest
 from tabdet.trees.settings import Boost
 
+_NOISE_IN_ROWS = 20  # Divided by the rows, it is the share of a score that may be noise.
 _NOISE_IN_TIME = 0.05  # Errors within a period are correlated, so scores by time are noisier.
 # Derived columns give more to learn and make each round dearer, so the rate is higher with them.
 _HASTE_WITH_DERIVED_COLUMNS = 2.0
@@ -53,14 +54,15 @@ class Trials(Generic[Boost]):
         directions: Tensor,
         device: torch.device,
         *,
-        hastens: bool = False,
+        heeds_many_classes: bool = False,
     ) -> None:
-        """With `hastens`, many classes follow the rules in `many_classes`."""
+        """With `heeds_many_classes`, such a target follows the rules in `many_classes`."""
         self._whole, self._n_levels, self._given = problem, n_levels, settings
         self._problem = problem  # or its sample, once a run needs it
         self._directions, self._device = directions, device
         self._ranking: list[Pair] | None = None
-        self._has_many_classes, self._is_separable = hastens and many_classes.are_in(problem), False
+        self._has_many_classes = heeds_many_classes and many_classes.are_in(problem)
+        self._is_separable = False
         self._all_rows, self._n_outputs = workers.count(len(problem.data.table)), len(problem.start)
         self._n_rows = min(self._all_rows, long_tables.USUAL_ROWS)
 
@@ -220,6 +222,6 @@ def mean_score(trial: Booster) -> float:
 
 def is_better(score: float, best: float, data: Data, least: float = defaults.LEAST_GAIN) -> bool:
     """By more than is likely to be noise."""
-    margin = least + 20 / min(workers.count(len(data.table)), long_tables.USUAL_ROWS)
+    margin = least + _NOISE_IN_ROWS / min(workers.count(len(data.table)), long_tables.USUAL_ROWS)
     margin += _NOISE_IN_TIME * data.refits
     return score < best - margin * abs(best)

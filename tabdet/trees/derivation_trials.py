@@ -35,7 +35,7 @@ _FEWEST_ROWS = 500
 _SCREENED_ROWS = 30_000
 _FEW_VALUES = 100
 _PERIODS = 3600, 6 * 3600, dates.SECONDS_IN_A_DAY, 7 * dates.SECONDS_IN_A_DAY
-_REACH = 2
+_REACH = 2  # See `Factor.reach`.
 _BASE_TREES = {
     "n_estimators": 60,
     "learning_rate": 0.3,
@@ -43,7 +43,7 @@ _BASE_TREES = {
     "min_samples_leaf": 20,
 }
 # Crosses are picked from many, and part of their gain is only that a short run gets further.
-_LEAST_GAIN, _NOISE_IN_ROWS = 0.015, 80  # beside the 20 that `is_better` asks of any trial
+_LEAST_GAIN, _NOISE_IN_ROWS = 0.015, 80  # beside what `is_better` asks of any trial
 # Crosses take much memory for each row, so over this range they must gain ever more, up to all.
 _ROWS_TO_FADE = 1_000_000, 10_000_000
 _LEAST_GAIN_OF_PARTS = {dates.SHORT_CYCLES: 0.005, dates.SEASONS: 0.05}
@@ -58,7 +58,7 @@ def with_derived_columns(given: Setup) -> Stages[Setup]:
     else:
         inherited = [each for each in setup.inherited_derivations if isinstance(each, Cross)]
         base = (yield from _base(setup)) if inherited and setup.learns_statistics else None
-        result = _with(setup, inherited, base)
+        result = _with_steps(setup, inherited, base)
     n_crosses = sum(isinstance(each, Cross | Relative) for each in result.derivations)
     return replace(result, settings=replace(result.settings, n_crosses=n_crosses))
 
@@ -113,7 +113,7 @@ def _search(setup: Setup, score: float | None) -> Stages[Setup]:
         return setup
     # Relative numbers come first, so that a warm start can add them with the dates' columns.
     found = sorted(found, key=lambda each: each.uses_targets)
-    crossed = _with(tried, copy.deepcopy(found), base)
+    crossed = _with_steps(tried, copy.deepcopy(found), base)
     if wanted == "auto":
         before = (yield from _score(tried)) if score is None else score
         after = yield from _score(crossed)
@@ -122,7 +122,7 @@ def _search(setup: Setup, score: float | None) -> Stages[Setup]:
     if tried is setup:
         return crossed
     needs_base = any(each.uses_targets for each in found)
-    return _with(setup, found, (yield from _base(setup)) if needs_base else None)
+    return _with_steps(setup, found, (yield from _base(setup)) if needs_base else None)
 
 
 def _least_gain(n_rows: int) -> float:
@@ -138,11 +138,8 @@ def _sampled(setup: Setup) -> Setup:
         return setup
     target = setup.encoding.target
     assert target is not None
-    seed, whole_groups = (
-        seed_of(setup.settings),
-        supervised.needs_whole_groups(setup.settings.loss, target),
-    )
-    data = trial_sample.of_data(setup.data, target, seed, whole_groups)
+    whole_groups = supervised.needs_whole_groups(setup.settings.loss, target)
+    data = trial_sample.of_data(setup.data, target, seed_of(setup.settings), whole_groups)
     return replace(setup, data=data, origin=setup.origin | {"n_rows": long_tables.USUAL_ROWS})
 
 
@@ -168,16 +165,16 @@ def _candidates(setup: Setup) -> tuple[list[Factor], list[int], list[int]]:
     for column, (n_levels, own, n_values) in enumerate(by_column):
         if n_values < 2 or column in of_text or any(constrained[at] for at in own):
             continue
-        if column < data.n_columns and schema.kinds[column] == "datetime":
-            has_periods = data.time is None and column in setup.settings.date_features
-            factors += [
-                Factor(*own, column) for own in product((0, _REACH), _PERIODS) if has_periods
-            ]
+        kind = schema.kinds[column] if column < data.n_columns else None
+        if kind == "datetime":
+            if data.time is None and column in setup.settings.date_features:
+                factors += [Factor(*each, column) for each in product((0, _REACH), _PERIODS)]
         elif n_levels or (n_values <= _FEW_VALUES and column != data.time):
             factors.append(Factor.plain(column))
-            categories += [column] * bool(n_levels and column not in schema.open_ended)
-        if column < data.n_columns and schema.kinds[column] == "number" and n_values > 10:
-            numbers += [column] * (column != data.time)
+            if n_levels and column not in schema.open_ended:
+                categories.append(column)
+        if kind == "number" and n_values > 10 and column != data.time:
+            numbers.append(column)
     return factors, numbers, categories
 
 
@@ -189,7 +186,7 @@ def _to_screen(base: Booster) -> screening.Sample:
     return screening.Sample(values, terms._replace(by_row=by_row), bucket)
 
 
-def _with(setup: Setup, steps: Sequence[Any], base: Booster | None) -> Setup:
+def _with_steps(setup: Setup, steps: Sequence[Any], base: Booster | None) -> Setup:
     """Without a `base`, crosses keep what they have learnt."""
     data, seen = setup.data, {}
     if base is not None and (crosses := [each for each in steps if each.uses_targets]):

@@ -37,7 +37,9 @@ def build_learner(setup: Setup) -> Stages[Booster]:
     footprint.require_room_for_rows(problem, device)
     directions = read_directions(settings.monotonic_cst, schema, problem)
     if forest is None:
-        trials = Trials(problem, setup.n_levels, settings, directions, device, hastens=True)
+        trials = Trials(
+            problem, setup.n_levels, settings, directions, device, heeds_many_classes=True
+        )
         forest, settings = yield from trials.choose(setup.stops_early)
     else:
         _check_constraints_are_old(setup, problem, directions)

@@ -16,7 +16,7 @@ from torch.optim import lr_scheduler
 import tabdet
 from tabdet.exact import rng
 from tabdet.learning.batches import Batches
-from tabdet.tabnet.augmentation import Blend, resampled
+from tabdet.tabnet.augmentation import Mixup, resampled
 from tests import cases
 
 pytestmark = pytest.mark.usefixtures("one_thread")
@@ -195,7 +195,7 @@ def donors_among(is_donor):
 def test_mixing_blends_numbers_and_picks_categories():
     table = torch.tensor(np.column_stack([np.arange(20_000)] * 3), dtype=torch.float64)
     table[::2, 2], rows = torch.nan, torch.arange(20_000)
-    blend = Blend.draw(rng.mix(rows), donors_among(rows < 5000), 0.4)
+    blend = Mixup.draw(rng.mix(rows), donors_among(rows < 5000), 0.4)
     mixed = blend.inputs(
         table, table[blend.partners], torch.tensor([False, True, False]), torch.arange(3)
     )
