@@ -31,13 +31,9 @@ from tabdet.table.target import CLASSIFICATION, REGRESSION
 
 def build_learner(setup: Setup) -> Stages[Selection]:
     problem, settings = supervised.build(setup.encoding.target, setup.data, setup.settings)
-    sizes = (
-        setup.origin["n_rows"],
-        len(setup.n_levels),
-        len(problem.start),
-        setup.recipe.task == CLASSIFICATION,
-    )
-    entries = settings.estimators or default_list.entries(settings.effort, *sizes)
+    sizes = setup.origin["n_rows"], len(setup.n_levels), len(problem.start)
+    classifies = setup.recipe.task == CLASSIFICATION
+    entries = settings.estimators or default_list.entries(settings.effort, *sizes, classifies)
     listed = candidates.read(entries, setup.recipe.task)
     listed = candidates.able(listed, settings, any(setup.constrained))
     setups = []

@@ -21,9 +21,9 @@ from tabdet.resizable import ResizableModule
 from tabdet.table import copies
 
 MOST_STEPS, _FEW_STEPS = 4096, 20
-_PRIOR_UNITS = 10.0  # rows or groups with events, which are taken to have just those expected
+_PRIOR_UNITS = 10.0  # imagined rows or groups with events, which have just as many as expected
 _MOST_RATIO = 2.0  # of held-out events to those expected. Beyond it, more than a level is wrong.
-_MOST_EXPECTED = 10.0  # events, of one row that outlasts all hope
+_MOST_EXPECTED = 10.0  # events of one row, so that one that lasts far too long cannot decide
 _NO_HAZARD = -1e300  # as a logarithm
 # On this grid two hazards are equal, or so far apart that no rounding can make a curve rise.
 _GRID = rounder(1.0, 30)

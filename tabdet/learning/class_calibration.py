@@ -35,7 +35,7 @@ _N_FOLDS = 8
 
 
 def on_held_out_rows(setup: Setup, learner: EnsembleLearner, fitted: Fitted) -> Fitted:
-    """It changes the module, and the learner's members to match."""
+    """With the scaling and the sets. It changes the module, and the learner's members to match."""
     problem, target, data = learner.problem, fitted.target, setup.data
     if not held_out.has_rows(learner):
         return fitted
@@ -121,7 +121,7 @@ def _of_true_classes(fitted: Fitted, rows: Inputs, labels: Tensor) -> Tensor:
 
 
 def on_fresh_rows(fitted: Fitted, table: Table, on: Runtime) -> Fitted:
-    """It replaces any earlier call's calibration."""
+    """A copy that is calibrated on these rows, in place of any earlier fresh ones."""
     module: Any = copy.deepcopy(fitted.module)
     for buffer, values in zip(
         (module.unit, module.center), fitted.origin.get("scaling", (1, 0)), strict=True

@@ -47,7 +47,7 @@ class DatesAndText:
 
     @property
     def sure_text_columns(self) -> list[int]:
-        """Those that need no trial."""
+        """The text columns that need no trial."""
         is_free = self._is_fresh and self._setup.settings.text_features == "auto"
         return [at for at in self.text_columns if not is_free or self._column(at).is_prose]
 
@@ -134,7 +134,7 @@ class DatesAndText:
 
 
 def with_dates_and_text(setup: Setup) -> Setup:
-    """Without any trial."""
+    """The setup with those columns added, without any trial."""
     deriving = DatesAndText(setup)
     return deriving.setup_with(deriving.text_columns)
 

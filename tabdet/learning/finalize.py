@@ -20,7 +20,7 @@ Warn = Callable[[str], object]
 
 
 def finalize(setup: Setup, learner: EnsembleLearner, warn: Warn) -> Fitted:
-    """All but the spread. It changes the learner's members to match the model."""
+    """It lacks the spread, calibration or baseline. The learner's members are changed to match."""
     problem, data, origin = learner.problem, learner.problem.data, setup.origin | learner.notes
     if problem.target is not None:
         may_change = (

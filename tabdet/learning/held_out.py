@@ -18,12 +18,12 @@ def has_rows(learner: EnsembleLearner) -> bool:
 
 
 def table_of(data: Data) -> Table:
-    """The one that holds those rows."""
+    """The table that the held-out rows are in."""
     return data.eval_sets.get(data.stop_set or "", data.table)
 
 
 def by_row(learner: EnsembleLearner, convert: Callable[[Tensor], Tensor]) -> tuple[Tensor, Tensor]:
-    """Two tensors (rows of that table, any): from a member that held the row out, and from a
+    """Two tensors (rows of `table_of`, any): from a member that held the row out, and from a
     second one. They are NaN where there is none. `convert` takes scaled raw scores."""
     data = learner.problem.data
     best = [member.best_raw for member in learner.validating]

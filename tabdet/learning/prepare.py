@@ -144,7 +144,7 @@ class Setup:
 
 
 def has_stumps(settings: dict[str, Any]) -> bool:
-    """Whoever asks for them wants a model without interactions."""
+    """Whoever asks for trees of one split wants a model without interactions."""
     return settings.get("max_depth") == 1 or settings.get("max_leaf_nodes") == 2
 
 
@@ -185,7 +185,7 @@ def prepare(recipe: Recipe, rows: Rows, eval_sets: dict[str, Rows], hardware: Ha
 
 
 def read_files(recipe: Recipe, files: FileRows) -> tuple[Rows, Any]:
-    """With the recipe's settings, in which a text file's columns of codes are now categories."""
+    """The rows, and the recipe's settings with a text file's columns of codes as categories."""
     start, settings = recipe.warm_start or recipe.pretrained, recipe.settings
     rows, codes = files.read(recipe.task, settings, start.encoding.columns if start else None)
     return rows, replace(settings, categorical_features=codes) if codes else settings

@@ -31,7 +31,7 @@ def score_grid(trees: Trees, largest_leaf: float) -> float:
 
 
 def _implementation_for(layout: Layout, X: Tensor) -> tuple[Any, int]:
-    """And how many rows it takes at once."""
+    """The kernels or the reference, and how many rows they take at once."""
     if use_kernels(X.device):
         return kernels, 2**14
     if descent.runs_on(X.device):

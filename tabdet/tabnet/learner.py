@@ -83,11 +83,8 @@ def _new_network(
     setup: Setup, settings: NetworkSettings, n_outputs: int, link: str = "identity"
 ) -> TabNet:
     data, n_levels, seed = setup.data, setup.n_levels, seed_of(settings)
-    design: dict[str, Any] = settings.design()._asdict() | {
-        "arithmetic": settings.arithmetic,
-        "link": link,
-    }
-    design["_sources"] = data.added.sources
+    design: dict[str, Any] = settings.design()._asdict()
+    design |= {"arithmetic": settings.arithmetic, "link": link, "_sources": data.added.sources}
     network = TabNet(n_levels, n_outputs, n_members=len(data.folds), random_state=seed, **design)
     network._adapt(inputs.sampled_columns(data.table, seed))
     has_levels = any(n_levels) and data.folds[0].valid is not None

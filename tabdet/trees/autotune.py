@@ -208,7 +208,7 @@ def _separates_classes(trial: Booster) -> bool:
 def shortened(
     settings: Boost, problem: Problem, least_rounds: int = 0, stretch: float = 1.0
 ) -> Boost:
-    """For a trial."""
+    """The settings of a trial: few rounds at a high rate."""
     n_outputs = len(problem.start)
     rate, n_rounds = (0.2, 200) if n_outputs == 1 else (0.3, max(30, 300 // n_outputs))
     n_rounds = min(int(max(n_rounds, least_rounds) * stretch), int(settings.n_estimators))

@@ -115,10 +115,8 @@ class Binner(ResizableModule):
         columns, features = (
             (ALL, self.features) if isinstance(X, Tensor) else self.features.narrowed()
         )
-        each, step = (
-            torch.arange(n_derived, device=bins.device),
-            max(1, _CELLS_PER_CHUNK // n_derived),
-        )
+        each = torch.arange(n_derived, device=bins.device)
+        step = max(1, _CELLS_PER_CHUNK // n_derived)
         for start in range(0, len(X), step):
             derived = features.without_gradient(X[start : start + step, columns])
             fill_bins(derived, each, self.edges[-n_derived:], bins[-n_derived:], first_row + start)

@@ -252,9 +252,8 @@ class Booster(EnsembleLearner):
         tree = tree._replace(growth=tree.growth._replace(learning_rate=self._rate(member)))
         weight = self._weight * self._with_target(self._trains[member], output)
         if self._objective.leaf_rule == "backtracking" and self.settings.subsample != 1:
-            weight = weight * in_bag(
-                self._bins.versions[0].keys, tree.growth
-            )  # the rows that grew it
+            grew_it = in_bag(self._bins.versions[0].keys, tree.growth)
+            weight = weight * grew_it
         rows = leaves.Rows(reached, self._raw[member], self._y, weight, output, grown_at)
         directions = self._directions if self._is_constrained else None
         l1 = self._penalties.l1_of_quantiles

@@ -64,7 +64,7 @@ def with_derived_columns(given: Setup) -> Stages[Setup]:
 
 
 def _dates_and_text(given: Setup) -> Stages[tuple[Setup, float | None]]:
-    """With the score of its trial, if there was one."""
+    """The setup with columns from dates and text, and the score of its trial if there was one."""
     deriving, score = DatesAndText(given), None
     setup = deriving.setup_with(text_columns := deriving.text_columns)
     if deriving.sure_text_columns != text_columns and _suits_trials(given):

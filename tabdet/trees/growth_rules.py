@@ -81,7 +81,6 @@ class Growth(NamedTuple):
     leaf_grid: float  # as `snap` takes it
     draws_thresholds: bool
     is_constrained: bool  # by monotone bounds or by `l1`, which only `constrained_score` heeds
-    # Older checkpoints lack these.
     l1: float = 0.0  # in integer units of the gradient
     min_gain: float = 0.0  # in those of a score
 

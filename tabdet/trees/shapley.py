@@ -47,9 +47,7 @@ class _Path(NamedTuple):
 
     players: np.ndarray  # (columns on the path,), those in pairs first
     sources: np.ndarray  # (terms,): as `_Inputs.source`
-    terms: (
-        np.ndarray
-    )  # (terms, 2): its first column among the players, and a bit for each paired one
+    terms: np.ndarray  # (terms, 2): its first column among the players, and its paired ones as bits
     shares: np.ndarray  # (terms,)
     agrees: np.ndarray  # (terms, rows)
     pattern: np.ndarray  # (terms,): `agrees` of one row

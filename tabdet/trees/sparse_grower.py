@@ -117,10 +117,8 @@ class SparseGrower:
     def _root(self, cells: np.ndarray, growth: Growth) -> Histogram:
         live = np.flatnonzero(np.diff(self._by_column.firsts) >= growth.min_rows)
         sizes, n_columns = self._columns.n_bins[live] * growth.cell_words, len(self._columns.usual)
-        first_word, totals = (
-            np.full(n_columns, -1),
-            np.zeros(n_columns * growth.cell_words, np.int64),
-        )
+        totals = np.zeros(n_columns * growth.cell_words, np.int64)
+        first_word = np.full(n_columns, -1)
         first_word[live] = sizes.cumsum() - sizes
         if len(self._root_words) != sizes.sum():
             self._root_words = np.empty(sizes.sum(), np.int64)

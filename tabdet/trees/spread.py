@@ -44,7 +44,6 @@ _SPREAD_TREES = BoostSettings(
     n_estimators=300,
     learning_rate=0.1,
     max_leaf_nodes=12,
-    min_samples_leaf=20,
     subsample=0.75,
     max_bins=63,
     patience=15,

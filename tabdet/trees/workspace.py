@@ -10,10 +10,7 @@ from tabdet.parallel import barrier, workers
 from tabdet.trees import waves
 from tabdet.trees.grower import BinnedRows
 from tabdet.trees.growth_rules import N_BINS, NODE
-from tabdet.trees.partition import (
-    WORD,
-    in_words,
-)
+from tabdet.trees.partition import WORD, in_words
 from tabdet.trees.screening_kernels import LANES, OVERREAD
 
 # With fewer columns than this for each, threads share out rows, and merge their histograms.
