@@ -67,14 +67,15 @@ def check_eval_sets(data: Data, encoding: Encoding) -> None:
             parts.append(table.target[rows])
         return workers.concatenate(torch.cat(parts, 1)).numpy().T
 
+    def label(at: int) -> str:
+        return f"column {name_in_x(encoding, numbers[at])!r}" if at < len(numbers) else "y"
+
     training = sample(data.table)
-    labels = [f"column {name_in_x(encoding, at)!r}" for at in numbers]
-    labels += ["y"] * (len(training) - len(numbers))
     for name, table in data.eval_sets.items():
         if off := _off_scale(training, sample(table)):
             warnings.warn(
                 f"eval_set {name!r} is not on the scale of the training rows, in "
-                f"{', '.join(labels[at] for at in off[:5])}, so it gives a wrong stop, scores and "
+                f"{', '.join(map(label, off[:5]))}, so it gives a wrong stop, scores and "
                 "intervals. A Pipeline does not transform an eval_set: do that yourself.",
                 stacklevel=1,
             )
