@@ -15,7 +15,13 @@ import torch
 
 from tabdet.derived.base import Derivation
 from tabdet.files.file_rows import FileRows
-from tabdet.learning import column_settings, outcome_checks, validation, warm_start
+from tabdet.learning import (
+    column_settings,
+    outcome_checks,
+    validation,
+    validation_warnings,
+    warm_start,
+)
 from tabdet.learning.family import Family
 from tabdet.learning.fitted import Fitted
 from tabdet.learning.interactions import Interactions
@@ -128,18 +134,17 @@ class Setup:
 
     def as_reported(self, resolved: Any) -> dict[str, Any]:
         """A learner's settings, with positions that count the columns of X again."""
-        values = values_of(resolved)
-        offsets, names = self.encoding.offset_columns, self.encoding.schema.names
+        values, offsets = values_of(resolved), self.encoding.offset_columns
         given = BY_POSITION if offsets.positions else ["categorical_features", "interaction_cst"]
         values |= {name: getattr(self.recipe.settings, name) for name in given if name in values}
         for name in ("date_features", "text_features"):
             used = getattr(self.settings, name)
-            values[name] = [names[at] if names else offsets.position_in_x(at) for at in used]
+            values[name] = [column_settings.name_in_x(self.encoding, at) for at in used]
         return values
 
 
 def has_stumps(settings: dict[str, Any]) -> bool:
-    """Whoever asks for them wants a model without interactions."""
+    """Whoever asks for trees of one split wants a model without interactions."""
     return settings.get("max_depth") == 1 or settings.get("max_leaf_nodes") == 2
 
 
@@ -171,7 +176,7 @@ def prepare(recipe: Recipe, rows: Rows, eval_sets: dict[str, Rows], hardware: Ha
     seen = None if earlier is None else earlier.origin.get("ranges")
     settings, data = validation.split(settings, family.resolve_folds, encoding, data, rows, seen)
     outcome_checks.check_folds(data, recipe.task)
-    validation.check_eval_sets(data, encoding)
+    validation_warnings.check_eval_sets(data, encoding)
     origin = _origin(recipe, data, encoding)
     setup = Setup(recipe, hardware, settings, encoding, data, origin, locate)
     if earlier is not None:
@@ -180,7 +185,7 @@ def prepare(recipe: Recipe, rows: Rows, eval_sets: dict[str, Rows], hardware: Ha
 
 
 def read_files(recipe: Recipe, files: FileRows) -> tuple[Rows, Any]:
-    """With the recipe's settings, in which a text file's columns of codes are now categories."""
+    """The rows, and the recipe's settings with a text file's columns of codes as categories."""
     start, settings = recipe.warm_start or recipe.pretrained, recipe.settings
     rows, codes = files.read(recipe.task, settings, start.encoding.columns if start else None)
     return rows, replace(settings, categorical_features=codes) if codes else settings
@@ -198,9 +203,6 @@ def _has_functions(value: Any) -> bool:
 def _located(encoding: Encoding, X: Any, settings: Any) -> Any:
     offsets = encoding.offset_columns
     settings, X = offsets.narrow_settings(settings), offsets.remove(X)
-    if (groups := getattr(settings, "grouped_features", None)) not in ("auto", None):
-        groups = encoding.schema.find_groups(groups, "grouped_features", X)
-        settings = replace(settings, grouped_features=groups)
     return column_settings.by_position(settings, encoding.schema, X)
 
 

@@ -89,16 +89,14 @@ class Booster(EnsembleLearner):
         self._bins.add_trees(forest, 0, self._raw)
         self._earlier_rounds = forest.n_rounds or [0] * len(folds)
         limits = [int(settings.n_estimators) - n_rounds for n_rounds in self._earlier_rounds]
-        only_stop_set = stage != MAIN_STAGE  # Other stages keep no history for the user.
-        plateau = many_classes.plateau(problem, settings)
         members = early_stopping.for_members(
             problem,
             limits,
             settings.patience,
             device,
-            only_stop_set,
+            only_stop_set=stage != MAIN_STAGE,  # Other stages keep no history for the user.
             twins_catch_up=True,
-            plateau=plateau,
+            plateau=many_classes.plateau(problem, settings),
         )
         for stopper in members:
             stopper.stop_tasks_apart()
@@ -212,12 +210,14 @@ class Booster(EnsembleLearner):
             version, trains = member % len(self._bins.versions), self._trains[member]
             penalties = self._penalties.scaled(self._raw[member], self._y, self._weight)
             for output, own in enumerate(self._derivatives[member].unbind(1)):
-                growth = self._growth(member, output, next(scales), *penalties[output])
+                integers = next(scales)
+                if not is_open[member][output]:
+                    continue
+                growth = self._growth(member, output, integers, *penalties[output])
                 if refits:  # Until its leaves have their values, the tree must add nothing.
                     growth = growth._replace(learning_rate=0.0)
-                if is_open[member][output]:
-                    rows, raw = self._with_target(trains, output), self._raw[member, output]
-                    tasks.append(Task(version, own, rows, growth, raw, refits))
+                rows, raw = self._with_target(trains, output), self._raw[member, output]
+                tasks.append(Task(version, own, rows, growth, raw, refits))
         return tasks
 
     def _fill_derivatives(self, members: list[int]) -> Iterator[FixedPoint]:
@@ -252,9 +252,8 @@ class Booster(EnsembleLearner):
         tree = tree._replace(growth=tree.growth._replace(learning_rate=self._rate(member)))
         weight = self._weight * self._with_target(self._trains[member], output)
         if self._objective.leaf_rule == "backtracking" and self.settings.subsample != 1:
-            weight = weight * in_bag(
-                self._bins.versions[0].keys, tree.growth
-            )  # the rows that grew it
+            grew_it = in_bag(self._bins.versions[0].keys, tree.growth)
+            weight = weight * grew_it
         rows = leaves.Rows(reached, self._raw[member], self._y, weight, output, grown_at)
         directions = self._directions if self._is_constrained else None
         l1 = self._penalties.l1_of_quantiles

@@ -117,10 +117,8 @@ class SparseGrower:
     def _root(self, cells: np.ndarray, growth: Growth) -> Histogram:
         live = np.flatnonzero(np.diff(self._by_column.firsts) >= growth.min_rows)
         sizes, n_columns = self._columns.n_bins[live] * growth.cell_words, len(self._columns.usual)
-        first_word, totals = (
-            np.full(n_columns, -1),
-            np.zeros(n_columns * growth.cell_words, np.int64),
-        )
+        totals = np.zeros(n_columns * growth.cell_words, np.int64)
+        first_word = np.full(n_columns, -1)
         first_word[live] = sizes.cumsum() - sizes
         if len(self._root_words) != sizes.sum():
             self._root_words = np.empty(sizes.sum(), np.int64)
@@ -138,14 +136,13 @@ class SparseGrower:
         child = Histogram(totals, first_word, np.empty_like(parent.live), parent.words)
         shares = self._shares(_n_threads(len(rows) * self._entries_per_row))
 
-        def over_shares(run: Any) -> None:
-            terms = child, parent, self._columns, rows, cells, growth.cell_words
+        def over_shares(run: Any, *terms: Any) -> None:
             threads.run_together(lambda rank: run(*terms, shares[rank]), len(shares))
 
-        over_shares(kernels.add_totals)
+        over_shares(kernels.add_totals, child, rows, cells, growth.cell_words)
         n_live, n_words = kernels.lay_out(child, parent, self._columns, growth)
         child = child._replace(live=child.live[:n_live].copy(), words=np.zeros(n_words, np.int64))
-        over_shares(kernels.take_out)
+        over_shares(kernels.take_out, child, parent, self._columns, rows, cells, growth.cell_words)
         return child
 
     def _shares(self, size: int) -> list[Share]:
