@@ -9,6 +9,7 @@ from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
+from sklearn import config_context, get_config
 from tqdm.auto import tqdm
 
 from tabdet.estimators import fold_fits
@@ -139,6 +140,7 @@ def cross_validate(
     splits = splits_for(cv, rows, encoded, keep, stratify, random_state, times, task == RANKING)
     scores = FoldScores(scoring, final, target, encoded, keep)
 
+    @config_context(**get_config())  # scikit-learn's settings hold for one thread only.
     @expecting_unseen()
     def run_fold(split: Split) -> _Fold:
         train, test = (Rows(*(take_rows(part, own) for part in rows)) for own in split)

@@ -15,7 +15,7 @@ from sklearn.utils.validation import has_fit_parameter
 from tabdet.estimators.base import TableEstimator
 from tabdet.table.columns import Columns
 from tabdet.table.table import Rows
-from tabdet.table.target import CLASSIFICATION, MULTITASK, REGRESSION
+from tabdet.table.target import CLASSIFICATION, MULTITASK, RANKING, REGRESSION, SURVIVAL
 
 
 def final_step(estimator: Any) -> Any:
@@ -27,10 +27,14 @@ def is_own(estimator: Any) -> bool:
 
 
 def task_of(estimator: Any, y: Any) -> str:
-    """Of other libraries, it takes only classifiers and regressors."""
+    """Of other libraries, it takes only classifiers, regressors and searches."""
     final = final_step(estimator)
     if isinstance(final, TableEstimator) and final._task is not None:
         return final._task
+    if hasattr(final, "refit"):  # A search has no tag for these two tasks.
+        searched = getattr(final_step(getattr(final, "estimator", None)), "_task", None)
+        if searched in (RANKING, SURVIVAL):
+            return searched
     has_tags = hasattr(final, "__sklearn_tags__") and not isinstance(final, type)
     if not has_tags or not (is_classifier(final) or is_regressor(final)):
         raise ValueError(

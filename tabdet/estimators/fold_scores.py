@@ -92,6 +92,8 @@ def _score(scorer: Callable[..., float], model: Any, rows: Rows) -> float:
 
 def _own_score(model: Any, X: Any, y: Any, **extras: Any) -> float:
     last, X = last_step(model, X)
+    # A search's own `score` follows its `scoring`, which may be another one.
+    last, X = last_step(getattr(last, "best_estimator_", last), X)
     return last.score(X, y, **extras)
 
 
