@@ -48,11 +48,30 @@ def fit(
     offset: Any = None,
     eval_set: Any = None,
 ) -> Any:
-    """Fit boosted trees where the partitions lie, and return the estimator, now fitted.
+    """Fit boosted trees on a Dask cluster, without moving the partitions.
 
-    The arguments are those of `estimator.fit`, as Dask arrays, frames or series with matching
-    partitions. Or X is a path that all workers can open, of which each reads a share, and the
-    others name its columns. The model is the one that a single process would give.
+    The model is the one that a single process would give.
+
+    Parameters
+    ----------
+    client : distributed.Client
+        The cluster to train on.
+    estimator : estimator
+        A `BoostClassifier`, `BoostRegressor`, `BoostRanker` or `BoostSurvival`, with `n_workers=1`.
+    X : Dask array, Dask DataFrame or path
+        The table. A path must be one that all workers can open, and each reads a share of it. The
+        arguments below then name its columns.
+    y : Dask array, Series or DataFrame
+        The targets, with partitions that match those of X.
+    sample_weight, groups, offset : Dask array or Series, default=None
+        As for the estimator's `fit`, with partitions that match those of X.
+    eval_set : tuple, or list or dict of tuples, default=None
+        As for the estimator's `fit`, but of Dask collections or paths.
+
+    Returns
+    -------
+    estimator
+        The same estimator, fitted.
     """
     if not isinstance(estimator, TableEstimator) or not estimator._family.shards_rows:
         raise ValueError(
@@ -101,10 +120,26 @@ def predict(
     offset: Any = None,
     **options: Any,
 ) -> Any:
-    """A lazy Dask array of `estimator.predict`, or of another method such as "predict_proba",
-    "predict_interval", "explain" or "transform", which is given `options`.
+    """Predict lazily for each partition of a Dask collection.
 
-    The probabilities of several tasks stand side by side.
+    Parameters
+    ----------
+    estimator : estimator
+        Any fitted tabdet estimator.
+    X : Dask array or Dask DataFrame
+        Rows with the columns that `fit` had.
+    method : str, default="predict"
+        The estimator's method to call, such as "predict_proba", "predict_interval", "explain" or
+        "transform".
+    offset : float, Dask array or Dask Series, default=None
+        Added to each row's raw score, as in `fit`.
+    **options
+        More arguments for that method, such as `coverage`.
+
+    Returns
+    -------
+    Dask array
+        The method's results for all rows. The probabilities of several tasks stand side by side.
     """
     import dask.array
 

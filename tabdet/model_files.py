@@ -58,9 +58,34 @@ def to_bytes(estimator: Any) -> bytes:
 
 
 def load(path: str | PathLike[str]) -> Any:
-    """Read an estimator from a file that `save` or Lightning's `ModelCheckpoint` wrote.
+    """Read a fitted estimator from a file.
 
     It runs no code from the file, and needs no GPU.
+
+    Parameters
+    ----------
+    path : str or path
+        A file that an estimator's `save`, the command line or Lightning's `ModelCheckpoint` wrote.
+
+    Returns
+    -------
+    estimator
+        The estimator that was saved, with the same predictions.
+
+    Raises
+    ------
+    ValueError
+        If the file holds no tabdet model, is damaged, or has a newer format than this release
+        reads.
+
+    Examples
+    --------
+    >>> import tabdet
+    >>> from sklearn.datasets import load_diabetes
+    >>> model = tabdet.BoostRegressor(n_members=1).fit(*load_diabetes(return_X_y=True))
+    >>> model.save("model.tabdet")
+    >>> tabdet.load("model.tabdet").fingerprint_ == model.fingerprint_
+    True
     """
     return from_bytes(Path(path).read_bytes(), path)
 

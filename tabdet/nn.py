@@ -1,4 +1,4 @@
-"""The models as plain `nn.Module`s: tensors in, tensors out."""
+"""The models as plain torch modules, for your own training loop or network."""
 
 import tabdet.blend.model  # noqa: F401  (An exported program may hold a blend.)
 from tabdet.soft.forest import SoftForest

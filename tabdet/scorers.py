@@ -10,7 +10,36 @@ __all__ = ["log_likelihood", "neg_crps"]
 
 
 def neg_crps(estimator: Any, X: Any, y: Any, sample_weight: Any = None) -> float:
-    """Minus the continuous ranked probability score of a regressor or a pipeline ending in one."""
+    """Score a regressor's distributions by minus the continuous ranked probability score.
+
+    Pass it as `scoring=` to scikit-learn's searches and cross-validation.
+
+    Parameters
+    ----------
+    estimator : estimator
+        A fitted tabdet regressor, or a `Pipeline` that ends in one.
+    X : array-like or DataFrame of shape (n_rows, n_columns)
+        Rows with the columns that `fit` had.
+    y : array-like
+        The true targets, in the form that `fit` takes.
+    sample_weight : array-like of shape (n_rows,), default=None
+        Each row's weight in the score.
+
+    Returns
+    -------
+    float
+        Minus the regressor's `crps`. Higher is better.
+
+    Examples
+    --------
+    >>> import tabdet
+    >>> from sklearn.datasets import load_diabetes
+    >>> from sklearn.model_selection import cross_val_score
+    >>> X, y = load_diabetes(return_X_y=True)
+    >>> model = tabdet.BoostRegressor(n_members=1)
+    >>> cross_val_score(model, X, y, cv=2, scoring=tabdet.scorers.neg_crps).round()
+    array([-32., -33.])
+    """
     regressor, X = last_step(estimator, X)
     return -regressor.crps(X, y, sample_weight=sample_weight)
 
@@ -18,7 +47,28 @@ def neg_crps(estimator: Any, X: Any, y: Any, sample_weight: Any = None) -> float
 def log_likelihood(
     estimator: Any, X: Any, y: Any, sample_weight: Any = None, family: str = "normal"
 ) -> float:
-    """The mean log density of y under `predict_dist(X, family)`."""
+    """Score a regressor's distributions by the mean log density of the true targets.
+
+    Pass it as `scoring=` to scikit-learn's searches and cross-validation.
+
+    Parameters
+    ----------
+    estimator : estimator
+        A fitted tabdet regressor, or a `Pipeline` that ends in one.
+    X : array-like or DataFrame of shape (n_rows, n_columns)
+        Rows with the columns that `fit` had.
+    y : array-like
+        The true targets, in the form that `fit` takes.
+    sample_weight : array-like of shape (n_rows,), default=None
+        Each row's weight in the score.
+    family : str, default="normal"
+        The family of distributions, as for `predict_dist`.
+
+    Returns
+    -------
+    float
+        The regressor's `log_likelihood`. Higher is better.
+    """
     regressor, X = last_step(estimator, X)
     return regressor.log_likelihood(X, y, family, sample_weight=sample_weight)
 

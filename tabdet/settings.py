@@ -1,6 +1,7 @@
 """Hyperparameters: each has its default, description and valid range in one place.
 
-Estimators and LightningModules both take their arguments from these dataclasses.
+Estimators and LightningModules both take their arguments from these dataclasses. The estimators'
+docstrings and the command line's help are made from them too, so a description is plain text.
 """
 
 from __future__ import annotations
@@ -20,6 +21,8 @@ CHECKPOINT_INTERVAL = 60.0
 
 
 class Rule(NamedTuple):
+    """A setting's valid values. The wording follows "must be" in errors, and is shown in help."""
+
     accepts: Callable[[Any], bool]
     wording: str
 
@@ -68,7 +71,7 @@ def one_of(*options: str | None) -> Rule:
 
 
 BOOLEAN = Rule(lambda value: isinstance(value, bool | np.bool_), "True or False")
-CHECKED_LATER = Rule(lambda value: True, "")
+CHECKED_LATER = Rule(lambda value: True, "")  # once the table is known
 COLUMN = Rule(lambda value: isinstance(value, str | Integral), "a column's name or position")
 FUNCTION = Rule(callable, "a function")
 SPLITTER = Rule(
@@ -105,44 +108,56 @@ class Settings:
     """What every model family takes."""
 
     random_state: int | None = setting(
-        0, integer(0).or_one_of(None), "The seed. None draws one, which the fitted model records."
+        0,
+        integer(0).or_one_of(None),
+        "The seed of every random draw. The same data, settings and seed give the same model. None "
+        "draws a seed, which the fitted model records.",
     )
     n_members: int | Auto = setting(
         "auto",
         integer(1, 1000).or_one_of("auto"),
-        "Models that are averaged. Each holds out different validation rows.",
+        "How many members the ensemble averages. Each is a model that holds out different "
+        'validation rows. More are slower, and usually more accurate. "auto" is up to 6 for trees '
+        "and blends, 3 for TabNet and 1 for pretraining, and fewer on very large tables.",
     )
     validation_fraction: float | Auto | None = setting(
         "auto",
         number("(0, 1)").or_one_of("auto", None),
-        "Share of rows that a member holds out to stop early, unless there is an eval_set. "
-        "None trains on all rows.",
+        "The share of rows that each member holds out for early stopping, unless there is an "
+        'eval_set. "auto" is up to 0.2 for trees and blends, 0.125 for TabNet and 0.1 for '
+        "pretraining. None trains on all rows.",
     )
     inner_cv: Any = setting(
         None,
         SPLITTER.or_one_of(None),
-        "A splitter that picks the validation rows instead, as time series need. "
-        "The members take its last splits.",
+        "A splitter, such as TimeSeriesSplit, that picks the validation rows in place of a random "
+        "draw. The members take its last splits.",
     )
     patience: int | Auto | None = setting(
         "auto",
         integer(1).or_one_of("auto", None),
-        "Rounds or epochs without a better validation loss, after which a member stops and "
-        "returns to its best state. None trains to the end and keeps the last state.",
+        "Early stopping: after this many rounds or epochs without a better validation score, a "
+        'member stops and returns to its best state. "auto" is usually 30 or 60 rounds for '
+        "boosting, and a few hundred batches for gradient descent. None trains to the end and "
+        "keeps the last state.",
     )
     categorical_features: Any = setting(
-        None, CHECKED_LATER, "Names, positions or a mask of further columns to read as categories."
+        None,
+        CHECKED_LATER._replace(wording="a list of columns' names or positions, a mask, or None"),
+        "More columns to treat as categories, such as integer codes. Columns of strings or of a "
+        "categorical dtype need not be listed.",
     )
     date_features: Any = setting(
         "auto",
         COLUMN.listed().or_one_of("auto", None),
-        "The date columns whose calendar parts and differences the model gets too. None has none.",
+        "The date columns from which to derive more columns, such as the weekday, the month and "
+        'the time between two dates. "auto" takes every date column, and None takes none.',
     )
     text_features: Any = setting(
         "auto",
         COLUMN.listed().or_one_of("auto", None),
-        'The columns that are read by their words and n-grams too. "auto" takes prose, and short '
-        "strings whose spelling tells of the target. None has none.",
+        'The columns to read as text too, by their words and character n-grams. "auto" takes '
+        "prose, and short strings whose spelling helps to predict the target. None takes none.",
     )
 
     def __setattr__(self, name: str, value: Any) -> None:

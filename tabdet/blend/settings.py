@@ -21,23 +21,27 @@ class BlendSettings(Settings):
         Rule(
             lambda value: isinstance(value, list | tuple) and len(value) > 0, "a list of estimators"
         ).or_one_of(None),
-        "The candidates: tabdet estimators, pairs (name, estimator), or dicts such as "
-        '{"model": "Boost", "max_depth": 3}. None leaves the list to effort.',
+        "The candidates, which are the models to train and blend. Each is a tabdet estimator, a "
+        'pair (name, estimator), or a dict such as {"model": "Boost", "max_depth": 3}. None takes '
+        "the list that effort picks.",
     )
     effort: str = setting(
         "medium",
         one_of(*EFFORTS),
-        'How long the default list of candidates is: "low", "medium" or "high".',
+        'How many candidates to train if estimators is None. "low" has boosted trees and TabNet, '
+        '"medium" adds a soft forest, and "high" tries more variants. More effort takes longer.',
     )
     monotonic_cst: Any = setting(
         None,
         boosting.CONSTRAINTS,
-        "As for boosting. Candidates of the other families are then left out.",
+        "Forces the direction of a column's effect, as in boosting: 1 for rising, -1 for falling "
+        "and 0 for free, in a list or in a dict by name. Only boosted candidates are then used.",
     )
     interaction_cst: Any = setting(
         None,
         INTERACTIONS,
-        "The sets of columns that may interact, as for boosting. The other families are left out.",
+        "The sets of columns that may interact, as in boosting. Only boosted candidates are then "
+        "used.",
     )
 
 

@@ -1,4 +1,4 @@
-"""pytorch-tabnet's and PGBM's classes on tabdet's: change the import line, and a script runs."""
+"""Stand-ins for pytorch-tabnet's and PGBM's classes: change the import, and a script runs."""
 
 from tabdet.compat.extras import Callback, ClassificationSMOTE, Metric, RegressionSMOTE
 from tabdet.compat.models import (

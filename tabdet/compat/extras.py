@@ -7,7 +7,11 @@ from typing import Any
 
 
 class Metric:
-    """Subclass it, set `_name` and `_maximize`, and score NumPy arrays in `__call__`."""
+    """The base of your own metric for `eval_metric`, as in pytorch-tabnet.
+
+    In a subclass, set `_name` and `_maximize`, and define `__call__(y_true, y_score)` to score
+    NumPy arrays.
+    """
 
     _name: str
     _maximize: bool
@@ -17,7 +21,12 @@ class Metric:
 
 
 class Callback:
-    """Subclass it. Setting `self.trainer._stop_training = True` ends the fit."""
+    """The base of your own callback for `fit`, as in pytorch-tabnet.
+
+    Override any of `on_train_begin(logs)`, `on_train_end(logs)`, `on_epoch_begin(epoch, logs)`,
+    `on_epoch_end(epoch, logs)`, `on_batch_begin(batch, logs)` and `on_batch_end(batch, logs)`. Only
+    `on_epoch_end` gets scores in `logs`. Setting `self.trainer._stop_training = True` ends the fit.
+    """
 
     def set_trainer(self, model: Any) -> None:
         self.trainer = model
@@ -37,7 +46,19 @@ class Callback:
 
 @dataclass
 class ClassificationSMOTE:
-    """Becomes tabdet's setting `mixing=p`."""
+    """pytorch-tabnet's augmentation for a classifier, which mixes pairs of training rows.
+
+    Parameters
+    ----------
+    device_name : str, default=None
+        Ignored.
+    p : float in [0, 1], default=0.8
+        The share of rows that are mixed. It becomes tabdet's setting `mixing`.
+    alpha, beta : float, default=None
+        Ignored, with a warning.
+    seed : int, default=None
+        Ignored. The model's own seed decides.
+    """
 
     device_name: str | None = None
     p: float = 0.8
@@ -47,7 +68,19 @@ class ClassificationSMOTE:
 
 
 class RegressionSMOTE(ClassificationSMOTE):
-    """Becomes tabdet's setting `mixing=p`."""
+    """pytorch-tabnet's augmentation for a regressor, which mixes pairs of training rows.
+
+    Parameters
+    ----------
+    device_name : str, default=None
+        Ignored.
+    p : float in [0, 1], default=0.8
+        The share of rows that are mixed. It becomes tabdet's setting `mixing`.
+    alpha, beta : float, default=None
+        Ignored, with a warning.
+    seed : int, default=None
+        Ignored. The model's own seed decides.
+    """
 
 
 class History(dict[str, list[float]]):

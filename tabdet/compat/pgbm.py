@@ -60,7 +60,22 @@ _LEVELS_TO_COMPARE = 100
 
 
 class PGBM:
-    """Takes arrays or tensors, and gives float64 tensors. Each parameter is an attribute."""
+    """A stand-in for `pgbm.torch.PGBM`, on tabdet's boosted trees.
+
+    It takes arrays or tensors, and gives float64 tensors. Each of PGBM's parameters is an
+    attribute.
+
+    Attributes
+    ----------
+    estimator_ : BoostRegressor
+        The fitted tabdet estimator.
+    train_metrics : Tensor of shape (n_rounds,)
+        The metric after each round, on the training rows.
+    validation_metrics : Tensor of shape (n_rounds,)
+        The same on `valid_set`, if there was one.
+    best_score : Tensor
+        The metric on `valid_set` at the round that was kept, or 0 without one.
+    """
 
     distribution: str
     tree_correlation: Any
@@ -81,7 +96,31 @@ class PGBM:
         sample_weight: Any = None,
         eval_sample_weight: Any = None,
     ) -> Self:
-        """After `load`, this adds `n_estimators` rounds. Otherwise it starts afresh."""
+        """Train the model. After `load` this adds `n_estimators` rounds, and else starts afresh.
+
+        Parameters
+        ----------
+        train_set : (X, y)
+            The training rows and their targets.
+        objective : "mse" or function
+            A function of `(yhat, y, sample_weight)` returns the gradient and the Hessian. With
+            `derivatives="approx"` it returns a loss instead.
+        metric : "rmse" or function
+            The score that early stopping watches. A function takes `(yhat, y, sample_weight)`, and
+            lower is better.
+        params : dict, default=None
+            PGBM's parameters, which `PGBMRegressor` lists. Here `random_state` is named `seed`, and
+            `early_stopping_rounds` is among them.
+        valid_set : (X, y), default=None
+            Rows to validate on.
+        sample_weight, eval_sample_weight : array-like, default=None
+            A weight for each training row, and for each validation row.
+
+        Returns
+        -------
+        self
+            The model, trained.
+        """
         given = _checked(params or {})
         own = self._parameters() | given
         X, y, weight = _rows(train_set, sample_weight)
@@ -114,6 +153,20 @@ class PGBM:
         return self
 
     def predict(self, X: Any, parallel: bool = True) -> Tensor:
+        """Predict the target of each row.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_rows, n_columns)
+            Rows with the columns that training had.
+        parallel : bool, default=True
+            Ignored.
+
+        Returns
+        -------
+        Tensor of shape (n_rows,)
+            The predictions.
+        """
         return torch.from_numpy(self._model.predict(_matrix(X)))
 
     def predict_dist(
@@ -123,9 +176,25 @@ class PGBM:
         parallel: bool = True,
         output_sample_statistics: bool = False,
     ) -> Any:
-        """(n_forecasts, rows) draws, and on request also each row's mean and variance.
+        """Draw plausible targets for each row, from the family that `distribution` names.
 
         A row's draws follow from its values and `seed`, and so are the same in every call.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_rows, n_columns)
+            Rows with the columns that training had.
+        n_forecasts : int of at least 1, default=100
+            The draws for each row.
+        parallel : bool, default=True
+            Ignored.
+        output_sample_statistics : bool, default=False
+            Whether to return each row's mean and variance too.
+
+        Returns
+        -------
+        Tensor of shape (n_forecasts, n_rows)
+            The draws, or on request a tuple of the draws, the means and the variances.
         """
         require("distribution", self.distribution, _DISTRIBUTION)
         require("n_forecasts", n_forecasts, integer(1))
@@ -136,13 +205,43 @@ class PGBM:
         return (draws, mean, std * std) if output_sample_statistics else draws
 
     def crps_ensemble(self, yhat_dist: Any, y: Any) -> Tensor:
-        """(rows,): the continuous ranked probability score of draws. Lower is better."""
+        """Score draws by the continuous ranked probability score.
+
+        Parameters
+        ----------
+        yhat_dist : array-like of shape (n_forecasts, n_rows)
+            Draws, as from `predict_dist`.
+        y : array-like of shape (n_rows,)
+            The true targets.
+
+        Returns
+        -------
+        Tensor of shape (n_rows,)
+            Each row's score. Lower is better.
+        """
         return pgbm_draws.crps_ensemble(torch.tensor(_plain(yhat_dist)).double(), _vector(y))
 
     def optimize_distribution(
         self, X: Any, y: Any, distributions: Any = None, tree_correlations: Any = None
     ) -> tuple[str, Any]:
-        """Set `distribution` to that with the least CRPS. Returns it and `tree_correlation`."""
+        """Set `distribution` to the family with the lowest CRPS on these rows.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_rows, n_columns)
+            Rows with the columns that training had.
+        y : array-like of shape (n_rows,)
+            The true targets.
+        distributions : list of str, default=None
+            The families to try. None tries all.
+        tree_correlations : list of float, default=None
+            Ignored, with a warning.
+
+        Returns
+        -------
+        (str, float)
+            The new `distribution`, and `tree_correlation`, which is unchanged.
+        """
         translation.note_meaningless({"tree_correlations": tree_correlations})
         names = list(pgbm_draws.FAMILIES if distributions is None else distributions)
         require("distributions", names, _DISTRIBUTION.listed())
@@ -158,8 +257,25 @@ class PGBM:
     def permutation_importance(
         self, X: Any, y: Any = None, n_permutations: int = 10, levels: Any = None
     ) -> Tensor:
-        """(columns, n_permutations), in percent: how much shuffling a column raises `metric`, or
-        without y how much it changes the predictions. `levels` is the metric's third argument."""
+        """Measure how much each column matters, by shuffling it.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_rows, n_columns)
+            Rows with the columns that training had.
+        y : array-like of shape (n_rows,), default=None
+            The true targets.
+        n_permutations : int, default=10
+            The shuffles of each column.
+        levels : object, default=None
+            The third argument of `metric`.
+
+        Returns
+        -------
+        Tensor of shape (n_columns, n_permutations)
+            In percent, how much a shuffle raises `metric`, or without y how much it changes the
+            predictions.
+        """
         X, truth = _matrix(X).copy(), None if y is None else _vector(y)
         usual, keys = self.predict(X), self._keys(X)
         best = None if truth is None else self.metric(usual, truth, levels)
@@ -178,13 +294,33 @@ class PGBM:
         return result * 100
 
     def save(self, filename: str | PathLike[str]) -> None:
-        """Write a tabdet model file. It holds the parameters too, but no function."""
+        """Write a tabdet model file. It holds the parameters too, but no function.
+
+        Parameters
+        ----------
+        filename : str or path
+            The file to write.
+        """
         model = copy.copy(self._model).set_params(loss="auto", stopping_metric="loss")
         notes = {"pgbm": plain_items(self._parameters(), [])}
         model._fitted = replace(fitted_of(model), origin=fitted_of(model).origin | notes)
         model.save(filename)
 
     def load(self, filename: str | PathLike[str], device: Any = None) -> Self:
+        """Read a model into this object. Files that PGBM itself wrote cannot be read.
+
+        Parameters
+        ----------
+        filename : str or path
+            A file that `save` wrote.
+        device : torch.device or str, default=None
+            Where to run. None is the CPU.
+
+        Returns
+        -------
+        self
+            The model, loaded.
+        """
         model = tabdet.load(filename)
         if "pgbm" not in getattr(getattr(model, "_fitted", None), "origin", {}):
             raise ValueError(f"{filename} holds a {type(model).__name__}: use tabdet.load.")
@@ -196,16 +332,17 @@ class PGBM:
 
     @property
     def best_iteration(self) -> int:
-        """The number of rounds that were kept, and at least 1, as scripts train again with it."""
+        """int: The rounds that were kept. It is at least 1, as scripts train again with it."""
         return max(1, int(self._model.n_iter_.max()))
 
     @property
     def feature_importance(self) -> Tensor:
-        """Each column's share of the gain."""
+        """Tensor of shape (n_columns,): Each column's share of the gain."""
         return torch.from_numpy(self._model.feature_importances_)
 
     @property
     def n_features(self) -> int:
+        """int: The number of columns that training had."""
         return self._model.n_features_in_
 
     @property

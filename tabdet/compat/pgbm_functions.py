@@ -72,7 +72,20 @@ class Score:
 
 
 def rmse(yhat: Any, y: Any, sample_weight: Any = None) -> Any:
-    """As in PGBM, a weight is a factor on the error before that is squared."""
+    """Compute the root mean squared error, as PGBM does.
+
+    Parameters
+    ----------
+    yhat, y : Tensor of shape (n_rows,)
+        The predictions and the true targets.
+    sample_weight : Tensor of shape (n_rows,), default=None
+        A factor on each error, before that is squared.
+
+    Returns
+    -------
+    Tensor
+        The error.
+    """
     errors = yhat - y if sample_weight is None else (yhat - y) * sample_weight
     return (errors**2).mean() ** 0.5
 

@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import copy
-import inspect
-import textwrap
 from collections.abc import Callable
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from importlib.util import find_spec
 from os import PathLike
-from typing import Any, ClassVar, Self, TypeVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
@@ -37,8 +35,6 @@ from tabdet.settings import (
     values_of,
 )
 from tabdet.table.columns import open_table
-
-Estimator = TypeVar("Estimator", bound=type)
 
 _WORKER_OPTIONS = {"devices", "num_nodes", "strategy"}
 N_JOBS = Rule(
@@ -68,36 +64,50 @@ class TableEstimator(BaseEstimator):
     device: str = setting(
         "auto",
         placement.DEVICE,
-        'Where to train and predict. "auto" trains on a GPU if that is likely to be faster.',
+        'Where to train and predict. "auto" trains on a GPU if that is likely to be faster, and '
+        "else on the CPU.",
     )
     n_jobs: int | None = setting(
-        None, N_JOBS, "Threads for each worker. None shares out torch's number; -1 is all cores."
+        None,
+        N_JOBS,
+        "The threads for each worker process. None shares torch's number of threads among the "
+        "workers, and -1 uses all cores. The model is the same with any number.",
     )
     n_workers: int = setting(
-        1, integer(1, 2**16), "Processes to train in; on CUDA, a GPU for each."
+        1,
+        integer(1, 2**16),
+        "The processes to train in. On CUDA, each needs a GPU of its own. The model is the same "
+        "with any number.",
     )
     checkpoint_dir: Any = setting(
         None,
         Rule(lambda value: isinstance(value, str | PathLike), "a path").or_one_of(None),
-        "A folder for checkpoints. After a crash, the same fit goes on from the last one.",
+        "A folder for checkpoints. After a crash, the same call of fit resumes from the last one.",
     )
     checkpoint_interval: float = setting(
-        CHECKPOINT_INTERVAL, number("[0, inf)"), "Seconds between checkpoints."
+        CHECKPOINT_INTERVAL, number("[0, inf)"), "The seconds between checkpoints."
     )
     verbose: int = setting(
         1,
         Rule(lambda value: BOOLEAN.accepts(value) or integer(-1).accepts(value), "an integer"),
-        "1 shows a progress bar, 0 nothing.",
+        "1 shows a progress bar, and 0 nothing.",
     )
     warm_start: bool = setting(
-        False, BOOLEAN, "Continue the last fit, keeping its columns, bins and classes."
+        False,
+        BOOLEAN,
+        "Whether a further fit continues the fitted model, keeping its columns, bins and classes. "
+        "Otherwise each fit starts afresh.",
     )
     callbacks: Any = setting(
         None,
         _lightning("Callback", "setup"),
-        "Lightning callbacks. `fit` calls these very objects.",
+        "Callbacks to run during a fit. These very objects are called, not copies of them.",
     )
-    logger: Any = setting(None, _lightning("Logger", "log_metrics"), "Lightning loggers.")
+    logger: Any = setting(
+        None,
+        _lightning("Logger", "log_metrics"),
+        "Where to log the settings and the scores, such as a CSVLogger or an MLFlowLogger.",
+    )
 
     def fit(
         self,
@@ -110,22 +120,39 @@ class TableEstimator(BaseEstimator):
         eval_set: Any = None,
         sharded: bool = False,
     ) -> Self:
-        """Train a model. If that fails, the estimator stays as it was.
+        """Train the model on a table.
 
-        Args:
-            X: an array, sparse matrix or data frame, with text, dates and missing values. Or the
-                path of a CSV or Parquet file, folder or pattern, which may be larger than memory.
-                Then `y`, `sample_weight`, `groups` and `offset` name its columns.
-            y: the targets.
-            sample_weight: each row's weight in the loss. A row of weight 0 is as if absent.
-            groups: a label for each row, and for a ranker its query. The internal validation split
-                keeps groups whole.
-            offset: added to each row's raw score, such as the logarithm of its exposure. Tools
-                that know only X and y need `offset_column` instead.
-            eval_set: `(X, y)`, `(X, y, weight)`, or a dict of these by name, to validate on
-                instead of an internal split. The last one decides when to stop. In full, one is
-                `(X, y, weight, offset, groups)`.
-            sharded: under torchrun, says that each process passes only its own rows.
+        It starts afresh, unless `warm_start` is set. If it fails, the estimator stays as it was.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix, DataFrame or path
+            The table, of shape (n_rows, n_columns). It may hold numbers, categories, text, dates
+            and missing values. A path names a CSV or Parquet file, folder or pattern, which may be
+            larger than memory. `y`, `sample_weight`, `groups` and `offset` then name its columns.
+        y : array-like of shape (n_rows,) or (n_rows, n_targets)
+            The targets: classes, numbers, a ranker's relevances, or a survival model's times and
+            events.
+        sample_weight : array-like of shape (n_rows,), default=None
+            Each row's weight in the loss. A row of weight 0 is treated as absent.
+        groups : array-like of shape (n_rows,), default=None
+            A label for each row, such as its customer. Rows with one label stay together when rows
+            are held out for validation. For a ranker, it is the row's query.
+        offset : array-like of shape (n_rows,) or (n_rows, n_outputs), default=None
+            Added to each row's raw score, which is the prediction before any link function. An
+            example is the logarithm of an exposure. In tools that pass only X and y, use
+            `offset_column` instead.
+        eval_set : tuple, or list or dict of tuples, default=None
+            Rows to validate on, in place of holding some out: `(X, y)`, `(X, y, weight)` or in full
+            `(X, y, weight, offset, groups)`. A dict gives the sets names. The last set decides
+            early stopping.
+        sharded : bool, default=False
+            For boosting under torchrun: whether each process passes only its own rows.
+
+        Returns
+        -------
+        self
+            The estimator, fitted.
         """
         check(self)
         placement.require(self.device)
@@ -175,18 +202,34 @@ class TableEstimator(BaseEstimator):
         return self
 
     def save(self, path: str | PathLike[str]) -> None:
-        """Write the model and its settings to one file, which `tabdet.load` reads."""
+        """Write the model and its settings to one file, which `tabdet.load` reads.
+
+        Parameters
+        ----------
+        path : str or path
+            The file to write. An existing one is replaced.
+        """
         check_is_fitted(self)
         model_files.save(self, path)
 
     def to_onnx(
         self, path: str | PathLike[str], coverage: float = 0.9, *, times: Any = None
     ) -> None:
-        """Write one ONNX file that gives this model's very answers, without torch or tabdet.
+        """Export the model as one ONNX file, to serve it without torch or tabdet.
 
-        It takes an input for each column, and gives `prediction`; `probabilities` for a classifier;
-        for a regressor that has them, `std` and the `interval` of this `coverage`; and for a
-        survival model `survival` at these `times`, by default at up to 20 that the file lists.
+        The file has an input for each column, and gives the very same answers as the model. Its
+        outputs are `prediction`; `probabilities` for a classifier; `std` and `interval` for a
+        regressor that has them; and `survival` for a survival model. It needs the package onnx.
+
+        Parameters
+        ----------
+        path : str or path
+            The file to write.
+        coverage : float in (0, 1), default=0.9
+            For a regressor, the share of true targets that `interval` should hold.
+        times : list of float, default=None
+            For a survival model, the times at which to give `survival`. None picks up to 20, which
+            the file lists.
         """
         require("coverage", coverage, number("(0, 1)"))
         if self._result.encoding.target is None:
@@ -204,45 +247,59 @@ class TableEstimator(BaseEstimator):
 
     @property
     def fingerprint_(self) -> str:
-        """A SHA-256 of all that was learnt. Equal fingerprints mean equal predictions."""
+        """str: A SHA-256 hash of all that was learnt. Equal fingerprints mean equal predictions."""
         return self._result.fingerprint
 
     @property
     def module_(self) -> nn.Module:
-        """The fitted `nn.Module`, which maps encoded rows to raw scores."""
+        """torch.nn.Module: The fitted model, which maps encoded rows to raw scores."""
         return self._result.module
 
     @property
     def history_(self) -> dict[str, list[float]]:
-        """The members' mean losses after each round or epoch of the last fit."""
+        """dict of lists: The scores after each round or epoch of the last fit.
+
+        Each is the mean over the members, under a name such as "train_loss" or "valid_loss".
+        """
         return self._result.history
 
     @property
     def validation_scores_(self) -> dict[str, float]:
-        """The members' mean scores on the rows that decided their stops; empty without any."""
+        """dict: The members' mean scores on the rows that decided early stopping.
+
+        It is empty if there were no such rows.
+        """
         return dict(self._result.scores)
 
     @property
     def settings_(self) -> dict[str, Any]:
-        """The settings that were used: the seed, and what each "auto" became."""
+        """dict: The settings that were used, with the seed and what each "auto" became."""
         return dict(self._result.settings)
 
     @property
     def n_iter_(self) -> np.ndarray:
-        """The rounds or epochs that each member kept."""
+        """ndarray of shape (n_members,): The rounds or epochs that each member kept.
+
+        For a blend, it counts the changes of the weights instead.
+        """
         return np.array(self._result.n_iter)
 
     @property
     def feature_importances_(self) -> np.ndarray:
-        """Each column's share of the trees' gain, or of the network's attention."""
+        """ndarray of shape (n_columns,): How much the model uses each column.
+
+        It is the column's share of the trees' gain, or of the network's attention.
+        """
         return self._by_column(self._result.importances, 0).copy()
 
     @property
     def n_features_in_(self) -> int:
+        """int: The number of columns that `fit` had."""
         return len(self._result.encoding.columns.kinds)
 
     @property
     def feature_names_in_(self) -> np.ndarray:
+        """ndarray of shape (n_columns,): The names of the columns, if `fit` had names."""
         names = self._result.encoding.columns.names
         if names is None:
             raise AttributeError("feature_names_in_ exists only after a fit on a data frame.")
@@ -311,7 +368,7 @@ class TableEstimator(BaseEstimator):
 
 
 def fitted_of(estimator: TableEstimator) -> Fitted:
-    """For tabdet's other doors. These three are functions, so that they are no public methods."""
+    """For the rest of tabdet. This and the next two are functions, to keep them out of the API."""
     return estimator._result
 
 
@@ -333,15 +390,3 @@ def listed_numbers(name: str, given: Any, interval: str) -> Tensor:
     if found.ndim != 1 or found.dtype.kind == "m" or not all(map(number(interval).accepts, found)):
         raise ValueError(f"{name} must be a list of numbers in {interval}, not {given!r}.")
     return torch.from_numpy(found.astype(np.float64))
-
-
-def documented(estimator: Estimator) -> Estimator:
-    """List an estimator's arguments in its docstring."""
-    lines = [inspect.cleandoc(estimator.__doc__ or ""), "", "Parameters", "----------"]
-    for each in fields(estimator):
-        lines.append(f"{each.name} : default={each.default!r}")
-        lines += textwrap.wrap(
-            each.metadata["description"], 88, initial_indent="    ", subsequent_indent="    "
-        )
-    estimator.__doc__ = "\n".join(lines)
-    return estimator

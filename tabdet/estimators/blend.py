@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from tabdet.blend.learner import BLEND
 from tabdet.blend.settings import BlendClassifierSettings, BlendRegressorSettings
-from tabdet.estimators.base import documented
 from tabdet.estimators.classifier import Classifier
+from tabdet.estimators.docstrings import documented
 from tabdet.estimators.explained import Explained
 from tabdet.estimators.regressor import Regressor
 
@@ -39,7 +39,10 @@ class _Blend(Explained):
 
     @property
     def leaderboard_(self) -> Leaderboard:
-        """Each candidate's name, validation score and weight, in the order of the list."""
+        """list of (name, score, weight): How each candidate did, and its weight in the blend.
+
+        The score is the `stopping_metric` on held-out rows. The list prints as a table.
+        """
         origin = self._result.origin
         board = Leaderboard(
             Entry(row["name"], nan if row["score"] is None else row["score"], row["weight"])
@@ -52,11 +55,46 @@ class _Blend(Explained):
 @documented
 @dataclass(kw_only=True, eq=False, repr=False)
 class BlendClassifier(Classifier, _Blend, BlendClassifierSettings):
-    """A weighted mean of unlike classifiers' logits, with weights chosen on held-out rows."""
+    """An ensemble of boosted trees, TabNet and soft forests, for classification.
+
+    Use it when accuracy matters more than training time. It trains several candidate models on the
+    same folds, and averages their logits with weights that are chosen on held-out rows.
+
+    Examples
+    --------
+    >>> import tabdet
+    >>> from sklearn.datasets import load_breast_cancer
+    >>> from sklearn.model_selection import train_test_split
+    >>> X, y = load_breast_cancer(return_X_y=True)
+    >>> X_train, X_test, y_train, y_test = train_test_split(X, y, random_state=0)
+    >>> candidates = [tabdet.BoostClassifier(max_depth=2), tabdet.TabNetClassifier(max_epochs=10)]
+    >>> model = tabdet.BlendClassifier(estimators=candidates, n_members=2).fit(X_train, y_train)
+    >>> [entry.name for entry in model.leaderboard_]
+    ['Boost', 'TabNet']
+    >>> round(model.score(X_test, y_test), 2)
+    0.97
+    """
 
 
 @documented
 @dataclass(kw_only=True, eq=False, repr=False)
 class BlendRegressor(Regressor, _Blend, BlendRegressorSettings):
-    """A weighted mean of unlike regressors, with weights chosen on held-out rows, and a predictive
-    distribution of its own."""
+    """An ensemble of boosted trees, TabNet and soft forests, for regression with intervals.
+
+    Use it when accuracy matters more than training time. It trains several candidate models on the
+    same folds, and averages their predictions with weights that are chosen on held-out rows.
+
+    Examples
+    --------
+    >>> import tabdet
+    >>> from sklearn.datasets import load_diabetes
+    >>> from sklearn.model_selection import train_test_split
+    >>> X, y = load_diabetes(return_X_y=True)
+    >>> X_train, X_test, y_train, y_test = train_test_split(X, y, random_state=0)
+    >>> candidates = [tabdet.BoostRegressor(max_depth=2), tabdet.TabNetRegressor(max_epochs=10)]
+    >>> model = tabdet.BlendRegressor(estimators=candidates, n_members=2).fit(X_train, y_train)
+    >>> [entry.name for entry in model.leaderboard_]
+    ['Boost', 'TabNet']
+    >>> round(model.score(X_test, y_test), 2)
+    0.34
+    """

@@ -35,28 +35,70 @@ class Classifier(ClassifierMixin, Supervised):
 
     @property
     def classes_(self) -> Any:
-        """The sorted classes, in the order of `predict_proba`'s columns. For 0/1 labels, their
-        columns' numbers; for other columns, a list of each one's classes."""
+        """ndarray or list of ndarray: The sorted classes, in the order of `predict_proba`.
+
+        For a matrix of 0/1 labels, it holds the numbers of the columns. For several columns of
+        other classes, it is a list with the classes of each.
+        """
         target = self._target
         return np.arange(len(target.tasks)) if target.is_multilabel else target.classes_by_task
 
     def predict_proba(self, X: Any, *, offset: Any = None) -> Any:
-        """(rows, classes). For 0/1 labels (rows, labels), with the chance of each 1; for other
-        columns, a list with (rows, classes) for each."""
+        """Predict the probability of each class.
+
+        Parameters
+        ----------
+        X : array-like or DataFrame of shape (n_rows, n_columns)
+            Rows with the columns that `fit` had.
+        offset : float or array-like, default=None
+            Added to each row's raw score, as in `fit`.
+
+        Returns
+        -------
+        ndarray of shape (n_rows, n_classes), or a list of these
+            The columns follow `classes_`. For a matrix of 0/1 labels the shape is (n_rows,
+            n_labels), with the probability of each 1. Several columns of other classes, or several
+            tasks, give a list.
+        """
         return self._target.probabilities(self._predict(X, offset).numpy())
 
     def predict(self, X: Any, *, offset: Any = None) -> np.ndarray:
-        """The most probable class of each row, or (rows, columns of y). Those are objects if the
-        columns' classes differ in kind."""
+        """Predict the most probable class of each row.
+
+        Parameters
+        ----------
+        X : array-like or DataFrame of shape (n_rows, n_columns)
+            Rows with the columns that `fit` had.
+        offset : float or array-like, default=None
+            Added to each row's raw score, as in `fit`.
+
+        Returns
+        -------
+        ndarray of shape (n_rows,) or (n_rows, n_targets)
+            The classes, as they were written in y. If the columns of y differ in type, the array
+            holds objects.
+        """
         if self._target.tasks:
             return self._most_probable(self._predict(X, offset))
         return self.classes_[self.predict_proba(X, offset=offset).argmax(1)]
 
     @available_if(_has_decision_function)
     def decision_function(self, X: Any, *, offset: Any = None) -> Any:
-        """The raw scores behind `predict_proba`, with any offset: (rows,) log odds for two classes,
-        and (rows, classes) logits for more. For 0/1 labels they are (rows, labels) log odds; for
-        other columns, a list with each one's scores."""
+        """Give the raw scores behind `predict_proba`: log odds or logits, with any offset.
+
+        Parameters
+        ----------
+        X : array-like or DataFrame of shape (n_rows, n_columns)
+            Rows with the columns that `fit` had.
+        offset : float or array-like, default=None
+            Added to each row's raw score, as in `fit`.
+
+        Returns
+        -------
+        ndarray of shape (n_rows,) or (n_rows, n_classes), or a list of these
+            Log odds for two classes, and logits for more. A matrix of 0/1 labels gives log odds of
+            shape (n_rows, n_labels). Several columns of other classes give a list.
+        """
         raw = self._result.raw_scores(self._inputs(X, offset), runtime_of(self))
         if self._target.is_multilabel:
             return raw.contiguous().numpy()
@@ -65,10 +107,24 @@ class Classifier(ClassifierMixin, Supervised):
         return found if self._target.tasks else found[0]
 
     def predict_set(self, X: Any, coverage: float = 0.9, *, offset: Any = None) -> Any:
-        """(rows, classes) of bools: sets that hold the true class for this share of the rows.
+        """Predict a set of classes for each row that is likely to hold the true one.
 
-        They are as small as can be on average, so a set may be empty. Several columns of y give a
-        list, in which each has this coverage by itself.
+        The sets are as small as they can be on average, so a set may be empty.
+
+        Parameters
+        ----------
+        X : array-like or DataFrame of shape (n_rows, n_columns)
+            Rows with the columns that `fit` had.
+        coverage : float in (0, 1), default=0.9
+            The share of rows whose set should hold the true class.
+        offset : float or array-like, default=None
+            Added to each row's raw score, as in `fit`.
+
+        Returns
+        -------
+        ndarray of bool of shape (n_rows, n_classes), or a list of these
+            True for the classes in each row's set. Several columns of y give a list, in which each
+            has this coverage by itself.
         """
         require("coverage", coverage, number("(0, 1)"))
         thresholds = self._result.set_thresholds(coverage)
@@ -76,14 +132,50 @@ class Classifier(ClassifierMixin, Supervised):
         return labels.by_task(self._target.classes_by_task, is_in_set.numpy())
 
     def calibrate(self, X: Any, y: Any, *, offset: Any = None) -> Self:
-        """Use rows that played no part in the fit to correct the probabilities, if they are
-        plainly off, and to make prediction sets split-conformal. This changes the fingerprint."""
+        """Calibrate the probabilities and prediction sets on fresh rows.
+
+        Probabilities are corrected only if they are clearly off. Prediction sets become
+        split-conformal. This changes the fingerprint.
+
+        Parameters
+        ----------
+        X : array-like or DataFrame of shape (n_rows, n_columns)
+            Rows that played no part in the fit.
+        y : array-like
+            The true targets, in the form that `fit` takes.
+        offset : float or array-like, default=None
+            Added to each row's raw score, as in `fit`.
+
+        Returns
+        -------
+        self
+            The estimator, calibrated.
+        """
         table = self._read(X, y, None, offset)
         self._fitted = class_calibration.on_fresh_rows(self._result, table, runtime_of(self))
         return self
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
-        """The accuracy. With several columns, a row is right if all the labels that it has are."""
+        """Compute the accuracy.
+
+        With several columns in y, a row is right if all the labels that it has are right.
+
+        Parameters
+        ----------
+        X : array-like or DataFrame of shape (n_rows, n_columns)
+            Rows with the columns that `fit` had.
+        y : array-like
+            The true targets, in the form that `fit` takes.
+        sample_weight : array-like of shape (n_rows,), default=None
+            Each row's weight in the score.
+        offset : float or array-like, default=None
+            Added to each row's raw score, as in `fit`.
+
+        Returns
+        -------
+        float
+            The share of rows that are predicted correctly.
+        """
         misses, weight = self._misses(X, y, sample_weight, offset)
         return float(np.average(~(misses == 1).any(1), weights=weight))
 
@@ -119,7 +211,24 @@ class MultiTaskClassifier(Classifier):
     _task = MULTITASK
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
-        """The mean of the tasks' accuracies."""
+        """Compute the mean of the tasks' accuracies.
+
+        Parameters
+        ----------
+        X : array-like or DataFrame of shape (n_rows, n_columns)
+            Rows with the columns that `fit` had.
+        y : array-like
+            The true targets, in the form that `fit` takes.
+        sample_weight : array-like of shape (n_rows,), default=None
+            Each row's weight in the score.
+        offset : float or array-like, default=None
+            Added to each row's raw score, as in `fit`.
+
+        Returns
+        -------
+        float
+            From 0 to 1. Each task is scored on the rows that have its label.
+        """
         misses, weight = self._misses(X, y, sample_weight, offset)
         return fmean(
             np.average(misses[rows, at] == 0, weights=weight[rows])

@@ -30,24 +30,51 @@ from tabdet.table.target import CLASSIFICATION, MULTITASK, RANKING, SURVIVAL, Ta
 
 @dataclass(frozen=True, eq=False, repr=False)
 class CrossValidation:
-    """Prints as a table of scores.
+    """The result of `cross_validate`: scores, out-of-fold predictions and the fold models.
 
-    A row that several folds test has their mean prediction. One that none tests has NaN, or
-    None for its label.
+    It prints as a table of scores, and predicts new rows with the mean of its models.
+
+    Attributes
+    ----------
+    scores : dict of ndarray of shape (n_folds,)
+        The score of each fold, by the scorer's name.
+    oof_predictions : ndarray
+        As from `predict`, each row by a model that did not train on it. A row that several folds
+        test has their mean prediction. One that none tests has NaN, or None for its label.
+    oof_probabilities : ndarray, list of ndarray or None
+        The same for `predict_proba`. It is None if the models have no such method.
+    classes : ndarray, list of ndarray or None
+        The classes, in the order of the probabilities. It is None unless the models classify.
+    models : list
+        The fitted model of each fold.
+    splits : list of (ndarray, ndarray)
+        The positions of each fold's training and test rows. Pass it as `cv` to compare another
+        model on the same folds.
     """
 
-    scores: dict[str, np.ndarray]  # by scorer, a value for each fold
-    oof_predictions: np.ndarray  # as from `predict`, each row by a model that did not train on it
-    oof_probabilities: Any  # as from `predict_proba`; None if there is no such method
+    scores: dict[str, np.ndarray]
+    oof_predictions: np.ndarray
+    oof_probabilities: Any
     classes: Classes
     models: list[Any]
-    splits: list[Split]  # each fold's training and test positions
+    splits: list[Split]
     _target: Target
 
     def predict(self, X: Any, *, offset: Any = None) -> np.ndarray:
-        """The fold models' mean prediction, or the class of their highest mean probability.
+        """Predict with all the fold models together.
 
-        Classifiers of other libraries vote with their labels.
+        Parameters
+        ----------
+        X : array-like or DataFrame of shape (n_rows, n_columns)
+            Rows with the columns that `fit` had.
+        offset : float or array-like, default=None
+            Added to each row's raw score, as in `fit`.
+
+        Returns
+        -------
+        ndarray of shape (n_rows,) or (n_rows, n_targets)
+            The mean prediction, or the class with the highest mean probability. Classifiers of
+            other libraries vote with their labels.
         """
         if self.classes is None:
             return self._mean(X, offset)
@@ -55,6 +82,20 @@ class CrossValidation:
         return most_probable(self.classes, sum(others, first) / len(self.models))
 
     def predict_proba(self, X: Any, *, offset: Any = None) -> Any:
+        """Predict the fold models' mean probability of each class.
+
+        Parameters
+        ----------
+        X : array-like or DataFrame of shape (n_rows, n_columns)
+            Rows with the columns that `fit` had.
+        offset : float or array-like, default=None
+            Added to each row's raw score, as in `fit`.
+
+        Returns
+        -------
+        ndarray of shape (n_rows, n_classes), or a list of these
+            The columns follow `classes`.
+        """
         if self.classes is None:
             raise AttributeError(
                 "predict_proba needs classifiers, and these models are regressors."
@@ -98,26 +139,66 @@ def cross_validate(
     n_jobs: int | None = None,
     random_state: int = 0,
 ) -> CrossValidation:
-    """Fit a fresh model on each fold's training rows, and score it on the others.
+    """Estimate how well a model does on new rows, by cross-validation.
 
-    Args:
-        estimator: one of tabdet's, any scikit-learn classifier or regressor, or a `Pipeline` that
-            ends in one. It is left as it is. Whatever it has learnt is ignored, except for a fitted
-            `pretrainer`.
-        cv: a number of shuffled folds, stratified by class and keeping `groups` and copies of
-            rows whole, or with a `time_column` of later and later folds; or a scikit-learn
-            splitter; or pairs of training and test positions, such as another result's `splits`.
-        groups: also passed to each fit that takes them, so that early stopping keeps them whole.
-        sample_weight: for both training and scoring. Refused if the estimator takes none.
-        offset: likewise.
-        scoring: a scikit-learn scorer or its name, or a list or dict of these. The names
-            "neg_crps" and "log_likelihood" score a regressor's distribution, "ndcg" a ranker and
-            "concordance" a survival model. A function with an argument `groups` gets them. Several
-            tasks, or targets with gaps, are scored one by one, and averaged. But for 0/1 labels, a
-            scorer that names its average, as "f1_micro" does, gets the whole matrix.
-        n_jobs: folds that run at once, sharing the threads. The models are the same.
-        random_state: the seed of the folds, when `cv` is a number. The estimator's own seed
-            plays no part in them.
+    It fits a fresh copy of the model on each fold's training rows, and scores it on the others. It
+    keeps the models and their out-of-fold predictions.
+
+    Parameters
+    ----------
+    estimator : estimator
+        One of tabdet's, any scikit-learn classifier or regressor, a search around one of these, or
+        a `Pipeline` that ends in one. It is left as it is. Whatever it has learnt is ignored,
+        except for a fitted `pretrainer`.
+    X : array-like, sparse matrix or DataFrame of shape (n_rows, n_columns)
+        The table.
+    y : array-like of shape (n_rows,) or (n_rows, n_targets)
+        The targets.
+    cv : int of at least 2, splitter or list of pairs, default=5
+        A number gives shuffled folds. They are stratified by class, and keep `groups` and duplicate
+        rows together. With a `time_column`, each fold tests a later period instead. You may also
+        pass a scikit-learn splitter, or pairs of training and test positions, such as another
+        result's `splits`.
+    groups : array-like of shape (n_rows,), default=None
+        A label for each row. Rows with one label stay in one fold. Each fit that takes groups gets
+        them too, for early stopping. A ranker needs them as its queries.
+    sample_weight : array-like of shape (n_rows,), default=None
+        Each row's weight, in both training and scoring. The estimator must take weights.
+    offset : array-like of shape (n_rows,) or (n_rows, n_outputs), default=None
+        Added to each row's raw score, in both training and scoring. The estimator must take it.
+    scoring : str, scorer, or a list or dict of these, default=None
+        scikit-learn scorers or their names. None gives accuracy and log loss for a classifier, R
+        squared and RMSE for a regressor, "ndcg" for a ranker and "concordance" for a survival
+        model. "neg_crps" and "log_likelihood" score a regressor's distribution. A function with an
+        argument `groups` gets them. Several tasks, or targets with missing values, are scored one
+        by one and averaged. But for 0/1 labels, a scorer that names its average, as "f1_micro"
+        does, gets the whole matrix.
+    n_jobs : int, default=None
+        The folds that run at once, sharing the threads. None is 1, and -1 is one for each core. The
+        models are the same with any number.
+    random_state : int, default=0
+        The seed of the folds, if `cv` is a number. The estimator's own seed plays no part in them.
+
+    Returns
+    -------
+    CrossValidation
+        The scores, the out-of-fold predictions, the models and the splits.
+
+    Examples
+    --------
+    >>> import tabdet
+    >>> from sklearn.datasets import load_breast_cancer
+    >>> X, y = load_breast_cancer(return_X_y=True)
+    >>> result = tabdet.cross_validate(tabdet.BoostClassifier(n_members=1), X, y, cv=3)
+    >>> result
+    fold  accuracy  neg_log_loss
+       1    0.9421       -0.1552
+       2    0.9789      -0.06437
+       3    0.9735      -0.08168
+    mean    0.9649       -0.1004
+     std   0.01624       0.03938
+    >>> result.oof_probabilities.shape
+    (569, 2)
     """
     task = fold_fits.task_of(estimator, y)
     final, is_own = fold_fits.final_step(estimator), fold_fits.is_own(estimator)

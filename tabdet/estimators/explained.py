@@ -18,11 +18,21 @@ from tabdet.readable.shown_rows import shown_rows
 
 class Explained(Supervised):
     def explain(self, X: Any) -> np.ndarray:
-        """(rows, columns) SHAP values, with a last axis for several classes or targets.
+        """Compute SHAP values, which say how much each column adds to each prediction.
 
         With `expected_value_` they add up to the raw score: a prediction or its logarithm, log
-        odds, or logits. An `offset_column` has its own value, and `offset=` is no part of them.
-        Those of trees are exact. In a blend, a network's part is sampled.
+        odds, or logits. An `offset_column` has a value of its own, and `offset=` is no part of
+        them. They are exact for trees. In a blend, a network's part is estimated by sampling.
+
+        Parameters
+        ----------
+        X : array-like or DataFrame of shape (n_rows, n_columns)
+            Rows with the columns that `fit` had.
+
+        Returns
+        -------
+        ndarray of shape (n_rows, n_columns) or (n_rows, n_columns, n_outputs)
+            The last axis is there for several targets, or for three or more classes.
         """
         X = self._result.table_of(X)
         with threads.limited_to(runtime_of(self).n_threads):
@@ -34,10 +44,18 @@ class Explained(Supervised):
         return self._without_lone_output(values)
 
     def to_shap(self, X: Any) -> Any:
-        """`explain(X)` as a `shap.Explanation`, for the plots of the package shap.
+        """Give the SHAP values of `explain` in the form that the package shap plots.
 
-        `display_data` has the columns' own values. `data` has numbers for them: a category's
-        position among the levels, a date in years, and a duration in seconds.
+        Parameters
+        ----------
+        X : array-like or DataFrame of shape (n_rows, n_columns)
+            Rows with the columns that `fit` had.
+
+        Returns
+        -------
+        shap.Explanation
+            Its `display_data` has the columns' own values. Its `data` has numbers for them: a
+            category's position among its levels, a date in years, and a duration in seconds.
         """
         try:
             import shap
@@ -58,8 +76,11 @@ class Explained(Supervised):
 
     @property
     def expected_value_(self) -> Any:
-        """The raw score of a row of which nothing is known. For trees, it is the mean of the
-        leaves, each by the rows that it was grown on."""
+        """float or ndarray of shape (n_outputs,): The base that SHAP values are added to.
+
+        It is the raw score of a row of which nothing is known. For trees, that is the mean of the
+        leaves, weighted by their training rows.
+        """
         return self._without_lone_output(explanation.expected_value(self.module_))[()]
 
     def _without_lone_output(self, values: Tensor) -> np.ndarray:

@@ -29,18 +29,51 @@ from tabdet.trees.forest import Forest
 
 
 class Regressor(RegressorMixin, Supervised):
-    """Shapes below are for a 1-D target. A 2-D one adds an axis of targets after the rows."""
+    """What every regressor has, beside the methods of its family."""
 
     _task = REGRESSION
 
     def predict(self, X: Any, return_std: bool = False, *, offset: Any = None) -> Any:
-        """(rows,), and with `return_std` also each row's standard deviation."""
+        """Predict the target of each row.
+
+        Parameters
+        ----------
+        X : array-like or DataFrame of shape (n_rows, n_columns)
+            Rows with the columns that `fit` had.
+        return_std : bool, default=False
+            Whether to return the standard deviation of each prediction's error too.
+        offset : float or array-like, default=None
+            Added to each row's raw score, as in `fit`.
+
+        Returns
+        -------
+        ndarray of shape (n_rows,) or (n_rows, n_targets)
+            The predictions. With `return_std`, a pair of such arrays: the predictions and the
+            standard deviations.
+        """
         if not return_std:
             return self._shaped(self._predict(X, offset)).numpy()
         return tuple(each.numpy() for each in self._moments(X, offset))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
-        """R squared, or its mean over several targets, each on the rows that have it."""
+        """Compute R squared, the coefficient of determination.
+
+        Parameters
+        ----------
+        X : array-like or DataFrame of shape (n_rows, n_columns)
+            Rows with the columns that `fit` had.
+        y : array-like
+            The true targets, in the form that `fit` takes.
+        sample_weight : array-like of shape (n_rows,), default=None
+            Each row's weight in the score.
+        offset : float or array-like, default=None
+            Added to each row's raw score, as in `fit`.
+
+        Returns
+        -------
+        float
+            At most 1. Several targets give their mean, each on the rows that have it.
+        """
         predictions = self.predict(X, offset=offset)
         if self._target.n_outputs == 1:
             return r2_score(y, predictions, sample_weight=sample_weight)
@@ -53,29 +86,90 @@ class Regressor(RegressorMixin, Supervised):
     def predict_quantiles(
         self, X: Any, levels: Sequence[float], *, offset: Any = None
     ) -> np.ndarray:
-        """(rows, levels). A higher level never has a lower quantile."""
+        """Predict quantiles of each row's target.
+
+        Parameters
+        ----------
+        X : array-like or DataFrame of shape (n_rows, n_columns)
+            Rows with the columns that `fit` had.
+        levels : list of float in (0, 1)
+            The quantiles to predict, such as `[0.1, 0.5, 0.9]`.
+        offset : float or array-like, default=None
+            Added to each row's raw score, as in `fit`.
+
+        Returns
+        -------
+        ndarray of shape (n_rows, n_levels) or (n_rows, n_targets, n_levels)
+            A higher level never has a lower quantile.
+        """
         wanted = listed_numbers("levels", levels, "(0, 1)")
         return self._quantiles(self._inputs(X, offset), wanted)
 
     def predict_interval(self, X: Any, coverage: float = 0.9, *, offset: Any = None) -> np.ndarray:
-        """(rows, 2): the central interval that holds this share of the targets."""
+        """Predict an interval for each row that is likely to hold its target.
+
+        Parameters
+        ----------
+        X : array-like or DataFrame of shape (n_rows, n_columns)
+            Rows with the columns that `fit` had.
+        coverage : float in (0, 1), default=0.9
+            The share of true targets that the intervals should hold.
+        offset : float or array-like, default=None
+            Added to each row's raw score, as in `fit`.
+
+        Returns
+        -------
+        ndarray of shape (n_rows, 2) or (n_rows, n_targets, 2)
+            The lower and upper end of the central interval.
+        """
         levels = self._result.spread.interval_levels(coverage)
         return self.predict_quantiles(X, levels, offset=offset)
 
     def predict_dist(
         self, X: Any, family: str = "normal", *, offset: Any = None
     ) -> torch.distributions.Distribution:
-        """The member of a family that has each row's prediction and standard deviation.
+        """Predict a distribution for each row, from its prediction and standard deviation.
 
-        The families are "normal", "student_t", "laplace", "logistic", "gumbel", "log_normal",
-        "gamma", "weibull", "poisson" and "negative_binomial".
+        Parameters
+        ----------
+        X : array-like or DataFrame of shape (n_rows, n_columns)
+            Rows with the columns that `fit` had.
+        family : str, default="normal"
+            One of "normal", "student_t", "laplace", "logistic", "gumbel", "log_normal", "gamma",
+            "weibull", "poisson" or "negative_binomial". `rank_families` says which fits best.
+        offset : float or array-like, default=None
+            Added to each row's raw score, as in `fit`.
+
+        Returns
+        -------
+        torch.distributions.Distribution
+            Its batch shape is that of `predict`.
         """
         return distributions.match(family, *self._moments(X, offset))
 
     def sample(
         self, X: Any, n_samples: int = 1, *, random_state: int = 0, offset: Any = None
     ) -> np.ndarray:
-        """(rows, n_samples) draws from the quantiles. Rows and targets are independent."""
+        """Draw plausible targets for each row, from its predicted quantiles.
+
+        Rows and targets are drawn independently of each other.
+
+        Parameters
+        ----------
+        X : array-like or DataFrame of shape (n_rows, n_columns)
+            Rows with the columns that `fit` had.
+        n_samples : int of at least 1, default=1
+            The draws for each row.
+        random_state : int of at least 0, default=0
+            The seed of the draws.
+        offset : float or array-like, default=None
+            Added to each row's raw score, as in `fit`.
+
+        Returns
+        -------
+        ndarray of shape (n_rows, n_samples) or (n_rows, n_targets, n_samples)
+            The draws.
+        """
         if not integer(1).accepts(n_samples) or not integer(0).accepts(random_state):
             raise ValueError("n_samples must be a positive integer, and random_state an integer.")
         rows = self._inputs(X, offset)
@@ -85,8 +179,24 @@ class Regressor(RegressorMixin, Supervised):
         return self._quantiles(rows, levels)
 
     def calibrate(self, X: Any, y: Any, *, offset: Any = None) -> Self:
-        """Take quantiles from rows that played no part in the fit, which makes intervals
-        split-conformal. This changes the fingerprint, but no prediction."""
+        """Calibrate the intervals and quantiles on fresh rows, which makes them split-conformal.
+
+        This changes the fingerprint, but not what `predict` gives.
+
+        Parameters
+        ----------
+        X : array-like or DataFrame of shape (n_rows, n_columns)
+            Rows that played no part in the fit.
+        y : array-like
+            The true targets, in the form that `fit` takes.
+        offset : float or array-like, default=None
+            Added to each row's raw score, as in `fit`.
+
+        Returns
+        -------
+        self
+            The estimator, calibrated.
+        """
         self._result.check_spread_is_wanted()
         fitted, table = self._result, self._read(X, y, None, offset)
         empty = Uncertainty(Forest("log"), fitted.target.n_outputs)
@@ -99,7 +209,24 @@ class Regressor(RegressorMixin, Supervised):
         return self
 
     def crps(self, X: Any, y: Any, *, sample_weight: Any = None, offset: Any = None) -> float:
-        """The mean continuous ranked probability score, from 100 quantiles. Lower is better."""
+        """Score the predicted distributions by the continuous ranked probability score.
+
+        Parameters
+        ----------
+        X : array-like or DataFrame of shape (n_rows, n_columns)
+            Rows with the columns that `fit` had.
+        y : array-like
+            The true targets, in the form that `fit` takes.
+        sample_weight : array-like of shape (n_rows,), default=None
+            Each row's weight in the score.
+        offset : float or array-like, default=None
+            Added to each row's raw score, as in `fit`.
+
+        Returns
+        -------
+        float
+            The mean CRPS, from 100 quantiles, in the unit of the target. Lower is better.
+        """
         table = self._read(X, y, sample_weight, offset)
         quantiles = self._quantiles(table, torch.from_numpy(CRPS_LEVELS))
         return mean_crps(quantiles.reshape(*table.target.shape, -1), table)
@@ -113,13 +240,49 @@ class Regressor(RegressorMixin, Supervised):
         sample_weight: Any = None,
         offset: Any = None,
     ) -> float:
-        """The mean log density, or log probability, of y under `predict_dist`."""
+        """Score the distributions of `predict_dist` by how likely they make the true targets.
+
+        Parameters
+        ----------
+        X : array-like or DataFrame of shape (n_rows, n_columns)
+            Rows with the columns that `fit` had.
+        y : array-like
+            The true targets, in the form that `fit` takes.
+        family : str, default="normal"
+            As for `predict_dist`.
+        sample_weight : array-like of shape (n_rows,), default=None
+            Each row's weight in the score.
+        offset : float or array-like, default=None
+            Added to each row's raw score, as in `fit`.
+
+        Returns
+        -------
+        float
+            The mean log density, or log probability for counts. Higher is better.
+        """
         return self._log_likelihoods([family], self._read(X, y, sample_weight, offset))[family]
 
     def rank_families(
         self, X: Any, y: Any, *, sample_weight: Any = None, offset: Any = None
     ) -> dict[str, float]:
-        """Each family's `log_likelihood`, best first. One that cannot produce y has -inf."""
+        """Find which family of distributions fits the targets best, for `predict_dist`.
+
+        Parameters
+        ----------
+        X : array-like or DataFrame of shape (n_rows, n_columns)
+            Rows with the columns that `fit` had.
+        y : array-like
+            The true targets, in the form that `fit` takes.
+        sample_weight : array-like of shape (n_rows,), default=None
+            Each row's weight in the score.
+        offset : float or array-like, default=None
+            Added to each row's raw score, as in `fit`.
+
+        Returns
+        -------
+        dict
+            Each family's `log_likelihood` by name, best first. One that cannot produce y has -inf.
+        """
         scores = self._log_likelihoods(distributions.NAMES, self._read(X, y, sample_weight, offset))
         return dict(sorted(scores.items(), key=lambda item: -item[1]))
 

@@ -1,4 +1,8 @@
-"""Arithmetic with the same bits on every device. Only the names below are public."""
+"""Differentiable tensor functions that give the same bits on every device.
+
+Build your own loss from them to keep a model reproducible. Each returns float64, and has
+derivatives of any order. Only the names in `__all__` are public.
+"""
 
 from tabdet.exact.functions import exp, log, matmul, sigmoid, sqrt, sum
 

@@ -70,7 +70,27 @@ class _Matmul(torch.autograd.Function):
 
 
 def exp(x: Tensor) -> Tensor:
-    """Within 1 ulp on [-708, 709]; 0 below that range and inf above it."""
+    """Compute the exponential of each entry.
+
+    Parameters
+    ----------
+    x : Tensor
+        Of any shape.
+
+    Returns
+    -------
+    Tensor of float64
+        Within 1 ulp for x in [-708, 709]. It is 0 below that range, and inf above it.
+
+    Examples
+    --------
+    >>> import torch
+    >>> from tabdet import exact
+    >>> x = torch.tensor([0.0, 1.0], requires_grad=True)
+    >>> exact.sum(exact.exp(x)).backward()
+    >>> x.grad
+    tensor([1.0000, 2.7183])
+    """
 
     def function(x: Tensor) -> Tensor:
         return torch.where(x < -708, 0.0, torch.where(x > 709, inf, elementary.exp(x)))
@@ -79,7 +99,18 @@ def exp(x: Tensor) -> Tensor:
 
 
 def log(x: Tensor) -> Tensor:
-    """The natural logarithm, within 2 ulp."""
+    """Compute the natural logarithm of each entry.
+
+    Parameters
+    ----------
+    x : Tensor
+        Of any shape.
+
+    Returns
+    -------
+    Tensor of float64
+        Within 2 ulp. It is -inf at 0, and NaN below.
+    """
 
     def function(x: Tensor) -> Tensor:
         denormal = x < elementary.SMALLEST_NORMAL
@@ -90,7 +121,18 @@ def log(x: Tensor) -> Tensor:
 
 
 def sqrt(x: Tensor) -> Tensor:
-    """Within 1 ulp."""
+    """Compute the square root of each entry.
+
+    Parameters
+    ----------
+    x : Tensor
+        Of any shape.
+
+    Returns
+    -------
+    Tensor of float64
+        Within 1 ulp. It is NaN below 0.
+    """
 
     def function(x: Tensor) -> Tensor:
         small = elementary.sqrt(x * _UPSCALE) * (1 / _ROOT_UPSCALE)
@@ -101,14 +143,36 @@ def sqrt(x: Tensor) -> Tensor:
 
 
 def sigmoid(x: Tensor) -> Tensor:
-    """Within 3 ulp on [-700, 700], and constant beyond."""
+    """Compute the logistic function of each entry.
+
+    Parameters
+    ----------
+    x : Tensor
+        Of any shape.
+
+    Returns
+    -------
+    Tensor of float64
+        Within 3 ulp for x in [-700, 700], and constant beyond.
+    """
     return _Pointwise.apply(x.double(), elementary.sigmoid, lambda x, y: y * (1.0 - y))
 
 
 def sum(x: Tensor, dim: int | None = None) -> Tensor:
-    """The sum along `dim`, or of all entries, whatever their order.
+    """Add up entries, with a result that does not depend on their order.
 
-    Each of n terms errs by at most max(2**-50, n * 2**-52) times the largest magnitude.
+    Parameters
+    ----------
+    x : Tensor
+        Of any shape.
+    dim : int, default=None
+        The dimension to add along. None adds all entries.
+
+    Returns
+    -------
+    Tensor of float64
+        The sums. Each of n terms errs by at most `max(2**-50, n * 2**-52)` times the largest
+        magnitude.
     """
     if dim is None:
         return _Sum.apply(x.double().flatten(), 0)
@@ -116,10 +180,22 @@ def sum(x: Tensor, dim: int | None = None) -> Tensor:
 
 
 def matmul(a: Tensor, b: Tensor) -> Tensor:
-    """The product of two matrices, the same with any BLAS.
+    """Multiply two matrices, with the same result under any BLAS.
 
-    With inner length n, each entry first moves by at most sqrt(n) * 2**-25 times the largest
-    magnitude in its row of `a` or column of `b`. The product itself is then exact.
+    Each entry is first rounded by at most `sqrt(n) * 2**-25` times the largest magnitude in its row
+    of `a` or column of `b`. The product itself is then exact.
+
+    Parameters
+    ----------
+    a : Tensor of shape (m, n)
+        The left matrix.
+    b : Tensor of shape (n, k)
+        The right matrix.
+
+    Returns
+    -------
+    Tensor of float64 of shape (m, k)
+        The product.
     """
     if a.ndim != 2 or b.ndim != 2:
         raise ValueError(f"matmul takes two matrices, not shapes {a.shape} and {b.shape}.")

@@ -16,7 +16,29 @@ from tabdet.table.labels import of_both_flags
 
 
 def learning_curves(model: Any, score: str = "loss", *, ax: Axes | None = None) -> Axes:
-    """A score from `history_` on the training rows and on each validation set."""
+    """Plot a score after each round or epoch, on the training and validation rows.
+
+    Parameters
+    ----------
+    model : estimator
+        Any fitted tabdet estimator.
+    score : str, default="loss"
+        A score that `history_` holds, such as "auc" for "valid_auc".
+    ax : matplotlib Axes, default=None
+        Where to draw. None makes a new figure.
+
+    Returns
+    -------
+    matplotlib Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> import tabdet
+    >>> from sklearn.datasets import load_diabetes
+    >>> model = tabdet.BoostRegressor(n_members=1).fit(*load_diabetes(return_X_y=True))
+    >>> tabdet.plots.learning_curves(model).figure.savefig("curves.png")
+    """
     curves = {
         name.removesuffix(f"_{score}"): values
         for name, values in model.history_.items()
@@ -45,7 +67,22 @@ def learning_curves(model: Any, score: str = "loss", *, ax: Axes | None = None) 
 
 
 def importances(model: Any, top: int = 15, *, ax: Axes | None = None) -> Axes:
-    """The `top` columns by `feature_importances_`."""
+    """Plot the most important columns as bars, by `feature_importances_`.
+
+    Parameters
+    ----------
+    model : estimator
+        Any fitted tabdet estimator.
+    top : int, default=15
+        The most columns to show.
+    ax : matplotlib Axes, default=None
+        Where to draw. None makes a new figure.
+
+    Returns
+    -------
+    matplotlib Axes
+        The axes that were drawn on.
+    """
     shares, names = model.feature_importances_, _names(model)
     order = np.argsort(-shares, kind="stable")[:top]
     ax = _axes(ax, 6, 1 + 0.25 * len(order))
@@ -61,9 +98,23 @@ def importances(model: Any, top: int = 15, *, ax: Axes | None = None) -> Axes:
 
 
 def masks(model: Any, X: Any, top: int = 20, *, ax: Any = None) -> np.ndarray:
-    """A TabNet's mask at each step, and its overall attention, for the rows of X in their order.
+    """Plot which columns a TabNet looks at for each row, at each step and overall.
 
-    It shows the `top` columns that get most attention, and takes and returns a row of axes.
+    Parameters
+    ----------
+    model : estimator
+        A fitted TabNet estimator or pretrainer.
+    X : array-like or DataFrame of shape (n_rows, n_columns)
+        The rows to show, in their order.
+    top : int, default=20
+        The most columns to show. They are those that get most attention.
+    ax : sequence of matplotlib Axes, default=None
+        Where to draw: one for each step, and one more. None makes a new figure.
+
+    Returns
+    -------
+    ndarray of matplotlib Axes
+        The axes that were drawn on.
     """
     if not hasattr(model, "masks"):
         raise ValueError(f"A {type(model).__name__} has no masks. They belong to TabNet.")
@@ -101,9 +152,32 @@ def intervals(
     offset: Any = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """A regressor's predictions and intervals, with the true values if they are given.
+    """Plot a regressor's predictions and intervals, with the true targets if they are given.
 
-    Rows stand in the order of their predictions, or at the values `along`, one for each row.
+    Parameters
+    ----------
+    model : estimator
+        A fitted tabdet regressor.
+    X : array-like or DataFrame of shape (n_rows, n_columns)
+        Rows with the columns that `fit` had.
+    y : array-like, default=None
+        The true targets. Those outside their interval are marked.
+    coverage : float in (0, 1), default=0.9
+        The share of true targets that the intervals should hold.
+    along : array-like of shape (n_rows,), default=None
+        Each row's place on the horizontal axis, such as its date. None orders the rows by their
+        predictions.
+    target : int, default=0
+        Which of several targets to show.
+    offset : float or array-like, default=None
+        Added to each row's raw score, as in `fit`.
+    ax : matplotlib Axes, default=None
+        Where to draw. None makes a new figure.
+
+    Returns
+    -------
+    matplotlib Axes
+        The axes that were drawn on.
     """
     if not hasattr(model, "predict_interval"):
         raise ValueError(f"A {type(model).__name__} has no intervals. They belong to regressors.")
@@ -139,8 +213,26 @@ def intervals(
 def survival_curves(
     model: Any, X: Any, labels: Any = None, *, offset: Any = None, ax: Axes | None = None
 ) -> Axes:
-    """A survival model's curve for each row of X. With `labels`, one for each row, it is the mean
-    curve of each label's rows."""
+    """Plot the predicted survival curve of each row, or the mean curve of each group.
+
+    Parameters
+    ----------
+    model : BoostSurvival
+        A fitted survival model.
+    X : array-like or DataFrame of shape (n_rows, n_columns)
+        Rows with the columns that `fit` had.
+    labels : array-like of shape (n_rows,), default=None
+        A label for each row. The rows of each label then share one mean curve.
+    offset : float or array-like, default=None
+        Added to each row's raw score, as in `fit`.
+    ax : matplotlib Axes, default=None
+        Where to draw. None makes a new figure.
+
+    Returns
+    -------
+    matplotlib Axes
+        The axes that were drawn on.
+    """
     if not hasattr(model, "predict_survival"):
         raise ValueError(f"A {type(model).__name__} has no curves. They belong to BoostSurvival.")
     baseline = model._result.baseline
@@ -167,10 +259,28 @@ def survival_curves(
 
 
 def calibration(model: Any, X: Any, y: Any, *, offset: Any = None, ax: Axes | None = None) -> Axes:
-    """A reliability diagram: predicted against observed frequency. Use held-out rows.
+    """Plot predicted against observed frequency, to check probabilities or intervals.
 
-    It shows interval coverage, the positive class of two, or else the likeliest class.
-    Bars are two standard errors.
+    For a regressor it shows the coverage of the intervals. For a classifier it shows the positive
+    class of two, or else the likeliest class. The bars are two standard errors.
+
+    Parameters
+    ----------
+    model : estimator
+        A fitted tabdet classifier or regressor.
+    X : array-like or DataFrame of shape (n_rows, n_columns)
+        Rows that played no part in the fit.
+    y : array-like
+        The true targets, in the form that `fit` takes.
+    offset : float or array-like, default=None
+        Added to each row's raw score, as in `fit`.
+    ax : matplotlib Axes, default=None
+        Where to draw. None makes a new figure.
+
+    Returns
+    -------
+    matplotlib Axes
+        The axes that were drawn on.
     """
     if not ((fitted := model._target).is_regression or fitted.has_classes):
         raise ValueError("This plot is for regressors and classifiers.")

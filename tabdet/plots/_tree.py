@@ -32,10 +32,24 @@ _LEVELS_SHOWN = 4
 def tree(
     model: Any, tree: int = 0, *, max_depth: int | None = None, ax: Axes | None = None
 ) -> Axes:
-    """One tree of a boosted model or soft forest, numbered as in `trees_to_frame`.
+    """Draw one tree, with the columns' own names and units.
 
-    Branches below `max_depth` are folded. A new figure gets the size that the tree needs, while on
-    given axes the text shrinks to fit.
+    Parameters
+    ----------
+    model : estimator
+        A fitted boosted model or soft forest.
+    tree : int, default=0
+        The tree's number, as in `trees_to_frame`.
+    max_depth : int of at least 0, default=None
+        Branches below this depth are folded. None shows them all.
+    ax : matplotlib Axes, default=None
+        Where to draw, with the text shrunk to fit. None makes a new figure of the size that the
+        tree needs.
+
+    Returns
+    -------
+    matplotlib Axes
+        The axes that were drawn on.
     """
     if not isinstance(model, OfTrees):
         raise ValueError(

@@ -25,17 +25,39 @@ _CELLS_PER_CHUNK = 2**22
 
 
 class SoftForest(Model, ResizableModule):
-    """Trees whose splits are smooth steps. `forward` maps rows to raw scores as `Forest` does, and
+    """Differentiable trees as a `torch.nn.Module`, to train alone or within your own network.
+
+    Its splits are smooth steps. Calling it maps encoded rows to raw scores as `Forest` does, and
     passes gradients on to its parameters and to the numbers among its inputs.
 
     Make one with `from_forest` or `from_inputs`. A new `SoftForest()` is empty until
     `load_state_dict` fills it.
 
-    Attributes:
-        thresholds: for each split, how far it has moved from where it began.
-        widths: for each split, the range in which rows go both ways. At 0 it is a hard split,
-            which has no gradient. Both are in shares of the rows, at their density near the split.
-        values: for each leaf, its value.
+    Parameters
+    ----------
+    link : {"identity", "log"}, default="identity"
+        "log" says that the raw scores are the logarithms of predictions.
+
+    Attributes
+    ----------
+    thresholds : Parameter of shape (n_splits,)
+        How far each split has moved from where it began, in the unit of `widths`.
+    widths : Parameter of shape (n_splits,)
+        The range in which rows go both ways, as a share of the rows at their density near the
+        split. At 0 a split is hard, and has no gradient.
+    values : Parameter of shape (n_leaves,)
+        The value of each leaf.
+
+    Examples
+    --------
+    >>> import tabdet, torch
+    >>> X = torch.linspace(-1, 1, 200).view(100, 2)
+    >>> forest = tabdet.nn.SoftForest.from_inputs(X, n_trees=4, depth=2)
+    >>> optimizer = torch.optim.Adam(forest.parameters())
+    >>> (forest(X)[:, 0] - X[:, 0]).square().mean().backward()
+    >>> optimizer.step()
+    >>> forest.values.grad.shape
+    torch.Size([16])
     """
 
     _cache: list[Layout] | None = None
@@ -50,7 +72,21 @@ class SoftForest(Model, ResizableModule):
 
     @classmethod
     def from_forest(cls, forest: Forest, gate_width: float = 0.1) -> SoftForest:
-        """A soft copy of fitted trees. With `gate_width=0` it gives exactly their scores."""
+        """Make a soft copy of fitted trees.
+
+        Parameters
+        ----------
+        forest : Forest
+            The trees, such as the `module_` of a `BoostRegressor`.
+        gate_width : float of at least 0, default=0.1
+            The share of rows that a split sends both ways. At 0, the copy gives exactly the scores
+            of the trees.
+
+        Returns
+        -------
+        SoftForest
+            The copy, on the device of the trees.
+        """
         if not isinstance(forest, Forest) or not len(forest.root):
             raise ValueError(
                 f"forest must be a fitted Forest, as is a BoostRegressor's module_, not {forest!r}."
@@ -76,9 +112,29 @@ class SoftForest(Model, ResizableModule):
         n_levels: Sequence[int] | None = None,
         random_state: int = 0,
     ) -> SoftForest:
-        """Untrained random trees, `n_trees` for each output, whose splits lie among the rows X.
+        """Make untrained random trees, whose splits lie among the given rows.
 
-        `n_levels` gives each column's number of categories, or 0 for a number.
+        Parameters
+        ----------
+        X : Tensor of shape (n_rows, n_columns)
+            Typical encoded rows.
+        n_outputs : int of at least 1, default=1
+            The raw scores for each row.
+        n_trees : int of at least 1, default=32
+            The trees for each output.
+        depth : int from 1 to 16, default=4
+            The splits from the root to a leaf.
+        gate_width : float of at least 0, default=0.5
+            The share of rows that a split sends both ways.
+        n_levels : list of int, default=None
+            Each column's number of categories, or 0 for a number. None says that all are numbers.
+        random_state : int of at least 0, default=0
+            The seed of the splits.
+
+        Returns
+        -------
+        SoftForest
+            The trees, on the device of X.
         """
         require("n_outputs", n_outputs, integer(1))
         require("n_trees", n_trees, integer(1))
@@ -97,17 +153,17 @@ class SoftForest(Model, ResizableModule):
 
     @property
     def center(self) -> Tensor:
-        """(outputs,): the buffer that is added to the raw scores."""
+        """Tensor of shape (n_outputs,): The buffer that is added last to the raw scores."""
         return self._source.center
 
     @property
     def unit(self) -> Tensor:
-        """(outputs,): the buffer that multiplies the raw scores before that."""
+        """Tensor of shape (n_outputs,): The buffer that multiplies the scores before `center`."""
         return self._source.unit
 
     @property
     def structure(self) -> dict[str, Any]:
-        """The constructor's arguments, with which `load_state_dict` restores this forest."""
+        """dict: The constructor's arguments, with which `load_state_dict` restores this forest."""
         return self._source.structure
 
     def _raw_scores(self, X: Tensor) -> Tensor:

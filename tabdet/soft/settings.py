@@ -26,18 +26,22 @@ TREE_SETTINGS = tuple(name for name in values_of(TreeSettings()) if not hasattr(
 @dataclass(kw_only=True, eq=False)
 class SoftSettings(GradientSettings, TreeSettings):
     boosting_rate: float | Auto = setting(
-        "auto", number("(0, inf)").or_one_of("auto"), "The factor on each boosted tree's values."
+        "auto",
+        number("(0, inf)").or_one_of("auto"),
+        "The learning rate of the boosting that grows the trees, before gradient descent tunes "
+        'them. "auto" is chosen by short trial fits, and is at most 0.3.',
     )
     gate_width: float = setting(
         0.3,
         number("[0, inf)"),
-        "The share of rows that a split sends both ways when tuning starts.",
+        "How soft the splits are when tuning starts, as the share of rows that a split sends both "
+        "ways. Wider suits smoother targets, and 0 is a hard split.",
     )
     tol: float | Auto | None = setting(
         "auto",
         number("[0, 1)").or_one_of("auto", None),
-        "Tuning also stops once the validation loss no longer falls by this share. None leaves "
-        "the stop to patience.",
+        'Tuning also stops once the validation loss no longer falls by this share. "auto" is '
+        "0.001, or None if patience is given. None leaves early stopping to patience.",
     )
 
 

@@ -33,20 +33,40 @@ _NATIVE_SLOTS_PER_CHUNK = 2**24
 
 
 class TabNet(Model):
-    """`forward` maps encoded rows (rows, columns) to float64 raw scores (rows, outputs).
+    """TabNet as a `torch.nn.Module`, to train in your own loop.
 
-    Args:
-        n_levels: for each column, its number of categories, or 0 for a number. A category is
-            given as the index of its level, and a missing value as NaN.
-        n_outputs: raw scores for each row.
-        n_members: networks whose scores are averaged. Each has one flat tensor in `weights`.
-        arithmetic: "exact", or "native" for stock float32 operations. Only "native" passes
-            gradients on to the inputs.
-        link: "log" says that raw scores are the logarithms of predictions.
-        random_state: the seed of the initial weights.
-        **architecture: `n_d`, `n_a`, `n_steps`, `gamma`, `n_shared`, `n_independent`, `mask_type`,
-            `numeric_embedding`, `category_embedding` and `grouped_features` (by position), as for
-            the estimators.
+    Calling it maps encoded rows of shape (n_rows, n_columns) to float64 raw scores of shape
+    (n_rows, n_outputs). In encoded rows, a category is the index of its level and a missing value
+    is NaN. It is also the `module_` of a TabNet estimator.
+
+    Parameters
+    ----------
+    n_levels : list of int
+        Each column's number of categories, or 0 for a number.
+    n_outputs : int
+        The raw scores for each row.
+    n_members : int, default=1
+        The networks whose scores are averaged. Each has one flat tensor in `weights`.
+    arithmetic : {"exact", "native"}, default="exact"
+        "native" uses torch's ordinary float32 operations, whose results may differ between
+        machines. Only "native" passes gradients on to the inputs.
+    link : {"identity", "log"}, default="identity"
+        "log" says that the raw scores are the logarithms of predictions.
+    random_state : int, default=0
+        The seed of the initial weights.
+    **architecture
+        `n_d`, `n_a`, `n_steps`, `gamma`, `n_shared`, `n_independent`, `mask_type`,
+        `numeric_embedding`, `category_embedding` and `grouped_features` (by position), as for
+        `TabNetClassifier`.
+
+    Examples
+    --------
+    >>> import tabdet, torch
+    >>> X = torch.tensor([[0.5, 0], [1.5, 2], [torch.nan, 1]])  # a number and a category
+    >>> network = tabdet.nn.TabNet([0, 3], n_outputs=1, n_d=8)
+    >>> network.adapt(X)
+    >>> network(X).shape
+    torch.Size([3, 1])
     """
 
     constants: Tensor  # (members, constants): how inputs and the representation are scaled
@@ -83,7 +103,7 @@ class TabNet(Model):
 
     @property
     def structure(self) -> dict[str, Any]:
-        """The constructor's arguments, with which `load_state_dict` restores this network."""
+        """dict: The constructor's arguments, with which `load_state_dict` restores this network."""
         return self._program.design._asdict() | {
             "n_levels": list(self._program.n_levels),
             "n_outputs": len(self.center),
@@ -97,22 +117,61 @@ class TabNet(Model):
         return ", ".join(f"{name}={value!r}" for name, value in self.structure.items())
 
     def adapt(self, X: Tensor) -> None:
-        """Learn each column's scale, quantiles and rare levels from encoded training rows."""
+        """Learn each column's scale, quantiles and rare levels. Call it once, before training.
+
+        Parameters
+        ----------
+        X : Tensor of shape (n_rows, n_columns)
+            Encoded training rows.
+        """
         self._adapt(self._checked(X).double().T.numpy(force=True))
 
     def represent(self, X: Tensor) -> Tensor:
-        """(rows, members * n_d): what the output layers see."""
+        """Compute the learnt representation of each row, which the output layers see.
+
+        Parameters
+        ----------
+        X : Tensor of shape (n_rows, n_columns)
+            Encoded rows.
+
+        Returns
+        -------
+        Tensor of shape (n_rows, n_members * n_d)
+            The representations of all members, side by side.
+        """
         results = self._evaluate(X, self._program.representation, self._program.design.n_d)
         return results.permute(2, 1, 0).flatten(1)
 
     @torch.no_grad()
     def masks(self, X: Tensor) -> Tensor:
-        """(rows, steps, columns): the members' mean mask at each step."""
+        """Say which columns each decision step looks at, for each row.
+
+        Parameters
+        ----------
+        X : Tensor of shape (n_rows, n_columns)
+            Encoded rows.
+
+        Returns
+        -------
+        Tensor of shape (n_rows, n_steps, n_columns)
+            The members' mean mask at each step.
+        """
         return self._in_chunks(self._masks, X, len(self._program.masks) * self._program.mask_size)
 
     @torch.no_grad()
     def attention(self, X: Tensor) -> Tensor:
-        """(rows, columns): shares that add up to 1. Steps count by the size of their decision."""
+        """Say how much attention the network pays to each column, for each row.
+
+        Parameters
+        ----------
+        X : Tensor of shape (n_rows, n_columns)
+            Encoded rows.
+
+        Returns
+        -------
+        Tensor of shape (n_rows, n_columns)
+            Shares that add up to 1 in each row. Steps count by the size of their decision.
+        """
         program = self._program
         n_results = len(program.masks) * (program.mask_size + program.design.n_d)
         return self._in_chunks(self._attention, X, n_results)

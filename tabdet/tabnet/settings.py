@@ -46,46 +46,60 @@ class Design(NamedTuple):
 
 
 def _inheritable(name: str, rule: Rule, description: str) -> Any:
-    usual = f'"auto" is the pretrainer\'s value, or else {Design._field_defaults[name]!r}.'
+    usual = f'"auto" is {Design._field_defaults[name]!r}, unless a pretrainer has another value.'
     return setting("auto", rule.or_one_of("auto"), f"{description} {usual}")
 
 
 @dataclass(kw_only=True, eq=False)
 class Architecture:
-    n_d: int | Auto = _inheritable("n_d", integer(1), "Units that each step gives to the decision.")
+    n_d: int | Auto = _inheritable(
+        "n_d",
+        integer(1),
+        "The width of what each decision step passes to the output layer. Wider networks can learn "
+        "more, and are slower.",
+    )
     n_a: int | Auto = _inheritable(
-        "n_a", integer(1), "Units from which each step picks the next one's columns."
+        "n_a",
+        integer(1),
+        "The width of the attention, from which each step picks the columns for the next one.",
     )
     n_steps: int | Auto = _inheritable(
-        "n_steps", integer(1), "Steps, each with a mask over the columns."
+        "n_steps",
+        integer(1),
+        "The number of decision steps. Each has a mask, which weighs the columns that it looks at.",
     )
     gamma: float | Auto = _inheritable(
-        "gamma", number("[1, inf)"), "How freely a later step may use a column again; 1 is least."
+        "gamma",
+        number("[1, inf)"),
+        "How freely a later step may use a column again. At 1, steps are pushed hardest towards "
+        "different columns.",
     )
     n_shared: int | Auto = _inheritable(
-        "n_shared", integer(0), "Gated layers that all steps share."
+        "n_shared", integer(0), "The number of gated layers that all steps share."
     )
     n_independent: int | Auto = _inheritable(
-        "n_independent", integer(0), "Gated layers of each step's own."
+        "n_independent", integer(0), "The number of gated layers that each step has to itself."
     )
     mask_type: str = _inheritable(
         "mask_type",
         one_of("entmax", "sparsemax"),
-        'How scores become a mask: "entmax", or the sparser "sparsemax".',
+        'How attention scores become a mask: by "entmax", or by "sparsemax", which leaves out more '
+        "columns.",
     )
     numeric_embedding: int | Auto | None = _inheritable(
         "numeric_embedding",
         integer(1).or_one_of(None),
-        "Values that each number becomes, by a learnt piecewise-linear map. None passes the "
-        "scaled number on, with a missing one at the mean.",
+        "The width of each number's embedding, which is a learnt piecewise-linear map. None passes "
+        "the scaled number on, with a missing value at the mean.",
     )
     category_embedding: int | Auto = _inheritable(
-        "category_embedding", integer(1), "Values that each category becomes."
+        "category_embedding", integer(1), "The width of each category's embedding."
     )
     grouped_features: Any = _inheritable(
         "grouped_features",
         COLUMN.listed().listed().or_one_of(None),
-        "Lists of columns, by name or position, that each share one weight in the masks.",
+        "Lists of related columns, such as a latitude and a longitude. The columns of each list "
+        "share one weight in the masks.",
     )
 
     def design(self) -> Design:
@@ -106,10 +120,14 @@ class NetworkSettings(GradientSettings, Architecture):
     arithmetic: str = setting(
         "exact",
         one_of("exact", "native"),
-        '"native" runs the network on stock float32 operations, outside the same-bits promise.',
+        '"exact" gives the same model on every machine. "native" uses the ordinary float32 '
+        "operations of torch, whose results may differ between machines.",
     )
     dropout: float | Auto = setting(
-        "auto", number("[0, 1)").or_one_of("auto"), "Share of gated units dropped in training."
+        "auto",
+        number("[0, 1)").or_one_of("auto"),
+        'The share of gated units that are dropped in training, against overfitting. "auto" is '
+        "0.15, up to 0.45 for a classifier with few rows, and 0 for pretraining.",
     )
 
 
@@ -118,19 +136,28 @@ class TabNetSettings(NetworkSettings):
     relax_below: float | Auto | None = setting(
         "auto",
         number("(0, 1)").or_one_of("auto", None),
-        "Once the validation loss is under this share of the best constant's, dropout ends and "
-        "weight_decay falls to a tenth. None keeps both to the end.",
+        "Eases regularisation for targets with little noise. Once the validation loss is under "
+        "this share of the loss of the best constant, dropout ends and weight_decay falls to a "
+        'tenth. "auto" is 0.02 for a regressor that leaves both at "auto", and else None, which '
+        "keeps both to the end.",
     )
     lambda_sparse: float = setting(
-        0.05, number("[0, inf)"), "Weight of the masks' entropy, as a share of the batch's loss."
+        0.05,
+        number("[0, inf)"),
+        "The penalty on the entropy of the masks, as a share of the batch's loss. More gives "
+        "sparser masks.",
     )
     resampling: float | Auto = setting(
         "auto",
         number("[0, 1)").or_one_of("auto"),
-        "Share of training cells replaced by another row's, against overfitting.",
+        "The share of training cells that are replaced by those of another row, against "
+        'overfitting. "auto" is 0, and up to 0.1 for a classifier with few rows.',
     )
     mixing: float = setting(
-        0.0, number("[0, 1]"), "Share of training rows blended with another row and its target."
+        0.0,
+        number("[0, 1]"),
+        "The share of training rows that are mixed with another row and its target, as in mixup, "
+        "against overfitting.",
     )
 
 
@@ -152,7 +179,7 @@ class TabNetMultiTaskSettings(TabNetSettings, MultiTaskLossSettings):
 @dataclass(kw_only=True, eq=False)
 class PretrainSettings(NetworkSettings):
     pretraining_ratio: float = setting(
-        0.15, number("(0, 1)"), "Share of cells that are corrupted, to be reconstructed."
+        0.15, number("(0, 1)"), "The share of cells that are corrupted, for the network to restore."
     )
 
 

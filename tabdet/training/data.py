@@ -16,10 +16,28 @@ from tabdet.table.table import Rows, named_eval_sets
 
 
 class TableDataModule(pl.LightningDataModule):
-    """Holds the arguments of an estimator's `fit`. The module encodes them by its own settings.
+    """A table as a LightningDataModule, for training tabdet's modules.
 
-    A batch is only a step's number within its epoch: the encoded table stays on the device, and
-    the module works out the step's rows from its seed.
+    It holds the arguments of an estimator's `fit`, and the module encodes them by its own settings.
+    A batch is only a step's number within its epoch: the encoded table stays on the device, and the
+    module computes the step's rows from its seed.
+
+    Parameters
+    ----------
+    X : array-like, sparse matrix, DataFrame or path
+        The table. If it is a path, the next four arguments name its columns.
+    y : array-like, default=None
+        The targets. Pretraining needs none.
+    sample_weight : array-like of shape (n_rows,), default=None
+        Each row's weight in the loss.
+    groups : array-like of shape (n_rows,), default=None
+        Labels of rows that stay together in validation, or a ranker's queries.
+    offset : array-like, default=None
+        Added to each row's raw score.
+    eval_set : tuple, or list or dict of tuples, default=None
+        Rows to validate on, as for an estimator's `fit`.
+    sharded : bool, default=False
+        For boosting under torchrun: whether each process passes only its own rows.
     """
 
     def __init__(

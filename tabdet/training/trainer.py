@@ -48,14 +48,34 @@ _AVERAGING_CALLBACKS = {"StochasticWeightAveraging", "WeightAveraging"}
 class Trainer(internals.WithoutCudaGenerators, pl.Trainer):
     """A Lightning `Trainer` that is deterministic and quiet, and leaves the process as it was.
 
-    It takes all of Lightning's arguments, but by default runs on the CPU and writes no file.
+    Use it to train tabdet's modules with Lightning's own arguments, or a module of your own. By
+    default it runs on the CPU and writes no file.
 
-    Args:
-        n_jobs: threads for each worker. None shares out torch's number, and -1 is all cores.
-        seed: for the global generators and loader workers while your own modules or callbacks
-            run. tabdet's models do not use those: their seed is `random_state`.
-        checkpoint_dir: where tabdet's models write checkpoints, and go on from the last one.
-        checkpoint_interval: seconds between checkpoints.
+    Parameters
+    ----------
+    n_jobs : int, default=None
+        The threads for each worker process. None shares torch's number of threads among the
+        workers, and -1 uses all cores.
+    seed : int, default=0
+        The seed of the global random generators and of loader workers, while your own modules or
+        callbacks run. tabdet's models do not use those: their seed is `random_state`.
+    checkpoint_dir : str or path, default=None
+        A folder in which tabdet's models write checkpoints, and resume from the last one.
+    checkpoint_interval : float, default=60.0
+        The seconds between checkpoints.
+    **arguments
+        Those of Lightning's `Trainer`, such as `max_epochs`, `devices`, `callbacks` and `logger`.
+
+    Examples
+    --------
+    >>> import tabdet
+    >>> from sklearn.datasets import load_diabetes
+    >>> data = tabdet.TableDataModule(*load_diabetes(return_X_y=True))
+    >>> module = tabdet.TabNetModule("regression", n_members=1)
+    >>> trainer = tabdet.Trainer(max_epochs=3)
+    >>> trainer.fit(module, datamodule=data)
+    >>> trainer.current_epoch
+    3
     """
 
     def __init__(
@@ -91,6 +111,16 @@ class Trainer(internals.WithoutCudaGenerators, pl.Trainer):
             super().__init__(callbacks=callbacks, **with_strategy(DEFAULTS | arguments))
 
     def fit(self, model: pl.LightningModule, *args: Any, **kwargs: Any) -> None:
+        """Train a module. Each fit of one of tabdet's modules needs a new `Trainer`.
+
+        Parameters
+        ----------
+        model : LightningModule
+            One of tabdet's modules, or your own.
+        *args, **kwargs
+            As for Lightning's `Trainer.fit`. tabdet's modules need a `TableDataModule` as
+            `datamodule`, and take no `ckpt_path`.
+        """
         if isinstance(model, LearnerModule):
             self._refuse_what_changes_bits(model, kwargs.get("ckpt_path"))
             check_device(self.strategy.root_device)

@@ -30,12 +30,31 @@ _CELLS_PER_CHUNK = 2**22
 
 
 class Forest(Model, ResizableModule):
-    """Boosted trees. `forward` maps encoded rows (rows, columns) to raw scores (rows, outputs).
+    """Boosted trees as a `torch.nn.Module`. It is the `module_` of a boosted estimator.
 
-    A category is given as the index of its level, and a missing value as NaN. The scores are
-    float64: predictions for a regressor, or their logarithms if `link` is "log"; log odds for two
+    Calling it maps encoded rows of shape (n_rows, n_columns) to raw scores of shape (n_rows,
+    n_outputs). In encoded rows, a category is the index of its level and a missing value is NaN.
+    The scores are float64: predictions or their logarithms for a regressor, log odds for two
     classes, and logits for more.
+
     A new `Forest()` is empty until `load_state_dict` fills it.
+
+    Parameters
+    ----------
+    link : {"identity", "log"}, default="identity"
+        "log" says that the raw scores are the logarithms of predictions.
+
+    Examples
+    --------
+    >>> import tabdet, torch
+    >>> from sklearn.datasets import load_diabetes
+    >>> X, y = load_diabetes(return_X_y=True)
+    >>> fitted = tabdet.BoostRegressor(n_members=1).fit(X, y).module_
+    >>> forest = tabdet.nn.Forest(**fitted.structure)
+    >>> forest.load_state_dict(fitted.state_dict())
+    <All keys matched successfully>
+    >>> forest(torch.tensor(X)).shape
+    torch.Size([442, 1])
     """
 
     _takes_sparse = True
@@ -67,17 +86,18 @@ class Forest(Model, ResizableModule):
 
     @property
     def structure(self) -> dict[str, Any]:
-        """The constructor's arguments, with which `load_state_dict` restores this forest."""
+        """dict: The constructor's arguments, with which `load_state_dict` restores this forest."""
         return {"link": self.link}
 
     @property
     def n_members(self) -> int:
+        """int: The number of members, whose scores are averaged."""
         member = self.member
         return int(member.max()) + 1 if member.numel() else 1
 
     @property
     def n_rounds(self) -> list[int]:
-        """Boosting rounds in each member."""
+        """list of int: The boosting rounds of each member."""
         return [n_trees // len(self.start) for n_trees in torch.bincount(self.member).tolist()]
 
     def extra_repr(self) -> str:
@@ -99,7 +119,18 @@ class Forest(Model, ResizableModule):
         return torch.cat(parts) if parts[1:] else parts[0]
 
     def stages(self, X: Values) -> Iterator[Tensor]:
-        """`forward` after each round. A member that stopped earlier stays as it ended."""
+        """Compute the raw scores after each round. A member that stopped stays as it ended.
+
+        Parameters
+        ----------
+        X : Tensor of shape (n_rows, n_columns)
+            Encoded rows.
+
+        Yields
+        ------
+        Tensor of shape (n_rows, n_outputs)
+            The raw scores, once for each round.
+        """
         bins, n_members, n_outputs = self._bins(X), self.n_members, len(self.start)
         by_member = [(self.member == m).nonzero().view(-1, n_outputs) for m in range(n_members)]
         members = self.value.new_zeros(n_members, n_outputs, len(X))
@@ -109,7 +140,13 @@ class Forest(Model, ResizableModule):
             yield self._combine(members)
 
     def feature_gains(self) -> Tensor:
-        """(features,): the gain of all splits on each. On their grid, any sum of them is exact."""
+        """Add up the gain of all splits on each feature, which is a column or made from columns.
+
+        Returns
+        -------
+        Tensor of shape (n_features,)
+            The gains. They are rounded so that any sum of them is exact.
+        """
         gains = self.gain.new_zeros(len(self.binner.edges), dtype=torch.float64)
         if len(self.gain):
             exact = sums.on_grid(self.gain.double(), 0, sums.sum_bits(2 * len(self.gain)))
@@ -117,7 +154,14 @@ class Forest(Model, ResizableModule):
         return gains
 
     def column_importances(self) -> Tensor:
-        """(columns,): shares of the gain of all splits, or zeros. A feature's columns share it."""
+        """Compute each column's share of the gain of all splits.
+
+        Returns
+        -------
+        Tensor of shape (n_columns,)
+            The shares, or zeros if there is no split. The columns that a feature is made from share
+            its gain.
+        """
         sources, gains = self._sources(), self.feature_gains()
         shares = gains.new_zeros(int(self.derived.n_columns or self.binner.features.n_columns))
         for size in sorted(set(map(len, sources))):  # Each size's sum is exact.

@@ -43,79 +43,105 @@ class TreeSettings(Settings):
     n_estimators: int | Auto = setting(
         "auto",
         integer(1, MAX_ROUNDS).or_one_of("auto"),
-        "The most boosting rounds for a member, counting those of a warm start.",
+        "The most boosting rounds for each member, counting those before a warm start. Early "
+        'stopping usually ends a fit sooner. "auto" is 2,000, or 300 without early stopping; for a '
+        "soft forest it is at most 100.",
     )
     max_leaf_nodes: int | Auto | None = setting(
         "auto",
         integer(2, 2**16).or_one_of("auto", None),
-        "The most leaves in a tree. None leaves the limit to max_depth.",
+        "The most leaves in a tree. Larger trees find more interactions, and overfit sooner. "
+        '"auto" picks 7, 31 or 127 by short trial fits, and more on very large tables. None needs '
+        "a max_depth of at most 16.",
     )
     max_depth: int | None = setting(
-        None, integer(1).or_one_of(None), "The most splits from the root to a leaf."
+        None,
+        integer(1).or_one_of(None),
+        "The most splits from the root to a leaf. None leaves the size of a tree to "
+        "max_leaf_nodes.",
     )
     min_samples_leaf: int | Auto = setting(
-        "auto", integer(1).or_one_of("auto"), "The fewest sampled rows in a leaf."
+        "auto",
+        integer(1).or_one_of("auto"),
+        'The fewest sampled rows in a leaf. More gives smoother predictions. "auto" is one for '
+        "every 100 rows, from 1 to 10.",
     )
     l2_regularization: float | Auto = setting(
         "auto",
         number("[0, inf)").or_one_of("auto"),
-        "Added to a leaf's sum of Hessians, which shrinks small leaves.",
+        "The L2 penalty on leaf values, which shrinks those of small leaves most. It is added to "
+        'the sum of Hessians. "auto" is 1, or less for ranking and for many or nearly separable '
+        "classes.",
     )
     max_bins: int | Auto = setting(
         "auto",
         integer(2, MAX_BINS).or_one_of("auto"),
-        "The most bins for a column, beside the one for missing values.",
+        "The most bins that a column is cut into, beside the one for missing values. Trees split "
+        'only between bins. "auto" is 255, or fewer with many classes.',
     )
     subsample: float | Auto = setting(
-        "auto", number("(0, 1]").or_one_of("auto"), "Share of rows drawn for each tree."
+        "auto",
+        number("(0, 1]").or_one_of("auto"),
+        'The share of rows drawn at random for each tree. "auto" is usually 0.7 under 20,000 rows, '
+        "and else 1.",
     )
-    max_features: float = setting(0.5, number("(0, 1]"), "Share of columns drawn for each split.")
+    max_features: float = setting(
+        0.5, number("(0, 1]"), "The share of columns drawn at random for each split."
+    )
     splitter: str = setting(
         "auto",
         one_of("auto", "best", "random"),
-        '"random" tries one random threshold for each column, which suits smooth targets.',
+        '"best" tries every threshold of a column. "random" tries one at random, which suits '
+        'smooth targets. "auto" chooses by short trial fits.',
     )
     n_pairs: int | Auto = setting(
         "auto",
         integer(0, 100).or_one_of("auto"),
-        "Sums, differences, products and ratios of two important columns to split on as well.",
+        "How many sums, differences, products and ratios of two important columns the trees may "
+        'split on too. "auto" picks 0 or 24 by short trial fits.',
     )
     max_subset_levels: int | Auto = setting(
         "auto",
         integer(0).or_one_of("auto"),
-        "Categories with up to this many levels are split into subsets, and the others by a "
-        "statistic of the target.",
+        "A category with up to this many distinct values is split into two subsets of them. One "
+        'with more is target-encoded. "auto" is 32, unless short trial fits prefer 2 or max_bins.',
     )
 
 
 @dataclass(kw_only=True, eq=False)
 class BoostSettings(TreeSettings):
     learning_rate: float | Auto = setting(
-        "auto", number("(0, inf)").or_one_of("auto"), "The factor on each tree's values."
+        "auto",
+        number("(0, inf)").or_one_of("auto"),
+        "The factor on the values of each tree. A lower rate needs more rounds, and is often a "
+        'little more accurate. "auto" aims at a few hundred rounds, with a rate that is usually '
+        "from 0.03 to 0.2.",
     )
     monotonic_cst: Any = setting(
         None,
         CONSTRAINTS,
-        "For each column, or in a dict by name: 1 if predictions may only rise with it, -1 if "
-        "they may only fall, 0 if they are free.",
+        "Forces the direction of a column's effect: 1 if predictions may only rise with it, -1 if "
+        "they may only fall, and 0 if they are free. Give a value for each column, or a dict by "
+        "name.",
     )
     interaction_cst: Any = setting(
         None,
         INTERACTIONS,
-        "Sets of columns, by name or position. The splits from a root to a leaf all use one set, "
-        'and unlisted columns form another. "pairwise" allows any two, "no_interactions" one.',
+        "The sets of columns that may interact. The splits from a root to a leaf all use one set, "
+        'and unlisted columns form another. "pairwise" allows any two columns, and '
+        '"no_interactions" gives an additive model.',
     )
     l1_regularization: float = setting(
         0.0,
         number("[0, inf)"),
-        "Taken off the size of a leaf's sum of gradients, as LightGBM's lambda_l1. For squared "
-        "error it has the target's unit.",
+        "The L1 penalty on leaf values, which sets weak leaves to 0, as LightGBM's lambda_l1 does. "
+        "For squared error it is in the unit of the target.",
     )
     min_split_gain: float = setting(
         0.0,
         number("[0, inf)"),
         "The gain that a split must exceed, as LightGBM's min_gain_to_split. For squared error it "
-        "is a fall in the sum of squares, in the target's unit squared.",
+        "is a fall in the sum of squared errors, in the unit of the target squared.",
     )
 
 
