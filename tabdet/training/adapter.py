@@ -49,15 +49,7 @@ class _Request(IntEnum):
 
 
 class LearnerModule(pl.LightningModule):
-    """Every fit starts afresh. Afterwards, `to_estimator()` gives a model to predict with and save.
-
-    Args:
-        task: "classification" or "regression"; for boosting also "ranking" or "survival", and for
-            TabNet "multitask". Pretraining has none.
-        pretrained: for TabNet, the `fitted` of a `PretrainModule` to fine-tune.
-        warm_start: the `fitted` of an earlier module of this kind, to train on.
-        **settings: as for that task's estimator.
-    """
+    """The base of the public modules in `modules.py`, which document its arguments."""
 
     title: ClassVar[str]
     shards_rows: ClassVar[bool]
@@ -95,7 +87,13 @@ class LearnerModule(pl.LightningModule):
         self._recipe = Recipe(family, task, given, warm_start, pretrained)
 
     def to_estimator(self) -> Any:
-        """The scikit-learn estimator that holds the model; during a fit, the model so far."""
+        """Give the model as a scikit-learn estimator, to predict with and save.
+
+        Returns
+        -------
+        estimator
+            The fitted estimator. During a fit, it holds the model so far.
+        """
         if (fitted := self._latest_model()) is None:
             raise ValueError("This module has no model yet: train it with Trainer.fit.")
         return model_files.as_estimator(self._recipe, fitted)
@@ -104,7 +102,22 @@ class LearnerModule(pl.LightningModule):
     def load_from_checkpoint(  # type: ignore[override]
         cls, checkpoint_path: Any, map_location: Any = None, **arguments: Any
     ) -> Self:
-        """A trained module from a `ModelCheckpoint` file. Its model is always on the CPU."""
+        """Read a trained module from a file that `ModelCheckpoint` wrote.
+
+        Parameters
+        ----------
+        checkpoint_path : str, path or file object
+            The checkpoint.
+        map_location : object, default=None
+            Ignored. The model is always on the CPU.
+        **arguments
+            Arguments for the constructor, in place of the saved ones.
+
+        Returns
+        -------
+        LightningModule
+            The module, with its model.
+        """
         if hasattr(checkpoint_path, "read"):
             content = checkpoint_path.read()
         else:
