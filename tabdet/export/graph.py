@@ -19,6 +19,8 @@ _DOMAINS = {
     "MurmurHash3": "com.microsoft",
     "Tokenizer": "com.microsoft",
 }
+# onnx cannot infer these operators' types, and before 1.24 its checker crashes without them.
+_STATED_TYPES = {"MurmurHash3": onnx.TensorProto.INT32, "Tokenizer": onnx.TensorProto.STRING}
 _IR_VERSION = 13
 
 
@@ -97,7 +99,7 @@ class Graph:
 def _graph(body: Body, needed: set[str], domains: set[str]) -> onnx.GraphProto:
     """Adds the values that it reads to `needed`, and its operators' domains to `domains`."""
     needed.update(each.name for each in body.outputs)
-    kept = []
+    kept, stated = [], []
     for operator, inputs, outputs, attributes in reversed(body.nodes):
         if needed.isdisjoint(outputs):
             continue
@@ -108,7 +110,9 @@ def _graph(body: Body, needed: set[str], domains: set[str]) -> onnx.GraphProto:
             if name != "name":
                 node.attribute.append(_attribute(name, value, needed, domains))
         kept.append(node)
-    return helper.make_graph(kept[::-1], "tabdet", body.inputs, body.outputs)
+        if operator in _STATED_TYPES:
+            stated.append(helper.make_tensor_value_info(outputs[0], _STATED_TYPES[operator], None))
+    return helper.make_graph(kept[::-1], "tabdet", body.inputs, body.outputs, value_info=stated)
 
 
 def _attribute(name: str, value: Any, needed: set[str], domains: set[str]) -> onnx.AttributeProto:
