@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any, NamedTuple
 
+import torch
 import torch.distributed as dist
 
 from tabdet.parallel import addresses
@@ -18,7 +19,9 @@ from tabdet.parallel.lifelines import Lifelines, Watch
 from tabdet.parallel.process_group import ProcessGroup, WorkerError, timeout
 
 _SECONDS_TO_CONNECT = 30  # to a worker that is known to listen, or for a new name to be known
-_HAS_LIBUV = sys.platform != "win32"
+# Windows's builds lack libuv, until torch 2.16 makes it the only kind of store.
+_NEEDS_LIBUV = torch.__version__ >= "2.16"
+_HAS_LIBUV = _NEEDS_LIBUV or sys.platform != "win32"
 
 
 class Rendezvous(NamedTuple):

@@ -44,7 +44,7 @@ def three():
 
 
 @pytest.mark.parametrize("host", ["localhost", "::1"])
-@pytest.mark.parametrize("has_libuv", {False, rendezvous._HAS_LIBUV})
+@pytest.mark.parametrize("has_libuv", {rendezvous._NEEDS_LIBUV, rendezvous._HAS_LIBUV})
 def test_one_machine_stays_on_loopback(host, has_libuv, monkeypatch):
     monkeypatch.setattr(rendezvous, "_HAS_LIBUV", has_libuv)
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "eth0")
