@@ -31,8 +31,8 @@ toc_object_entries_show_parents = "hide"
 
 html_theme = "furo"
 html_title = f"tabdet {release}"
-html_static_path = ["api/reference.css"]
-html_css_files = ["reference.css"]
+html_static_path = ["site.css"]
+html_css_files = ["site.css"]
 html_extra_path = ["site-root"]
 html_show_copyright = False
 html_show_sourcelink = html_copy_source = False
