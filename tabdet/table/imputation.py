@@ -116,7 +116,8 @@ def _filled(series: nw.Series[Any], rows: list[int], cells: list[Any]) -> nw.Ser
     levels = getattr(series.to_native().dtype, "categories", ()) if backend.is_pandas() else ()
     levels = dtype.categories if isinstance(dtype, nw.Enum) else levels
     if set(cells) <= set(levels) or (dtype == nw.String and has_text):
-        return series.scatter(rows, cells)
+        with suppress(NotImplementedError):  # Early narwhals fails on Arrow's large strings.
+            return series.scatter(rows, cells)
     # The dtype may not hold the cells: a column of gaps has none, and categories are a fixed set.
     values = series.to_list()
     for row, cell in zip(rows, cells, strict=True):

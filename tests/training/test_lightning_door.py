@@ -120,6 +120,9 @@ def test_ctrl_c_within_a_step_is_saved_on_exception(n_workers, tmp_path):
     assert tabdet.load(tmp_path / "last.ckpt").fingerprint_ == expected.fingerprint_
 
 
+@pytest.mark.skipif(
+    not hasattr(ModelCheckpoint(), "save_on_exception"), reason="Early Lightning 2.5 lacks it."
+)
 def test_an_error_within_a_step_keeps_the_last_saved_model(tmp_path):
     class Fail(Callback):
         def on_before_optimizer_step(self, trainer, *_):
