@@ -30,7 +30,8 @@ from tabdet.parallel.addresses import is_loopback
 from tabdet.parallel.process_group import ProcessGroup, WorkerError
 from tabdet.parallel.rendezvous import Rendezvous, serve_store
 from tabdet.settings import check
-from tabdet.table.table import Rows, named_eval_sets
+from tabdet.table.eval_sets import named_eval_sets
+from tabdet.table.table import Rows
 
 __all__ = ["fit", "predict"]
 

@@ -30,9 +30,9 @@ from tabdet.learning.prepare import Recipe
 from tabdet.learning.uncertainty import Uncertainty
 from tabdet.plain_values import from_plain, plain_items
 from tabdet.settings import values_of
+from tabdet.table.encoding import Encoding
 from tabdet.table.offset_columns import OffsetColumns
 from tabdet.table.schema import Schema
-from tabdet.table.table import Encoding
 from tabdet.table.target import Target
 from tabdet.trees.forest import Forest
 from tabdet.version import __version__

@@ -19,9 +19,9 @@ from tabdet.table import copies
 from tabdet.table.columns import Columns, open_table, take_rows
 from tabdet.table.folds import split_kept_rows
 from tabdet.table.keys import Content, row_keys
+from tabdet.table.lookup import find_position
 from tabdet.table.matrix import Values
 from tabdet.table.rows import read_groups, read_offset, read_times, text_hashes
-from tabdet.table.schema import find_position
 from tabdet.table.table import Rows
 
 Split = tuple[np.ndarray, np.ndarray]

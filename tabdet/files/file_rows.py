@@ -13,7 +13,8 @@ from tabdet.files.columns import ByName, Reader
 from tabdet.files.options import DataOptions, task_option
 from tabdet.files.source import opened, parts_of
 from tabdet.files.table_file import TableFile
-from tabdet.table.schema import Schema, listed_positions
+from tabdet.table.lookup import listed_positions
+from tabdet.table.schema import Schema
 from tabdet.table.table import Rows
 
 _OPTIONS = {"y": "target", "sample_weight": "weight", "offset": "offset", "groups": "groups"}

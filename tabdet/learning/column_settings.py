@@ -7,8 +7,9 @@ from typing import Any
 
 from tabdet.settings import AnySettings
 from tabdet.table.columns import open_table
-from tabdet.table.schema import Schema, listed_positions
-from tabdet.table.table import Encoding
+from tabdet.table.encoding import Encoding
+from tabdet.table.lookup import listed_positions
+from tabdet.table.schema import Schema
 
 _NEEDS = {"date_features": ("datetime", "dates"), "text_features": ("category", "text")}
 

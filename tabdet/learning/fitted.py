@@ -27,10 +27,11 @@ from tabdet.objectives import gaps, links, losses, metrics
 from tabdet.objectives.truth import Truth
 from tabdet.parallel import threads
 from tabdet.table.columns import as_table, count_rows
+from tabdet.table.encoding import Encoding
 from tabdet.table.matrix import Matrix, Values, as_values, dense
 from tabdet.table.ranges import n_beyond
 from tabdet.table.rows import read_offset
-from tabdet.table.table import Encoding, Rows, Table
+from tabdet.table.table import Rows, Table
 from tabdet.table.target import RANKING, SURVIVAL, Target
 
 _WELL_BEYOND = 0.03  # of the span of the training dates

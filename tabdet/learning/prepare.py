@@ -29,10 +29,11 @@ from tabdet.objectives.problem import Data
 from tabdet.parallel import workers
 from tabdet.parallel.process_group import ProcessGroup
 from tabdet.settings import seeded, values_of
+from tabdet.table.encoding import Encoding, learn_encoding
 from tabdet.table.matrix import dense
 from tabdet.table.offset_columns import BY_POSITION, OffsetColumns
 from tabdet.table.ranges import ranges_of
-from tabdet.table.table import Encoding, Rows, Table, learn_encoding
+from tabdet.table.table import Rows, Table
 from tabdet.version import __version__
 
 

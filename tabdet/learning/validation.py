@@ -14,10 +14,11 @@ from tabdet.parallel import workers
 from tabdet.settings import AnySettings, seed_of
 from tabdet.table import folds
 from tabdet.table.columns import open_table
+from tabdet.table.encoding import Encoding
 from tabdet.table.ranges import Ranges
 from tabdet.table.rows import read_times
 from tabdet.table.schema import Schema
-from tabdet.table.table import Encoding, Rows, Table
+from tabdet.table.table import Rows, Table
 from tabdet.table.target import RANKING, SURVIVAL
 
 

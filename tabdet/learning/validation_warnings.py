@@ -14,11 +14,12 @@ from tabdet.objectives.problem import Data
 from tabdet.objectives.queries import Queries
 from tabdet.parallel import workers
 from tabdet.table import copies, folds, quantiles
+from tabdet.table.encoding import Encoding, content
 from tabdet.table.keys import row_keys
 from tabdet.table.matrix import dense
 from tabdet.table.ranges import n_beyond
 from tabdet.table.schema import Schema
-from tabdet.table.table import Encoding, Table, content
+from tabdet.table.table import Table
 from tabdet.table.target import RANKING
 
 _ROWS_TO_COMPARE, _CELLS_TO_COMPARE = 2000, 2**22

@@ -16,8 +16,8 @@ from tabdet.derived.dates import PLAIN, SINE, WEEKDAY, Calendar, Difference
 from tabdet.derived.text_components import TextComponents
 from tabdet.derived.text_statistics import GRAMS, TextStatistics
 from tabdet.table.digests import Digest
+from tabdet.table.encoding import Encoding
 from tabdet.table.levels import is_named
-from tabdet.table.table import Encoding
 from tabdet.table.target import RANKING, SURVIVAL, Target
 from tabdet.trees.features import PRODUCT, SUM, Lookup
 from tabdet.trees.forest import Forest

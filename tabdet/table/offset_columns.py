@@ -11,7 +11,8 @@ import numpy as np
 from torch import Tensor
 
 from tabdet.table.columns import drop_columns, open_table
-from tabdet.table.schema import POSITION_FIELDS, Schema, find_names, find_position
+from tabdet.table.lookup import find_names, find_position
+from tabdet.table.schema import POSITION_FIELDS, Schema
 
 # Settings that may name columns of X by position.
 BY_POSITION = (

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cache, cached_property, partial
-from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +15,7 @@ from tabdet.table import levels as kept_levels
 from tabdet.table.cells import as_date, show
 from tabdet.table.column import Column
 from tabdet.table.columns import Columns, open_table
+from tabdet.table.lookup import find_names, find_position, listed_positions, refuse_duplicates
 from tabdet.table.matrix import Matrix, with_columns
 
 MAX_COLUMNS = 100_000
@@ -74,7 +73,7 @@ class Schema:
                 f"X has {n_columns:,} columns, and at most {MAX_COLUMNS:,} are supported."
             )
         if table.names is not None:
-            _refuse_duplicates(table.names)
+            refuse_duplicates(table.names)
         listed = listed_positions(categorical_features, table.names, n_columns)
         declared = set(listed)
         read: Callable[[int], Column] = partial(table.read, keep=keep)
@@ -180,7 +179,7 @@ class Schema:
         table = open_table(X)
         names = self.names
         if names is None and table.names is not None and table.shape[1] == len(self.kinds):
-            _refuse_duplicates(table.names)
+            refuse_duplicates(table.names)
             names = table.names
         declared = listed_positions(categorical_features, table.names, table.shape[1])
         for position, source in enumerate(self._locate(table, "the earlier fit", True)):
@@ -330,53 +329,3 @@ def _agreed_order(column: Column) -> tuple[str, ...]:
     if len(orders) > 1:
         raise ValueError(f"The workers have different ordered categories in {column.label}.")
     return orders.pop() or ()
-
-
-def _refuse_duplicates(names: Sequence[str]) -> None:
-    find_names(names, names)
-
-
-def find_names(needed: Sequence[str], names: Sequence[str]) -> list[int]:
-    counts = Counter(names)
-    if absent := [name for name in needed if name not in counts]:
-        raise ValueError(f"X is missing columns that were present at fit: {show(absent, 20)}.")
-    if repeated := sorted({name for name in needed if counts[name] > 1}):
-        raise ValueError(f"X has duplicate column names: {show(repeated, 20)}.")
-    positions = {name: position for position, name in enumerate(names)}
-    return [positions[name] for name in needed]
-
-
-def listed_positions(
-    features: Any,
-    names: tuple[str, ...] | None,
-    n_columns: int,
-    setting: str = "categorical_features",
-) -> set[int]:
-    """The columns that this setting lists."""
-    if features is None:
-        return set()
-    if isinstance(features, str) or not isinstance(features, Iterable):
-        raise ValueError(
-            f"{setting} must be None or a list of names, of positions or of one bool "
-            f"per column, got {features!r}."
-        )
-    entries = list(features)
-    if entries and all(isinstance(entry, bool | np.bool_) for entry in entries):
-        if len(entries) != n_columns:
-            raise ValueError(
-                f"{setting} is a mask of length {len(entries)}, but X has {n_columns} columns."
-            )
-        return {position for position, entry in enumerate(entries) if entry}
-    return {find_position(entry, setting, names, n_columns) for entry in entries}
-
-
-def find_position(entry: Any, argument: str, names: tuple[str, ...] | None, n_columns: int) -> int:
-    is_integer = isinstance(entry, Integral)
-    if is_integer and not isinstance(entry, bool) and 0 <= int(entry) < n_columns:
-        return int(entry)
-    if not is_integer and names is not None and str(entry) in names:
-        return names.index(str(entry))
-    raise ValueError(
-        f"{argument} holds {entry!r}, which is neither a position from 0 to "
-        f"{n_columns - 1} nor a column name of X{'' if names else ' (it has no names)'}."
-    )

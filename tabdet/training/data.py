@@ -12,7 +12,8 @@ import numpy as np
 from tabdet.files.file_rows import FileRows, unread
 from tabdet.parallel.process_group import share_of
 from tabdet.table.columns import Columns, as_table, count_rows, take_rows
-from tabdet.table.table import Rows, named_eval_sets
+from tabdet.table.eval_sets import named_eval_sets
+from tabdet.table.table import Rows
 
 
 class TableDataModule(pl.LightningDataModule):

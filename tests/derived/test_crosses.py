@@ -8,8 +8,9 @@ import tabdet
 from tabdet.derived import statistics
 from tabdet.derived.crosses import Cross, Factor, Relative
 from tabdet.objectives.problem import Data
+from tabdet.table.encoding import learn_encoding
 from tabdet.table.folds import Fold
-from tabdet.table.table import Rows, learn_encoding
+from tabdet.table.table import Rows
 from tests import cases
 from tests.derived.tables import rmse, sales
 

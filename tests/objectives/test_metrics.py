@@ -15,7 +15,8 @@ from tabdet.objectives.settings import RankingLossSettings, RegressionLossSettin
 from tabdet.objectives.truth import Truth
 from tabdet.parallel import workers
 from tabdet.parallel.rendezvous import Rendezvous
-from tabdet.table.table import Rows, learn_encoding
+from tabdet.table.encoding import learn_encoding
+from tabdet.table.table import Rows
 from tests import cases
 
 RNG, N = np.random.default_rng(0), 200

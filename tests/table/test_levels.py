@@ -8,8 +8,9 @@ import pytest
 
 import tabdet
 from tabdet.table import levels
+from tabdet.table.encoding import learn_encoding
 from tabdet.table.schema import Schema
-from tabdet.table.table import Rows, learn_encoding
+from tabdet.table.table import Rows
 from tests import cases
 
 GRADES = ["poor", "fair", "good", "fine", "best"]

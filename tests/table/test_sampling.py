@@ -6,7 +6,8 @@ from hypothesis import strategies as st
 from sklearn.model_selection import KFold, TimeSeriesSplit
 
 from tabdet.table import folds, quantiles
-from tabdet.table.table import Rows, learn_encoding
+from tabdet.table.encoding import learn_encoding
+from tabdet.table.table import Rows
 
 
 def encode(X, y, **extras):

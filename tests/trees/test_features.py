@@ -11,7 +11,8 @@ from tabdet.objectives import supervised
 from tabdet.objectives.problem import Data
 from tabdet.objectives.settings import RegressionLossSettings
 from tabdet.table import folds
-from tabdet.table.table import Rows, learn_encoding
+from tabdet.table.encoding import learn_encoding
+from tabdet.table.table import Rows
 from tabdet.trees.categories import Statistics
 from tests import cases
 

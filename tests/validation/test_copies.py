@@ -8,7 +8,8 @@ from sklearn.model_selection import KFold, StratifiedKFold
 
 import tabdet
 from tabdet.table import folds
-from tabdet.table.table import Rows, learn_encoding
+from tabdet.table.encoding import learn_encoding
+from tabdet.table.table import Rows
 from tests import cases
 
 X = cases.pseudo_random(6000, 4)
