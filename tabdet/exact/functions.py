@@ -205,17 +205,3 @@ def matmul(a: Tensor, b: Tensor) -> Tensor:
 def _with_limits(x: Tensor, y: Tensor, *, at_zero: float) -> Tensor:
     y = torch.where(x == inf, inf, torch.where(x == 0, at_zero, y))
     return torch.where(x >= 0, y, nan)
-
-
-def first_order(backward: Callable[..., Any]) -> Callable[..., Any]:
-    """Make a backward pass raise if it is itself differentiated. With torch's
-    `once_differentiable`, a Hessian or a gradient penalty could be silently wrong."""
-
-    def checked(*arguments: Any) -> Any:
-        if torch.is_grad_enabled():
-            raise RuntimeError(
-                "This model has first-order gradients only: create_graph must be False."
-            )
-        return backward(*arguments)
-
-    return checked

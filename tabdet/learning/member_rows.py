@@ -15,10 +15,6 @@ from tabdet.exact.transfers import sent
 from tabdet.learning.gradient_descent import TrainingData
 from tabdet.table.matrix import dense
 
-_CELLS_PER_CHUNK = 2**17
-_CELLS_PER_DEVICE_CHUNK = 2**24
-_FEWEST_ROWS_PER_CHUNK = 128
-
 
 class MemberRows:
     """Members share all columns but the statistics that each has learnt from its own rows."""
@@ -82,30 +78,3 @@ class MemberRows:
             found = torch.stack([own[m].gather(0, i) for m, i in zip(members, at, strict=True)])
         found = torch.where(rows < n_rows, found, X[..., self._varying])
         put_at(X, (..., self._varying), found)
-
-
-def rows_per_chunk(width: int, device: torch.device) -> int:
-    """For work that takes `width` numbers for each row. All workers get the same answer."""
-    return max(_FEWEST_ROWS_PER_CHUNK, _cells_per_chunk(device) // width)
-
-
-def member_chunks(n_members: int, n_cells: int, device: torch.device) -> list[slice]:
-    """For work that takes `n_cells` numbers for each member."""
-    step = max(1, _cells_per_chunk(device) // max(1, n_cells))
-    return [slice(first, first + step) for first in range(0, n_members, step)]
-
-
-def _cells_per_chunk(device: torch.device) -> int:
-    return _CELLS_PER_CHUNK if device.type == "cpu" else _CELLS_PER_DEVICE_CHUNK
-
-
-def in_chunks(function: Callable[[Tensor], Tensor], rows: Tensor, width: int, dim: int) -> Tensor:
-    """`function(rows)`, if its result has an entry along `dim` for each row by itself."""
-    step = rows_per_chunk(width, rows.device)
-    first = function(rows[:step])
-    if len(rows) <= step:
-        return first
-    result = first.new_empty(*first.shape[:dim], len(rows), *first.shape[dim + 1 :])
-    for at, (part, out) in enumerate(zip(rows.split(step), result.split(step, dim), strict=True)):
-        out.copy_(function(part) if at else first)
-    return result

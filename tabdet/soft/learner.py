@@ -10,10 +10,11 @@ from torch import Tensor, nn
 
 from tabdet.exact.compiler import use_kernels
 from tabdet.exact.scatters import put_at
+from tabdet.learning.chunks import in_chunks
 from tabdet.learning.family import Family
 from tabdet.learning.gradient_descent import GradientLearner, TrainingData, check_loss_takes_batches
 from tabdet.learning.learner import Stages
-from tabdet.learning.member_rows import MemberRows, in_chunks
+from tabdet.learning.member_rows import MemberRows
 from tabdet.learning.prepare import Setup
 from tabdet.objectives import supervised
 from tabdet.objectives.problem import Problem

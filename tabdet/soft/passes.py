@@ -10,10 +10,10 @@ import torch
 from torch import Tensor
 
 from tabdet.exact.compiler import use_kernels
-from tabdet.exact.functions import first_order
 from tabdet.exact.primitives import Values
 from tabdet.exact.scatters import in_any_order
 from tabdet.exact.sums import rounder, sum_bits
+from tabdet.learning.first_order import first_order
 from tabdet.parallel import threads, workers
 from tabdet.parallel.process_group import ProcessGroup, share_of
 from tabdet.soft import descent, kernels, reference

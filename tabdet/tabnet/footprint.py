@@ -7,7 +7,7 @@ from typing import Any
 
 from tabdet.exact.compiler import use_kernels
 from tabdet.learning import gpu_memory, row_memory
-from tabdet.learning.member_rows import rows_per_chunk
+from tabdet.learning.chunks import rows_per_chunk
 from tabdet.learning.prepare import Setup
 from tabdet.memory import require_memory
 from tabdet.tabnet import kernel_pass

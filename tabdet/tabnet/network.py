@@ -15,7 +15,7 @@ from tabdet.derived.columns import Derived
 from tabdet.exact import sums
 from tabdet.exact.compiler import use_kernels
 from tabdet.exact.primitives import maximum
-from tabdet.learning.member_rows import in_chunks, member_chunks
+from tabdet.learning.chunks import in_chunks, member_chunks
 from tabdet.objectives.scale import Scale
 from tabdet.parallel import threads
 from tabdet.parallel.process_group import ProcessGroup

@@ -13,9 +13,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from tabdet.exact.functions import first_order
 from tabdet.exact.sums import product_bits, rounder
 from tabdet.exact.transfers import sent
+from tabdet.learning.first_order import first_order
 from tabdet.parallel.process_group import ProcessGroup, share_of
 from tabdet.tabnet import reference
 from tabdet.tabnet.formulas import Dropout

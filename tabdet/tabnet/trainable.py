@@ -12,9 +12,10 @@ from torch import Tensor
 
 from tabdet.exact import rng
 from tabdet.exact.compiler import use_kernels
+from tabdet.learning.chunks import in_chunks, member_chunks
 from tabdet.learning.gradient_descent import TrainingData
 from tabdet.learning.gradient_settings import UpdateFactors
-from tabdet.learning.member_rows import MemberRows, in_chunks, member_chunks
+from tabdet.learning.member_rows import MemberRows
 from tabdet.learning.prepare import Hardware
 from tabdet.objectives.base import Objective
 from tabdet.parallel.row_sums import scalar_total_over_rows, total_over_rows

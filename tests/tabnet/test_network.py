@@ -101,7 +101,7 @@ def test_weights_must_not_change_before_the_backward_pass():
 def test_chunks_of_rows_change_nothing(monkeypatch):
     network, X, _ = build("groups")
     whole = network(X), network.masks(X), network.attention(X)
-    monkeypatch.setattr("tabdet.learning.member_rows.rows_per_chunk", lambda *_: 13)
+    monkeypatch.setattr("tabdet.learning.chunks.rows_per_chunk", lambda *_: 13)
     assert all(map(torch.equal, whole, (network(X), network.masks(X), network.attention(X))))
 
 
