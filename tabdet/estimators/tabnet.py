@@ -4,31 +4,26 @@ from __future__ import annotations
 
 import copy
 import warnings
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
-import torch
-from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin, clone
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
+from tabdet.estimators import auto_pretraining
 from tabdet.estimators.base import TableEstimator
 from tabdet.estimators.classifier import Classifier, MultiTaskClassifier
 from tabdet.estimators.docstrings import documented
 from tabdet.estimators.regressor import Regressor
 from tabdet.estimators.supervised import Supervised
-from tabdet.files.file_rows import FileRows, is_path
-from tabdet.learning.derivation import with_dates_and_text
+from tabdet.files.file_rows import is_path
 from tabdet.learning.fitted import Fitted
-from tabdet.learning.prepare import Hardware, Recipe, prepare, read_files
-from tabdet.settings import Rule, check, seeded, setting, values_of
+from tabdet.settings import Rule, seeded, setting, values_of
 from tabdet.table.imputation import fill_gaps
-from tabdet.table.offset_columns import BY_POSITION, OffsetColumns
-from tabdet.table.table import Rows
 from tabdet.tabnet import pretext
 from tabdet.tabnet.learner import PRETRAINING, TABNET
 from tabdet.tabnet.network import TabNet
 from tabdet.tabnet.settings import (
-    Architecture,
     PretrainSettings,
     TabNetClassifierSettings,
     TabNetMultiTaskSettings,
@@ -203,49 +198,9 @@ class _TabNet(_Network, Supervised):
         elif pretrainer is not None and earlier is None:
             if self.checkpoint_dir is None:  # With one, the trainer must see and refuse None.
                 settings = seeded(settings)
-            given = data.rows
-            if isinstance(given.X, FileRows):
-                given, settings = read_files(Recipe(TABNET, self._task, settings), given.X)
-                data.rows = Rows(replace(data.rows.X, already_read=given))
-            offsets = OffsetColumns.find(settings.offset_column, given.X)
-            rows = given._replace(X=offsets.remove(given.X))
-            pretrainer = self._with_own_settings(pretrainer, settings.random_state)
-            for name in [name for name in BY_POSITION if hasattr(pretrainer, name)]:
-                setattr(pretrainer, name, offsets.narrow(name, getattr(pretrainer, name)))
-            self._dry_run(data, rows, settings, pretrainer)
-            pretrainer.fit(rows.X, sample_weight=rows.sample_weight, groups=rows.groups)
+            pretrainer = auto_pretraining.fitted_copy(pretrainer, self, settings, data)
         pretrained = getattr(pretrainer, "_fitted", None)
         return {"pretrained": pretrained, "warm_start": earlier, **values_of(settings)}
-
-    def _with_own_settings(
-        self, pretrainer: TabNetPretrainer, seed: int | None
-    ) -> TabNetPretrainer:
-        """A copy that takes this estimator's settings wherever its own are at their defaults."""
-        shared = [each.name for each in fields(Architecture)]
-        shared += ["categorical_features", "date_features", "text_features"]
-        shared += ["validation_fraction", "inner_cv"]
-        shared += ["device", "n_jobs", "n_workers", "verbose"]
-        shared += ["checkpoint_dir", "checkpoint_interval"]
-        own = {name: getattr(self, name) for name in shared}
-        defaults = {each.name: each.default for each in fields(self)}
-        twin = clone(pretrainer)
-        for name, value in (own | {"random_state": seed}).items():
-            if _is_default(getattr(twin, name), defaults[name]):
-                setattr(twin, name, value)
-        check(twin)
-        return twin
-
-    def _dry_run(self, data: Any, rows: Rows, settings: Any, pretrainer: TabNetPretrainer) -> None:
-        """Set the fine-tuning up on an untrained encoder, so mistakes show before pretraining."""
-        recipe = Recipe(PRETRAINING, None, pretrainer._settings)
-        setup = prepare(recipe, rows._replace(y=None, offset=None), {}, Hardware())
-        setup = with_dates_and_text(setup)
-        network = PRETRAINING.learner(setup.with_dense_tables()).result()
-        network.derived.assign(setup.data.n_columns, setup.derivations)
-        untrained = Fitted(setup.encoding, network, {}, {}, [], torch.empty(0), None, {}, {})
-        recipe = Recipe(TABNET, self._task, settings, pretrained=untrained)
-        setup = with_dates_and_text(prepare(recipe, data.rows, data.eval_sets, Hardware()))
-        TABNET.learner(setup.with_dense_tables())
 
 
 def _warn_if_changed(pretrainer: TabNetPretrainer) -> None:
@@ -258,10 +213,6 @@ def _warn_if_changed(pretrainer: TabNetPretrainer) -> None:
                 "is used as it is. To try other settings, pass an unfitted pretrainer.",
                 stacklevel=4,
             )
-
-
-def _is_default(value: Any, default: Any) -> bool:
-    return value is None if default is None else value == default
 
 
 @documented
