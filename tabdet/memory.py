@@ -7,6 +7,7 @@ import weakref
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
+from math import prod
 from pathlib import Path
 from typing import IO
 
@@ -16,6 +17,7 @@ import torch
 from torch import Tensor
 
 _OWN_GROUPS, _GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
+_CACHE_LINE = 64  # bytes
 _mapped_bytes: dict[int, int] = {}  # by the id of each live map
 
 
@@ -74,3 +76,11 @@ def empty(shape: tuple[int, ...], dtype: str, device: torch.device) -> Tensor:
     if device.type == "cpu":
         return torch.from_numpy(np.empty(shape, dtype))
     return torch.empty(shape, dtype=getattr(torch, dtype), device=device)
+
+
+def aligned_zeros(shape: tuple[int, ...], dtype: type, n_spare: int = 0) -> np.ndarray:
+    """They start on a cache line, and a kernel may read `n_spare` more beyond their end. From
+    NumPy, which asks for huge pages, and takes no memory until they are written."""
+    size, itemsize = prod(shape), np.dtype(dtype).itemsize
+    flat: np.ndarray = np.zeros(size + _CACHE_LINE // itemsize + n_spare, dtype)
+    return flat[-flat.ctypes.data % _CACHE_LINE // itemsize :][:size].reshape(shape)

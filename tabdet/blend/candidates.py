@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 
 from tabdet.blend.model import BLENDABLE
 from tabdet.learning.family import Family
-from tabdet.learning.prepare import Recipe, has_stumps
+from tabdet.learning.interactions import has_stumps
+from tabdet.learning.prepare import Recipe
 from tabdet.objectives.signatures import couples_rows
 from tabdet.settings import check, values_of
 from tabdet.tabnet.learner import PRETRAINING, TABNET

@@ -18,10 +18,10 @@ from tabdet.objectives.queries import Queries
 from tabdet.table import copies
 from tabdet.table.columns import Columns, open_table, take_rows
 from tabdet.table.folds import split_kept_rows
-from tabdet.table.keys import Content, row_keys
+from tabdet.table.keys import Content, level_hashes, row_keys
 from tabdet.table.lookup import find_position
 from tabdet.table.matrix import Values
-from tabdet.table.rows import read_groups, read_offset, read_times, text_hashes
+from tabdet.table.rows import read_groups, read_offset, read_times
 from tabdet.table.table import Rows
 
 Split = tuple[np.ndarray, np.ndarray]
@@ -146,6 +146,6 @@ def _as_numbers(table: Columns, keep: np.ndarray) -> tuple[Values, list[bool]]:
             if column.kinds in ({"number"}, {"datetime"}, {"duration"}):
                 own[:] = column.numbers()
             else:
-                texts, codes = column.factorize()
-                own[:] = column.spread((text_hashes(texts) >> 12)[codes].astype(np.float64))
+                texts, codes = column.factorize_rows()
+                own[:] = level_hashes(torch.from_numpy(codes), texts).numpy()
     return torch.from_numpy(values), is_category

@@ -15,6 +15,11 @@ from tabdet.settings import COLUMN, Rule
 PAIRWISE, NO_INTERACTIONS = "pairwise", "no_interactions"
 
 
+def has_stumps(settings: dict[str, Any]) -> bool:
+    """Whoever asks for trees of one split wants a model without interactions."""
+    return settings.get("max_depth") == 1 or settings.get("max_leaf_nodes") == 2
+
+
 def _is_collection(value: Any) -> bool:
     is_array = hasattr(value, "tolist") and np.ndim(value) > 0 and not hasattr(value, "items")
     return is_array or isinstance(value, list | tuple | range | set | frozenset)

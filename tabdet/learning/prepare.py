@@ -24,7 +24,7 @@ from tabdet.learning import (
 )
 from tabdet.learning.family import Family
 from tabdet.learning.fitted import Fitted
-from tabdet.learning.interactions import Interactions
+from tabdet.learning.interactions import Interactions, has_stumps
 from tabdet.objectives.problem import Data
 from tabdet.parallel import workers
 from tabdet.parallel.process_group import ProcessGroup
@@ -142,11 +142,6 @@ class Setup:
             used = getattr(self.settings, name)
             values[name] = [column_settings.name_in_x(self.encoding, at) for at in used]
         return values
-
-
-def has_stumps(settings: dict[str, Any]) -> bool:
-    """Whoever asks for trees of one split wants a model without interactions."""
-    return settings.get("max_depth") == 1 or settings.get("max_leaf_nodes") == 2
 
 
 def prepare(recipe: Recipe, rows: Rows, eval_sets: dict[str, Rows], hardware: Hardware) -> Setup:

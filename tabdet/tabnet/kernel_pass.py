@@ -6,7 +6,6 @@ A thread takes a block of tiles through the whole program, so that its values st
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from math import prod
 from threading import Lock
 from typing import NamedTuple, TypeVar
 from weakref import WeakKeyDictionary, finalize
@@ -20,6 +19,7 @@ from tabdet.exact.primitives import maximum
 from tabdet.exact.simd import SIMD_WIDTH, splat
 from tabdet.exact.sums import rounder, snap
 from tabdet.exact.tiles import get, put
+from tabdet.memory import aligned_zeros
 from tabdet.parallel import threads
 from tabdet.tabnet import linear_kernels as products
 from tabdet.tabnet.linear_kernels import CHUNK, INPUTS_PER_CHUNK, PANEL, Scratch
@@ -186,18 +186,13 @@ class KernelPass(Pass):
     def _empty(self, *shape: int) -> np.ndarray:
         with self._lock:
             shapes = [array.shape for array in self._spare]
-            array = self._spare.pop(shapes.index(shape)) if shape in shapes else _aligned(shape)
+            if shape in shapes:
+                array = self._spare.pop(shapes.index(shape))
+            else:  # Zeros, so that the spare rows of a panel hold no denormals.
+                array = aligned_zeros(shape, np.float64)
             if not any(array is each for each in self._in_use):
                 self._in_use.append(array)
         return array
-
-
-def _aligned(shape: tuple[int, ...]) -> np.ndarray:
-    """To a cache line. From NumPy, which asks for huge pages, and zeroed so that the spare rows
-    of a panel hold no denormals."""
-    memory = np.zeros(prod(shape) + 8)
-    start = -memory.ctypes.data % 64 // 8
-    return memory[start : start + prod(shape)].reshape(shape)
 
 
 @kernel

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -233,7 +233,7 @@ class Forest(Model, ResizableModule):
         def run(start: int, stop: int) -> None:
             add_leaf_values(*arrays, Scratch.new(), start, stop)
 
-        threads.over_ranges(run, bins.shape[1], max(64, _STEPS_PER_THREAD // max(1, len(chosen))))
+        in_threads(run, bins.shape[1], len(chosen))
 
     def _leaves(self, bins: Tensor, trees: Tensor) -> Tensor:
         """(trees, rows): the leaf that each row reaches."""
@@ -330,6 +330,11 @@ class Forest(Model, ResizableModule):
         for name, addition in additions.items():
             buffer = getattr(self, name)
             setattr(self, name, torch.cat([buffer, addition.to(buffer.dtype)]))
+
+
+def in_threads(run: Callable[[int, int], None], n_rows: int, n_trees: int) -> None:
+    """Share out the rows that walk these trees, so that each thread has enough to do."""
+    threads.over_ranges(run, n_rows, max(64, _STEPS_PER_THREAD // max(1, n_trees)))
 
 
 def _buffer(dtype: torch.dtype) -> Tensor:

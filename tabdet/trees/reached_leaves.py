@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -11,14 +10,11 @@ import torch
 from torch import Tensor
 
 from tabdet.exact.compiler import kernel
-from tabdet.parallel import threads
 from tabdet.table import matrix
 from tabdet.table.matrix import Values
 from tabdet.trees import used_bins
-from tabdet.trees.forest import Forest
+from tabdet.trees.forest import Forest, in_threads
 from tabdet.trees.predict_kernels import Nodes, Scratch, child_for, fill_leaves
-
-_STEPS_PER_THREAD = 2**16
 
 
 def of_forest(forest: Forest, X: Values) -> Tensor:
@@ -29,7 +25,7 @@ def of_forest(forest: Forest, X: Values) -> Tensor:
     leaves = np.empty((len(forest.root), len(X)), np.int32)
     for rows in matrix.spans(len(X), len(binner.edges) // matrix.BINS_IN_A_FLOAT):
         bins = binner(X[rows]).numpy()
-        _in_threads(partial(_fill, bins, nodes, leaves, rows.start), bins.shape[1], len(leaves))
+        in_threads(partial(_fill, bins, nodes, leaves, rows.start), bins.shape[1], len(leaves))
     return torch.from_numpy(leaves).T
 
 
@@ -41,12 +37,8 @@ def with_cuts(forest: Forest, cuts: Tensor, X: Tensor) -> Tensor:
         values = binner.features.all_of(X[rows]).T.contiguous()
         arrays = values.numpy(), binner(X[rows]).numpy(), forest._nodes(), cuts.numpy()
         run = partial(_walk_kernel, *arrays, leaves, rows.start)
-        _in_threads(run, values.shape[1], len(leaves))
+        in_threads(run, values.shape[1], len(leaves))
     return torch.from_numpy(leaves).T
-
-
-def _in_threads(run: Callable[[int, int], None], n_rows: int, n_trees: int) -> None:
-    threads.over_ranges(run, n_rows, max(64, _STEPS_PER_THREAD // max(1, n_trees)))
 
 
 def _fill(*arguments: Any) -> None:

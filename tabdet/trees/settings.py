@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from tabdet.exact.primitives import clamp
 from tabdet.learning import long_tables
-from tabdet.learning.interactions import INTERACTIONS
+from tabdet.learning.interactions import INTERACTIONS, has_stumps
 from tabdet.learning.long_tables import fewer_members, length_of, root
 from tabdet.objectives.settings import (
     ClassificationLossSettings,
@@ -224,14 +224,12 @@ def worth_trying(
     settings: Boost, n_rows: int, n_levels: Sequence[int], has_derived: bool
 ) -> dict[str, list[Any]]:
     """For each "auto" setting, values to try in turn until one beats that of plain trees."""
-    # Whoever asks for stumps wants an additive model, which pairs would spoil.
-    has_stumps = settings.max_depth == 1 or settings.max_leaf_nodes == 2
     has_more = any(_SUBSET_LEVELS < levels <= int(settings.max_bins) for levels in n_levels)
     has_fewer = any(2 < levels <= _SUBSET_LEVELS for levels in n_levels)
     # Derived columns already hold much of what large trees would find.
     has_rows_for_large_trees = n_rows >= (10_000 if has_derived else FEW_ROWS)
     options: dict[str, list[Any]] = {
-        "n_pairs": [] if has_stumps else [24],
+        "n_pairs": [] if has_stumps(vars(settings)) else [24],
         "splitter": ["random"],
         "max_leaf_nodes": [7, 127] if has_rows_for_large_trees else [7],
         "max_subset_levels": [settings.max_bins] * has_more + [2] * has_fewer,

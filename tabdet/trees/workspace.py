@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tabdet.memory import aligned_zeros
 from tabdet.parallel import barrier, workers
 from tabdet.trees import waves
 from tabdet.trees.grower import BinnedRows
@@ -87,8 +88,8 @@ def allocate(data: Layout, n_threads: int, max_leaves: int) -> Workspace:
         block=block,
         places=np.zeros(in_words(n_rows), np.min_scalar_type(n_places)),
         bag=np.zeros(in_words(n_rows) // WORD, np.uint64),
-        histograms=_aligned(n_places, n_words),
-        partials=_aligned(n_threads * shares_rows, widest, n_words),
+        histograms=aligned_zeros((n_places, n_words), np.int64, OVERREAD),
+        partials=aligned_zeros((n_threads * shares_rows, widest, n_words), np.int64, OVERREAD),
         rows=np.empty((n_threads, block + WORD), np.uint32),
         ends=np.empty((n_threads, widest), np.int64),
         proposals=np.zeros((n_threads, 2 * widest), NODE),
@@ -100,9 +101,3 @@ def allocate(data: Layout, n_threads: int, max_leaves: int) -> Workspace:
         screened=np.zeros((n_threads, 3, n_columns + LANES), np.int64),
         peaks=np.empty((n_threads, n_columns + LANES)),
     )
-
-
-def _aligned(*shape: int) -> np.ndarray:
-    """Zeros that start on a cache line, and take no memory until they are written."""
-    flat = np.zeros(np.prod(shape) + 8 + OVERREAD, np.int64)
-    return flat[-flat.ctypes.data % 64 // 8 :][: np.prod(shape)].reshape(shape)
