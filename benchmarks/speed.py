@@ -44,11 +44,11 @@ def in_turns(calls: dict[str, Callable[[], Any]], repeats: int) -> dict[str, Run
     for _ in range(repeats):
         for name, call in calls.items():
             runs[name].append(measure(call))
-        calls = _hopeful(calls, runs)
+        calls = _still_in_the_race(calls, runs)
     return _medians(runs)
 
 
-def _hopeful(calls: dict[str, Any], runs: dict[str, list[Run]]) -> dict[str, Any]:
+def _still_in_the_race(calls: dict[str, Any], runs: dict[str, list[Run]]) -> dict[str, Any]:
     fastest = min(own[0].seconds for name, own in runs.items() if name != OURS)
     return {
         name: call
@@ -75,7 +75,7 @@ def fit_in_turns(
         for name, fit in fits.items():
             runs[name].append(run := measure(fit, *train))
             errors[name].append(work.error(y, work.predict(run.result, X)))
-        fits = _hopeful(fits, runs)
+        fits = _still_in_the_race(fits, runs)
     return _medians(runs), errors
 
 

@@ -99,5 +99,5 @@ def _shortened(message: str) -> str:
         line.strip(" .").removeprefix("- ")
         for line in message[key.end() if key else 0 :].splitlines()
     )
-    telling = "; ".join([line for line in lines if line and not _NOISE.match(line)][:4])
-    return f"--{key[1]} has a wrong value. {telling}".rstrip(". ") if key else telling
+    reasons = "; ".join([line for line in lines if line and not _NOISE.match(line)][:4])
+    return f"--{key[1]} has a wrong value. {reasons}".rstrip(". ") if key else reasons

@@ -43,7 +43,7 @@ class TextColumn:
             self._tokens[table] = tokenize(texts)
         return self._tokens[table]
 
-    def tells_of_new_texts(self, terms: Terms, trains: Tensor) -> bool:
+    def predicts_unseen_texts(self, terms: Terms, trains: Tensor) -> bool:
         """Whether n-grams predict the target of texts that are left out whole, beyond chance."""
         bags, texts = self.tokens().grams, self.texts.codes
         hashes = torch.from_numpy(np.append(text_hashes(self._heads), 0)[texts])

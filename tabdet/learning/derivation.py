@@ -125,7 +125,7 @@ class DatesAndText:
         if column.has_words and 10 * column.n_known >= column.n_rows:
             return True
         trains = torch.stack([fold.train for fold in setup.data.folds[: setup.data.n_members]])
-        return column.tells_of_new_texts(self._terms(), trains.any(0))
+        return column.predicts_unseen_texts(self._terms(), trains.any(0))
 
     def _column(self, at: int) -> TextColumn:
         if at not in self._columns:

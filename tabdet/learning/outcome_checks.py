@@ -38,15 +38,15 @@ def check_tables(data: Data, task: str | None) -> None:
 
 
 def check_folds(data: Data, task: str | None) -> None:
-    table, telling = data.table, telling_rows(data.table, task)
-    if telling is None or data.folds[0].valid is None:
+    table, informative = data.table, informative_rows(data.table, task)
+    if informative is None or data.folds[0].valid is None:
         return
     folds = [(train, valid) for train, valid in data.folds if valid is not None]
     masks = (mask for fold in folds for mask in fold)
     if task == RANKING and any(copies.n_shared(table.units, mask, ~mask) for mask in masks):
         raise ValueError("For ranking, inner_cv must keep each query whole, as GroupKFold does.")
     units, noun = table.units if task == RANKING else table.originals, _TELLING[str(task)]
-    counts = [[copies.n_distinct(units[telling & mask]) for mask in fold] for fold in folds]
+    counts = [[copies.n_distinct(units[informative & mask]) for mask in fold] for fold in folds]
     n_trained, n_held_out = map(min, zip(*counts, strict=True))
     if not n_trained or not n_held_out:
         raise ValueError(
@@ -62,7 +62,7 @@ def check_folds(data: Data, task: str | None) -> None:
         )
 
 
-def telling_rows(table: Table, task: str | None) -> Tensor | None:
+def informative_rows(table: Table, task: str | None) -> Tensor | None:
     """A mask of the events, or of the queries with rows to order. Other tasks have none."""
     if task == RANKING:
         queries, relevance = Queries(table.units), table.target[:, 0]
@@ -81,7 +81,9 @@ def _check_offsets(tables: list[Table]) -> None:
 
 
 def _check_target(table: Table, task: str | None, name: str) -> None:
-    if (telling := telling_rows(table, task)) is None or workers.count(int(telling.sum())):
+    if (informative := informative_rows(table, task)) is None or workers.count(
+        int(informative.sum())
+    ):
         return
     if task == SURVIVAL:
         raise ValueError(f"There is no event in {name}: every row is censored.")

@@ -38,7 +38,7 @@ def split(
     splits_rows = not data.eval_sets and settings.validation_fraction is not None
     time = _time_position(getattr(settings, "time_column", None), encoding, table, rows)
     task = encoding.target.task if encoding.target else None
-    ranks, telling = task == RANKING, outcome_checks.telling_rows(table, task)
+    ranks, informative = task == RANKING, outcome_checks.informative_rows(table, task)
     if settings.inner_cv is not None:
         if not splits_rows or time is not None:
             raise ValueError(
@@ -59,13 +59,13 @@ def split(
         times = table.values[:, time].double()
         if ranks:
             times = Queries(table.units).highest_by_row(times)  # So each query stays whole.
-        chosen = folds.by_time(table, times, n_members, share, after, telling)
+        chosen = folds.by_time(table, times, n_members, share, after, informative)
     else:
         tasks = [] if encoding.target is None else encoding.target.each_task
         stratify = len(tasks) == 1 and tasks[0].is_classification
-        if telling is not None and table.groups is not None:
-            telling = Queries(table.groups).highest_by_row(telling.double())
-        chosen = folds.by_keys(table, seed_of(settings), n_members, share, stratify, telling)
+        if informative is not None and table.groups is not None:
+            informative = Queries(table.groups).highest_by_row(informative.double())
+        chosen = folds.by_keys(table, seed_of(settings), n_members, share, stratify, informative)
         validation_warnings.check_drawn_fold(table, chosen[0], ranks)
     if chosen[0].valid is None:
         settings = replace(settings, validation_fraction=None)

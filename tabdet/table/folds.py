@@ -37,17 +37,17 @@ def by_keys(
     n_members: int,
     share: float,
     stratify: bool,
-    telling: Tensor | None = None,
+    informative: Tensor | None = None,
 ) -> list[Fold]:
     """Members hold out consecutive slices of the shuffled rows, keeping `Table.units` whole.
 
     If the slices add up to more than all rows, they start evenly spaced, and overlap.
     With `stratify` each class is sliced by itself, and always keeps a training row. So are the
-    units in the mask `telling`, of which each member holds out at least one.
+    units in the mask `informative`, of which each member holds out at least one.
     """
     units = table.units
     by_class = stratify and table.groups is None
-    strata, least = (table.target[:, 0], 0) if by_class else (telling, 1)
+    strata, least = (table.target[:, 0], 0) if by_class else (informative, 1)
     shuffled = rng.draw_each(rng.stream(seed, "folds"), units)
     rows = shuffled[:, None] if strata is None else torch.stack([shuffled, strata.long()], 1)
     firsts = np.arange(n_members) * min(share, 1 / n_members)
@@ -65,18 +65,23 @@ def by_keys(
 
 
 def by_time(
-    table: Table, times: Tensor, n_members: int, share: float, after: float, telling: Tensor | None
+    table: Table,
+    times: Tensor,
+    n_members: int,
+    share: float,
+    after: float,
+    informative: Tensor | None,
 ) -> list[Fold]:
     """`n_members` folds that hold out the latest rows, then as many that train on all rows. Rows
     with equal times stay together, and only those later than `after` can be held out.
 
-    `share` is of the rows in the mask `telling`, if there is one.
+    `share` is of the rows in the mask `informative`, if there is one.
     """
     if workers.count(len(table)) < _FEWEST_ROWS_TO_SPLIT:
         return whole(table, n_members)
     ordered = quantiles.sorted_sample(table, times)
-    if telling is not None:
-        own = quantiles.sorted_sample(table, times, telling)
+    if informative is not None:
+        own = quantiles.sorted_sample(table, times, informative)
         ordered = own if own[0] < own[-1] else ordered
     distinct, n_before = np.unique(ordered, return_index=True)
     if len(distinct) == 1:

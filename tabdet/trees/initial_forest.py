@@ -49,7 +49,7 @@ def initial_forest(
     of_text = range(first, first + n_of_text)
     time, of_events = problem.data.time, None
     if time is not None and problem.target is not None and problem.target.task == SURVIVAL:
-        events = outcome_checks.telling_rows(table, SURVIVAL)
+        events = outcome_checks.informative_rows(table, SURVIVAL)
         of_events = quantiles.sorted_sample(table, table.values[:, time], events)
     forest.binner.learn(sample, int(settings.max_bins), time, of_text, of_events)
     forest.start = problem.start.clone()
