@@ -145,7 +145,7 @@ class TableEstimator(BaseEstimator):
         eval_set : tuple, or list or dict of tuples, default=None
             Rows to validate on, in place of holding some out: `(X, y)`, `(X, y, weight)` or in full
             `(X, y, weight, offset, groups)`. A dict gives the sets names. The last set decides
-            early stopping.
+            early stopping. The scores of a set named "train" replace those of the training rows.
         sharded : bool, default=False
             For boosting under torchrun: whether each process passes only its own rows.
 

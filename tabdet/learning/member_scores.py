@@ -33,7 +33,8 @@ def logged_scores(problem: Problem, members: Sequence[EarlyStopper]) -> dict[str
     wanted = [m for m in problem.usual if m.name not in (*_NOT_LOGGED, *recorded)]
     members = [member for member in members if member.raw]
     scores: dict[str, float] = {}
-    for name in [name for member in members[:1] for name in member.raw if name != "train"]:
+    names = [name for member in members[:1] for name in member.raw]
+    for name in [name for name in names if name != "train" or name in problem.data.eval_sets]:
         means = _means([member.metrics_of(member.raw[name], name, wanted) for member in members])
         scores |= {f"{name}_{metric}": mean for metric, mean in means.items()}
     return scores

@@ -17,6 +17,7 @@ from tabdet.objectives.problem import Data, Problem
 from tabdet.objectives.scale import Scale
 from tabdet.objectives.signatures import couples_rows
 from tabdet.parallel import workers
+from tabdet.table.eval_sets import check_score_names
 from tabdet.table.target import RANKING, Target
 
 
@@ -30,6 +31,7 @@ def build(target: Any, data: Data, settings: Any, earlier: Any = None) -> tuple[
     else:
         problem = _one_task(target, data, settings, loss, offset, earlier)
     deciding, reported = metrics.choose(settings, target, data.table)
+    check_score_names(data.eval_sets, ["loss", *(metric.name for metric in reported)])
     has_spread = loss.has_spread and getattr(settings, "spread", True)
     problem = replace(problem, metric=deciding, reported=reported, has_spread=has_spread)
     return replace(problem, usual=metrics.usual(target, loss.metrics, settings)), settings
