@@ -30,7 +30,7 @@ def fitted_copy(pretrainer: Any, owner: TableEstimator, settings: Any, data: Any
         given, settings = read_files(Recipe(TABNET, owner._task, settings), given.X)
         data.rows = Rows(replace(data.rows.X, already_read=given))
     offsets = OffsetColumns.find(settings.offset_column, given.X)
-    rows = given._replace(X=offsets.remove(given.X))
+    rows = given._replace(X=offsets.remove(given.X).data) if offsets.positions else given
     pretrainer = _with_settings_of(owner, pretrainer, settings.random_state)
     for name in [name for name in BY_POSITION if hasattr(pretrainer, name)]:
         setattr(pretrainer, name, offsets.narrow(name, getattr(pretrainer, name)))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from dataclasses import replace
 from typing import Any
 
@@ -14,11 +15,12 @@ from tabdet.table.schema import Schema
 _NEEDS = {"date_features": ("datetime", "dates"), "text_features": ("category", "text")}
 
 
-def by_position(settings: AnySettings, schema: Schema, X: Any) -> AnySettings:
+def by_position(settings: AnySettings, encoding: Encoding, X: Any) -> AnySettings:
     """With lists of columns as ascending positions in the schema."""
-    table, lists = open_table(X), dict[str, Any]()
+    schema, table, lists = encoding.schema, open_table(X), dict[str, Any]()
     if (groups := getattr(settings, "grouped_features", None)) not in ("auto", None):
         lists["grouped_features"] = schema.find_groups(groups, "grouped_features", X)
+        _refuse_repeats(lists["grouped_features"], encoding)
     if settings.categorical_features is not None:
         listed = listed_positions(settings.categorical_features, table.names, table.shape[1])
         sources = schema.positions_in(X)
@@ -27,11 +29,18 @@ def by_position(settings: AnySettings, schema: Schema, X: Any) -> AnySettings:
         found = schema.find_groups(sets, "interaction_cst", X)
         lists["interaction_cst"] = sorted(sorted(set(own)) for own in found)
     constrained = directions(getattr(settings, "monotonic_cst", None), schema)
+    for at, (direction, levels) in enumerate(zip(constrained, schema.n_levels, strict=True)):
+        if direction and levels:
+            raise ValueError(
+                f"monotonic_cst constrains {name_in_x(encoding, at)!r}, but its categories have "
+                "no order. Give it an ordered dtype."
+            )
     for name, (kind, noun) in _NEEDS.items():
         if (entries := getattr(settings, name)) in ("auto", None):
             continue
-        positions = {schema.position_of(entry, name, X): entry for entry in entries}
-        for at, entry in positions.items():
+        positions = {schema.position_of(entry, name, X) for entry in entries}
+        for at in sorted(positions):
+            entry = name_in_x(encoding, at)
             if schema.kinds[at] != kind and at not in schema.blank:
                 raise ValueError(f"{name} lists {entry!r}, which does not hold {noun}.")
             if constrained[at]:
@@ -59,10 +68,10 @@ def directions(monotonic_cst: Any, schema: Schema) -> list[int]:
         found = [0] * n_columns if monotonic_cst is None else list(monotonic_cst)
     if len(found) != n_columns or any(each not in (-1, 0, 1) for each in found):
         raise ValueError(f"monotonic_cst must give -1, 0 or 1 for each of the {n_columns} columns.")
-    for name, direction, levels in zip(names, found, schema.n_levels, strict=True):
-        if direction and levels:
-            raise ValueError(
-                f"monotonic_cst constrains {name!r}, but its categories have no order. "
-                "Give it an ordered dtype."
-            )
     return list(map(int, found))
+
+
+def _refuse_repeats(groups: list[list[int]], encoding: Encoding) -> None:
+    counts = Counter(at for group in groups for at in group)
+    if repeated := [name_in_x(encoding, at) for at, count in counts.items() if count > 1]:
+        raise ValueError(f"grouped_features lists column {repeated[0]!r} more than once.")

@@ -199,7 +199,7 @@ def _has_functions(value: Any) -> bool:
 def _located(encoding: Encoding, X: Any, settings: Any) -> Any:
     offsets = encoding.offset_columns
     settings, X = offsets.narrow_settings(settings), offsets.remove(X)
-    return column_settings.by_position(settings, encoding.schema, X)
+    return column_settings.by_position(settings, encoding, X)
 
 
 def _encode(

@@ -53,12 +53,23 @@ class Frame:
         return Frame({name: take_rows(own, rows) for name, own in self.arrays.items()})
 
 
+@dataclass(frozen=True, eq=False)
+class Remainder:
+    """A table without some of its columns. Read as `Columns`, the others keep their labels."""
+
+    data: Any
+    places: Sequence[int]  # of its columns in the whole table
+
+
 class Columns:
     """A table or a single column in any container. Only the columns asked for are read."""
 
     def __init__(self, data: Any, argument: str) -> None:
         self.argument = argument
         self.names: tuple[str, ...] | None = None
+        self._places: Sequence[int] | None = None
+        if isinstance(data, Remainder):
+            data, self._places = data.data, data.places
         self._data = data = _unwrap(data, argument)
         self._sparse: SparseMatrix | None = None
         if sparse.issparse(data) and stays_sparse(data):
@@ -74,7 +85,13 @@ class Columns:
     def label(self, position: int) -> str:
         if len(self.shape) == 1:
             return self.argument
-        return f"column {self.names[position] if self.names else position!r} of {self.argument}"
+        return f"column {self.name_of(position)!r} of {self.argument}"
+
+    def name_of(self, position: int) -> str | int:
+        """As the user knows the column: by its name, or else by its position in their table."""
+        if self.names:
+            return self.names[position]
+        return position if self._places is None else self._places[position]
 
     def read(self, position: int = 0, keep: np.ndarray | None = None) -> Column:
         """One column of the rows in `keep`. Infinity and cells with no meaning are refused."""
@@ -220,17 +237,19 @@ def as_table(data: Any) -> Any:
     return _unwrap(data, "X") if isinstance(data, list | tuple | Mapping) else data
 
 
-def drop_columns(data: Any, positions: Collection[int]) -> Any:
+def drop_columns(data: Any, positions: Collection[int]) -> Remainder:
     """A table without the columns at these positions."""
     table = open_table(data)
     data, kept = table._data, [at for at in range(table.shape[1]) if at not in positions]
     if sparse.issparse(data):
-        return data.tocsr()[:, kept]
-    if isinstance(data, Frame):
-        return Frame({data.columns[at]: data.arrays[data.columns[at]] for at in kept})
-    if is_arrow(data):
-        return data.select(kept)
-    return data.iloc[:, kept] if hasattr(data, "iloc") else data[:, kept]
+        data = data.tocsr()[:, kept]
+    elif isinstance(data, Frame):
+        data = Frame({data.columns[at]: data.arrays[data.columns[at]] for at in kept})
+    elif is_arrow(data):
+        data = data.select(kept)
+    else:
+        data = data.iloc[:, kept] if hasattr(data, "iloc") else data[:, kept]
+    return Remainder(data, kept)
 
 
 def _unwrap(data: Any, argument: str) -> Any:

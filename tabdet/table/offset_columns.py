@@ -45,7 +45,7 @@ class OffsetColumns:
         return cls(found, table.names and tuple(table.names[at] for at in found), n_columns)
 
     def remove(self, X: Any) -> Any:
-        """X without the offset columns. A data frame may lack them already."""
+        """X, or its `Remainder` without the offset columns. A data frame may lack them already."""
         if not self.positions:
             return X
         names = open_table(X).names
@@ -131,7 +131,7 @@ class OffsetColumns:
         if not self.positions:
             return value
         if hasattr(value, "items"):  # constraints by column
-            return {self.narrow(setting, key): each for key, each in value.items() if each != 0}
+            return {self._narrow_key(setting, key): own for key, own in value.items() if own != 0}
         if isinstance(value, Iterable) and not isinstance(value, str):
             entries = list(value)
             is_mask = all(isinstance(each, bool | np.bool_) for each in entries)
@@ -145,5 +145,11 @@ class OffsetColumns:
         if value in (*self.positions, *(self.names or ())):
             raise ValueError(f"{setting} names {value!r}, which is the offset_column.")
         if isinstance(value, Integral):
-            return int(value) - sum(at < int(value) for at in set(self.positions))
+            position = find_position(value, setting, self.names, self.n_columns)
+            return position - sum(at < position for at in set(self.positions))
         return value
+
+    def _narrow_key(self, setting: str, key: Any) -> Any:
+        """A dict's key counts as its text, which is a name, or in an array a position."""
+        text = str(key)
+        return self.narrow(setting, int(text) if not self.names and text.isdecimal() else text)

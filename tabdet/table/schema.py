@@ -186,7 +186,7 @@ class Schema:
             is_other_kind = self.kinds[position] != "category" and position not in self.blank
             if source in declared and is_other_kind:
                 raise ValueError(
-                    f"categorical_features lists {names[position] if names else position!r}, "
+                    f"categorical_features lists {table.name_of(source)!r}, "
                     "but the pretrainer or earlier fit did not read it as a category."
                 )
         return replace(self, names=names)

@@ -104,3 +104,48 @@ def test_a_pretrainer_never_learns_from_the_column():
     assert model.fit(WITH_OFFSET, Y).fingerprint_ == given.fingerprint_
     with pytest.raises(ValueError, match="pretrain without it"):
         model.set_params(pretrainer=encoder.fit(WITH_OFFSET)).fit(WITH_OFFSET, Y)
+
+
+ARRAY = np.column_stack([OFFSET, X.age, X.zone, RNG.normal(size=800)])
+
+
+def after_an_offset(family="Boost", **settings):
+    limit = {"max_epochs": 1} if family == "TabNet" else {"n_estimators": 20}
+    return cases.quick(family, offset_column=0, **limit | settings)
+
+
+@pytest.mark.parametrize(
+    ("family", "settings", "message"),
+    [
+        ("Boost", {"date_features": [2]}, "date_features lists 2,"),
+        ("Boost", {"categorical_features": [2], "monotonic_cst": {2: 1}}, "constrains 2,"),
+        ("Boost", {"categorical_features": [4]}, "holds 4, which is neither .* 0 to 3 "),
+        ("Boost", {"categorical_features": [2], "time_column": 2}, "time_column, column 2 of X"),
+        ("TabNet", {"grouped_features": [[1, 2], [2, 3]]}, "lists column 2 more than once"),
+    ],
+)
+def test_messages_on_settings_count_the_offset_column(family, settings, message):
+    with pytest.raises(ValueError, match=message):
+        after_an_offset(family, **settings).fit(ARRAY, Y)
+
+
+def test_messages_on_values_count_the_offset_column():
+    model, spoilt = after_an_offset(warm_start=True).fit(ARRAY, Y), ARRAY.astype(object)
+    for value, message in [(np.inf, "infinity in column 2 of X"), ("a", "text in column 2 of X")]:
+        spoilt[0, 2] = value
+        for rows in (spoilt, spoilt[:1]):
+            with pytest.raises(ValueError, match=message):
+                model.predict(rows)
+    with pytest.raises(ValueError, match="infinity in column 2 of X"):
+        after_an_offset().fit(ARRAY + np.array([0, 0, np.inf, 0]), Y)
+    with pytest.raises(ValueError, match="categorical_features lists 2,"):
+        model.set_params(categorical_features=[2], n_estimators=30).fit(ARRAY, Y)
+
+
+@pytest.mark.parametrize(
+    ("table", "key"), [(ARRAY, "2"), (pd.DataFrame(ARRAY), 2)], ids=["array", "frame"]
+)
+def test_a_constraint_finds_its_column_beside_an_offset_column(table, key):
+    expected = after_an_offset(monotonic_cst=[0, 0, 1, 0], patience=None).fit(ARRAY, Y)
+    model = after_an_offset(monotonic_cst={key: 1}, patience=None).fit(table, Y)
+    assert model.fingerprint_ == expected.fingerprint_
