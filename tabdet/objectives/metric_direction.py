@@ -1,8 +1,8 @@
-"""Whether a metric is better when lower, from how it scores right and wrong predictions."""
+"""Trying a metric on right and wrong predictions: whether it runs, and which way is better."""
 
 from __future__ import annotations
 
-from math import isfinite, nan
+from math import isfinite, isnan, nan
 
 import torch
 from torch import Tensor
@@ -20,18 +20,30 @@ _MARGIN = 1e-9  # keeps predictions off the ends of a range, where logarithms fa
 
 def find_sign(metric: Metric, target: Target, table: Table, may_fail: bool = False) -> int:
     """UNKNOWN unless the wrong predictions that score differently from the right one all agree."""
-    truth = Truth.of(table, _rows(target, table))
-    score, y = metric.on(truth), truth.y
-    if target.has_classes:
-        predictions = _probabilities(y, target, (truth.keys() & 1).bool())
-    else:
-        predictions = _risks(y) if target.task == SURVIVAL else _values(y)
+    score, predictions = _trial(metric, target, table)
     right, *wrong = scores = [
         _tried(score, each) if may_fail else score(each) for each in predictions
     ]
     tie = _TIE * max((abs(each) for each in scores if isfinite(each)), default=0.0)
     signs = {LOWER if each > right else HIGHER for each in wrong if abs(each - right) > tie}
     return signs.pop() if len(signs) == 1 else UNKNOWN
+
+
+def can_score(metric: Metric, target: Target, table: Table) -> bool:
+    """Whether it gives a number for any of the predictions."""
+    score, predictions = _trial(metric, target, table)
+    return any(not isnan(_tried(score, each)) for each in reversed(predictions))
+
+
+def _trial(metric: Metric, target: Target, table: Table) -> tuple[Score, list[Tensor]]:
+    """The metric on some rows, and predictions for them. The first is right."""
+    truth = Truth.of(table, _rows(target, table))
+    score, y = metric.on(truth), truth.y
+    if target.has_classes:
+        predictions = _probabilities(y, target, (truth.keys() & 1).bool())
+    else:
+        predictions = _risks(y) if target.task == SURVIVAL else _values(y)
+    return score, predictions
 
 
 def _tried(score: Score, predictions: Tensor) -> float:

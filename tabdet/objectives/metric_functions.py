@@ -35,6 +35,30 @@ def stated_sign(function: Any) -> int:
 
 
 def takes_tensors(function: Any) -> bool:
+    """Whether its signature says so."""
+    return _binds_three(function) and not may_take_either(function)
+
+
+def may_take_either(function: Any) -> bool:
+    """For (y_true, y_pred, k=1). That is scikit-learn's form, but release 0.1 passed it tensors.
+    A third argument such as miss_weight is taken to be meant for the weights."""
+    option = _option_for_weights(signature := signature_of(function))
+    if signature is None or option is None or "weight" in option:
+        return False
+    return next(iter(signature.parameters)) == "y_true" and _binds_three(function)
+
+
+def warn_of_option(function: Any) -> None:
+    """Release 0.1 passed the weights as the third argument, so the function still gets them."""
+    if option := _option_for_weights(signature_of(function)):
+        warnings.warn(
+            f"The metric {name_of(function)!r} gets the rows' weights as its third argument, "
+            f"{option!r}. If that is an option, put a * before it; else name it weight.",
+            stacklevel=1,
+        )
+
+
+def _binds_three(function: Any) -> bool:
     """Whether it can be called as (y, prediction, weight), and with any groups."""
     if (signature := signature_of(function)) is None:
         return True
@@ -42,12 +66,7 @@ def takes_tensors(function: Any) -> bool:
         signature.bind_partial(0, 0, 0, **dict.fromkeys({"groups"} & set(signature.parameters)))
     except TypeError:
         return False
-    if next(iter(signature.parameters)) != "y_true":
-        return True
-    # scikit-learn's form is (y_true, y_pred, alpha=0.9). A name such as miss_weight could be
-    # either, and gets the weights with a warning.
-    option = _option_for_weights(signature)
-    return option is None or "weight" in option
+    return True
 
 
 def _option_for_weights(signature: Signature | None) -> str | None:
@@ -60,14 +79,6 @@ def _option_for_weights(signature: Signature | None) -> str | None:
 
 
 def from_tensors(function: Any, target: Target) -> Metric:
-    # Release 0.1 passed the weights, so the function still gets them.
-    if option := _option_for_weights(signature_of(function)):
-        warnings.warn(
-            f"The metric {name_of(function)!r} gets the rows' weights as its third argument, "
-            f"{option!r}. If that is an option, put a * before it; else name it weight.",
-            stacklevel=1,
-        )
-
     def call(y: Tensor, predicted: Tensor, weight: Tensor, **groups: Tensor) -> Any:
         if target.is_classification:
             y = y[:, 0].long()

@@ -15,8 +15,8 @@ from torch import Tensor
 
 from tabdet.objectives import class_metrics, gaps, ndcg, regression_metrics, sklearn_metrics
 from tabdet.objectives.concordance import concordance
-from tabdet.objectives.metric_direction import find_sign
-from tabdet.objectives.metric_functions import from_tensors
+from tabdet.objectives.metric_direction import can_score, find_sign
+from tabdet.objectives.metric_functions import from_tensors, may_take_either, warn_of_option
 from tabdet.objectives.truth import HIGHER, LOWER, UNKNOWN, Metric, Score, Truth
 from tabdet.parallel import workers
 from tabdet.settings import Rule
@@ -88,7 +88,8 @@ CHOICE = Rule(
 def choose(settings: Any, target: Target, table: Table) -> tuple[Metric | None, tuple[Metric, ...]]:
     """The early-stopping metric (None for the loss), and all metrics to record."""
     stopping, others = settings.stopping_metric, settings.metrics or ()
-    chosen = [_metric(each, "metrics", target, settings) for each in others if each != stopping]
+    others = [each for each in others if each != stopping]
+    chosen = [_given(each, "metrics", target, settings, table)[0] for each in others]
     deciding = None if stopping == "loss" else _deciding(stopping, target, settings, table)
     chosen += [deciding] if deciding else []
     names = ["loss", *(metric.name for metric in chosen)]
@@ -112,9 +113,8 @@ def _has_two_classes(target: Target) -> bool:
 
 
 def _deciding(choice: Any, target: Target, settings: Any, table: Table) -> Metric:
-    metric = _metric(choice, "stopping_metric", target, settings)
+    metric, is_of_tensors = _given(choice, "stopping_metric", target, settings, table)
     if metric.sign == UNKNOWN:
-        is_of_tensors = sklearn_metrics.read(choice, "stopping_metric") is None
         sign = find_sign(metric, target, table, may_fail=is_of_tensors)
         # Under a loss of the user's own, y need not be the right prediction.
         is_unsure = target.is_regression and callable(settings.loss) and sign == HIGHER
@@ -136,20 +136,51 @@ def _deciding(choice: Any, target: Target, settings: Any, table: Table) -> Metri
     return metric
 
 
+def _given(
+    choice: Any, argument: str, target: Target, settings: Any, table: Table
+) -> tuple[Metric, bool]:
+    """A user's choice, and whether it is a function of tensors. One whose signature suits both
+    forms gets arrays, unless it runs only on tensors."""
+    read = partial(_metric, choice, argument, target, settings)
+    is_of_tensors = callable(choice) and sklearn_metrics.read(choice, argument) is None
+    if may_take_either(choice) and not _runs(read, target, table):
+        is_of_tensors = _runs(partial(_of_tensors, choice, target), target, table)
+    if not is_of_tensors:
+        return read(), False
+    warn_of_option(choice)
+    return _of_tensors(choice, target), True
+
+
+def _runs(read: Callable[[], Metric], target: Target, table: Table) -> bool:
+    try:
+        return can_score(read(), target, table)
+    except ValueError:  # such as a function that does not say whether it takes labels
+        return False
+
+
 def _metric(choice: Any, argument: str, target: Target, settings: Any) -> Metric:
+    """From a name, or anything in scikit-learn's forms."""
     tasks, fitting = target.each_task, _METRICS[target.each_task[0].task]
     if isinstance(choice, str) and (choice in _NAMES or _ALIASES.get(choice) in fitting):
-        metrics = [_named(choice, argument, fitting, settings)] * len(tasks)
-    elif scorer := sklearn_metrics.read(choice, argument):
-        if target.tasks and _has_two_classes(target):
-            if scorer.joins_labels:
-                return sklearn_metrics.as_metric(scorer, argument, target)
-            scorer = scorer.for_one_label()
-        metrics = [sklearn_metrics.as_metric(scorer, argument, task) for task in tasks]
-    else:
-        metrics = [from_tensors(choice, task) for task in tasks]
+        return _of_all_targets([_named(choice, argument, fitting, settings)] * len(tasks), target)
+    scorer = sklearn_metrics.read(choice, argument)
+    assert scorer is not None, "a function of tensors"
+    if target.tasks and _has_two_classes(target):
+        if scorer.joins_labels:
+            return sklearn_metrics.as_metric(scorer, argument, target)
+        scorer = scorer.for_one_label()
+    metrics = [sklearn_metrics.as_metric(scorer, argument, task) for task in tasks]
+    return _of_all_targets(metrics, target)
+
+
+def _of_tensors(function: Any, target: Target) -> Metric:
+    return _of_all_targets([from_tensors(function, task) for task in target.each_task], target)
+
+
+def _of_all_targets(metrics: list[Metric], target: Target) -> Metric:
+    """From a metric for each task."""
     if target.tasks:
-        return _mean_of(metrics, [task.n_outputs for task in tasks])
+        return _mean_of(metrics, [task.n_outputs for task in target.tasks])
     has_columns = target.is_regression and target.n_outputs > 1
     return _allowing_gaps(metrics[0], target.n_outputs) if has_columns else metrics[0]
 

@@ -344,6 +344,42 @@ def test_names_of_the_weights_get_them(first):
         assert scored(with_third_argument(first, "miss_weight"), "regression", AMOUNT, GUESS) == 0
 
 
+def test_a_function_in_both_forms_gets_tensors_if_it_runs_only_on_those():
+    def miss(y_true, y_pred, k=1):
+        return (y_true - y_pred).abs().mean()
+
+    def wrong(y_true, y_pred, k=1):
+        return (y_pred.argmax(1) != y_true).double().mean()
+
+    def unlikely(y_true, p, k=1):
+        return -p.gather(1, y_true[:, None]).mean()
+
+    for function, task, y, predicted, expected in [
+        (miss, "regression", AMOUNT, GUESS, abs(AMOUNT - GUESS).mean()),
+        (wrong, "classification", FOUR, P4, (P4.argmax(1) != FOUR).mean()),
+        (unlikely, "classification", FOUR, P4, -P4[np.arange(N), FOUR].mean()),
+    ]:
+        with pytest.warns(UserWarning, match="weights as its third argument, 'k'") as caught:
+            assert scored(function, task, y, predicted) == pytest.approx(expected)
+        assert len(caught) == 1
+    with pytest.warns(UserWarning, match="weights as its third argument, 'k'"):
+        history = cases.quick("Boost", metrics=[miss, "mae"]).fit(X, AMOUNT).history_
+    assert history["valid_miss"] == pytest.approx(history["valid_mae"])
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_function_in_both_forms_otherwise_gets_arrays():
+    def pinball(y_true, y_pred, alpha=0.9):
+        return stock.mean_pinball_loss(y_true, y_pred, alpha=alpha)
+
+    def faulty(y_true, y_pred, alpha=0.9):
+        return y_true.misspelt
+
+    assert scored(pinball, "regression", AMOUNT, GUESS) == pytest.approx(pinball(AMOUNT, GUESS))
+    with pytest.raises(ValueError, match=r"failed on NumPy arrays .*misspelt"):
+        chosen(faulty, "regression", AMOUNT)
+
+
 def test_functions_of_the_first_release_are_still_minimised():
     def rate_loss(raw, y):
         return raw.exp() * y - raw
