@@ -92,3 +92,24 @@ def test_the_examples_give_what_they_show(name, tmp_path, monkeypatch, one_threa
     test = doctest.DocTestParser().get_doctest(PUBLIC[name].__doc__, {}, name, None, 0)
     assert not doctest.DocTestRunner(verbose=False).run(test).failed
     pyplot.close("all")
+
+
+def test_no_class_shows_a_new_name_that_the_reference_lacks():
+    def is_own(base):
+        return base.__module__.startswith("tabdet.")
+
+    found = set()
+    for thing in [each for each in PUBLIC.values() if isinstance(each, type)]:
+        known = {name for base in thing.__mro__ if not is_own(base) for name in dir(base)}
+        known |= {each.__name__ for each in methods_of(thing)}
+        known |= set(getattr(thing, "__dataclass_fields__", ()))
+        for name in set(dir(thing)) - known:
+            member = inspect.getattr_static(thing, name)
+            is_described = isinstance(member, property) and member.__doc__
+            if not (name.startswith("_") or name.endswith("_request") or is_described):
+                found.add(name)
+    hooks = {name for name in dir(tabdet.compat.Callback) if name.startswith(("on_", "set_"))}
+    in_first_release = {"design", "epochs_for", "headline", "runs_on_kernels", "share"}
+    in_first_release |= {"shards_rows", "title"}
+    # `derived` starts the keys of saved models' tensors.
+    assert found - hooks - in_first_release <= {"to_estimator", "derived"}

@@ -76,19 +76,20 @@ class TableDataModule(pl.LightningDataModule):
         share.eval_sets = {n: _share(rows, rank, n_workers) for n, rows in self.eval_sets.items()}
         return share
 
-    def excerpt(self) -> str:
-        """The sizes and some rows of the tables, which tell different ones apart."""
-        parts: list[Any] = []
-        for rows in (self.rows, *self.eval_sets.values()):
-            if isinstance(rows.X, FileRows):
-                parts.append(rows.X.excerpt())
-                continue
-            n_rows = count_rows(rows.X)
-            chosen = np.linspace(0, n_rows - 1, 50).astype(int)
-            for few in (Columns(take_rows(part, chosen), "X") for part in rows if part is not None):
-                n_columns = few.shape[1] if len(few.shape) > 1 else 1
-                parts += [n_rows, *(few.read(at).values.tolist() for at in range(n_columns))]
-        return repr(parts)
+
+def excerpt_of(data: TableDataModule) -> str:
+    """The sizes and some rows of the tables, which tell different ones apart."""
+    parts: list[Any] = []
+    for rows in (data.rows, *data.eval_sets.values()):
+        if isinstance(rows.X, FileRows):
+            parts.append(rows.X.excerpt())
+            continue
+        n_rows = count_rows(rows.X)
+        chosen = np.linspace(0, n_rows - 1, 50).astype(int)
+        for few in (Columns(take_rows(part, chosen), "X") for part in rows if part is not None):
+            n_columns = few.shape[1] if len(few.shape) > 1 else 1
+            parts += [n_rows, *(few.read(at).values.tolist() for at in range(n_columns))]
+    return repr(parts)
 
 
 class _Resumed:

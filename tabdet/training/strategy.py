@@ -26,7 +26,7 @@ from tabdet.parallel.addresses import LOOPBACK, is_loopback
 from tabdet.parallel.process_group import ProcessGroup
 from tabdet.parallel.rendezvous import Rendezvous, serve_store
 from tabdet.settings import Plain, values_of
-from tabdet.training.data import TableDataModule
+from tabdet.training.data import TableDataModule, excerpt_of
 
 _fit_numbers = itertools.count()
 
@@ -81,7 +81,7 @@ class Workers(SingleDeviceStrategy):
         shares = [data.share(rank, self._size) if splits else data for rank in range(first, stop)]
         with ExitStack() as scope:
             rendezvous = self._rendezvous(scope)
-            excerpt = None if self._starts_all or data.sharded else data.excerpt()
+            excerpt = None if self._starts_all or data.sharded else excerpt_of(data)
             jobs = [
                 launcher.Job(rendezvous, rank, partial(train, device, share))
                 for rank, device, share in zip(
