@@ -1,12 +1,14 @@
-"""The progress of a pass over files, for whoever is listening."""
+"""Progress bars, and the progress of a pass over files for whoever is listening."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sized
 from contextlib import contextmanager
 from contextvars import ContextVar
+from importlib import import_module
+from importlib.util import find_spec
 from math import inf
-from typing import TypeVar
+from typing import Any, TypeVar
 
 Item = TypeVar("Item")
 Listener = Callable[[str, int, float], object]  # of a title, the steps done, and all steps
@@ -30,3 +32,8 @@ def counted(items: Iterable[Item], title: str) -> Iterator[Item]:
         yield item
         if listener is not None:
             listener(title, n_done, total)
+
+
+def bar_type() -> Any:
+    """tqdm's class. In a notebook without ipywidgets, importing `tqdm.auto` gives a warning."""
+    return import_module("tqdm.auto" if find_spec("ipywidgets") else "tqdm").tqdm

@@ -123,3 +123,21 @@ def test_a_kernel_cache_that_cannot_be_written(tmp_path):
     full_disk = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))"
     result = run_python("-B", "-c", full_disk + KERNEL, NUMBA_CACHE_DIR=str(tmp_path))
     assert result.stdout.split() == ["10.0", "0"]
+
+
+@pytest.mark.slow
+def test_a_silent_fit_is_silent_in_a_notebook_without_widgets():
+    script = """
+import sys, warnings
+import IPython, ipykernel.zmqshell  # by which tqdm knows a notebook
+sys.modules["ipywidgets"] = None
+import numpy as np, tabdet
+X = np.random.default_rng(0).normal(size=(60, 2))
+model = tabdet.BoostRegressor(n_estimators=3, n_members=1, verbose=0)
+with warnings.catch_warnings(record=True) as caught:
+    warnings.filterwarnings("always", "IProgress not found")
+    tabdet.cross_validate(model.fit(X, X[:, 0]), X, X[:, 0], cv=2)
+assert not [each for each in caught if "IProgress" in str(each.message)]
+"""
+    pytest.importorskip("ipykernel")
+    run_python("-c", script)

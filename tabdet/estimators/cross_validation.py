@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn import config_context, get_config
-from tqdm.auto import tqdm
 
+from tabdet import progress
 from tabdet.estimators import fold_fits
 from tabdet.estimators.base import N_JOBS
 from tabdet.estimators.cv_splits import Split, rows_in, splits_for, times_seen_by
@@ -231,6 +231,7 @@ def cross_validate(
         return _Fold(model, found, *_predicted(model, target.classes_by_task, test.X, test.offset))
 
     is_quiet = not is_own or not final.verbose
+    tqdm = progress.bar_type()
     with tqdm(desc="Cross-validation", total=len(splits), unit="fold", disable=is_quiet) as bar:
         finished = threads.side_by_side(run_fold, splits, threads.from_n_jobs(n_jobs) or 1)
     return _gather(finished, splits, n_rows, target)

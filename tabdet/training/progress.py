@@ -12,7 +12,6 @@ from typing import Any
 from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.callbacks import ProgressBar
 from numba.core import event
-from tqdm.auto import tqdm
 
 from tabdet import progress
 
@@ -35,7 +34,7 @@ class OneBar(ProgressBar):
         if self._bar is None:
             options: Any = {"unit": "step", "dynamic_ncols": True, "disable": not self._enabled}
             self._started = time.time()
-            self._bar = tqdm(desc=title, total=total, initial=n_done, **options)
+            self._bar = progress.bar_type()(desc=title, total=total, initial=n_done, **options)
         elif title != self._title or n_done < self._bar.n:  # Another stage has begun.
             self._bar.set_description(title, refresh=False)
             self._bar.initial, self._bar.postfix = 0, None
@@ -101,7 +100,7 @@ class _Notice(event.Listener):
         if not self._is_given and function.__module__.startswith("tabdet."):
             self._is_given = True
             message = "Compiling CPU kernels for tabdet, for up to 30 s. Later runs load them."
-            tqdm.write(message, file=sys.stderr)
+            progress.bar_type().write(message, file=sys.stderr)
 
     def on_end(self, compilation: Any) -> None:
         pass
