@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+from collections import defaultdict
 from dataclasses import Field, fields
 from inspect import Parameter, Signature
 from typing import Any, ClassVar
@@ -12,10 +14,19 @@ from tabdet.estimators.base import TableEstimator
 from tabdet.table.target import CLASSIFICATION, MULTITASK
 
 _PRETRAINER = "The file of an encoder to fine-tune, from `tabdet pretrain`."
+_IN_YAML = {"None": "null", "True": "true", "False": "false"}
 
 
 def _as_yaml(value: Any) -> Any:
     return list(value) if isinstance(value, tuple) else value
+
+
+def _described(setting: Field[Any]) -> str:
+    """Its purpose, range and default, in YAML's words."""
+    text = f"{setting.metadata['description']} It must be {setting.metadata['rule'].wording}."
+    text = _PRETRAINER if setting.name == "pretrainer" else text
+    text += f" (default: {_as_yaml(setting.default)})"
+    return re.sub(r"\b(None|True|False)\b", lambda word: _IN_YAML[word[0]], text)
 
 
 class _Choice:
@@ -33,12 +44,18 @@ class _Choice:
 
     @classmethod
     def help(cls) -> str:
-        rows = []
-        for name, each in sorted(cls.fields().items()):
-            description = _PRETRAINER if name == "pretrainer" else each.metadata["description"]
-            default = "null" if each.default is None else _as_yaml(each.default)
-            rows.append((f"--model.{name}", f"{description} (default: {default})"))
-        return listing(rows)
+        return listing((f"--model.{name}", cls._help_on(name)) for name in sorted(cls.fields()))
+
+    @classmethod
+    def _help_on(cls, name: str) -> str:
+        """A setting such as `loss` differs by task."""
+        tasks = defaultdict[str, list[str]](list)
+        for task, kind in cls.estimators.items():
+            for each in [each for each in fields(kind) if each.name == name]:
+                tasks[_described(each)].append(str(task))
+        if len(tasks) == 1:
+            return next(iter(tasks))
+        return " ".join(f"For {' and '.join(own)}: {text}" for text, own in tasks.items())
 
 
 class Family(_Choice):

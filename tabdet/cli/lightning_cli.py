@@ -21,14 +21,17 @@ from tabdet.cli.options import add_data_options
 from tabdet.cli.parsing import Parser, described, listing
 from tabdet.files.options import DataOptions
 from tabdet.internals import WithoutInstantiators
+from tabdet.settings import CHECKPOINT_INTERVAL
 from tabdet.training.trainer import DEFAULTS
 
 _DEFAULTS = DEFAULTS | {"accelerator": "auto"}  # as for estimators
 _MAIN_TRAINER_OPTIONS = {
     "--trainer.accelerator": "auto, cpu or gpu, with the same model on each; or mps.",
     "--trainer.devices": "Worker processes on this machine, or GPUs.",
+    "--trainer.num_nodes": "The number of machines.",
     "--trainer.n_jobs": "Threads for each worker; -1 is all cores.",
     "--trainer.checkpoint_dir": "A folder from which the same command goes on after a crash.",
+    "--trainer.checkpoint_interval": f"Seconds between saves; by default {CHECKPOINT_INTERVAL:g}.",
     "--trainer.logger": "A Lightning logger, such as CSVLogger, with --trainer.logger.save_dir.",
     "--trainer.callbacks+": "Adds a Lightning callback, such as EarlyStopping.",
     "--trainer.enable_progress_bar": "true or false. By default there is one in a terminal.",

@@ -410,6 +410,18 @@ def test_help_on_settings(run):
     assert "--model.pretraining_ratio" in run("pretrain --model.help").out
 
 
+def test_help_gives_ranges_in_the_words_of_the_command_line(run):
+    text = " ".join(run("fit --model.help").out.split())
+    assert "an integer from 2 to 65536, or 'auto' or null. (default: auto)" in text
+    assert "'log_loss'" in text and "'poisson'" in text and "(default: true)" in text
+    assert not {"None", "True", "False"} & {word.strip(".,)") for word in text.split()}
+
+
+def test_help_lists_the_options_of_workers_and_checkpoints(run):
+    text = run("fit --help").out
+    assert "--trainer.num_nodes" in text and "--trainer.checkpoint_interval" in text
+
+
 @pytest.mark.slow
 def test_loading_imports_no_duckdb_and_prediction_no_lightning(run, frame, tmp_path):
     run(FIT)
