@@ -44,18 +44,19 @@ class _Choice:
 
     @classmethod
     def help(cls) -> str:
-        return listing((f"--model.{name}", cls._help_on(name)) for name in sorted(cls.fields()))
+        names = sorted(cls.fields())
+        return listing((f"--model.{name}", text) for name in names for text in cls._help_on(name))
 
     @classmethod
-    def _help_on(cls, name: str) -> str:
-        """A setting such as `loss` differs by task."""
+    def _help_on(cls, name: str) -> list[str]:
+        """A setting that differs by task, such as `loss`, has several entries."""
         tasks = defaultdict[str, list[str]](list)
         for task, kind in cls.estimators.items():
             for each in [each for each in fields(kind) if each.name == name]:
                 tasks[_described(each)].append(str(task))
         if len(tasks) == 1:
-            return next(iter(tasks))
-        return " ".join(f"For {' and '.join(own)}: {text}" for text, own in tasks.items())
+            return list(tasks)
+        return [f"For {' and '.join(own)}. {text}" for text, own in tasks.items()]
 
 
 class Family(_Choice):
