@@ -100,8 +100,9 @@ def from_bytes(content: bytes, path: Any) -> Any:
         is_newer = version > FORMAT
     except StopIteration:
         raise ValueError(
-            f"{path} is not a tabdet model file, nor a checkpoint that holds one. Those in a "
-            "checkpoint_dir, from before the first step or from tabdet 0.1 do not."
+            f"{path} is not a tabdet model file, nor a checkpoint that holds one. A checkpoint "
+            "holds no model if it is from a checkpoint_dir, from before the first step, or from "
+            "tabdet 0.1."
         ) from None
     except Exception as error:  # Damaged bytes can raise anything.
         raise ValueError(

@@ -92,7 +92,7 @@ def able(candidates: list[Candidate], settings: Any, is_constrained: bool) -> li
         return candidates
     kept = [each for each in candidates if each.family is BOOST]
     if not kept:
-        raise ValueError(f"Only boosting can honour {need}, and estimators has none.")
+        raise ValueError(f"Only boosting can honour {need}, but estimators has no boosted model.")
     if settings.estimators is not None and len(kept) < len(candidates):
         names = ", ".join(each.name for each in candidates if each.family is not BOOST)
         warnings.warn(

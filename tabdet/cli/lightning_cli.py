@@ -30,7 +30,7 @@ _MAIN_TRAINER_OPTIONS = {
     "--trainer.devices": "Worker processes on this machine, or GPUs.",
     "--trainer.num_nodes": "The number of machines.",
     "--trainer.n_jobs": "Threads for each worker; -1 is all cores.",
-    "--trainer.checkpoint_dir": "A folder from which the same command goes on after a crash.",
+    "--trainer.checkpoint_dir": "A folder from which the same command resumes after a crash.",
     "--trainer.checkpoint_interval": f"Seconds between saves; by default {CHECKPOINT_INTERVAL:g}.",
     "--trainer.logger": "A Lightning logger, such as CSVLogger, with --trainer.logger.save_dir.",
     "--trainer.callbacks+": "Adds a Lightning callback, such as EarlyStopping.",

@@ -117,7 +117,7 @@ def _warn_of_copies(units: np.ndarray, splits: list[Split]) -> None:
     if share > copies.HARMLESS_SHARE:
         warnings.warn(
             f"{share:.0%} of the test rows of cv have a copy among their training rows, so the "
-            "scores are too hopeful. With a number as cv, copies stay together.",
+            "scores are too optimistic. With a number as cv, copies stay together.",
             stacklevel=4,
         )
 

@@ -40,8 +40,9 @@ class FoldScores:
         self._of_matrix = [n for n, own in self._scorers[0].items() if is_matrix and _averages(own)]
         if self._of_matrix and self._has_gaps:
             raise ValueError(
-                f"scoring {self._of_matrix[0]!r} needs all labels of a row, but y has gaps. A "
-                "scorer of one label, such as 'f1' or 'roc_auc', is averaged over them."
+                f"scoring {self._of_matrix[0]!r} needs all labels of a row, but y has missing "
+                "values. Use a scorer of one label, such as 'f1' or 'roc_auc': it is averaged over "
+                "the labels."
             )
 
     def of(self, model: Any, test: Rows, positions: np.ndarray) -> dict[str, float]:

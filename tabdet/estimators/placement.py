@@ -65,7 +65,7 @@ def best_gpu(is_native: bool) -> torch.device:
 
 def warn_of_failure(device: torch.device, error: Exception) -> None:
     cause = str(error).strip().partition("\n")[0]  # torch adds lines of advice on debugging.
-    warnings.warn(f"The fit goes on on the CPU, as {device} cannot do it: {cause}", stacklevel=1)
+    warnings.warn(f"The fit moves to the CPU, as {device} cannot run it: {cause}", stacklevel=1)
 
 
 def release(device: torch.device) -> None:

@@ -57,9 +57,8 @@ class CellFormat:
         self._point, self._mark = point, mark = marks[0], marks[1:]
         self.side = spelling if "%" in spelling else point  # Formats of one side agree on values.
         # Windows's command prompt knows only double quotes.
-        typed = mark if mark in ",." else f'"{mark}"'
-        thousands = f" --data.thousands {typed}" * bool(mark)
-        option = f'date_format "{spelling}"' if "%" in spelling else f"decimal {point}{thousands}"
+        number_marks = f'decimal "{point}"' + f' --data.thousands "{mark}"' * bool(mark)
+        option = f'date_format "{spelling}"' if "%" in spelling else number_marks
         self.option = f"--data.{option}"
         whole = rf"(?:[1-9]\d{{0,2}}(?:[{mark}]\d{{3}})+|\d+)" if mark else r"\d+"
         number = rf"[-+]?(?:{whole}(?:[{point}]\d*)?|[{point}]\d+)(?:[eE][-+]?\d{{1,3}})?"

@@ -118,7 +118,8 @@ def _select(file: TableFile, reader: Reader) -> str:
     if kind == "blank":
         return "'nan'::DOUBLE"
     if kind != "kept" and file.stored_kind(at) == "nested":
-        raise ValueError(f"{file.names[at]!r} of {file.label} holds lists: see --data.ignore.")
+        column = f"{file.names[at]!r} of {file.label}"
+        raise ValueError(f"{column} holds lists. Leave it out with --data.ignore.")
     if kind == "duration" and file.names[at] in file.notes.units:
         return f"coalesce(c{at}::BIGINT, {-(2**63)})"  # NumPy's NaT
     if kind not in ("number", "flag"):
@@ -157,7 +158,8 @@ def as_cells(file: TableFile, reader: Reader, found: TextCodes, unseen: Counter[
     if kind == "code" and not reader.levels:
         cells = {text: form.as_code(text) or text for text in cells}
         if both := twins(cells):
-            warnings.warn(f"{show(both)} are read as one category.", stacklevel=1)
+            column = f"{file.names[reader.position]!r} of {file.label}"
+            warnings.warn(f"{show(both)} are read as one category in {column}.", stacklevel=1)
     written = [text for text in texts if text is not None]
     known = _levels_of(written, reader, form) if reader.levels else {}
     if reader.levels and not reader.is_open and (new := cells.keys() - known):
@@ -189,9 +191,17 @@ def _refuse(file: TableFile, reader: Reader) -> NoReturn:
     at, kind, form = reader.position, reader.kind, file.format_of(reader.position)
     rows = enumerate(file.sql.execute(f"SELECT coalesce(c{at}::VARCHAR, '') FROM cells").fetchall())
     row, odd = next((n, t) for n, (t,) in rows if form.look(t) and form.value(t, kind) is None)
-    option = "--data.date_format" if kind == "datetime" else "--data.decimal, --data.thousands"
+    advice = ["If that means unknown, pass it as --data.missing."]
+    if kind == "datetime":
+        advice.append("If the dates are misread, give their form as --data.date_format.")
+    elif kind == "number":
+        advice.append("If the numbers are misread, pass --data.decimal or --data.thousands.")
+    advice.append(
+        "If the column holds categories, list it in --model.categorical_features, or for a target "
+        "pass --data.task classification."
+    )
     raise ValueError(
         f"Column {file.names[at]!r} of {file.label} is read as {NOUNS[kind]}, but data row "
-        f"{row + 1} has {show([odd])}. A column takes one spelling, with no unit or word. See "
-        f"--data.missing, {option}, and --model.categorical_features or --data.task."
+        f"{row + 1} has {show([odd])}. A column takes one spelling, with no unit or word. "
+        + " ".join(advice)
     )

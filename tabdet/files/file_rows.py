@@ -20,7 +20,9 @@ from tabdet.table.table import Rows
 _OPTIONS = {"y": "target", "sample_weight": "weight", "offset": "offset", "groups": "groups"}
 # The reader's messages name the command line's options.
 _IN_PYTHON = {f"--data.{option}": name for name, option in _OPTIONS.items()} | {"--model.": ""}
-_OF_THE_COMMAND = " Those options are of `tabdet fit`. In Python, mend the file or read it first."
+_OF_THE_COMMAND = (
+    " Those options belong to `tabdet fit`. In Python, correct the file, or pass a data frame."
+)
 
 
 @dataclass(frozen=True, eq=False)

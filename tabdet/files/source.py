@@ -77,10 +77,26 @@ def opened(label: str, streams: bool = False) -> Iterator[Source]:
                 notes = _notes(sql, paths)
                 yield Source(label, Path(folder), sql, kinds, streams, parts, notes, scope)
         except duckdb.Error as error:  # Its advice is on options that the user does not have.
-            *quoted, cause = str(error).split("\nPossible")[0].strip().splitlines()
-            place = "".join(f"{line[:150]}. " for line in quoted[:2])
-            advice = ". Raise the limit with `ulimit -n`." * cause.endswith("many open files")
-            raise ValueError(f"Cannot read {label}: {place}{cause}{advice}") from None
+            raise ValueError(f"Cannot read {label}: {_explained(str(error))}") from None
+
+
+def _explained(error: str) -> str:
+    """One of DuckDB's errors, with what to do about it."""
+    *quoted, cause = error.split("\nPossible")[0].strip().splitlines()
+    if line := re.search(r"CSV Error on Line: (\d+)\nOriginal Line: (.*)", error):
+        start = f"line {line[1]}, {line[2].strip()[:150]!r}, has"
+        if widths := re.search(r"Expected Number of Columns: (\d+) Found: (\d+)", cause):
+            # DuckDB stops counting at the first field too many.
+            amount = "few" if int(widths[2]) < int(widths[1]) else "many"
+            return (
+                f"{start} too {amount} fields for a table of {widths[1]} columns. Correct it. "
+                "If the table is misread, pass --data.delimiter or --data.skip."
+            )
+        if "unterminated quote" in cause:
+            return f"{start} a quote that is never closed. Close or remove the quote."
+    place = "".join(f"{each[:150]}. " for each in quoted[:2])
+    advice = ". Raise the limit with `ulimit -n`." * cause.endswith("many open files")
+    return f"{place}{cause}{advice}"
 
 
 def parts_of(label: str) -> list[Path]:

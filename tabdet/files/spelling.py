@@ -48,7 +48,8 @@ def settle(file: TableFile, kinds: dict[int, str]) -> None:
         elif kinds[at] != "category":
             raise ValueError(
                 f"Column {column} has {example!r}, which can be read in two ways. Pass "
-                f"{' or '.join(each.option for each in forms)}, or --model.categorical_features."
+                f"{' or '.join(each.option for each in forms)}. If it holds categories, list it in "
+                "--model.categorical_features."
             )
 
 

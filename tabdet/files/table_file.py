@@ -121,7 +121,10 @@ class TableFile:
         is_named = self._has_names(rows[0]) or not self._is_data(rows)
         self.has_header, self.delimiter = is_named if header is None else header, text.delimiter
         if self.has_header and _is_sparse(rows[0], rows):
-            raise ValueError(f"Line {top + 1} of {self.label} names few columns. See --data.skip.")
+            raise ValueError(
+                f"Line {top + 1} of {self.label} looks like a title, as it names few columns. Pass "
+                "--data.skip with the number of lines above the header."
+            )
         self.names = [name * self.has_header or numbered(at) for at, name in enumerate(rows[0])]
         self.unused = {at for at in range(text.width) if not any(row[at] for row in rows)}
         self._drop_other_rows(text.width)
@@ -177,7 +180,7 @@ class TableFile:
             finding = f"The last row of {self.label} starts with {word!r}, like a row of totals."
             if not self.streams and not total[3]:
                 raise ValueError(f"{finding} Delete it, or if it is data, move it up.")
-            warnings.warn(finding, stacklevel=1)
+            warnings.warn(f"{finding} It is read as data: delete it if it is not.", stacklevel=1)
 
 
 def _is_sparse(row: list[str], table: Collection[list[str]]) -> bool:

@@ -75,14 +75,22 @@ def read_training(
     listed = {name: file.find_all(own, f"--model.{name}") for name, own in settings.items()}
     for name, own in listed.items():
         if strays := [file.names[at] for at in own if at not in features]:
-            raise ValueError(f"--model.{name} names {strays[0]!r}, which is no input.")
+            raise ValueError(f"--model.{name} names {strays[0]!r}, which is not an input.")
     if schema is None:
         inputs = new_readers(file, features, listed)
     else:
         inputs = model_readers(file, schema, features)
-        if odd := set(features) ^ {each.position for each in inputs.values()}:
-            name = file.names[min(odd)]
-            raise ValueError(f"The inputs differ from the pretrainer's in {name!r}.")
+        needed = {each.position for each in inputs.values()}
+        if extra := [file.names[at] for at in features if at not in needed]:
+            raise ValueError(
+                f"{file.label} has an extra input, {extra[0]!r}, which the pretrainer was not "
+                "fitted on. Leave it out with --data.ignore."
+            )
+        if missing := [file.names[at] for at in sorted(needed - set(features))]:
+            raise ValueError(
+                f"The pretrainer's input {missing[0]!r} is missing, as it is ignored or has "
+                "another purpose here. Keep it as an input, or pretrain without it."
+            )
     return read_rows(layout, inputs, listed, None if in_memory else tiles.WHOLE)
 
 

@@ -94,7 +94,7 @@ class Baseline(ResizableModule):
         if (times > self.follow_up).any():
             warnings.warn(
                 f"No training row lasted beyond {self.follow_up.item():g}, so the curves stay "
-                f"level from there, and are too hopeful at {times.max().item():g}.",
+                f"flat from there, and are too optimistic at {times.max().item():g}.",
                 stacklevel=6,
             )
         steps = torch.cat([self.log_hazards.new_tensor([_NO_HAZARD]), self.log_hazards])

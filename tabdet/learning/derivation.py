@@ -172,6 +172,7 @@ def _check_inherited(setup: Setup, inherited: Derived) -> None:
         warnings.warn(
             "warm_start has far fewer rows than this model's statistics of text and crosses were "
             "learnt from, so it keeps them. Any of those rows that is here again sees its own "
-            "target, so scores and intervals may be too hopeful. Pass all rows, or only new ones.",
+            "target, so scores and intervals may be too optimistic. Pass all rows, or only new "
+            "ones.",
             stacklevel=1,
         )

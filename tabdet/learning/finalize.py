@@ -75,8 +75,9 @@ def _warn_if_cut_short(learner: EnsembleLearner, warn: Warn) -> None:
     before = min(losses[: len(losses) * 9 // 10])
     if before - min(losses) > _STILL_IMPROVING * abs(before):
         warn(
-            f"The fit reached its limit of {limit} while the validation loss was still improving, "
-            f"from {before:.4g} to {min(losses):.4g} in its last tenth. Raise {limit}."
+            f"The fit reached its limit of {limit}={getattr(learner.settings, limit)} while the "
+            f"validation loss was still improving, from {before:.4g} to {min(losses):.4g} in its "
+            f"last tenth. Raise {limit}."
         )
 
 

@@ -35,11 +35,6 @@ from tabdet.table.table import Rows, Table
 from tabdet.table.target import RANKING, SURVIVAL, Target
 
 _WELL_BEYOND = 0.03  # of the span of the training dates
-_NO_ROWS_HELD_OUT = (
-    "This model held out no rows of some target, so it cannot know how far off it is. Call "
-    "calibrate(X, y) with fresh rows, or fit with an eval_set or a validation_fraction and at "
-    "least 30 rows."
-)
 _WITHOUT_SPREAD = (
     "This model was fitted with spread=False, so it has no intervals, quantiles or distribution, "
     "and none can be calibrated."
@@ -113,7 +108,7 @@ class Fitted:
         """`uncertainty`, or an error that says why there is none."""
         self.check_spread_is_wanted()
         if self.uncertainty is None:
-            raise ValueError(_NO_ROWS_HELD_OUT)
+            raise ValueError(self._no_rows_held_out())
         return self.uncertainty
 
     def check_spread_is_wanted(self) -> None:
@@ -125,7 +120,7 @@ class Fitted:
         """`sets`, or an error that says why there are none."""
         if self.sets is None:
             is_old = self.origin["versions"]["tabdet"].startswith("0.1.")
-            raise ValueError(_FROM_FIRST_RELEASE if is_old else _NO_ROWS_HELD_OUT)
+            raise ValueError(_FROM_FIRST_RELEASE if is_old else self._no_rows_held_out())
         return self.sets
 
     def table_of(self, X: Any) -> Any:
@@ -135,6 +130,16 @@ class Fitted:
     def encode(self, X: Any, owner: str) -> Tensor:
         """What the module takes: the encoded columns, and then those that are read from text."""
         return dense(self._values(self.table_of(X), owner))
+
+    def _no_rows_held_out(self) -> str:
+        target = self.target
+        n_targets = target.n_outputs if target.is_regression else len(target.each_task)
+        which = " of at least one of its targets" * (n_targets > 1)
+        return (
+            f"This model held out no rows{which}, so it cannot know how far off it is. Call "
+            "calibrate(X, y) with fresh rows, or fit with an eval_set or a validation_fraction and "
+            "at least 30 rows."
+        )
 
     def _values(self, X: Any, owner: str) -> Values:
         X, schema = self.encoding.offset_columns.remove(as_table(X)), self.encoding.schema

@@ -56,8 +56,8 @@ def check_folds(data: Data, task: str | None) -> None:
         )
     if n_held_out < _FEWEST_TO_VALIDATE:
         warnings.warn(
-            f"There are few {noun}: a member validates on {n_held_out}. Its stop is largely "
-            "chance, and validation_scores_ are too hopeful.",
+            f"There are few {noun}: a member validates on {n_held_out}. Where it stops is "
+            "largely chance, and validation_scores_ are too optimistic.",
             stacklevel=1,
         )
 

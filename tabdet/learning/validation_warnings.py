@@ -76,8 +76,8 @@ def check_eval_sets(data: Data, encoding: Encoding) -> None:
         if off := _off_scale(training, sample(table)):
             warnings.warn(
                 f"eval_set {name!r} is not on the scale of the training rows, in "
-                f"{', '.join(map(label, off[:5]))}, so it gives a wrong stop, scores and "
-                "intervals. A Pipeline does not transform an eval_set: do that yourself.",
+                f"{', '.join(map(label, off[:5]))}, so early stopping, scores and intervals "
+                "go wrong. A Pipeline does not transform an eval_set: do that yourself.",
                 stacklevel=1,
             )
     _warn_of_copies_in_eval_set(data, schema, target is not None and target.task == RANKING)
@@ -128,6 +128,6 @@ def _warn_of_copies(units: Tensor, train: Tensor, valid: Tensor, what: str) -> N
     if share > copies.HARMLESS_SHARE:
         warnings.warn(
             f"{share:.0%} of {what} have a copy among the training rows, so the fit stops late, "
-            "and its scores and intervals are too hopeful. Split the rows before copying any.",
+            "and its scores and intervals are too optimistic. Split the rows before copying any.",
             stacklevel=1,
         )

@@ -48,7 +48,8 @@ def check_rows(settings: Settings, earlier: Fitted, data: Data, has_new_rows: bo
         _check_validation_is_unseen(settings, earlier.settings, has_new_rows)
     if earlier.origin.get("has_offset") and data.table.offset is None:
         warnings.warn(
-            "warm_start continues a model that had an offset, but these rows have none.",
+            "warm_start continues a model that had an offset, but these rows have none, so it "
+            "trains on with an offset of 0. Pass offset= again, or set offset_column.",
             stacklevel=1,
         )
     if has_new_rows:

@@ -30,7 +30,7 @@ def random_forest(
         raise ValueError("X needs a column with at least three numbers or two categories.")
     for_a_node = 240 + 700 * int(is_category[usable].sum()) // len(usable)  # measured, in bytes
     trees = f"{n_all:,} trees of depth {depth}"
-    require_memory(for_a_node * size * n_all, trees, "Use fewer or less.")
+    require_memory(for_a_node * size * n_all, trees, "Use fewer trees, or a lower depth.")
     nodes = torch.arange(n_all * size)
 
     def uniform(purpose: str) -> Tensor:

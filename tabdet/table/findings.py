@@ -99,8 +99,8 @@ def warn_of_stray_words(column: Column, dates: Column) -> None:
     if not (words := [str(cell) for cell in dropped if cell != ""]):
         return
     warnings.warn(
-        f"{len(words):,} of {len(column.present):,} rows have a value in {column.label} that is no "
-        f"date such as 2024-12-31, and counts as missing: {show(sorted(set(words)))}.",
+        f"{len(words):,} of {len(column.present):,} rows have a value in {column.label} that is "
+        f"not a date such as 2024-12-31, and counts as missing: {show(sorted(set(words)))}.",
         stacklevel=2,
     )
 

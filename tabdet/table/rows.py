@@ -48,8 +48,8 @@ def read_times(column: Column) -> np.ndarray:
         )
     if n_missing := workers.count(column.n_missing):
         raise ValueError(
-            f"The time_column, {column.label}, is missing in {n_missing} row(s), which so have no "
-            "place in time."
+            f"The time_column, {column.label}, is missing in {n_missing} row(s). Fill those in, or "
+            "drop the rows."
         )
     return column.numbers()
 

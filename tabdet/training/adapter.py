@@ -315,7 +315,11 @@ class LearnerModule(pl.LightningModule):
             try:
                 logger.log_hyperparams(plain)
             except Exception as error:  # Such as a server's limit. It must not cost the model.
-                warnings.warn(f"{type(logger).__name__} lost the settings: {error}", stacklevel=1)
+                warnings.warn(
+                    f"{type(logger).__name__} could not record the settings, which does not affect "
+                    f"the model: {error}",
+                    stacklevel=1,
+                )
 
 
 def _backward(outputs: torch.Tensor, *args: Any, **kwargs: Any) -> None:

@@ -53,7 +53,7 @@ def for_warm_start(features: Features, problem: Problem, has_new_rows: bool) -> 
         warnings.warn(
             "This model is from tabdet 0.1, which kept too little of its statistics of categories. "
             "Any row of that fit that is here again sees its own target, so scores and intervals "
-            "may be too hopeful. A fresh fit avoids that.",
+            "may be too optimistic. A fresh fit avoids that.",
             stacklevel=1,
         )
         return features

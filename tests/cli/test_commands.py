@@ -161,8 +161,8 @@ def test_pretrain_then_fine_tune_on_several_targets(run, frame):
     assert (out[["churn_prediction", "flag_prediction"]].to_numpy() == model.predict(X)).all()
     accuracy = scores(run("test m train.csv").out)["accuracy"]
     assert accuracy == pytest.approx(model.score(X, frame[["churn", "flag"]]), 1e-4)
-    assert "pretrainer's in 'flag'" in run(f"{fit} --data.target churn", fails=True).err
-    assert "pretrainer's in 'town'" in run(f"{fit} --data.target town", fails=True).err
+    assert "an extra input, 'flag'" in run(f"{fit} --data.target churn", fails=True).err
+    assert "'town' is missing" in run(f"{fit} --data.target town,flag,churn", fails=True).err
     assert "Fine-tune it" in run("predict e.tabdet train.csv", fails=True).err
 
 

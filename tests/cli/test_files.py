@@ -76,11 +76,11 @@ def test_same_result(form, run, frame):
     assert_reads_as_clean(run, frame, "saved.csv")
 
 
-# form: (text, what the message says, the options that mend it)
+# form: (text, what the message says, the options that correct it)
 ASKED = {
     "thousands points": (
         lambda f: respelt(f, "visits", lambda n: f"{n:,}".replace(",", ".")),
-        ["'visits'", "two ways", "--data.thousands ."],
+        ["'visits'", "two ways", '--data.decimal "," --data.thousands "."'],
         None,
     ),
     "either first": (
@@ -96,9 +96,17 @@ ASKED = {
     "stray date": (lambda f: with_cell(f, "day", "soon"), ["'day'", "row 151", "'soon'"], None),
     "infinity": (lambda f: with_cell(f, "ratio", "inf"), ["'ratio'", "row 151", "'inf'"], None),
     "currency": (lambda f: respelt(f, "visits", "${}".format), ["'visits'", "'$0'", "unit"], None),
-    "a field too many": (lambda f: text(f) + "1,2,Ely,,,4,no,8\n", ["Line: 202", "Found: 8"], None),
-    "cut short": (lambda f: text(f)[:-12], ["Line: 201"], None),
-    "open quote": (lambda f: text(f) + '1,2,"Ely,,,4,no\n1,2,Ely,,,4,no\n', ["Line: 202"], None),
+    "a field too many": (
+        lambda f: text(f) + "1,2,Ely,,,4,no,8\n",
+        ["line 202", "too many fields for a table of 7 columns", "Correct"],
+        None,
+    ),
+    "cut short": (lambda f: text(f)[:-12], ["line 201", "too few fields"], None),
+    "open quote": (
+        lambda f: text(f) + '1,2,"Ely,,,4,no\n1,2,Ely,,,4,no\n',
+        ["line 202", "never closed"],
+        None,
+    ),
     "twin columns": (lambda f: text(f.rename(columns={"ratio": "size"})), ["2 columns"], None),
     "empty": (lambda f: "", ["is empty"], None),
     "header only": (lambda f: text(f[:0]), ["no rows"], None),
@@ -255,7 +263,7 @@ def test_chunks_leave_no_trace(run, frame, monkeypatch):
 def test_faults_beyond_the_sample(read):
     rows = "a,b,churn\n" + "1,x,no\n2,y,yes\n" * 1000
     for fault in ("1,234,x,no\n", '1,x,"no\n2,y,yes\n', "1,x\n"):
-        with pytest.raises(ValueError, match="Line: 2002"):
+        with pytest.raises(ValueError, match="line 2002, "):
             read(rows + fault)
 
 

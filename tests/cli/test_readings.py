@@ -209,8 +209,8 @@ def test_decimal_commas_without_a_header(top, read):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ("a,y\n1,2,3\n4,5,6\n7,8,9\n", "Line: 1.*a,y.* 3 Found: 2"),
-        ('a,y\n1,"b\n2,c\n3,"d"\n', "Line: 2.* quote"),
+        ("a,y\n1,2,3\n4,5,6\n7,8,9\n", "line 1, 'a,y', has too few fields for a table of 3"),
+        ('a,y\n1,"b\n2,c\n3,"d"\n', "line 2, .* quote that is never closed"),
         ("1,inf,0.5\n2,3,1.5\n4,5,2.5\n", "row 1 has 'inf'"),
     ],
 )
@@ -229,3 +229,15 @@ def test_a_pipe(read):
     os.mkfifo("pipe")
     threading.Thread(target=Path("pipe").write_text, args=[TABLE], daemon=True).start()
     assert values(read(path="pipe").rows)["size"] == [1.5, 20]
+
+
+def test_messages_say_where_the_fault_is_and_what_to_do(read):
+    with pytest.raises(ValueError, match=r"as times.*unknown, pass it as --data.missing") as error:
+        read("t,y\n10:30,1\n11:45,2\n12:00,3\nnoon,4\n", target="y")
+    assert "--data.decimal" not in str(error.value)
+    with pytest.warns(UserWarning, match=r"are read as one category in 'c' of t\.csv"):
+        read("c,y\n1,1\n1.0,2\n2,3\n", target="y", categorical="c")
+    with pytest.warns(UserWarning, match="row of totals. It is read as data"):
+        read("c,y\na,1\nb,2\nb,3\nTotal Ltd,4\n", target="y")
+    with pytest.raises(ValueError, match=r"Line 1 of t\.csv looks like a title"):
+        read("Sales,,,\n1,2,3,4\n5,6,7,8\n", target="-1", header=True)

@@ -149,3 +149,9 @@ def test_a_constraint_finds_its_column_beside_an_offset_column(table, key):
     expected = after_an_offset(monotonic_cst=[0, 0, 1, 0], patience=None).fit(ARRAY, Y)
     model = after_an_offset(monotonic_cst={key: 1}, patience=None).fit(table, Y)
     assert model.fingerprint_ == expected.fingerprint_
+
+
+def test_a_warm_start_without_its_offset_says_what_to_do():
+    model = cases.quick("Boost", n_estimators=5, warm_start=True).fit(X, Y, offset=OFFSET)
+    with pytest.warns(UserWarning, match="had an offset.*Pass offset= again"):
+        model.set_params(n_estimators=10).fit(X, Y)

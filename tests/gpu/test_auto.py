@@ -49,7 +49,7 @@ def test_auto_needs_a_driver_the_right_bits_and_the_kernels(name, fault, cause, 
     monkeypatch.setattr("tabdet.estimators.boost.suits_gpu", lambda *sizes: True)
     monkeypatch.setattr(name, fault)
     monkeypatch.setattr(CUDAAccelerator, "setup_device", lambda *_: pytest.fail("on the GPU"))
-    with pytest.warns(UserWarning, match=f"goes on on the CPU.*{cause}"):
+    with pytest.warns(UserWarning, match=f"moves to the CPU.*{cause}"):
         assert checks.identify(cases.fit("boost-binary")) == RECORDED["boost-binary"]
 
 

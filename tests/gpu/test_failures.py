@@ -104,7 +104,7 @@ def attempts(monkeypatch):
 
 
 def falls_back():
-    return pytest.warns(UserWarning, match="goes on on the CPU, as cuda:0 cannot do it: [^\n]+$")
+    return pytest.warns(UserWarning, match="moves to the CPU, as cuda:0 cannot run it: [^\n]+$")
 
 
 @pytest.mark.parametrize(
@@ -238,6 +238,6 @@ def test_the_command_line_takes_the_cpu(card, attempts, tmp_path, monkeypatch, c
     card.in_step(1, card.break_down)
     with warnings.catch_warnings(action="always"):
         assert not main(shlex.split(f"{line} --output auto.tabdet"))
-    assert "goes on on the CPU" in capsys.readouterr().err and attempts == ["cuda", "cpu"]
+    assert "moves to the CPU" in capsys.readouterr().err and attempts == ["cuda", "cpu"]
     assert not main(shlex.split(f"{line} --output cpu.tabdet --trainer.accelerator cpu"))
     assert tabdet.load("auto.tabdet").fingerprint_ == tabdet.load("cpu.tabdet").fingerprint_

@@ -106,7 +106,7 @@ def test_iso_text_is_dates(no_warnings):
     schema, values = Schema.infer({"c": [*cells, "1970-01-01T00:00:01.000000005Z"]})
     assert schema.kinds == ("datetime",)
     np.testing.assert_array_equal(values[:, 0], [86400, 60, 0.25, np.nan, np.nan, 1 + 5e-9])
-    with pytest.warns(UserWarning, match="column 'c' of X that is no date .*'02/01/1970'"):
+    with pytest.warns(UserWarning, match="column 'c' of X that is not a date .*'02/01/1970'"):
         schema.encode({"c": ["1970-01-02", "02/01/1970"]})
 
 

@@ -45,7 +45,8 @@ def test_a_fit_that_was_told_not_to_stop_only_warns():
 )
 @pytest.mark.slow
 def test_a_fit_that_is_cut_short_says_so(family, settings):
-    with pytest.warns(ConvergenceWarning, match=f"limit of {next(iter(settings))} while"):
+    name, limit = next(iter(settings.items()))
+    with pytest.warns(ConvergenceWarning, match=f"limit of {name}={limit} while"):
         cases.quick(family, **settings).fit(X, Y)
 
 

@@ -258,6 +258,6 @@ def test_a_logger_that_refuses_them_does_not_cost_the_model(tmp_path):
             if params:
                 raise RuntimeError("too long")
 
-    with pytest.warns(UserWarning, match="Strict lost the settings: too long"):
+    with pytest.warns(UserWarning, match="Strict could not record the settings.*: too long"):
         model = cases.fit("boost-binary", logger=Strict(tmp_path))
     assert checks.identify(model) == checks.recorded()["boost-binary"]

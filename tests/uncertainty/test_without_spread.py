@@ -32,3 +32,12 @@ def test_every_family_learns_none():
     ]
     for model in models:
         assert model.set_params(spread=False, verbose=0).fit(X, Y)._fitted.uncertainty is None
+
+
+@pytest.mark.parametrize(
+    ("y", "which"), [(Y, ""), (X[:, :2], " of at least one of its targets")], ids=["one", "two"]
+)
+def test_intervals_need_held_out_rows(y, which):
+    model = cases.quick("Boost", n_estimators=5, validation_fraction=None).fit(X, y)
+    with pytest.raises(ValueError, match=f"held out no rows{which}, so"):
+        model.predict_interval(X)
