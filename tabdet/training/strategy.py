@@ -149,7 +149,7 @@ def check_same_arguments(
     group: ProcessGroup, recipe: Recipe, data: TableDataModule, has_checkpoints: bool
 ) -> None:
     """Workers that were started apart may have been told different things."""
-    tables = {None: data.rows, **data.eval_sets}
+    tables: dict[Any, Any] = {None: data.rows, **data.eval_sets}
     own: dict[str, Any] = {
         **{n: v if isinstance(v, Plain) else "..." for n, v in values_of(recipe.settings).items()},
         "warm_start": recipe.warm_start and recipe.warm_start.fingerprint,
