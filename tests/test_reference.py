@@ -110,6 +110,6 @@ def test_no_class_shows_a_new_name_that_the_reference_lacks():
                 found.add(name)
     hooks = {name for name in dir(tabdet.compat.Callback) if name.startswith(("on_", "set_"))}
     in_first_release = {"design", "epochs_for", "headline", "runs_on_kernels", "share"}
-    in_first_release |= {"shards_rows", "title"}
-    # `derived` starts the keys of saved models' tensors.
-    assert found - hooks - in_first_release <= {"to_estimator", "derived"}
+    in_first_release |= {"link", "shards_rows", "title"}
+    # `derived` starts the keys of saved models' tensors, and `rmseloss_metric` is PGBM's own name.
+    assert found - hooks - in_first_release <= {"to_estimator", "derived", "rmseloss_metric"}

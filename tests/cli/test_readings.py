@@ -240,4 +240,4 @@ def test_messages_say_where_the_fault_is_and_what_to_do(read):
     with pytest.warns(UserWarning, match="row of totals. It is read as data"):
         read("c,y\na,1\nb,2\nb,3\nTotal Ltd,4\n", target="y")
     with pytest.raises(ValueError, match=r"Line 1 of t\.csv looks like a title"):
-        read("Sales,,,\n1,2,3,4\n5,6,7,8\n", target="-1", header=True)
+        read("Sales,May,,,,\n1,2,3,4,5,6\n5,6,7,8,9,0\n", target="-1")
