@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 
 from tabdet.blend.model import BLENDABLE
 from tabdet.learning.family import Family
-from tabdet.learning.prepare import Recipe, has_stumps
+from tabdet.learning.interactions import has_stumps
+from tabdet.learning.prepare import Recipe
 from tabdet.objectives.signatures import couples_rows
 from tabdet.settings import check, values_of
 from tabdet.tabnet.learner import PRETRAINING, TABNET
@@ -91,7 +92,7 @@ def able(candidates: list[Candidate], settings: Any, is_constrained: bool) -> li
         return candidates
     kept = [each for each in candidates if each.family is BOOST]
     if not kept:
-        raise ValueError(f"Only boosting can honour {need}, and estimators has none.")
+        raise ValueError(f"Only boosting can honour {need}, but estimators has no boosted model.")
     if settings.estimators is not None and len(kept) < len(candidates):
         names = ", ".join(each.name for each in candidates if each.family is not BOOST)
         warnings.warn(

@@ -125,7 +125,7 @@ class DatesAndText:
         if column.has_words and 10 * column.n_known >= column.n_rows:
             return True
         trains = torch.stack([fold.train for fold in setup.data.folds[: setup.data.n_members]])
-        return column.tells_of_new_texts(self._terms(), trains.any(0))
+        return column.predicts_unseen_texts(self._terms(), trains.any(0))
 
     def _column(self, at: int) -> TextColumn:
         if at not in self._columns:
@@ -172,6 +172,7 @@ def _check_inherited(setup: Setup, inherited: Derived) -> None:
         warnings.warn(
             "warm_start has far fewer rows than this model's statistics of text and crosses were "
             "learnt from, so it keeps them. Any of those rows that is here again sees its own "
-            "target, so scores and intervals may be too hopeful. Pass all rows, or only new ones.",
+            "target, so scores and intervals may be too optimistic. Pass all rows, or only new "
+            "ones.",
             stacklevel=1,
         )

@@ -24,15 +24,16 @@ from tabdet.learning import (
 )
 from tabdet.learning.family import Family
 from tabdet.learning.fitted import Fitted
-from tabdet.learning.interactions import Interactions
+from tabdet.learning.interactions import Interactions, has_stumps
 from tabdet.objectives.problem import Data
 from tabdet.parallel import workers
 from tabdet.parallel.process_group import ProcessGroup
 from tabdet.settings import seeded, values_of
+from tabdet.table.encoding import Encoding, learn_encoding
 from tabdet.table.matrix import dense
 from tabdet.table.offset_columns import BY_POSITION, OffsetColumns
 from tabdet.table.ranges import ranges_of
-from tabdet.table.table import Encoding, Rows, Table, learn_encoding
+from tabdet.table.table import Rows, Table
 from tabdet.version import __version__
 
 
@@ -143,11 +144,6 @@ class Setup:
         return values
 
 
-def has_stumps(settings: dict[str, Any]) -> bool:
-    """Whoever asks for trees of one split wants a model without interactions."""
-    return settings.get("max_depth") == 1 or settings.get("max_leaf_nodes") == 2
-
-
 def prepare(recipe: Recipe, rows: Rows, eval_sets: dict[str, Rows], hardware: Hardware) -> Setup:
     recipe = recipe.family.reconcile(recipe)
     family, earlier, settings = recipe.family, recipe.warm_start, recipe.settings
@@ -203,7 +199,7 @@ def _has_functions(value: Any) -> bool:
 def _located(encoding: Encoding, X: Any, settings: Any) -> Any:
     offsets = encoding.offset_columns
     settings, X = offsets.narrow_settings(settings), offsets.remove(X)
-    return column_settings.by_position(settings, encoding.schema, X)
+    return column_settings.by_position(settings, encoding, X)
 
 
 def _encode(

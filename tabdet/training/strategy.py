@@ -26,7 +26,7 @@ from tabdet.parallel.addresses import LOOPBACK, is_loopback
 from tabdet.parallel.process_group import ProcessGroup
 from tabdet.parallel.rendezvous import Rendezvous, serve_store
 from tabdet.settings import Plain, values_of
-from tabdet.training.data import TableDataModule
+from tabdet.training.data import TableDataModule, excerpt_of
 
 _fit_numbers = itertools.count()
 
@@ -81,7 +81,7 @@ class Workers(SingleDeviceStrategy):
         shares = [data.share(rank, self._size) if splits else data for rank in range(first, stop)]
         with ExitStack() as scope:
             rendezvous = self._rendezvous(scope)
-            excerpt = None if self._starts_all or data.sharded else data.excerpt()
+            excerpt = None if self._starts_all or data.sharded else excerpt_of(data)
             jobs = [
                 launcher.Job(rendezvous, rank, partial(train, device, share))
                 for rank, device, share in zip(
@@ -149,7 +149,7 @@ def check_same_arguments(
     group: ProcessGroup, recipe: Recipe, data: TableDataModule, has_checkpoints: bool
 ) -> None:
     """Workers that were started apart may have been told different things."""
-    tables = {"the training rows": data.rows, **data.eval_sets}
+    tables: dict[Any, Any] = {None: data.rows, **data.eval_sets}
     own: dict[str, Any] = {
         **{n: v if isinstance(v, Plain) else "..." for n, v in values_of(recipe.settings).items()},
         "warm_start": recipe.warm_start and recipe.warm_start.fingerprint,

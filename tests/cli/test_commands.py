@@ -161,8 +161,8 @@ def test_pretrain_then_fine_tune_on_several_targets(run, frame):
     assert (out[["churn_prediction", "flag_prediction"]].to_numpy() == model.predict(X)).all()
     accuracy = scores(run("test m train.csv").out)["accuracy"]
     assert accuracy == pytest.approx(model.score(X, frame[["churn", "flag"]]), 1e-4)
-    assert "pretrainer's in 'flag'" in run(f"{fit} --data.target churn", fails=True).err
-    assert "pretrainer's in 'town'" in run(f"{fit} --data.target town", fails=True).err
+    assert "an extra input, 'flag'" in run(f"{fit} --data.target churn", fails=True).err
+    assert "'town' is missing" in run(f"{fit} --data.target town,flag,churn", fails=True).err
     assert "Fine-tune it" in run("predict e.tabdet train.csv", fails=True).err
 
 
@@ -408,6 +408,18 @@ def test_help_fits_on_a_page(command, run):
 def test_help_on_settings(run):
     assert "--model.n_steps" in run("fit --model TabNet --model.help").out
     assert "--model.pretraining_ratio" in run("pretrain --model.help").out
+
+
+def test_help_gives_ranges_in_the_words_of_the_command_line(run):
+    text = " ".join(run("fit --model.help").out.split())
+    assert "an integer from 2 to 65536, or 'auto' or null. (default: auto)" in text
+    assert "'log_loss'" in text and "'poisson'" in text and "(default: true)" in text
+    assert not {"None", "True", "False"} & {word.strip(".,)") for word in text.split()}
+
+
+def test_help_lists_the_options_of_workers_and_checkpoints(run):
+    text = run("fit --help").out
+    assert "--trainer.num_nodes" in text and "--trainer.checkpoint_interval" in text
 
 
 @pytest.mark.slow
