@@ -26,16 +26,23 @@ def seconds(date):
 
 def as_input(column, rows):
     """A missing value is null. An absent key is an error, as it may be misspelt."""
+    if not all(column["name"] in row for row in rows):
+        raise ValueError(f"a row lacks {column['name']}")
     cells = [row[column["name"]] for row in rows]
     if column["kind"] == "category":
         if not all(cell is None or isinstance(cell, str) for cell in cells):
             raise ValueError(f"{column['name']} takes strings")
         return np.array([column["missing"] if cell is None else cell for cell in cells], object)
     number = seconds if column["kind"] == "datetime" else float
-    return np.array([np.nan if cell is None else number(cell) for cell in cells])
+    try:
+        return np.array([np.nan if cell is None else number(cell) for cell in cells])
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{column['name']} takes a {column['kind']}: {error}") from error
 
 
 def answer(rows):
+    if not isinstance(rows, list) or not all(isinstance(row, dict) for row in rows):
+        raise ValueError("send a list of rows, each an object with a key for every column")
     found = session.run(None, {column["input"]: as_input(column, rows) for column in columns})
     names = [output.name for output in session.get_outputs()]
     return dict(zip(names, found, strict=True)) | {"fingerprint": metadata["fingerprint"]}
@@ -47,7 +54,7 @@ class Handler(BaseHTTPRequestHandler):
             rows = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
             status, reply = 200, answer(rows)
         except Exception as error:
-            status, reply = 400, {"error": repr(error)}
+            status, reply = 400, {"error": str(error)}
         self.send_response(status)
         self.send_header("Content-Type", "application/json")
         self.end_headers()

@@ -5,6 +5,7 @@ An upgrade may break any of these. `tests/test_internals.py` has a test for each
 
 from __future__ import annotations
 
+import copy
 import hashlib
 import pickle
 from collections.abc import Callable, Iterator
@@ -159,6 +160,13 @@ def scorer_parts(scorer: Any) -> ScorerParts | None:
     methods = scorer._response_method
     methods = (methods,) if isinstance(methods, str) else tuple(methods)
     return ScorerParts(scorer._score_func, scorer._kwargs, methods, scorer._sign)
+
+
+def with_scorer_options(scorer: Any, **options: Any) -> Any:
+    """A copy of what `make_scorer` returns, with more keyword arguments for its function."""
+    scorer = copy.copy(scorer)
+    scorer._kwargs = scorer._kwargs | options
+    return scorer
 
 
 class WithoutCudaGenerators:

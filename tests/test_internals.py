@@ -173,6 +173,11 @@ def test_sklearn_scorer_parts():
     scorer = make_scorer(log_loss, response_method="predict_proba", greater_is_better=False, a=1)
     assert internals.scorer_parts(scorer) == (log_loss, {"a": 1}, ("predict_proba",), -1)
     assert internals.scorer_parts(log_loss) is None
+    longer = internals.with_scorer_options(scorer, b=2)
+    assert [internals.scorer_parts(s).options for s in (scorer, longer)] == [
+        {"a": 1},
+        {"a": 1, "b": 2},
+    ]
 
 
 def test_no_other_file_touches_such_parts():

@@ -95,7 +95,8 @@ def cv(arguments: Sequence[str]) -> None:
     if output is not None:
         _check_output(cli)
     table, model, describe = _prepare(cli)
-    if _is_first_worker(cli):
+    describes_later = _may_choose_text(table, model)
+    if not describes_later and _is_first_worker(cli):
         print(describe(), flush=True)
     rows = table.rows
     if table.task in OF_NUMBERS and isinstance(rows.y, Frame):  # Scorers need an array.
@@ -109,6 +110,8 @@ def cv(arguments: Sequence[str]) -> None:
             random_state=cli.config["seed"],
         )
     if _is_first_worker(cli):
+        if describes_later:
+            print(describe(reports.text_columns(fitted_of(result.models[0]))))
         print(f"\n{result}")
         if output is not None:
             writing.write([_out_of_fold(table, result)], output)

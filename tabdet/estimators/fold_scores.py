@@ -12,6 +12,7 @@ from sklearn.metrics import average_precision_score, get_scorer, log_loss, make_
 from tabdet.estimators.fold_fits import is_own
 from tabdet.estimators.fold_views import column_view, fold_views, matrix_view, scoring_labels
 from tabdet.estimators.supervised import known_cells
+from tabdet.objectives import positive_class
 from tabdet.objectives.signatures import groups_of
 from tabdet.scorers import last_step, log_likelihood, neg_crps
 from tabdet.table.columns import take_rows
@@ -33,7 +34,13 @@ class FoldScores:
         """`encoded` is y as `target` encodes it, for the rows in `keep`."""
         self._target = target
         self._labels: list[Any] = [scoring_labels(task.classes) for task in target.each_task]
-        self._scorers = [_scorers(scoring, own, final, target.task) for own in self._labels]
+        by_task = [_scorers(scoring, own, final, target.task) for own in self._labels]
+        one_sided = positive_class.one_sided(list(by_task[0].values()))
+        positive_class.warn_if_common(one_sided, target, encoded)
+        self._scorers = [
+            {name: positive_class.named_in(each, labels) for name, each in own.items()}
+            for own, labels in zip(by_task, self._labels, strict=True)
+        ]
         self._encoded = np.zeros((len(keep), encoded.shape[1]))  # Rows left out are never scored.
         self._encoded[keep], self._has_gaps = encoded, bool(np.isnan(encoded).any())
         is_matrix = target.has_only_flags and getattr(final, "_task", None) != MULTITASK

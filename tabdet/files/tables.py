@@ -19,6 +19,7 @@ from tabdet.table import levels
 from tabdet.table.cells import show
 from tabdet.table.coded import Coded
 from tabdet.table.columns import Frame
+from tabdet.table.outcomes import EVENT_CODES
 from tabdet.table.schema import Schema
 from tabdet.table.table import Rows
 from tabdet.table.target import OF_NUMBERS, SURVIVAL
@@ -100,6 +101,11 @@ def read_rows(
     """The inputs go to disk if they are many, or one share of several, unless `share` is None."""
     file, options, readers, targets, _ = layout
     readers, kinds = readers | {"X": inputs}, list(map(file.kind_of, targets))
+    if options.task == SURVIVAL and kinds[1:] == ["category"]:
+        raise ValueError(
+            f"{EVENT_CODES}, but column {file.names[targets[1]]!r} of {file.label} holds words. "
+            "Replace them with 1 and 0."
+        )
     labels = readers["y"] = {file.names[at]: Reader(at, "category") for at in targets}
     if options.task in OF_NUMBERS or (options.task == "auto" and set(kinds) == {"number"}):
         readers["y"] = {file.names[at]: Reader(at, "number") for at in targets}

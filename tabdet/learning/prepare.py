@@ -25,6 +25,7 @@ from tabdet.learning import (
 from tabdet.learning.family import Family
 from tabdet.learning.fitted import Fitted
 from tabdet.learning.interactions import Interactions, has_stumps
+from tabdet.objectives import positive_class
 from tabdet.objectives.problem import Data
 from tabdet.parallel import workers
 from tabdet.parallel.process_group import ProcessGroup
@@ -175,6 +176,7 @@ def prepare(recipe: Recipe, rows: Rows, eval_sets: dict[str, Rows], hardware: Ha
     validation_warnings.check_eval_sets(data, encoding)
     origin = _origin(recipe, data, encoding)
     setup = Setup(recipe, hardware, settings, encoding, data, origin, locate)
+    _check_positive_class(setup)
     if earlier is not None:
         warm_start.check_rows(settings, earlier, data, setup.has_new_rows)
     return setup
@@ -185,6 +187,16 @@ def read_files(recipe: Recipe, files: FileRows) -> tuple[Rows, Any]:
     start, settings = recipe.warm_start or recipe.pretrained, recipe.settings
     rows, codes = files.read(recipe.task, settings, start.encoding.columns if start else None)
     return rows, replace(settings, categorical_features=codes) if codes else settings
+
+
+def _check_positive_class(setup: Setup) -> None:
+    target, settings = setup.encoding.target, setup.settings
+    if target is not None and target.has_classes:
+        users = positive_class.one_sided([settings.stopping_metric, *(settings.metrics or ())])
+        users += ["monotonic_cst"] * any(setup.constrained)
+        positive_class.warn_if_common(
+            [*dict.fromkeys(users)], target, setup.data.table.target.numpy()
+        )
 
 
 def _has_functions(value: Any) -> bool:

@@ -58,6 +58,12 @@ class Scorer(NamedTuple):
         is_pooled = self.arguments.get("average") in ("micro", "samples", "weighted")
         return is_pooled or self.function in _OF_LISTS
 
+    @property
+    def has_positive_class(self) -> bool:
+        """Whether, of two classes, it scores the one that `pos_label` names."""
+        is_binary = self.inputs != (LABELS,) or self.arguments.get("average", "binary") == "binary"
+        return is_binary and "pos_label" in self.arguments
+
     def for_one_label(self) -> Scorer:
         """The "macro" average over several labels is the mean of their "binary" scores."""
         if self.arguments.get("average") != "macro" or self.inputs != (LABELS,):
@@ -90,12 +96,21 @@ def read(choice: Any, argument: str) -> Scorer | None:
             f"{choice!r} in {argument} takes a fitted estimator, but a fit in progress has only "
             "predictions. Use a function of those, or what make_scorer returns."
         )
-    is_stock = str(getattr(function, "__module__", "")).startswith("sklearn.")
-    if not is_stock and takes_tensors(choice):
+    if not _is_stock(function) and takes_tensors(choice):
         return None
     taken = PROBABILITIES if function in _OF_PROBABILITIES else _INPUTS.get(second or "")
     name, sign = getattr(choice, "__name__", None) and name_of(choice), stated_sign(choice)
     return Scorer(name or name_of(function), function, options, (taken,) if taken else (), 1, sign)
+
+
+def if_stock_form(choice: Any) -> Scorer | None:
+    """None unless it is a scorer, a scorer's name, or one of scikit-learn's functions."""
+    if isinstance(choice, str):
+        return read(choice, "") if choice in names() else None
+    function = _unwrapped(choice, {})[0]
+    is_metric = _is_stock(function) and "y_true" in _parameters(function)
+    is_read = is_metric or scorer_parts(choice) is not None
+    return read(choice, "") if is_read else None
 
 
 def as_metric(scorer: Scorer, argument: str, target: Target) -> Metric:
@@ -122,6 +137,10 @@ def as_metric(scorer: Scorer, argument: str, target: Target) -> Metric:
         return -result if scorer.factor < 0 else result
 
     return of_all_rows(scorer.name, call, scorer.sign, "needed" if by_query else groups)
+
+
+def _is_stock(function: Any) -> bool:
+    return str(getattr(function, "__module__", "")).startswith("sklearn.")
 
 
 def _stock_name(parts: ScorerParts) -> str | None:
@@ -166,8 +185,7 @@ def _options(scorer: Scorer, target: Target, taken: str) -> dict[str, Any]:
     classes = target.classes.tolist()
     if taken != LABELS and arguments.get("labels", ()) is None:
         added["labels"] = classes
-    has_positive = taken != LABELS or arguments.get("average", "binary") == "binary"
-    if len(classes) == 2 and has_positive and "pos_label" in arguments:
+    if len(classes) == 2 and scorer._replace(inputs=(taken,)).has_positive_class:
         positive = arguments["pos_label"]
         if positive not in classes and scorer.options.get("pos_label") is not None:
             raise ValueError(f"{scorer.name!r} has pos_label={positive!r}, but y holds {classes}.")

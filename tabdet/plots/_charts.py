@@ -11,7 +11,7 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from tabdet.plots._date_axis import label_dates, with_dates_read
 from tabdet.plots._style import BLUE, COLOURS, GREY, ORANGE, shortened
-from tabdet.table.columns import count_rows
+from tabdet.table.columns import count_rows, named_column
 from tabdet.table.labels import of_both_flags
 
 
@@ -181,6 +181,8 @@ def intervals(
     """
     if not hasattr(model, "predict_interval"):
         raise ValueError(f"A {type(model).__name__} has no intervals. They belong to regressors.")
+    if isinstance(along, str):
+        raise ValueError(named_column("along", along))
     ends = model.predict_interval(X, coverage, offset=offset)
     low, high = ends.reshape(len(ends), -1, 2)[:, target].T
     predicted = model.predict(X, offset=offset).reshape(len(ends), -1)[:, target]

@@ -68,6 +68,8 @@ class Columns:
         self.argument = argument
         self.names: tuple[str, ...] | None = None
         self._places: Sequence[int] | None = None
+        if isinstance(data, str) and argument != "X":
+            raise ValueError(named_column(argument, data))
         if isinstance(data, Remainder):
             data, self._places = data.data, data.places
         self._data = data = _unwrap(data, argument)
@@ -180,6 +182,14 @@ class Columns:
         return self._data
 
 
+def named_column(argument: str, name: str) -> str:
+    """The message for a column's name in the place of its values."""
+    return (
+        f"{argument} must have a value for each row, but is the text {name!r}. Pass the column "
+        f"itself, as in table[{name!r}]."
+    )
+
+
 def open_table(X: Any) -> Columns:
     """X as columns, once its shape is known to be right."""
     if isinstance(X, str | PathLike):
@@ -191,9 +201,11 @@ def open_table(X: Any) -> Columns:
     # The wording is scikit-learn's where its estimator checks look for it.
     if len(table.shape) != 2:
         found = f"shape {table.shape}" if table.shape else f"type {type(X).__name__}"
+        advice = " For one row of a pandas frame, pass X.iloc[[i]]." * hasattr(X, "iloc")
         raise ValueError(
             f"X must be a 2-D array, a list of equally long rows or an eager data frame, but has "
             f"{found}. Reshape your data: X.reshape(-1, 1) is one column, X.reshape(1, -1) one row."
+            + advice
         )
     for size, noun in zip(table.shape, ("sample", "feature"), strict=True):
         if size == 0 and (noun == "feature" or workers.alone()):  # A worker may hold no row.

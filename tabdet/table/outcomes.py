@@ -12,6 +12,9 @@ from tabdet.table.columns import Frame
 
 _HIGHEST_RELEVANCE = 31
 NO_QUERIES = "Ranking needs groups, which names each row's query."
+EVENT_CODES = (
+    "Events must be 1 or True where they happened, and 0 or False where the row is censored"
+)
 SURVIVAL_FORMS = (
     "y must have two columns, the time and whether the event happened then, or be a structured "
     "array with these two fields"
@@ -48,13 +51,16 @@ def times_and_events(columns: list[Column]) -> np.ndarray:
         raise ValueError(f"{SURVIVAL_FORMS}, but has {len(columns)}.")
     is_reversed = [each.values.dtype == bool for each in columns] == [True, False]
     time, event = columns[::-1] if is_reversed else columns
-    times, events = _numbers(time, "Times"), _numbers(event, "Events")
+    times = _numbers(time, "Times")
+    if event.kinds - {"number"}:
+        raise ValueError(
+            f"{EVENT_CODES}, but {event.label} holds {event.examples(other_than='number')}. "
+            "Compare it with the value that means an event, and pass the result."
+        )
+    events = event.numbers()
     if others := [f"{each:g}" for each in np.unique(events[(events != 0) & (events != 1)])[:9]]:
         advice = " The time comes first." * bool(np.isin(times, (0, 1)).all())
-        raise ValueError(
-            f"Events must be 1 or True where they happened, and 0 or False where the row is "
-            f"censored, but {event.label} holds {show(others)}.{advice}"
-        )
+        raise ValueError(f"{EVENT_CODES}, but {event.label} holds {show(others)}.{advice}")
     if (times < 0).any():
         raise ValueError(f"Times must not be negative, but {time.label} holds {times.min():g}.")
     return np.column_stack([times, events]) + 0.0

@@ -28,6 +28,11 @@ def test_ranking(run, frame):
         assert option.split()[0] in run(f"predict m t.csv {option}", fails=True).err
 
 
+def test_events_in_words(run, frame):
+    options = "--model Boost --data.path train.csv --data.task survival --data.target visits,churn"
+    assert "Replace them with 1 and 0" in run(f"fit {options} --output m", fails=True).err
+
+
 @pytest.mark.parametrize("event", [[1, 0], [True, False]])
 def test_survival(event, run, frame):
     y = np.column_stack([frame["visits"], frame["churn"] == "yes"])

@@ -26,6 +26,11 @@ def reviews(tmp_path):
     return frame
 
 
+def test_cross_validation_says_which_columns_are_text(run, reviews):
+    options = "--model Boost --model.n_estimators 3 --data.path train.csv --data.target churn"
+    assert re.search("review +text", run(f"cv {options} --folds 2 --scoring f1").out)
+
+
 @pytest.mark.parametrize(
     ("options", "settings"),
     [

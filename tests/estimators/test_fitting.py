@@ -207,3 +207,17 @@ def test_a_warm_start_does_not_validate_on_trained_rows():
         model.fit(X[::-1], y[::-1])
     with pytest.warns(UserWarning, match="unless all are new"):
         model.fit(X[1:], y[1:])
+
+
+@pytest.mark.parametrize("argument", ["y", "groups", "sample_weight", "offset"])
+def test_a_name_in_the_place_of_a_column(argument):
+    table = pd.DataFrame({"a": range(30), "b": range(30)})
+    with pytest.raises(ValueError, match=rf"{argument} must have a value .* table\['b'\]"):
+        tabdet.BoostRegressor().fit(table, **{"y": table["a"], argument: "b"})
+
+
+def test_a_series_in_the_place_of_a_row():
+    table = pd.DataFrame({"a": range(30), "b": range(30)})
+    model = cases.quick("Boost", n_estimators=2).fit(table, table["a"])
+    with pytest.raises(ValueError, match=r"pass X.iloc\[\[i\]\]"):
+        model.predict(table.iloc[0])

@@ -86,8 +86,9 @@ def test_a_service_answers_where_torch_cannot_be_imported(tmp_path):
                 for at, own in enumerate(json.loads(rows))
             ]
             reply = json.load(opener.open(address, json.dumps(rows).encode()))
-            with pytest.raises(urllib.error.HTTPError, match="400"):
+            with pytest.raises(urllib.error.HTTPError, match="400") as refusal:
                 opener.open(address, b'[{"size": 1}]')
+            assert json.load(refusal.value)["error"].startswith("a row lacks ")
         finally:
             server.kill()
     assert reply.pop("fingerprint") == model.fingerprint_

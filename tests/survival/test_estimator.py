@@ -229,7 +229,7 @@ def test_cross_validation_stratifies_by_event():
         (pd.DataFrame({"t": pd.to_timedelta(TIME, "D"), "e": EVENT}), "Count them in a unit"),
         (
             pd.DataFrame({"t": TIME, "e": np.where(EVENT, "dead", "alive")}),
-            "Events must be numbers",
+            "Events must be 1 or True .* Compare it with the value",
         ),
     ],
 )
