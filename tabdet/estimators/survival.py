@@ -33,13 +33,13 @@ class BoostSurvival(BoostOfScores, BoostSurvivalSettings):
     >>> import tabdet
     >>> rng = np.random.RandomState(0)
     >>> X = rng.normal(size=(400, 3))
-    >>> time = rng.exponential(np.exp(-X[:, 0]))
+    >>> time = rng.exponential(np.exp(-X[:, 0])).round(3)
     >>> y = np.column_stack([np.minimum(time, 2), time < 2])  # The study ends at time 2.
     >>> model = tabdet.BoostSurvival(n_members=1).fit(X[:300], y[:300])
     >>> round(model.score(X[300:], y[300:]), 2)
-    0.65
+    0.63
     >>> model.predict_survival(X[300:301], times=[0.5, 1]).round(2)
-    array([[0.84, 0.7 ]])
+    array([[0.91, 0.8 ]])
     """
 
     _task = SURVIVAL

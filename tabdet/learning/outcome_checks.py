@@ -15,7 +15,7 @@ from tabdet.table.outcomes import NO_QUERIES
 from tabdet.table.table import Table
 from tabdet.table.target import RANKING, SURVIVAL
 
-_TELLING = {RANKING: "queries whose rows differ in relevance", SURVIVAL: "events"}
+_INFORMATIVE = {RANKING: "queries whose rows differ in relevance", SURVIVAL: "events"}
 _FEWEST_TO_VALIDATE = 3
 _WIDEST_OFFSETS = 40.0  # The sums over the rows at risk resolve hazards down to about exp(-60).
 
@@ -45,7 +45,7 @@ def check_folds(data: Data, task: str | None) -> None:
     masks = (mask for fold in folds for mask in fold)
     if task == RANKING and any(copies.n_shared(table.units, mask, ~mask) for mask in masks):
         raise ValueError("For ranking, inner_cv must keep each query whole, as GroupKFold does.")
-    units, noun = table.units if task == RANKING else table.originals, _TELLING[str(task)]
+    units, noun = table.units if task == RANKING else table.originals, _INFORMATIVE[str(task)]
     counts = [[copies.n_distinct(units[informative & mask]) for mask in fold] for fold in folds]
     n_trained, n_held_out = map(min, zip(*counts, strict=True))
     if not n_trained or not n_held_out:
@@ -81,9 +81,8 @@ def _check_offsets(tables: list[Table]) -> None:
 
 
 def _check_target(table: Table, task: str | None, name: str) -> None:
-    if (informative := informative_rows(table, task)) is None or workers.count(
-        int(informative.sum())
-    ):
+    informative = informative_rows(table, task)
+    if informative is None or workers.count(int(informative.sum())):
         return
     if task == SURVIVAL:
         raise ValueError(f"There is no event in {name}: every row is censored.")

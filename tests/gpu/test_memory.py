@@ -74,7 +74,7 @@ def test_the_estimate_is_above_the_peak_and_near_it(name, chosen_gpu, monkeypatc
 def test_auto_puts_nothing_on_a_gpu_without_room(name, chosen_gpu, monkeypatch):
     monkeypatch.setattr(gc, "collect", int)  # for speed
     chosen_gpu.capacity = gpu_memory._RESERVE + 10_000
-    with pytest.warns(UserWarning, match=r"on the CPU.* would take 0.3 GB, but 0.3 GB are free"):
+    with pytest.warns(UserWarning, match=r"to the CPU.* would take 0.3 GB, but 0.3 GB are free"):
         assert checks.identify(cases.fit(name)) == checks.recorded()[name]
     assert chosen_gpu.peak_bytes == 0
 

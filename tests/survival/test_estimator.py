@@ -14,7 +14,8 @@ def patients(seed=0, n_rows=1500):
     random = np.random.default_rng(seed)
     X = random.normal(size=(n_rows, 3))
     risk = X[:, 0] + (X[:, 1] > 0)
-    time, end = random.exponential(np.exp(-risk)), random.uniform(0, 3, n_rows)
+    # The last bit of NumPy's exp differs between processors, and would draw other folds.
+    time, end = random.exponential(np.exp(-risk)).round(7), random.uniform(0, 3, n_rows)
     return X, np.column_stack([np.minimum(time, end), time <= end]), risk
 
 
@@ -109,7 +110,9 @@ def test_overfitted_risks_do_not_steepen_the_curves(has_eval_set):
         more["eval_set"] = noise[500:], Y[500:]
     model = survival(patience=None, n_members=5, n_estimators=25, min_samples_leaf=3)
     found = model.fit(noise[:500], Y[:500], **more).predict_survival(noise[500:], 0.5).mean()
-    assert found == pytest.approx(AT_ONE_HALF, abs=0.035)
+    order = np.argsort(TIME[:500])  # Kaplan and Meier's estimate, which these rows can teach
+    without_trees = np.prod(1 - (EVENT[order] / np.arange(500, 0, -1))[TIME[order] <= 0.5])
+    assert found == pytest.approx(without_trees, abs=0.035)
 
 
 @pytest.mark.parametrize(("unit", "word"), [(1 / 30, "more"), (7, "fewer")])
