@@ -36,7 +36,7 @@ class FoldScores:
         self._labels: list[Any] = [scoring_labels(task.classes) for task in target.each_task]
         by_task = [_scorers(scoring, own, final, target.task) for own in self._labels]
         one_sided = positive_class.one_sided(list(by_task[0].values()))
-        positive_class.warn_if_common(one_sided, target, encoded)
+        positive_class.warn_if_unclear(one_sided, target, encoded)
         self._scorers = [
             {name: positive_class.named_in(each, labels) for name, each in own.items()}
             for own, labels in zip(by_task, self._labels, strict=True)

@@ -192,11 +192,9 @@ def read_files(recipe: Recipe, files: FileRows) -> tuple[Rows, Any]:
 def _check_positive_class(setup: Setup) -> None:
     target, settings = setup.encoding.target, setup.settings
     if target is not None and target.has_classes:
-        users = positive_class.one_sided([settings.stopping_metric, *(settings.metrics or ())])
-        users += ["monotonic_cst"] * any(setup.constrained)
-        positive_class.warn_if_common(
-            [*dict.fromkeys(users)], target, setup.data.table.target.numpy()
-        )
+        metrics = positive_class.one_sided([settings.stopping_metric, *(settings.metrics or ())])
+        y = setup.data.table.target.numpy()
+        positive_class.warn_if_unclear(metrics, target, y, any(setup.constrained))
 
 
 def _has_functions(value: Any) -> bool:

@@ -1,4 +1,4 @@
-"""Which of two classes is the positive one, where the labels are words and do not say."""
+"""Which of two classes is the positive one, where the labels do not say."""
 
 from __future__ import annotations
 
@@ -32,15 +32,25 @@ def one_sided(choices: list[Any]) -> list[str]:
     return [repr(each.name) for each in scorers if each.function is not brier_score_loss]
 
 
-def warn_if_common(users: list[str], target: Target, y: np.ndarray) -> None:
+def warn_if_unclear(
+    metrics: list[str], target: Target, y: np.ndarray, is_constrained: bool = False
+) -> None:
     """The class of interest is mostly the rare one, as "fraud" is, which sorts before "ok".
 
-    `users` name what refers to the positive class. `y` is this worker's, encoded.
+    `metrics` are names from `one_sided`. `y` is this worker's, encoded.
     """
+    users = [*dict.fromkeys(metrics), *["monotonic_cst"] * is_constrained]
     for at, task in enumerate(target.each_task if users else ()):
         if task.classes is None or len(task.classes) != 2:
             continue
         first, second = task.classes.tolist()
+        if first == 1 and metrics:
+            warnings.warn(
+                f"With the labels 1 and {second!r}, the positive class for {metrics[0]} is "
+                f"unclear: tabdet's own metrics take {second!r}, and scikit-learn's scorers take "
+                "1. Make y 1 for the class that you mean, and 0 otherwise.",
+                stacklevel=1,
+            )
         if not isinstance(second, str) or second.lower() in _AFFIRMING:
             continue
         n_first, n_second = (workers.count(int((y[:, at] == code).sum())) for code in (0, 1))

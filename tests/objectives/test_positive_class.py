@@ -57,6 +57,14 @@ def test_cross_validation_scores_the_second_class(labels, no_warnings):
             assert found.scores[name][fold] == pytest.approx(expected), name
 
 
+def test_the_labels_one_and_two_have_no_clear_positive_class():
+    """tabdet's own f1 scores the second, and scikit-learn's the first."""
+    with pytest.warns(UserWarning, match="labels 1 and 2, the positive class for 'f1' is unclear"):
+        fit((2, 1), metrics=["f1"])
+    with pytest.warns(UserWarning, match="positive class for 'recall' is unclear"):
+        tabdet.cross_validate(LogisticRegression(), X, IS_RARE + 1, cv=2, scoring="recall")
+
+
 def test_cross_validation_warns_too():
     with pytest.warns(UserWarning, match=WARNING.format("'f1'")):
         tabdet.cross_validate(
