@@ -46,10 +46,7 @@ def fit(arguments: Sequence[str], command: str = "fit") -> None:
     if output is None:
         cli.parser.error("Pass --output, the model file to write")
     _check_output(cli)
-    table, model, describe = _prepare(cli)
-    describes_later = _may_choose_text(table, model)
-    if not describes_later and _is_first_worker(cli):
-        print(describe(), flush=True)
+    table, model, finish_description = _prepare(cli)
     eval_set = None
     if data.valid_path is not None:
         with opened(data.valid_path) as source:
@@ -65,8 +62,7 @@ def fit(arguments: Sequence[str], command: str = "fit") -> None:
         model.fit(**rows, eval_set=eval_set)
     if not _is_first_worker(cli):
         return
-    if describes_later:
-        print(describe(reports.text_columns(fitted_of(model))))
+    finish_description(model)
     model.set_params(callbacks=None, logger=None, verbose=1).save(output)
     if hasattr(model, "leaderboard_"):
         print(f"\n{reports.leaderboard(model)}")
@@ -94,10 +90,7 @@ def cv(arguments: Sequence[str]) -> None:
         output = None
     if output is not None:
         _check_output(cli)
-    table, model, describe = _prepare(cli)
-    describes_later = _may_choose_text(table, model)
-    if not describes_later and _is_first_worker(cli):
-        print(describe(), flush=True)
+    table, model, finish_description = _prepare(cli)
     rows = table.rows
     if table.task in OF_NUMBERS and isinstance(rows.y, Frame):  # Scorers need an array.
         rows = rows._replace(y=np.column_stack(list(rows.y.arrays.values())))
@@ -110,8 +103,7 @@ def cv(arguments: Sequence[str]) -> None:
             random_state=cli.config["seed"],
         )
     if _is_first_worker(cli):
-        if describes_later:
-            print(describe(reports.text_columns(fitted_of(result.models[0]))))
+        finish_description(result.models[0])
         print(f"\n{result}")
         if output is not None:
             writing.write([_out_of_fold(table, result)], output)
@@ -143,8 +135,9 @@ def _check_output(cli: TrainingCLI) -> None:
     writing.check_output(cli.config["output"], [*inputs, *map(str, cli.config["config"] or ())])
 
 
-def _prepare(cli: TrainingCLI) -> tuple[TrainingTable, Any, Callable[..., str]]:
-    """Settings are checked before the data is read. The function describes what was read."""
+def _prepare(cli: TrainingCLI) -> tuple[TrainingTable, Any, Callable[[Any], None]]:
+    """Settings are checked before the data is read, and what was read is printed. Where only a fit
+    can tell that, the returned function prints it, given the fitted model."""
     data = cli.data
     for name in ["path"] + ["target"] * (cli.family is not families.Pretrainer):
         if not as_list(getattr(data, name)):
@@ -176,7 +169,12 @@ def _prepare(cli: TrainingCLI) -> tuple[TrainingTable, Any, Callable[..., str]]:
         settings["interaction_cst"] = as_interactions(settings["interaction_cst"], as_columns)
     model = families.build(cli.family, table.task, settings).set_params(**running)
     run_with(model, trainer_options, command_line=_record(cli, table))
-    return table, model, partial(reports.training_table, table, data.task == "auto")
+    describe = partial(reports.training_table, table, data.task == "auto")
+    if _may_choose_text(table, model):
+        return table, model, lambda fitted: print(describe(reports.text_columns(fitted_of(fitted))))
+    if _is_first_worker(cli):
+        print(describe(), flush=True)
+    return table, model, lambda fitted: None
 
 
 def _as_in_python(given: dict[str, Any]) -> dict[str, Any]:
